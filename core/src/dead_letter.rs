@@ -1,0 +1,58 @@
+//! Messages that could not be handled.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Envelope, limits, transport::Timestamp};
+
+/// A message that could not be handled, kept beside its queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// Counts up from 1 in each queue, and is never used again there.
+    pub id: u64,
+    /// The message, byte for byte.
+    pub message: Envelope,
+    /// Why it failed.
+    pub failure: Failure,
+    time: Timestamp,
+}
+
+impl DeadLetter {
+    /// Puts a dead letter together.
+    pub fn new(id: u64, message: Envelope, failure: Failure, time: Timestamp) -> Self {
+        Self { id, message, failure, time }
+    }
+
+    /// When it became a dead letter.
+    pub fn time(&self) -> SystemTime {
+        self.time.into()
+    }
+}
+
+/// Why a message became a dead letter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The last error, followed by its causes.
+    pub reason: String,
+    /// How often it was tried.
+    pub attempts: u32,
+}
+
+impl Failure {
+    /// Makes a failure, cutting a reason that is longer than [`limits::REASON_BYTES`].
+    pub fn new(reason: &str, attempts: u32) -> Self {
+        let kept = &reason[..reason.floor_char_boundary(limits::REASON_BYTES)];
+        Self { reason: kept.to_owned(), attempts }
+    }
+
+    /// The failure of a message that was abandoned on its last allowed delivery.
+    pub fn abandoned() -> Self {
+        let times = limits::MAX_DELIVERIES;
+        let reason =
+            format!("delivered {times} times, and each consumer vanished while holding it");
+        Self { reason, attempts: times }
+    }
+}

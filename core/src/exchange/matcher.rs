@@ -1,0 +1,252 @@
+//! A trie of patterns.
+
+use std::hash::BuildHasher;
+
+use compact_str::CompactString;
+use hashbrown::{DefaultHashBuilder, HashTable};
+use slab::Slab;
+use smallvec::SmallVec;
+
+use crate::{Pattern, Topic};
+
+type NodeId = u32;
+
+/// The root is nobody's child, so its id also stands for "no child".
+const ROOT: NodeId = 0;
+
+/// Finds the values whose patterns match a topic, without allocating, in a time that does not
+/// depend on the patterns that cannot match.
+#[derive(Debug)]
+pub struct Matcher<V> {
+    nodes: Slab<Node<V>>,
+    /// Every child under a plain word, keyed by its parent and that word. One table for the whole
+    /// trie costs far less memory than one in each node.
+    plain_children: HashTable<NodeId>,
+    hasher: DefaultHashBuilder,
+    /// Numbers the matches, so that marks on nodes need no clearing.
+    search: u64,
+    #[cfg(test)]
+    visits: usize,
+}
+
+#[derive(Debug)]
+struct Node<V> {
+    word: CompactString,
+    parent: NodeId,
+    star: NodeId,
+    hash: NodeId,
+    plain_children: u32,
+    /// For a `#` node: the last search that entered it.
+    entered_by: u64,
+    /// The values of the pattern that ends here, sorted.
+    values: SmallVec<[V; 2]>,
+}
+
+impl<V> Node<V> {
+    fn new(parent: NodeId, word: &str) -> Self {
+        Self {
+            word: word.into(),
+            parent,
+            star: ROOT,
+            hash: ROOT,
+            plain_children: 0,
+            entered_by: 0,
+            values: SmallVec::new(),
+        }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.values.is_empty() && self.star == ROOT && self.hash == ROOT && self.plain_children == 0
+    }
+}
+
+impl<V> Default for Matcher<V> {
+    fn default() -> Self {
+        let mut nodes = Slab::new();
+        nodes.insert(Node::new(ROOT, ""));
+        Self {
+            nodes,
+            plain_children: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+            search: 0,
+            #[cfg(test)]
+            visits: 0,
+        }
+    }
+}
+
+impl<V: Ord> Matcher<V> {
+    /// Adds `value` under `pattern`, and says whether it is new there.
+    pub fn insert(&mut self, pattern: &Pattern, value: V) -> bool {
+        let end = pattern.words().fold(ROOT, |parent, word| {
+            self.child(parent, word).unwrap_or_else(|| self.add_child(parent, word))
+        });
+        let values = &mut self.nodes[end as usize].values;
+        values.binary_search(&value).map_err(|place| values.insert(place, value)).is_err()
+    }
+
+    /// Removes `value` from under `pattern`, with the nodes that only it needed, and says whether
+    /// it was there.
+    pub fn remove(&mut self, pattern: &Pattern, value: &V) -> bool {
+        let end = pattern.words().try_fold(ROOT, |parent, word| self.child(parent, word));
+        let Some(mut node) = end else {
+            return false;
+        };
+        let values = &mut self.nodes[node as usize].values;
+        let Ok(place) = values.binary_search(value) else {
+            return false;
+        };
+        values.remove(place);
+        while node != ROOT && self.nodes[node as usize].is_unused() {
+            node = self.remove_leaf(node);
+        }
+        true
+    }
+
+    /// Whether it holds no pattern, and so no node but the root.
+    pub fn is_empty(&self) -> bool {
+        self.nodes.len() == 1 && self.plain_children.is_empty() && self.nodes[0].is_unused()
+    }
+
+    /// Calls `found` once for each value of each pattern that matches `topic`.
+    pub fn for_each_match(&mut self, topic: &Topic, mut found: impl FnMut(&V)) {
+        self.search += 1;
+        let words = Some(topic.as_str()).filter(|text| !text.is_empty());
+        self.visit(ROOT, words, &mut found);
+    }
+
+    /// Visits `id` with `rest` of the topic unread. It recurses once for each word of a pattern,
+    /// so 256 deep at most.
+    fn visit(&mut self, id: NodeId, rest: Option<&str>, found: &mut impl FnMut(&V)) {
+        #[cfg(test)]
+        (self.visits += 1);
+        let node = &self.nodes[id as usize];
+        let (star, hash, has_plain) = (node.star, node.hash, node.plain_children > 0);
+        match rest {
+            None => node.values.iter().for_each(&mut *found),
+            Some(rest) if has_plain || star != ROOT => {
+                let (word, after) = split_word(rest);
+                if has_plain && let Some(child) = self.plain_child(id, word) {
+                    self.visit(child, after, found);
+                }
+                if star != ROOT {
+                    self.visit(star, after, found);
+                }
+            }
+            Some(_) => {}
+        }
+        if hash != ROOT {
+            self.enter_hash(hash, rest, found);
+        }
+    }
+
+    /// Lets a `#` swallow every possible number of words, fewest first. The first entry therefore
+    /// has the most words left and covers all later ones, which bounds a search by nodes × words.
+    fn enter_hash(&mut self, id: NodeId, mut rest: Option<&str>, found: &mut impl FnMut(&V)) {
+        let node = &mut self.nodes[id as usize];
+        if std::mem::replace(&mut node.entered_by, self.search) == self.search {
+            return;
+        }
+        if node.plain_children > 0 || node.star != ROOT || node.hash != ROOT {
+            while let Some(words) = rest {
+                self.visit(id, rest, found);
+                rest = split_word(words).1;
+            }
+        }
+        self.visit(id, None, found);
+    }
+
+    fn child(&self, parent: NodeId, word: &str) -> Option<NodeId> {
+        let node = &self.nodes[parent as usize];
+        match word {
+            "*" => Some(node.star).filter(|&child| child != ROOT),
+            "#" => Some(node.hash).filter(|&child| child != ROOT),
+            _ => self.plain_child(parent, word),
+        }
+    }
+
+    fn plain_child(&self, parent: NodeId, word: &str) -> Option<NodeId> {
+        let is_it = |&child: &NodeId| {
+            let node = &self.nodes[child as usize];
+            node.parent == parent && node.word == word
+        };
+        self.plain_children.find(self.hasher.hash_one((parent, word)), is_it).copied()
+    }
+
+    fn add_child(&mut self, parent: NodeId, word: &str) -> NodeId {
+        let child = self.nodes.insert(Node::new(parent, word)) as NodeId;
+        let node = &mut self.nodes[parent as usize];
+        match word {
+            "*" => node.star = child,
+            "#" => node.hash = child,
+            _ => {
+                node.plain_children += 1;
+                let hash_of = |&id: &NodeId| {
+                    let node = &self.nodes[id as usize];
+                    self.hasher.hash_one((node.parent, node.word.as_str()))
+                };
+                self.plain_children.insert_unique(hash_of(&child), child, hash_of);
+            }
+        }
+        child
+    }
+
+    /// Returns the leaf's parent.
+    fn remove_leaf(&mut self, id: NodeId) -> NodeId {
+        let leaf = self.nodes.remove(id as usize);
+        let parent = &mut self.nodes[leaf.parent as usize];
+        match leaf.word.as_str() {
+            "*" => parent.star = ROOT,
+            "#" => parent.hash = ROOT,
+            word => {
+                parent.plain_children -= 1;
+                let hash = self.hasher.hash_one((leaf.parent, word));
+                if let Ok(entry) = self.plain_children.find_entry(hash, |&child| child == id) {
+                    entry.remove();
+                }
+            }
+        }
+        leaf.parent
+    }
+}
+
+fn split_word(words: &str) -> (&str, Option<&str>) {
+    // Words are short, so a plain scan beats `split_once` and its set-up.
+    match words.bytes().position(|byte| byte == b'.') {
+        Some(dot) => (&words[..dot], Some(&words[dot + 1..])),
+        None => (words, None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches_and_visits(matcher: &mut Matcher<usize>, topic: &str) -> (usize, usize) {
+        let mut matches = 0;
+        matcher.visits = 0;
+        matcher.for_each_match(&topic.parse().unwrap(), |_| matches += 1);
+        (matches, matcher.visits)
+    }
+
+    #[test]
+    fn many_hashes_cost_at_most_nodes_times_words() {
+        let mut matcher = Matcher::default();
+        matcher.insert(&format!("{}b", "#.a.".repeat(20)).parse().unwrap(), 0);
+        let (matches, visits) = matches_and_visits(&mut matcher, &["a"; 120].join("."));
+        assert_eq!(matches, 0);
+        assert!(visits <= matcher.nodes.len() * 121, "{visits} visits");
+    }
+
+    #[test]
+    fn unrelated_patterns_cost_no_visits() {
+        let mut matcher = Matcher::default();
+        matcher.insert(&"order.*.eu.#".parse().unwrap(), 0);
+        let alone = matches_and_visits(&mut matcher, "order.created.eu.de");
+        for n in 1..10_000 {
+            matcher.insert(&format!("order.kind{n}.*.#").parse().unwrap(), n);
+            matcher.insert(&format!("tenant{n}.#").parse().unwrap(), n);
+        }
+        assert_eq!(matches_and_visits(&mut matcher, "order.created.eu.de"), alone);
+    }
+}

@@ -1,0 +1,73 @@
+//! How an exchange answers queries and commands.
+
+use super::{Exchange, Queue, Target, dead_letters};
+use crate::{
+    QueueName, Result, Stats, limits,
+    transport::{Answer, Command, Query, Timestamp, queue_not_found},
+};
+
+/// The start of `items` that makes one page of an answer: see [`Query`].
+pub fn page<T>(items: impl Iterator<Item = T>, limit: usize, size: impl Fn(&T) -> u64) -> Vec<T> {
+    let mut bytes = 0;
+    let starts_in_page = |item: &T| {
+        let before = bytes;
+        bytes += size(item);
+        before < limits::BATCH_BYTES
+    };
+    items.take(limit.min(limits::BATCH_MESSAGES)).take_while(starts_in_page).collect()
+}
+
+impl Exchange {
+    /// Answers a query.
+    pub fn inspect(&mut self, now: Timestamp, query: &Query) -> Result<Answer> {
+        Ok(match query {
+            Query::Stats => Answer::Stats(self.stats(now)),
+            Query::Route(topic) => Answer::Route(self.router.explain(topic)),
+            Query::Depth(names) => {
+                let queues = names.iter().filter_map(|name| self.router.get(name));
+                Answer::Depth(queues.map(|target| target.state.depth()).sum())
+            }
+            Query::Peek { queue, after, limit } => {
+                let entries = self.target(queue)?.state.ready.after(after.map_or(0, |tag| tag.0));
+                let deliveries = entries.map(|entry| entry.to_delivery());
+                Answer::Peek(page(deliveries, *limit, |delivery| delivery.message.size()))
+            }
+            Query::DeadLetters { queue, after, limit } => {
+                let letters = self.target(queue)?.state.dead.after(*after).cloned();
+                Answer::DeadLetters(page(letters, *limit, dead_letters::size))
+            }
+        })
+    }
+
+    /// Carries out a command.
+    pub fn manage(&mut self, now: Timestamp, command: &Command) -> Result<u64> {
+        match command {
+            Command::Unbind { queue, pattern } => {
+                let mut spec = self.target(queue)?.spec().clone();
+                let was_bound = spec.bindings.remove(pattern);
+                self.router.set(queue, spec, || Queue::new(queue.clone(), None));
+                Ok(was_bound.into())
+            }
+            Command::Purge(queue) => self.change(queue, Queue::purge),
+            Command::Delete(queue) => self.delete(queue).ok_or_else(|| queue_not_found(queue)),
+            Command::Redrive { queue, ids } => {
+                self.change(queue, |queue| queue.redrive(now, ids.as_deref()))
+            }
+            Command::PurgeDead { queue, ids } => self.change(queue, |queue| {
+                let ids = queue.dead.select(ids.as_deref());
+                ids.into_iter().filter_map(|id| queue.dead.remove(id)).count() as u64
+            }),
+        }
+    }
+
+    fn stats(&self, now: Timestamp) -> Stats {
+        let describe = |target: &Target<Queue>| target.state.stats(now, target.spec());
+        let mut queues: Vec<_> = self.router.iter().map(describe).collect();
+        queues.sort_by(|a, b| a.name.cmp(&b.name));
+        Stats { topics: self.topics.named(), other_topics: self.topics.other(), queues }
+    }
+
+    fn target(&self, name: &QueueName) -> Result<&Target<Queue>> {
+        self.router.get(name).ok_or_else(|| queue_not_found(name))
+    }
+}

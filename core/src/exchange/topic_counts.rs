@@ -1,0 +1,46 @@
+//! Publishes by topic, in bounded memory.
+
+use hashbrown::HashMap;
+
+use crate::{Publishes, Topic, TopicStats, limits};
+
+/// Counts publishes under the first 1,024 routed and the first 1,024 unrouted topics, and the rest
+/// together. Many routed topics therefore cannot hide a mistyped one.
+#[derive(Debug, Default)]
+pub struct TopicCounts {
+    named: HashMap<Topic, Publishes>,
+    routed_rows: usize,
+    unrouted_rows: usize,
+    other: Publishes,
+}
+
+impl TopicCounts {
+    /// Counts one publish.
+    pub fn count(&mut self, topic: &Topic, unrouted: bool) {
+        let rows = if unrouted { &mut self.unrouted_rows } else { &mut self.routed_rows };
+        let row = match self.named.get_mut(topic) {
+            Some(row) => row,
+            None if *rows < limits::COUNTED_TOPICS => {
+                *rows += 1;
+                self.named.entry(topic.clone()).or_default()
+            }
+            None => &mut self.other,
+        };
+        row.published += 1;
+        row.unrouted += u64::from(unrouted);
+    }
+
+    /// The topics that are counted by name, in order.
+    pub fn named(&self) -> Vec<TopicStats> {
+        let row =
+            |(topic, publishes): (&Topic, &Publishes)| TopicStats::new(topic.clone(), *publishes);
+        let mut rows: Vec<_> = self.named.iter().map(row).collect();
+        rows.sort_by(|a, b| a.topic.cmp(&b.topic));
+        rows
+    }
+
+    /// All other topics together.
+    pub fn other(&self) -> Publishes {
+        self.other
+    }
+}

@@ -1,0 +1,49 @@
+//! The limits and defaults that hold on every transport.
+
+use std::time::Duration;
+
+const MIB: usize = 1024 * 1024;
+
+/// The longest topic, pattern, queue name, message id, header name or content type, in bytes.
+pub const NAME_BYTES: usize = 255;
+/// The largest payload, in bytes.
+pub const PAYLOAD_BYTES: usize = 16 * MIB;
+/// The most bytes in the names and values of one message's headers.
+pub const HEADER_BYTES: usize = 64 * 1024;
+/// The deepest nesting of arrays and maps that a subscriber decodes.
+pub const NESTING: usize = 128;
+/// The longest reason kept with a dead letter, in bytes.
+pub const REASON_BYTES: usize = 16 * 1024;
+
+/// How many messages a queue holds unless told otherwise.
+pub const QUEUE_MESSAGES: u64 = 1_000_000;
+/// How many bytes a queue holds unless told otherwise.
+pub const QUEUE_BYTES: u64 = 256 * MIB as u64;
+/// The most dead letters that a private queue keeps.
+pub const PRIVATE_DEAD_LETTERS: u64 = 1_000;
+
+/// The most messages that a consumer prefetches unless told otherwise.
+pub const PACED_PREFETCH: usize = 1_024;
+/// The largest prefetch or concurrency that can be asked for.
+pub const MAX_PREFETCH: usize = 65_535;
+/// Fetching pauses while a consumer holds this many bytes.
+pub const PREFETCH_BYTES: u64 = 16 * MIB as u64;
+/// From this delivery on, a consumer holds the message with no other beside it.
+pub const ALONE_FROM_DELIVERY: u32 = 3;
+/// A message that is abandoned on this delivery becomes a dead letter.
+pub const MAX_DELIVERIES: u32 = 20;
+
+/// Publishers wait while one bus has this many bytes unconfirmed.
+pub const UNCONFIRMED_BYTES: usize = 64 * MIB;
+/// The most messages in a batch of publishes or a page of answers.
+pub const BATCH_MESSAGES: usize = 1_024;
+/// A batch of publishes or a page of answers ends with the message that reaches this size.
+pub const BATCH_BYTES: u64 = 4 * MIB as u64;
+
+/// How many routed topics, and how many unrouted ones, are counted by name.
+pub const COUNTED_TOPICS: usize = 1_024;
+/// The longest pause between two attempts to reconnect.
+pub const RECONNECT_PERIOD: Duration = Duration::from_secs(1);
+
+/// Longer waits are cut to this, so that adding one to a clock cannot overflow.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);

@@ -1,0 +1,141 @@
+//! A message as transports move and store it.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{ContentType, FromPayload, MessageId};
+use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, transport::Timestamp};
+
+/// A message's headers, by name.
+pub type Headers = BTreeMap<String, String>;
+
+static NO_HEADERS: Headers = Headers::new();
+
+/// A message with its payload still in bytes. Clones share one copy.
+#[derive(Clone)]
+pub struct Envelope(Arc<Contents>);
+
+struct Contents {
+    id: MessageId,
+    topic: Topic,
+    time: Timestamp,
+    content_type: ContentType,
+    // Boxed, because most messages have none and every queued one pays for the field.
+    headers: Option<Box<Headers>>,
+    payload: Bytes,
+    size: u64,
+}
+
+impl Envelope {
+    /// Puts a message together, refusing a payload or headers past the [`limits`].
+    pub fn new(
+        id: MessageId,
+        topic: Topic,
+        time: Timestamp,
+        content_type: ContentType,
+        headers: Headers,
+        payload: Bytes,
+    ) -> Result<Self> {
+        let mut header_bytes = 0;
+        for (name, value) in &headers {
+            check_name("header name", name)?;
+            header_bytes += name.len() + value.len();
+        }
+        check_size("headers", header_bytes, limits::HEADER_BYTES)?;
+        check_size("payload", payload.len(), limits::PAYLOAD_BYTES)?;
+        let size = (id.len() + topic.as_str().len() + header_bytes + payload.len()) as u64;
+        let headers = (!headers.is_empty()).then(|| Box::new(headers));
+        Ok(Self(Arc::new(Contents { id, topic, time, content_type, headers, payload, size })))
+    }
+
+    /// The id.
+    pub fn id(&self) -> &MessageId {
+        &self.0.id
+    }
+
+    /// The topic that it was published to.
+    pub fn topic(&self) -> &Topic {
+        &self.0.topic
+    }
+
+    /// When it was published, by the publisher's clock, to the microsecond.
+    pub fn time(&self) -> SystemTime {
+        self.0.time.into()
+    }
+
+    /// [`time`](Self::time) as transports store it.
+    pub fn timestamp(&self) -> Timestamp {
+        self.0.time
+    }
+
+    /// What the payload is.
+    pub fn content_type(&self) -> &ContentType {
+        &self.0.content_type
+    }
+
+    /// All headers.
+    pub fn headers(&self) -> &Headers {
+        self.0.headers.as_deref().unwrap_or(&NO_HEADERS)
+    }
+
+    /// The value of one header.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers().get(name).map(String::as_str)
+    }
+
+    /// The payload's bytes.
+    pub fn payload(&self) -> &Bytes {
+        &self.0.payload
+    }
+
+    /// Decodes the payload by its content type.
+    pub fn decode<T: FromPayload>(&self) -> Result<T> {
+        T::from_payload(self.content_type(), self.payload())
+    }
+
+    /// What it counts for in a queue's byte limit: its id, topic, headers and payload.
+    pub fn size(&self) -> u64 {
+        self.0.size
+    }
+}
+
+fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::TooLarge,
+        format!(
+            "{bytes} bytes of {what} are over the limit of {limit}; \
+             store large data elsewhere and publish a reference to it"
+        ),
+    ))
+}
+
+impl fmt::Debug for Envelope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Envelope")
+            .field("id", self.id())
+            .field("topic", self.topic())
+            .field("content_type", self.content_type())
+            .field("payload_bytes", &self.payload().len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The sequence `[id, topic, time, content type, headers, payload]`.
+impl Serialize for Envelope {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let Contents { id, topic, time, content_type, payload, .. } = &*self.0;
+        (id, topic, time, content_type, self.headers(), payload).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Envelope {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let (id, topic, time, content_type, headers, payload) = Deserialize::deserialize(from)?;
+        Self::new(id, topic, time, content_type, headers, payload).map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,164 @@
+//! Topics, patterns and queue names: short texts that are checked once, when they are made.
+
+use std::{borrow::Borrow, fmt, str::FromStr};
+
+use compact_str::{CompactString, format_compact};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorKind, Result, exchange::Matcher, limits};
+
+pub(crate) fn check_length(what: &str, text: &str) -> Result<()> {
+    if text.len() <= limits::NAME_BYTES {
+        return Ok(());
+    }
+    let start = &text[..text.floor_char_boundary(32)];
+    let (length, limit) = (text.len(), limits::NAME_BYTES);
+    Err(Error::new(
+        ErrorKind::TooLarge,
+        format!("the {what} {start:?}… has {length} bytes; shorten it to {limit} or fewer"),
+    ))
+}
+
+pub(crate) fn check_name(what: &str, text: &str) -> Result<()> {
+    if text.is_empty() {
+        return Err(Error::invalid(format!("the {what} is empty; give it some text")));
+    }
+    check_length(what, text)
+}
+
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $check:ident, $what:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        #[serde(transparent)]
+        pub struct $name(CompactString);
+
+        impl $name {
+            #[doc = concat!("Checks that `text` is a valid ", $what, ".")]
+            pub fn new(text: &str) -> Result<Self> {
+                $check($what, text).map(|()| Self(text.into()))
+            }
+
+            /// The text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let text = CompactString::deserialize(from)?;
+                $check($what, &text).map_err(serde::de::Error::custom)?;
+                Ok(Self(text))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                Self::new(text)
+            }
+        }
+
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl PartialEq<str> for $name {
+            fn eq(&self, other: &str) -> bool {
+                self.0 == other
+            }
+        }
+
+        impl PartialEq<&str> for $name {
+            fn eq(&self, other: &&str) -> bool {
+                self.0 == *other
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+checked_text! {
+    /// Where a message is sent: words between dots, such as `order.created.eu.de`.
+    ///
+    /// Topics are compared exactly. `*` and `#` are plain text here.
+    Topic, check_length, "topic"
+}
+
+checked_text! {
+    /// The topics that a queue wants. The word `*` matches one word, and `#` zero or more.
+    Pattern, check_length, "pattern"
+}
+
+checked_text! {
+    /// The name of a queue. Names that start with `~` belong to private queues.
+    QueueName, check_name, "queue name"
+}
+
+/// The empty text has no words, though an empty word between dots is a word.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split('.').skip(usize::from(text.is_empty()))
+}
+
+impl Topic {
+    /// The words, in order. The empty topic has none.
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        words(&self.0)
+    }
+}
+
+impl Pattern {
+    /// The words, in order. The empty pattern has none.
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        words(&self.0)
+    }
+
+    /// Whether a queue bound by this pattern receives `topic`.
+    ///
+    /// ```
+    /// # use dotroute_core::{Pattern, Topic};
+    /// let pattern = Pattern::new("order.*.eu.#")?;
+    /// assert!(pattern.matches(&Topic::new("order.created.eu.de")?));
+    /// assert!(!pattern.matches(&Topic::new("order.eu")?));
+    /// # Ok::<(), dotroute_core::Error>(())
+    /// ```
+    pub fn matches(&self, topic: &Topic) -> bool {
+        let mut matcher = Matcher::default();
+        matcher.insert(self, ());
+        let mut matched = false;
+        matcher.for_each_match(topic, |()| matched = true);
+        matched
+    }
+}
+
+impl QueueName {
+    pub(crate) fn new_private() -> Self {
+        Self(format_compact!("~{}", uuid::Uuid::new_v4().simple()))
+    }
+
+    /// Whether the queue belongs to one subscription, and goes when that ends.
+    pub fn is_private(&self) -> bool {
+        self.0.starts_with('~')
+    }
+}

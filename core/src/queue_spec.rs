@@ -1,0 +1,139 @@
+//! What a queue is declared to be, and how declarations combine.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorKind, Pattern, QueueName, Result, limits};
+
+/// What happens to a message that a full queue has no room for. Other queues keep their copies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Overflow {
+    /// The publish fails with [`ErrorKind::QueueFull`].
+    #[default]
+    Reject,
+    /// The publish waits for room, until it times out.
+    Wait,
+    /// The oldest waiting message is dropped and counted; if none waits, the newcomer is.
+    DropOldest,
+}
+
+/// A queue's bindings and options. An option that nobody stated is `None`; the methods of the same
+/// names give the values in force.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct QueueSpec {
+    /// The patterns that it is bound by.
+    pub bindings: BTreeSet<Pattern>,
+    /// The most messages that it holds, unacknowledged ones included.
+    pub capacity: Option<u64>,
+    /// The most bytes that it holds, by [`Envelope::size`](crate::Envelope::size).
+    pub max_bytes: Option<u64>,
+    /// What happens when it is full.
+    pub overflow: Option<Overflow>,
+    /// Whether one consumer at a time gets all its messages.
+    pub single_active: Option<bool>,
+    /// Whether its copies do not count as routes.
+    pub observer: Option<bool>,
+    /// Whether it receives the messages that match no queue.
+    pub catch_unrouted: Option<bool>,
+}
+
+impl QueueSpec {
+    /// The most messages that it holds.
+    pub fn capacity(&self) -> u64 {
+        self.capacity.unwrap_or(limits::QUEUE_MESSAGES)
+    }
+
+    /// The most bytes that it holds, and the most that its dead letters hold.
+    pub fn max_bytes(&self) -> u64 {
+        self.max_bytes.unwrap_or(limits::QUEUE_BYTES)
+    }
+
+    /// The most dead letters that the queue of this name keeps.
+    pub fn dead_capacity(&self, name: &QueueName) -> u64 {
+        if name.is_private() { limits::PRIVATE_DEAD_LETTERS } else { self.capacity() }
+    }
+
+    /// What happens when it is full. An observer never fails or delays a publish.
+    pub fn overflow(&self) -> Overflow {
+        if self.observer() { Overflow::DropOldest } else { self.overflow.unwrap_or_default() }
+    }
+
+    /// Whether one consumer at a time gets all its messages.
+    pub fn single_active(&self) -> bool {
+        self.single_active == Some(true)
+    }
+
+    /// Whether its copies do not count as routes.
+    pub fn observer(&self) -> bool {
+        self.observer == Some(true)
+    }
+
+    /// Whether it receives the messages that match no queue.
+    pub fn catch_unrouted(&self) -> bool {
+        self.catch_unrouted == Some(true)
+    }
+}
+
+/// A request to create a queue or to change it. It never touches the backlog.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// The queue.
+    pub queue: QueueName,
+    /// The bindings to add and the options to set.
+    #[serde(default)]
+    pub spec: QueueSpec,
+    /// Whether the bindings that `spec` lacks are removed.
+    #[serde(default)]
+    pub exact: bool,
+}
+
+impl Declaration {
+    /// A declaration that adds the bindings of `spec` and sets its stated options.
+    pub fn new(queue: QueueName, spec: QueueSpec) -> Self {
+        Self { queue, spec, exact: false }
+    }
+
+    /// What the queue becomes, given what it is. A declaration that states nothing creates nothing.
+    pub fn apply(&self, current: Option<&QueueSpec>) -> Result<QueueSpec> {
+        let stated = &self.spec;
+        if stated.capacity == Some(0) || stated.max_bytes == Some(0) {
+            let queue = &self.queue;
+            return Err(Error::invalid(format!(
+                "the queue {queue:?} could hold nothing; set its capacity and byte limit to 1 or more"
+            )));
+        }
+        let Some(current) = current else {
+            if !self.exact && *stated == QueueSpec::default() {
+                return Err(queue_not_found(&self.queue));
+            }
+            return Ok(stated.clone());
+        };
+        let mut bindings = stated.bindings.clone();
+        if !self.exact {
+            bindings.extend(current.bindings.iter().cloned());
+        }
+        Ok(QueueSpec {
+            bindings,
+            capacity: stated.capacity.or(current.capacity),
+            max_bytes: stated.max_bytes.or(current.max_bytes),
+            overflow: stated.overflow.or(current.overflow),
+            single_active: stated.single_active.or(current.single_active),
+            observer: stated.observer.or(current.observer),
+            catch_unrouted: stated.catch_unrouted.or(current.catch_unrouted),
+        })
+    }
+}
+
+/// The error for a queue that does not exist.
+pub fn queue_not_found(queue: &QueueName) -> Error {
+    Error::new(
+        ErrorKind::NotFound,
+        format!("there is no queue {queue:?}; check the name, or declare it with a binding"),
+    )
+}

@@ -1,0 +1,37 @@
+//! What a publisher is told.
+
+use crate::{Envelope, MessageId, QueueName, transport::Routing};
+
+/// Where a published message went.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    message: Envelope,
+    routing: Routing,
+}
+
+impl Receipt {
+    pub(crate) fn new(message: Envelope, routing: Routing) -> Self {
+        Self { message, routing }
+    }
+
+    /// The message's id.
+    pub fn id(&self) -> &MessageId {
+        self.message.id()
+    }
+
+    /// How many queues took a copy. Observers, and queues that catch unrouted messages, do not
+    /// count, so 0 after a publish that succeeded means that the message was unrouted.
+    pub fn queues(&self) -> usize {
+        (self.routing.matched as usize).saturating_sub(self.refused().count())
+    }
+
+    /// Whether it was unrouted and a queue for unrouted messages took it.
+    pub fn caught(&self) -> bool {
+        self.routing.catchers as usize > self.refused().count()
+    }
+
+    /// The full queues that refused their copy.
+    pub fn refused(&self) -> impl Iterator<Item = &QueueName> {
+        self.routing.refusals().map(|full| &full.queue)
+    }
+}

@@ -1,0 +1,188 @@
+//! What an exchange reports about itself.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Pattern, QueueName, QueueSpec, Topic};
+
+/// The whole exchange, as any of its clients sees it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The topics that are counted by name, in order: the first 1,024 routed and the first 1,024
+    /// unrouted.
+    pub topics: Vec<TopicStats>,
+    /// All other topics together.
+    pub other_topics: Publishes,
+    /// Every queue, in order of name.
+    pub queues: Vec<QueueStats>,
+}
+
+impl Stats {
+    /// All publishes to a topic, unrouted ones included.
+    pub fn published(&self) -> u64 {
+        self.topics.iter().map(|row| row.publishes.published).sum::<u64>()
+            + self.other_topics.published
+    }
+
+    /// The publishes that matched no queue.
+    pub fn unrouted(&self) -> u64 {
+        self.topics.iter().map(|row| row.publishes.unrouted).sum::<u64>()
+            + self.other_topics.unrouted
+    }
+
+    /// The queue of this name.
+    pub fn queue(&self, name: impl AsRef<str>) -> Option<&QueueStats> {
+        self.queues.iter().find(|queue| queue.name == name.as_ref())
+    }
+
+    /// The counts for this topic, if it is counted by name.
+    pub fn topic(&self, topic: impl AsRef<str>) -> Option<Publishes> {
+        let row = self.topics.iter().find(|row| row.topic == topic.as_ref());
+        row.map(|row| row.publishes)
+    }
+}
+
+/// A count of publishes. Offers to one queue alone are not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Publishes {
+    /// All of them.
+    pub published: u64,
+    /// Those that matched no queue.
+    pub unrouted: u64,
+}
+
+/// The publishes to one topic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TopicStats {
+    /// The topic.
+    pub topic: Topic,
+    /// Its counts.
+    pub publishes: Publishes,
+}
+
+impl TopicStats {
+    /// Makes a row.
+    pub fn new(topic: Topic, publishes: Publishes) -> Self {
+        Self { topic, publishes }
+    }
+}
+
+/// One queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Its name.
+    pub name: QueueName,
+    /// Its bindings and options.
+    pub spec: QueueSpec,
+    /// Its consumers, longest attached first.
+    pub consumers: Vec<ConsumerStats>,
+    /// Messages that wait for a consumer.
+    pub ready: u64,
+    /// Messages that consumers hold.
+    pub in_flight: u64,
+    /// The size of the ready and in-flight messages.
+    pub bytes: u64,
+    /// How long the oldest ready or in-flight message has been in the queue.
+    pub oldest: Option<Duration>,
+    /// The dead letters that it keeps now.
+    pub dead: u64,
+    /// What has happened since it was created.
+    pub counters: Counters,
+}
+
+impl QueueStats {
+    /// An empty queue, for a transport to fill in.
+    pub fn new(name: QueueName, spec: QueueSpec) -> Self {
+        Self {
+            name,
+            spec,
+            consumers: Vec::new(),
+            ready: 0,
+            in_flight: 0,
+            bytes: 0,
+            oldest: None,
+            dead: 0,
+            counters: Counters::default(),
+        }
+    }
+
+    /// The messages in the queue: ready and in flight.
+    pub fn depth(&self) -> u64 {
+        self.ready + self.in_flight
+    }
+
+    /// Whether every message that came in is accounted for, as it always should be:
+    /// `enqueued + redriven = acked + dead_lettered + dropped + purged + ready + in_flight`.
+    pub fn adds_up(&self) -> bool {
+        let Counters { enqueued, redriven, acked, dead_lettered, dropped, purged, .. } =
+            self.counters;
+        enqueued + redriven == acked + dead_lettered + dropped + purged + self.depth()
+    }
+}
+
+/// What has happened in a queue since it was created.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Copies that it took from publishers.
+    pub enqueued: u64,
+    /// Dead letters that were put back.
+    pub redriven: u64,
+    /// Messages that were handled.
+    pub acked: u64,
+    /// Messages that became dead letters.
+    pub dead_lettered: u64,
+    /// Messages dropped by [`Overflow::DropOldest`](crate::Overflow::DropOldest), or found deleted
+    /// from the backend.
+    pub dropped: u64,
+    /// Messages removed by a purge.
+    pub purged: u64,
+    /// Copies refused by [`Overflow::Reject`](crate::Overflow::Reject). They never came in.
+    pub rejected: u64,
+    /// Dead letters dropped to make room for newer ones.
+    pub dead_dropped: u64,
+}
+
+/// One consumer of a queue.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ConsumerStats {
+    /// Its name.
+    pub name: String,
+    /// The messages that it holds.
+    pub held: u64,
+}
+
+/// A queue that a publish would reach.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Route {
+    /// The queue.
+    pub queue: QueueName,
+    /// Its bindings that match.
+    pub bindings: Vec<Pattern>,
+    /// Why it gets a copy.
+    pub role: Role,
+}
+
+/// Why a queue gets a copy of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// A binding matches, so the message is routed.
+    Bound,
+    /// A binding matches, but the queue only watches.
+    Observer,
+    /// The message is unrouted, and the queue catches those.
+    Catcher,
+}

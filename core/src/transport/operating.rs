@@ -1,0 +1,95 @@
+//! What an operator asks of an exchange.
+
+use serde::{Deserialize, Serialize};
+
+use super::RawDelivery;
+use crate::{DeadLetter, Pattern, QueueName, Route, Stats, Topic};
+
+/// A question. One about a single queue that does not exist fails with
+/// [`queue_not_found`](super::queue_not_found).
+///
+/// A list of messages is one *page*: it ends at its limit, at
+/// [`BATCH_MESSAGES`](crate::limits::BATCH_MESSAGES), or with the message that reaches
+/// [`BATCH_BYTES`](crate::limits::BATCH_BYTES).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Query {
+    /// The whole exchange, with this client's own publishes counted up to now.
+    Stats,
+    /// The queues that a publish to this topic would reach, in order of name.
+    Route(Topic),
+    /// The ready and in-flight messages of these queues together, at one instant. A queue that does
+    /// not exist has none.
+    Depth(Vec<QueueName>),
+    /// A page of ready messages, in the order that they would be handed out.
+    Peek {
+        /// The queue.
+        queue: QueueName,
+        /// Start behind this message.
+        after: Option<super::Tag>,
+        /// The most to return.
+        limit: usize,
+    },
+    /// A page of dead letters, oldest first.
+    DeadLetters {
+        /// The queue.
+        queue: QueueName,
+        /// Only those with a greater id.
+        after: u64,
+        /// The most to return.
+        limit: usize,
+    },
+}
+
+/// The answer to the [`Query`] of the same name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Answer {
+    /// The whole exchange.
+    Stats(Stats),
+    /// The queues that would be reached.
+    Route(Vec<Route>),
+    /// The number of messages.
+    Depth(u64),
+    /// The messages, each with the count of its deliveries so far.
+    Peek(Vec<RawDelivery>),
+    /// The dead letters.
+    DeadLetters(Vec<DeadLetter>),
+}
+
+/// A change to one queue. If that does not exist, it fails with
+/// [`queue_not_found`](super::queue_not_found).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Command {
+    /// Removes a binding. Counts 1 if the queue had it.
+    Unbind {
+        /// The queue.
+        queue: QueueName,
+        /// The binding's pattern.
+        pattern: Pattern,
+    },
+    /// Removes the ready messages, and counts them.
+    Purge(QueueName),
+    /// Removes the queue with its bindings, consumers and dead letters. Counts the ready and
+    /// in-flight messages that went with it.
+    Delete(QueueName),
+    /// Moves dead letters to the tail of their queue, oldest first, as undelivered messages, and
+    /// stops at the first that has no room. Counts those moved.
+    Redrive {
+        /// The queue.
+        queue: QueueName,
+        /// Which ones; `None` for all that are there when the command begins.
+        ids: Option<Vec<u64>>,
+    },
+    /// Removes dead letters, and counts them.
+    PurgeDead {
+        /// The queue.
+        queue: QueueName,
+        /// Which ones; `None` for all.
+        ids: Option<Vec<u64>>,
+    },
+}

@@ -1,0 +1,79 @@
+//! What a bus and a transport say to each other about publishes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Envelope, Overflow, QueueName};
+
+/// A message and where to offer it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Publication {
+    /// The message.
+    pub message: Envelope,
+    /// The one queue to offer it to, whatever the bindings say. Such an offer is not counted by
+    /// topic. `None` routes it.
+    #[serde(default)]
+    pub queue: Option<QueueName>,
+}
+
+impl Publication {
+    /// Offers `message` to `queue` alone, or without one routes it by its topic.
+    pub fn new(message: Envelope, queue: Option<QueueName>) -> Self {
+        Self { message, queue }
+    }
+}
+
+/// Messages to store, in order, against one snapshot of the bindings.
+///
+/// A queue is full for a message that would take it past its capacity or byte limit, in-flight
+/// messages included. Under [`Overflow::DropOldest`] it drops its oldest ready messages until the
+/// newcomer fits, or only the newcomer if it never would. Under the other policies it refuses that
+/// copy and every later one in the batch, so that order holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Batch {
+    /// Rises with each new batch from this client, from 1.
+    pub sequence: u64,
+    /// The messages.
+    pub messages: Vec<Publication>,
+    /// Queues that earlier messages still wait for. They count as having refused a copy already.
+    #[serde(default)]
+    pub blocked: Vec<QueueName>,
+}
+
+/// What became of one message.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Routing {
+    /// The queues that it was offered to by a binding, observers left out. For an offer to one
+    /// queue: 1 if that exists.
+    pub matched: u32,
+    /// The queues that it was offered to because it matched no other.
+    pub catchers: u32,
+    /// The queues that had no room for it.
+    pub full: Vec<FullQueue>,
+}
+
+impl Routing {
+    pub(crate) fn refusals(&self) -> impl Iterator<Item = &FullQueue> {
+        self.full.iter().filter(|full| full.overflow != Overflow::DropOldest)
+    }
+}
+
+/// A queue that had no room for a message, and so refused it or dropped something.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FullQueue {
+    /// The queue.
+    pub queue: QueueName,
+    /// The policy that it followed.
+    pub overflow: Overflow,
+}
+
+impl FullQueue {
+    /// Says that `queue` was full and followed `overflow`.
+    pub fn new(queue: QueueName, overflow: Overflow) -> Self {
+        Self { queue, overflow }
+    }
+}
