@@ -1,0 +1,278 @@
+//! Describing a queue and how to consume it.
+
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::TryFutureExt;
+
+use super::{
+    Deliveries, Subscription,
+    desk::{Desk, Phase, StopOnDrop},
+    feed::{Feed, KeyFn},
+    runner::Runner,
+};
+use crate::{
+    Bus, Error, FromPayload, HandlerError, HandlerResult, Message, Overflow, Pattern, QueueName,
+    QueueSpec, Result, Retry, limits,
+    name::check_name,
+    transport::{ConsumerSpec, Declaration},
+    worker::Rules,
+};
+
+const NAMED_QUEUE_ATTEMPTS: u32 = 5;
+
+/// A queue and how to consume it, from [`Bus::subscribe`] or [`Bus::queue`].
+///
+/// It ends in [`handle`](Self::handle), [`handle_with`](Self::handle_with), [`stream`](Self::stream)
+/// or [`declare`](Self::declare), which also report any mistake made on the way. Once one of those
+/// has returned, every publish from any client is routed by the queue's bindings.
+#[must_use = "end it with `handle`, `handle_with`, `stream` or `declare`"]
+pub struct QueueBuilder {
+    bus: Bus,
+    declaration: Result<Declaration>,
+    consumer_name: Option<String>,
+    prefetch: Option<usize>,
+    concurrency: Option<usize>,
+    retry: Option<Retry>,
+    timeout: Option<Duration>,
+    key: Option<KeyFn>,
+}
+
+/// The queue. These belong to it, and so hold for all its consumers.
+impl QueueBuilder {
+    pub(in crate::bus) fn new(bus: Bus, queue: Result<QueueName>) -> Self {
+        Self {
+            bus,
+            declaration: queue.map(|queue| Declaration::new(queue, QueueSpec::default())),
+            consumer_name: None,
+            prefetch: None,
+            concurrency: None,
+            retry: None,
+            timeout: None,
+            key: None,
+        }
+    }
+
+    fn state(mut self, change: impl FnOnce(&mut Declaration)) -> Self {
+        if let Ok(declaration) = &mut self.declaration {
+            change(declaration);
+        }
+        self
+    }
+
+    /// Adds a binding: `*` matches one word, and `#` zero or more.
+    pub fn bind(mut self, pattern: impl AsRef<str>) -> Self {
+        self.declaration = self.declaration.and_then(|mut declaration| {
+            declaration.spec.bindings.insert(Pattern::new(pattern.as_ref())?);
+            Ok(declaration)
+        });
+        self
+    }
+
+    /// Removes the bindings that are not stated here. Queued messages stay.
+    pub fn exact(self) -> Self {
+        self.state(|declaration| declaration.exact = true)
+    }
+
+    /// The most messages that it holds, unacknowledged ones included: 1,000,000 unless set.
+    pub fn capacity(self, messages: u64) -> Self {
+        self.state(|declaration| declaration.spec.capacity = Some(messages))
+    }
+
+    /// The most bytes that it holds: 256 MiB unless set.
+    pub fn max_bytes(self, bytes: u64) -> Self {
+        self.state(|declaration| declaration.spec.max_bytes = Some(bytes))
+    }
+
+    /// What happens when it is full: [`Overflow::Reject`] unless set.
+    pub fn overflow(self, overflow: Overflow) -> Self {
+        self.state(|declaration| declaration.spec.overflow = Some(overflow))
+    }
+
+    /// Gives all messages to one consumer, and to the next only when that one has gone, so that
+    /// order holds across processes.
+    pub fn single_active(self, on: bool) -> Self {
+        self.state(|declaration| declaration.spec.single_active = Some(on))
+    }
+
+    /// Makes it only watch. Its copies do not count as routes, so it hides no unrouted message, and
+    /// when full it drops its oldest whatever [`overflow`](Self::overflow) says.
+    pub fn observer(self, on: bool) -> Self {
+        self.state(|declaration| declaration.spec.observer = Some(on))
+    }
+
+    /// Also gives it the messages that match no queue. They still count as unrouted.
+    pub fn catch_unrouted(self, on: bool) -> Self {
+        self.state(|declaration| declaration.spec.catch_unrouted = Some(on))
+    }
+}
+
+/// The consumer. These hold for this subscription alone.
+impl QueueBuilder {
+    /// What stats call this consumer: the URL's `client` unless set.
+    pub fn consumer_name(self, name: impl Into<String>) -> Self {
+        Self { consumer_name: Some(name.into()), ..self }
+    }
+
+    /// The most messages that it holds unacknowledged. Unless set, that follows its pace, up to 1,024.
+    /// Either way it fetches no more while it holds 16 MiB.
+    pub fn prefetch(self, messages: usize) -> Self {
+        Self { prefetch: Some(messages), ..self }
+    }
+
+    /// How many handlers run at once. With 1, the default, messages are handled in order.
+    pub fn concurrency(self, handlers: usize) -> Self {
+        Self { concurrency: Some(handlers), ..self }
+    }
+
+    /// How a failing handler is retried. Unless set, a named queue gives it five attempts and a
+    /// private queue one.
+    pub fn retry(self, retry: Retry) -> Self {
+        Self { retry: Some(retry), ..self }
+    }
+
+    /// Drops a handler that runs longer than this, and counts that as a failed attempt.
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { timeout: Some(limit), ..self }
+    }
+
+    /// Handles the messages of each key in order, while other keys move on. It makes a named queue
+    /// [`single_active`](Self::single_active).
+    ///
+    /// A key function that takes `&Message` reads the topic or a header without decoding the payload.
+    pub fn order_by<T: FromPayload, K: Hash>(
+        self,
+        key: impl Fn(&Message<T>) -> K + Send + Sync + 'static,
+    ) -> Self {
+        let hasher = RandomState::new();
+        let key: KeyFn = Box::new(move |envelope, deliveries| {
+            Ok(hasher.hash_one(key(&Message::open(envelope.clone(), deliveries, 1)?)))
+        });
+        Self { key: Some(key), ..self }
+    }
+}
+
+/// The ends.
+impl QueueBuilder {
+    /// Runs `handler` for each message, in a task of its own. `Ok` acknowledges the message. An error
+    /// or a panic is [retried](Self::retry), and in the end makes it a dead letter.
+    pub async fn handle<T, F, H>(self, handler: H) -> Result<Subscription>
+    where
+        H: Fn(Message<T>) -> F + Send + Sync + 'static,
+        F: Future<Output = HandlerResult> + Send + 'static,
+        T: FromPayload + Send + 'static,
+    {
+        let (concurrency, timeout) = (self.concurrency.unwrap_or(1), self.timeout);
+        let subscription = self.start(Some(concurrency)).await?;
+        let runner = Runner { desk: Arc::clone(&subscription.0), handler, timeout };
+        let task = match concurrency {
+            1 => tokio::spawn(runner.in_turn()),
+            _ => tokio::spawn(runner.side_by_side()),
+        };
+        subscription.0.runner.get_or_init(|| task.abort_handle());
+        Ok(subscription)
+    }
+
+    /// Like [`handle`](Self::handle), for a handler that takes a clone of `state` and has an error
+    /// type of its own, such as `async fn charge(Db, Message<Order>) -> anyhow::Result<()>`.
+    pub async fn handle_with<S, T, E, F, H>(self, state: S, handler: H) -> Result<Subscription>
+    where
+        H: Fn(S, Message<T>) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        S: Clone + Send + Sync + 'static,
+        T: FromPayload + Send + 'static,
+        E: Into<HandlerError> + 'static,
+    {
+        self.handle(move |message| handler(state.clone(), message).err_into()).await
+    }
+
+    /// Gives the messages as a stream, for the caller to settle.
+    pub async fn stream<T: FromPayload>(self) -> Result<Deliveries<T>> {
+        self.refuse_handler_options("a stream")?;
+        self.start(None).await.map(Deliveries::new)
+    }
+
+    /// Creates or changes a named queue, which then keeps messages until someone consumes it.
+    pub async fn declare(self) -> Result<()> {
+        self.refuse_handler_options("`declare`")?;
+        let (declaration, link) = (self.declaration?, &self.bus.inner.link);
+        if declaration.queue.is_private() {
+            return Err(Error::invalid(
+                "a private queue needs a consumer; declare a named one with `queue(name)`",
+            ));
+        }
+        link.in_time("declaring", link.insist(|| link.declare(&declaration))).await
+    }
+
+    fn refuse_handler_options(&self, what: &str) -> Result<()> {
+        if self.concurrency.is_some()
+            || self.retry.is_some()
+            || self.timeout.is_some()
+            || self.key.is_some()
+        {
+            return Err(Error::invalid(format!(
+                "`concurrency`, `retry`, `timeout` and `order_by` govern a handler, not {what}; \
+                 remove them, or end with `handle`"
+            )));
+        }
+        Ok(())
+    }
+
+    async fn start(self, concurrency: Option<usize>) -> Result<Subscription> {
+        let Self { bus, declaration, consumer_name, prefetch, retry, key, .. } = self;
+        let link = Arc::clone(&bus.inner.link);
+        let name = consumer_name.unwrap_or_else(|| link.transport.settings().client().to_owned());
+        check_name("consumer name", &name)?;
+        check_count("prefetch", prefetch)?;
+        check_count("concurrency", concurrency)?;
+
+        let declaration = declaration?;
+        let queue = declaration.queue.clone();
+        let (named, keyed) = (!queue.is_private(), key.is_some());
+        let mut declarations = vec![declaration];
+        if named && keyed {
+            // Apart from the first, so that it does not create a queue whose name was mistyped.
+            let spec = QueueSpec { single_active: Some(true), ..QueueSpec::default() };
+            declarations.push(Declaration::new(queue.clone(), spec));
+        }
+        let attempts = if named && concurrency.is_some() { NAMED_QUEUE_ATTEMPTS } else { 1 };
+        let retry = retry.unwrap_or(Retry::attempts(attempts));
+        let rules = Rules { concurrency, prefetch, retry, keyed, shared: named && !keyed };
+
+        link.in_time("subscribing", async {
+            link.up().await?;
+            let desk = Arc::new(Desk::new(queue.clone(), Arc::clone(&link), rules));
+            let id = bus.inner.subscriptions.lock().add(&desk)?;
+            // The feed does the rest, so that it can clean up if this call is dropped.
+            let mut unless_started = StopOnDrop(Some(Arc::clone(&desk)));
+            let consumer = ConsumerSpec::new(queue, id, name);
+            tokio::spawn(Feed::new(bus, Arc::clone(&desk), declarations, consumer, key).run());
+            desk.reached(Phase::Consuming).await?;
+            unless_started.0 = None;
+            Ok(Subscription(desk))
+        })
+        .await
+    }
+}
+
+fn check_count(what: &str, count: Option<usize>) -> Result<()> {
+    let most = limits::MAX_PREFETCH;
+    match count {
+        Some(count) if !(1..=most).contains(&count) => {
+            Err(Error::invalid(format!("a {what} of {count} is not possible; choose 1 to {most}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl fmt::Debug for QueueBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueueBuilder")
+            .field("declaration", &self.declaration)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,125 @@
+//! The task that calls a subscription's handler.
+
+use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::Duration};
+
+use futures::FutureExt;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use super::desk::{Desk, Next};
+use crate::{
+    FromPayload, HandlerError, HandlerResult, Message,
+    worker::{Ending, Job, Run},
+};
+
+/// Handlers that never wait yield after this long, so that outcomes go out and others get a turn.
+const TURN: Duration = Duration::from_millis(1);
+/// The same in messages, for a paused clock.
+const TURN_MESSAGES: u32 = 1_024;
+
+pub(super) struct Runner<H> {
+    pub(super) desk: Arc<Desk>,
+    pub(super) handler: H,
+    pub(super) timeout: Option<Duration>,
+}
+
+impl<H> Runner<H> {
+    /// Runs one message at a time, within this task.
+    pub(super) async fn in_turn<T, F>(self)
+    where
+        H: Fn(Message<T>) -> F,
+        F: Future<Output = HandlerResult>,
+        T: FromPayload,
+    {
+        let mut now = Instant::now();
+        let (mut turn_began, mut handled) = (now, 0);
+        while let Some(run) = next_run(&self.desk, &mut now).await {
+            now = self.handle(run, now).await;
+            handled += 1;
+            if handled == TURN_MESSAGES || now - turn_began > TURN {
+                tokio::task::yield_now().await;
+                now = Instant::now();
+                (turn_began, handled) = (now, 0);
+            }
+        }
+    }
+
+    /// Runs each message in a task of its own, as many at a time as the worker allows.
+    pub(super) async fn side_by_side<T, F>(self)
+    where
+        H: Fn(Message<T>) -> F + Send + Sync + 'static,
+        F: Future<Output = HandlerResult> + Send,
+        T: FromPayload + Send,
+    {
+        let this = Arc::new(self);
+        // Aborting this task drops the set, which aborts the handlers.
+        let mut tasks = JoinSet::new();
+        while let Some(run) = next_run(&this.desk, &mut Instant::now()).await {
+            while tasks.try_join_next().is_some() {}
+            let this = Arc::clone(&this);
+            tasks.spawn(async move { this.handle(run, Instant::now()).await });
+            tokio::task::coop::consume_budget().await;
+        }
+        while tasks.join_next().await.is_some() {}
+    }
+
+    /// Returns when it ended.
+    async fn handle<T, F>(&self, run: Run, began: Instant) -> Instant
+    where
+        H: Fn(Message<T>) -> F,
+        F: Future<Output = HandlerResult>,
+        T: FromPayload,
+    {
+        let result = AssertUnwindSafe(self.call(&run.job)).catch_unwind().await;
+        let result = result.unwrap_or_else(|panic| Err(HandlerError::from_panic(&*panic)));
+        let now = Instant::now();
+        let Err(error) = result else {
+            self.desk.finish(now, run, Ending::Done, Some(now - began));
+            return now;
+        };
+        let (message, attempt, reason) =
+            (run.job.delivery.message.clone(), run.job.attempts, error.reason.clone());
+        let retry_in = self.desk.finish(now, run, Ending::Failed(error), Some(now - began));
+        let (queue, topic, id) = (&self.desk.queue, message.topic(), message.id());
+        tracing::warn!(?queue, ?topic, ?id, attempt, ?retry_in, ?reason, "the handler failed");
+        now
+    }
+
+    async fn call<T, F>(&self, job: &Job) -> HandlerResult
+    where
+        H: Fn(Message<T>) -> F,
+        F: Future<Output = HandlerResult>,
+        T: FromPayload,
+    {
+        let handling = (self.handler)(job.open()?);
+        let Some(limit) = self.timeout else {
+            return handling.await;
+        };
+        let result = Box::pin(tokio::time::timeout(limit, handling)).await;
+        result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
+    }
+}
+
+/// Waits for a job, and keeps `now` current if that takes any time.
+async fn next_run(desk: &Desk, now: &mut Instant) -> Option<Run> {
+    let mut timer = None;
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        loop {
+            if std::mem::replace(&mut has_waited, true) {
+                *now = Instant::now();
+            }
+            match desk.next(*now, cx) {
+                Next::Run(run) => return Poll::Ready(Some(run)),
+                Next::End => return Poll::Ready(None),
+                Next::Wait(None) => return Poll::Pending,
+                Next::Wait(Some(due)) => {
+                    std::task::ready!(timer.insert(Box::pin(sleep_until(due))).poll_unpin(cx))
+                }
+            }
+        }
+    })
+    .await
+}

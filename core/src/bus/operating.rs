@@ -1,0 +1,150 @@
+//! Looking at an exchange, and repairing it.
+
+use super::link::wrong_answer;
+use crate::{
+    Bus, DeadLetter, HandlerStats, Message, Pattern, QueueName, Result, Route, Stats, Topic,
+    transport::{Answer, Command, Query},
+};
+
+/// Looking and repairing. These work on the whole exchange, from any client.
+impl Bus {
+    /// The topics and queues of the exchange.
+    pub async fn stats(&self) -> Result<Stats> {
+        match self.inner.link.inspect(&Query::Stats).await? {
+            Answer::Stats(stats) => Ok(stats),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// The time and failures of each handler that this bus runs now.
+    pub fn handler_stats(&self) -> Vec<HandlerStats> {
+        self.desks().iter().filter_map(|desk| desk.handler_stats()).collect()
+    }
+
+    /// The queues, with their bindings, that a publish to `topic` would reach.
+    pub async fn route(&self, topic: impl AsRef<str>) -> Result<Vec<Route>> {
+        match self.inner.link.inspect(&Query::Route(Topic::new(topic.as_ref())?)).await? {
+            Answer::Route(routes) => Ok(routes),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// The next messages that wait in a queue, without taking them. Those that consumers hold are
+    /// left out, and [`Message::deliveries`] counts only past deliveries.
+    pub async fn peek(&self, queue: impl AsRef<str>, limit: usize) -> Result<Vec<Message>> {
+        let queue = QueueName::new(queue.as_ref())?;
+        let (mut messages, mut after) = (Vec::new(), None);
+        loop {
+            let query = Query::Peek { queue: queue.clone(), after, limit: limit - messages.len() };
+            let Answer::Peek(page) = self.inner.link.inspect(&query).await? else {
+                return Err(wrong_answer());
+            };
+            after = page.last().map(|last| last.tag);
+            for waiting in page {
+                messages.push(Message::open(waiting.message, waiting.deliveries, 0)?);
+            }
+            if after.is_none() || messages.len() >= limit {
+                return Ok(messages);
+            }
+        }
+    }
+
+    /// Removes a binding, and says whether the queue had it. Queued messages stay.
+    pub async fn unbind(&self, queue: impl AsRef<str>, pattern: impl AsRef<str>) -> Result<bool> {
+        let (queue, pattern) = (QueueName::new(queue.as_ref())?, Pattern::new(pattern.as_ref())?);
+        let link = &self.inner.link;
+        let removed = link
+            .manage(&Command::Unbind { queue: queue.clone(), pattern: pattern.clone() })
+            .await?;
+        if let Some(spec) = link.declared.lock().get_mut(&queue) {
+            spec.bindings.remove(&pattern);
+        }
+        Ok(removed > 0)
+    }
+
+    /// Discards the messages that wait in a queue, and counts them. Consumers keep what they hold.
+    pub async fn purge(&self, queue: impl AsRef<str>) -> Result<u64> {
+        self.inner.link.manage(&Command::Purge(QueueName::new(queue.as_ref())?)).await
+    }
+
+    /// Deletes a queue with its bindings and dead letters, and ends its subscriptions with an error.
+    /// Returns how many messages were still queued.
+    pub async fn delete(&self, queue: impl AsRef<str>) -> Result<u64> {
+        let queue = QueueName::new(queue.as_ref())?;
+        let discarded = self.inner.link.manage(&Command::Delete(queue.clone())).await?;
+        self.inner.link.declared.lock().remove(&queue);
+        Ok(discarded)
+    }
+
+    /// The dead letters of a queue.
+    pub fn dead_letters(&self, queue: impl AsRef<str>) -> DeadLetters {
+        DeadLetters { bus: self.clone(), queue: QueueName::new(queue.as_ref()) }
+    }
+}
+
+/// The dead letters of one queue, from [`Bus::dead_letters`]. Ids that it does not have are skipped.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DeadLetters {
+    bus: Bus,
+    queue: Result<QueueName>,
+}
+
+impl DeadLetters {
+    /// The oldest, up to `limit`.
+    pub async fn list(&self, limit: usize) -> Result<Vec<DeadLetter>> {
+        self.list_after(0, limit).await
+    }
+
+    /// The oldest of those with an id greater than `id`, up to `limit`.
+    pub async fn list_after(&self, id: u64, limit: usize) -> Result<Vec<DeadLetter>> {
+        let mut letters: Vec<DeadLetter> = Vec::new();
+        loop {
+            let after = letters.last().map_or(id, |last| last.id);
+            let query = Query::DeadLetters {
+                queue: self.queue.clone()?,
+                after,
+                limit: limit - letters.len(),
+            };
+            let Answer::DeadLetters(page) = self.bus.inner.link.inspect(&query).await? else {
+                return Err(wrong_answer());
+            };
+            let is_last = page.is_empty();
+            letters.extend(page);
+            if is_last || letters.len() >= limit {
+                return Ok(letters);
+            }
+        }
+    }
+
+    /// Moves these to the tail of their queue, and of no other, as far as it has room. Returns how
+    /// many moved.
+    pub async fn redrive(&self, ids: impl IntoIterator<Item = u64>) -> Result<u64> {
+        let ids = Some(ids.into_iter().collect());
+        self.bus.inner.link.manage(&Command::Redrive { queue: self.queue.clone()?, ids }).await
+    }
+
+    /// [`redrive`](Self::redrive)s them all, oldest first.
+    pub async fn redrive_all(&self) -> Result<u64> {
+        self.bus
+            .inner
+            .link
+            .manage(&Command::Redrive { queue: self.queue.clone()?, ids: None })
+            .await
+    }
+
+    /// Discards these, and counts them.
+    pub async fn purge(&self, ids: impl IntoIterator<Item = u64>) -> Result<u64> {
+        let ids = Some(ids.into_iter().collect());
+        self.bus.inner.link.manage(&Command::PurgeDead { queue: self.queue.clone()?, ids }).await
+    }
+
+    /// Discards them all, and counts them.
+    pub async fn purge_all(&self) -> Result<u64> {
+        self.bus
+            .inner
+            .link
+            .manage(&Command::PurgeDead { queue: self.queue.clone()?, ids: None })
+            .await
+    }
+}

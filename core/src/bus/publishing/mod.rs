@@ -1,0 +1,12 @@
+//! The way of a message from its publisher to the transport.
+
+mod courier;
+mod outbox;
+mod outgoing;
+mod publish;
+mod ticket;
+
+pub(super) use courier::carry;
+pub(super) use outbox::Outbox;
+pub use outgoing::Outgoing;
+pub use publish::Publish;

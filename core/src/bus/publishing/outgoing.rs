@@ -1,0 +1,94 @@
+//! A message that is being put together.
+
+use crate::{
+    Bytes, ContentType, Envelope, Headers, IntoPayload, MessageId, QueueName, Result, Topic,
+    transport::{Publication, Timestamp},
+};
+
+/// A message for [`Bus::publish_all`](crate::Bus::publish_all). A mistake in it is reported as that
+/// message's answer.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Outgoing(Result<Parts>);
+
+#[derive(Clone, Debug)]
+struct Parts {
+    topic: Topic,
+    content_type: ContentType,
+    payload: Bytes,
+    id: Option<MessageId>,
+    headers: Headers,
+    queue: Option<QueueName>,
+    mandatory: bool,
+}
+
+/// A finished message, with what its publisher asked for.
+#[derive(Debug)]
+pub(super) struct Request {
+    pub(super) publication: Publication,
+    pub(super) mandatory: bool,
+}
+
+impl Outgoing {
+    /// Encodes `body` now, as [`IntoPayload`] describes.
+    pub fn new(topic: impl AsRef<str>, body: impl IntoPayload) -> Self {
+        Self(Topic::new(topic.as_ref()).and_then(|topic| {
+            let (content_type, payload) = body.into_payload()?;
+            let headers = Headers::new();
+            Ok(Parts {
+                topic,
+                content_type,
+                payload,
+                id: None,
+                headers,
+                queue: None,
+                mandatory: false,
+            })
+        }))
+    }
+
+    fn with(self, change: impl FnOnce(&mut Parts) -> Result<()>) -> Self {
+        Self(self.0.and_then(|mut parts| change(&mut parts).map(|()| parts)))
+    }
+
+    /// Gives it this id instead of a random one. Equal ids are not deduplicated.
+    pub fn id(self, id: impl AsRef<str>) -> Self {
+        self.with(|parts| MessageId::new(id.as_ref()).map(|id| parts.id = Some(id)))
+    }
+
+    /// Sets a header.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        if let Ok(parts) = &mut self.0 {
+            parts.headers.insert(name.into(), value.into());
+        }
+        self
+    }
+
+    /// Makes the publish fail with [`Unrouted`](crate::ErrorKind::Unrouted) if it matches no queue
+    /// and none catches it.
+    pub fn mandatory(mut self) -> Self {
+        if let Ok(parts) = &mut self.0 {
+            parts.mandatory = true;
+        }
+        self
+    }
+
+    /// Offers it to this queue alone, whatever the bindings say: the way to make up for a copy that
+    /// one full queue refused.
+    pub fn to_queue(self, queue: impl AsRef<str>) -> Self {
+        self.with(|parts| QueueName::new(queue.as_ref()).map(|queue| parts.queue = Some(queue)))
+    }
+
+    pub(super) fn seal(self) -> Result<Request> {
+        let Parts { topic, content_type, payload, id, headers, queue, mandatory } = self.0?;
+        let id = id.unwrap_or_else(MessageId::generate);
+        let message = Envelope::new(id, topic, Timestamp::now(), content_type, headers, payload)?;
+        Ok(Request { publication: Publication::new(message, queue), mandatory })
+    }
+}
+
+impl<T: AsRef<str>, B: IntoPayload> From<(T, B)> for Outgoing {
+    fn from((topic, body): (T, B)) -> Self {
+        Self::new(topic, body)
+    }
+}

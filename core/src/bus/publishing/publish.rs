@@ -1,0 +1,79 @@
+//! The future of one publish.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{
+    Outgoing,
+    outbox::{Outbox, Started},
+};
+use crate::{Receipt, Result};
+
+/// A publish: add to the message, then await it. Nothing is sent before the first poll.
+///
+/// If it is dropped after that, the message may or may not be stored, and the bus is unharmed.
+#[must_use = "nothing is published unless this is awaited"]
+pub struct Publish<'bus> {
+    outbox: &'bus Outbox,
+    unsent: Option<Outgoing>,
+    answer: Option<BoxFuture<'bus, Result<Receipt>>>,
+}
+
+impl<'bus> Publish<'bus> {
+    pub(in crate::bus) fn new(outbox: &'bus Outbox, message: Outgoing) -> Self {
+        Self { outbox, unsent: Some(message), answer: None }
+    }
+
+    fn with(self, change: impl FnOnce(Outgoing) -> Outgoing) -> Self {
+        Self { unsent: self.unsent.map(change), ..self }
+    }
+
+    /// See [`Outgoing::id`].
+    pub fn id(self, id: impl AsRef<str>) -> Self {
+        self.with(|message| message.id(id))
+    }
+
+    /// See [`Outgoing::header`].
+    pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.with(|message| message.header(name, value))
+    }
+
+    /// See [`Outgoing::mandatory`].
+    pub fn mandatory(self) -> Self {
+        self.with(Outgoing::mandatory)
+    }
+
+    /// See [`Outgoing::to_queue`].
+    pub fn to_queue(self, queue: impl AsRef<str>) -> Self {
+        self.with(|message| message.to_queue(queue))
+    }
+}
+
+impl Future for Publish<'_> {
+    type Output = Result<Receipt>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.unsent.is_some() {
+            // A publish in memory never waits, so a loop of them must be made to yield to workers.
+            ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+        }
+        if let Some(message) = self.unsent.take() {
+            match self.outbox.start(message.seal()?) {
+                Started::Answered(answer) => return Poll::Ready(answer),
+                Started::Pending(answer) => self.answer = Some(answer),
+            }
+        }
+        self.answer.as_mut().map_or(Poll::Pending, |answer| answer.poll_unpin(cx))
+    }
+}
+
+impl fmt::Debug for Publish<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publish").field("unsent", &self.unsent).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,138 @@
+//! A publish that has no answer yet, and what its answer will be.
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, oneshot},
+    time::Instant,
+};
+
+use super::outgoing::Request;
+use crate::{
+    Error, ErrorKind, Overflow, QueueName, Receipt, Result,
+    bus::link::Link,
+    transport::{Routing, queue_not_found},
+};
+
+pub(super) struct Ticket {
+    pub(super) request: Request,
+    pub(super) deadline: Instant,
+    /// The backend's answer so far. It has one only while it waits for room in some queue.
+    pub(super) routing: Option<Routing>,
+    /// Whether it is with the backend now.
+    pub(super) in_flight: bool,
+    /// Its share of the limit on unconfirmed publishes.
+    pub(super) share: Option<OwnedSemaphorePermit>,
+    reply: Option<oneshot::Sender<Result<Receipt>>>,
+}
+
+impl Ticket {
+    pub(super) fn new(
+        request: Request,
+        deadline: Instant,
+    ) -> (Self, impl Future<Output = Result<Receipt>> + use<>) {
+        let (reply, answer) = oneshot::channel();
+        let ticket = Self {
+            request,
+            deadline,
+            routing: None,
+            in_flight: false,
+            share: None,
+            reply: Some(reply),
+        };
+        (ticket, async { answer.await.unwrap_or_else(|_| Err(Error::closed().perhaps_stored())) })
+    }
+
+    /// Whether it is unanswered.
+    pub(super) fn is_open(&self) -> bool {
+        self.reply.is_some()
+    }
+
+    /// Whether it is unanswered and its publisher still cares.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.reply.as_ref().is_some_and(|reply| !reply.is_closed())
+    }
+
+    pub(super) fn awaited_queues(&self) -> impl Iterator<Item = &QueueName> {
+        self.routing.iter().flat_map(awaited_queues)
+    }
+
+    /// Answers it, unless it must wait for room: then it comes back.
+    pub(super) fn conclude(mut self, routing: Routing) -> Option<Self> {
+        if awaited_queues(&routing).next().is_some() {
+            // A wait for one queue must not hold up publishes to others.
+            return Some(Self { routing: Some(routing), in_flight: false, share: None, ..self });
+        }
+        reply(self.reply.take(), answer(self.request, routing));
+        None
+    }
+
+    pub(super) fn time_out(&mut self, link: &Link) {
+        let timeout = link.transport.settings().timeout();
+        let cause = match self.awaited_queues().next() {
+            None => link.explain_timeout("the publish"),
+            Some(queue) => {
+                format!(
+                    "the publish waited {timeout:?} for room in the full queue {queue:?}; check its consumers"
+                )
+            }
+        };
+        self.fail(&Error::new(ErrorKind::Timeout, cause), self.in_flight);
+    }
+
+    pub(super) fn fail(&mut self, cause: &Error, may_be_stored: bool) {
+        let receipt = self
+            .routing
+            .clone()
+            .map(|routing| Receipt::new(self.request.publication.message.clone(), routing));
+        let fate = match &receipt {
+            _ if may_be_stored => "the message may have been stored",
+            Some(receipt) if receipt.queues() > 0 => "the other queues have the message",
+            _ => "the message was not stored",
+        };
+        let mut error = Error::new(cause.kind(), format!("{cause}; {fate}"));
+        if may_be_stored {
+            error = error.perhaps_stored();
+        }
+        if let Some(receipt) = receipt {
+            error = error.with_receipt(receipt);
+        }
+        reply(self.reply.take(), Err(error));
+    }
+}
+
+fn reply(to: Option<oneshot::Sender<Result<Receipt>>>, answer: Result<Receipt>) {
+    if let Some(Err(Err(error))) = to.map(|to| to.send(answer)) {
+        tracing::warn!(%error, "a publish failed after its caller stopped waiting");
+    }
+}
+
+pub(super) fn awaited_queues(routing: &Routing) -> impl Iterator<Item = &QueueName> {
+    routing.full.iter().filter(|full| full.overflow == Overflow::Wait).map(|full| &full.queue)
+}
+
+/// What a publisher is told of a routing that leaves nothing to wait for.
+pub(super) fn answer(request: Request, routing: Routing) -> Result<Receipt> {
+    let Request { publication, mandatory } = request;
+    if routing.matched == 0 {
+        if let Some(queue) = &publication.queue {
+            return Err(queue_not_found(queue));
+        }
+        if mandatory && routing.catchers == 0 {
+            let topic = publication.message.topic();
+            let cause =
+                format!("no queue is bound for {topic:?}; check the topic, or bind a queue to it");
+            return Err(Error::new(ErrorKind::Unrouted, cause));
+        }
+    }
+    let receipt = Receipt::new(publication.message, routing);
+    if receipt.refused().next().is_none() {
+        return Ok(receipt);
+    }
+    let full: Vec<_> = receipt.refused().map(|queue| format!("{queue:?}")).collect();
+    let cause = format!(
+        "no room in the queue {} ({} other queues took the message); \
+         check its consumers, and offer the message again with `to_queue`",
+        full.join(" or "),
+        receipt.queues(),
+    );
+    Err(Error::new(ErrorKind::QueueFull, cause).with_receipt(receipt))
+}

@@ -1,0 +1,152 @@
+//! Waiting for a bus to come to rest, and shutting it down.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared, join_all},
+};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{
+    consuming::{Desk, Stop},
+    link::wrong_answer,
+};
+use crate::{
+    Bus, Error, ErrorKind, Result, Retry, limits,
+    transport::{Answer, Query},
+};
+
+/// The time that a shutdown has, even past its deadline, to flush and again to say goodbye.
+const GRACE: Duration = Duration::from_secs(1);
+/// The shortest and longest pause between two looks at queues that other clients are emptying.
+const IDLE_PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(50));
+
+pub(super) type Shutdown = Shared<BoxFuture<'static, Result<ShutdownReport>>>;
+
+/// What a shutdown left undone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShutdownReport {
+    /// Handlers that still ran at the deadline, and deliveries that a stream's reader still held.
+    /// A named queue delivers their messages again.
+    pub aborted: u64,
+    /// Messages that went unhandled with private queues, aborted ones included.
+    pub discarded: u64,
+    /// Publishes that had no answer yet. Each returned an error.
+    pub unconfirmed: u64,
+    /// Whether the backend could not be told in time. It keeps the session until that lapses, and
+    /// then delivers again whatever it has no acknowledgement for.
+    pub cut_off: bool,
+}
+
+impl ShutdownReport {
+    /// Whether nothing was left undone.
+    pub fn is_clean(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Coming to rest. Each of these waits for handlers, so a handler must not await it.
+impl Bus {
+    /// Waits until every queue that this bus consumes is empty and its workers rest, retries and
+    /// whatever handlers publish included. A test can use it instead of a sleep, even with paused time.
+    pub async fn idle(&self) -> Result<()> {
+        let pauses = Retry::forever().backoff(IDLE_PAUSES.0, IDLE_PAUSES.1);
+        let mut looks = 0_u32;
+        loop {
+            let added = self.inner.subscriptions.lock().added;
+            let desks = self.desks();
+            for desk in &desks {
+                desk.rested().await;
+            }
+            self.inner.outbox.flushed().await;
+            // A message is in flight until its handler has returned, so one instant at which all
+            // queues are empty proves that no handler is about to publish.
+            let depth = Query::Depth(desks.iter().map(|desk| desk.queue.clone()).collect());
+            match self.inner.link.inspect(&depth).await? {
+                Answer::Depth(0) if self.inner.subscriptions.lock().added == added => return Ok(()),
+                Answer::Depth(_) => looks = looks.saturating_add(1),
+                _ => return Err(wrong_answer()),
+            }
+            sleep(pauses.pause_after(looks).unwrap_or_default()).await;
+        }
+    }
+
+    /// Ends every subscription, and waits for that. Private queues are unbound and drained. Named
+    /// queues get back what was prefetched, once running handlers have finished. Publishing goes on.
+    pub async fn stop_consuming(&self) -> Result<()> {
+        if self.inner.shutdown.get().is_some() {
+            return Err(Error::closed());
+        }
+        drain(&self.desks()).await.into_iter().collect()
+    }
+
+    /// Does [`stop_consuming`](Self::stop_consuming), aborts the handlers that still run after
+    /// `deadline`, flushes, and closes this bus and its clones. The exchange and its other clients go
+    /// on. Later calls on the bus fail with [`ErrorKind::Closed`].
+    ///
+    /// An unreachable backend can add two seconds to the deadline. It goes on if this call is dropped.
+    /// Calling it again gives the same report, and can bring the deadline forward.
+    pub async fn shutdown(&self, deadline: Duration) -> Result<ShutdownReport> {
+        let deadline = Instant::now() + deadline.min(limits::LONGEST_WAIT);
+        let shutdown = self.inner.shutdown.get_or_init(|| {
+            self.inner.subscriptions.lock().closed = true;
+            let task = tokio::spawn(self.clone().shut_down(deadline));
+            let interrupted = |cause| {
+                Error::new(ErrorKind::Closed, format!("the shutdown was interrupted: {cause}"))
+            };
+            task.map(move |report| report.map_err(interrupted)).boxed().shared()
+        });
+        if let Ok(report) = timeout_at(deadline, shutdown.clone()).await {
+            return report;
+        }
+        self.inner.hurry.send_replace(true);
+        shutdown.clone().await
+    }
+
+    async fn shut_down(self, deadline: Instant) -> ShutdownReport {
+        let (link, outbox) = (&self.inner.link, &self.inner.outbox);
+        let desks = self.desks();
+        let gracefully = async {
+            drain(&desks).await;
+            outbox.close();
+            outbox.flushed().await;
+        };
+        let mut hurry = self.inner.hurry.subscribe();
+        tokio::select! {
+            _ = timeout_at(deadline, gracefully) => {}
+            _ = hurry.wait_for(|hurry| *hurry) => {}
+        }
+
+        let aborted = desks.iter().map(|desk| desk.abort()).sum();
+        outbox.close();
+        let settled = join_all(desks.iter().map(|desk| desk.finished()));
+        let grace = Instant::now() + GRACE;
+        let (settled, _) =
+            tokio::join!(timeout_at(grace, settled), timeout_at(grace, outbox.sent()));
+
+        link.close();
+        let goodbye = timeout(GRACE, link.transport.close()).await;
+        if let Ok(Err(cause)) = &goodbye {
+            tracing::warn!(%cause, "cannot end the session; it will lapse");
+        }
+        let courier = self.inner.courier.lock().take();
+        let report = ShutdownReport {
+            aborted,
+            discarded: desks.iter().map(|desk| desk.discarded()).sum(),
+            unconfirmed: join_all(courier).await.into_iter().flatten().sum(),
+            cut_off: settled.is_err() || !matches!(goodbye, Ok(Ok(()))),
+        };
+        if !report.is_clean() {
+            tracing::warn!(?report, "the shutdown left work undone");
+        }
+        link.events.close();
+        report
+    }
+}
+
+async fn drain(desks: &[Arc<Desk>]) -> Vec<Result<()>> {
+    desks.iter().for_each(|desk| desk.stop(Stop::Drain));
+    join_all(desks.iter().map(|desk| desk.finished())).await
+}

@@ -1,0 +1,101 @@
+//! How a handler says that it failed.
+
+use std::{any::Any, error::Error, fmt};
+
+type Cause = Box<dyn Error + Send + Sync>;
+
+/// What a handler returns: `Ok` acknowledges the message.
+pub type HandlerResult = Result<(), HandlerError>;
+
+/// A handler's failure. `?` makes one from any error, an `anyhow::Error` or a string.
+#[derive(Debug)]
+pub struct HandlerError {
+    pub(crate) reason: String,
+    pub(crate) is_permanent: bool,
+}
+
+impl HandlerError {
+    pub(crate) fn from_panic(panic: &(dyn Any + Send)) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
+        format!("panicked: {}", text.unwrap_or("with no message")).into()
+    }
+}
+
+impl<E: Into<Cause>> From<E> for HandlerError {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let mut this = Self { reason: String::new(), is_permanent: false };
+        for cause in std::iter::successors(Some(&*error as &dyn Error), |&cause| cause.source()) {
+            this.is_permanent |= cause.is::<Marker>();
+            // Many errors end their own text with their cause's.
+            let text = cause.to_string();
+            if this.reason.is_empty() {
+                this.reason = text;
+            } else if !this.reason.ends_with(&text) {
+                this.reason = format!("{}: {text}", this.reason);
+            }
+        }
+        this
+    }
+}
+
+impl fmt::Display for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
+/// Marks an error that no retry can mend, so that the message becomes a dead letter at once.
+///
+/// The mark survives wrapping in other errors, anyhow's context included.
+///
+/// ```
+/// # use dotroute_core::{HandlerResult, Message, permanent};
+/// async fn count(message: Message<String>) -> HandlerResult {
+///     let amount: u32 = message.body().parse().map_err(permanent)?;
+///     Ok(())
+/// }
+/// ```
+pub fn permanent(error: impl Into<Cause>) -> Permanent {
+    Permanent(Marker(error.into()))
+}
+
+/// An error marked by [`permanent`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Permanent(#[source] Marker);
+
+/// The mark is a cause of `Permanent`, because a boxed `anyhow::Error` hides its outermost type.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Marker(Cause);
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+
+    #[test]
+    fn the_reason_has_every_cause_once() {
+        let error =
+            HandlerError::from(anyhow!("refused").context("connecting").context("charging"));
+        assert_eq!((&*error.reason, error.is_permanent), ("charging: connecting: refused", false));
+    }
+
+    #[test]
+    fn the_permanent_mark_survives_anyhow() {
+        let marked = || permanent(anyhow!("expired").context("bad card"));
+        for (error, reason) in [
+            (HandlerError::from(marked()), "bad card: expired"),
+            (anyhow::Error::from(marked()).into(), "bad card: expired"),
+            (
+                anyhow::Error::from(marked()).context("charging").into(),
+                "charging: bad card: expired",
+            ),
+        ] {
+            assert_eq!((&*error.reason, error.is_permanent), (reason, true));
+        }
+    }
+}

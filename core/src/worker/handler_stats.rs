@@ -1,0 +1,62 @@
+//! How a handler in this process has been doing.
+
+use std::time::Duration;
+
+use crate::QueueName;
+
+const BOUNDS_IN_MICROS: [u64; 12] = [
+    100, 500, 1_000, 5_000, 10_000, 50_000, 100_000, 500_000, 1_000_000, 5_000_000, 10_000_000,
+    60_000_000,
+];
+
+/// The runs of one subscription's handler since it began.
+#[derive(Clone, Debug)]
+pub struct HandlerStats {
+    queue: QueueName,
+    /// The runs in each span between two bounds, and last those past them all.
+    runs: [u64; BOUNDS_IN_MICROS.len() + 1],
+    failures: u64,
+    time: Duration,
+}
+
+impl HandlerStats {
+    pub(crate) fn new(queue: QueueName) -> Self {
+        Self { queue, runs: Default::default(), failures: 0, time: Duration::ZERO }
+    }
+
+    pub(crate) fn record(&mut self, elapsed: Duration, failed: bool) {
+        let exceeded =
+            BOUNDS_IN_MICROS.iter().take_while(|&&bound| elapsed > Duration::from_micros(bound));
+        self.runs[exceeded.count()] += 1;
+        self.failures += u64::from(failed);
+        self.time = self.time.saturating_add(elapsed);
+    }
+
+    /// The queue that it consumes.
+    pub fn queue(&self) -> &QueueName {
+        &self.queue
+    }
+
+    /// The runs that have ended, retries included.
+    pub fn runs(&self) -> u64 {
+        self.runs.iter().sum()
+    }
+
+    /// The runs that ended in an error, a panic, a timeout or an undecodable payload.
+    pub fn failures(&self) -> u64 {
+        self.failures
+    }
+
+    /// The time that all runs took together.
+    pub fn time(&self) -> Duration {
+        self.time
+    }
+
+    /// A cumulative histogram: for rising durations, how many runs took that long at most.
+    pub fn histogram(&self) -> impl Iterator<Item = (Duration, u64)> {
+        BOUNDS_IN_MICROS.iter().zip(&self.runs).scan(0, |so_far, (&bound, runs)| {
+            *so_far += runs;
+            Some((Duration::from_micros(bound), *so_far))
+        })
+    }
+}

@@ -1,0 +1,119 @@
+use super::*;
+use crate::{Bytes, ContentType, Headers, MessageId, transport::Timestamp};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn worker(concurrency: usize, keyed: bool) -> Worker {
+    let retry = Retry::attempts(2).backoff(SECOND, SECOND);
+    Worker::new(Rules {
+        concurrency: Some(concurrency),
+        prefetch: None,
+        retry,
+        keyed,
+        shared: true,
+    })
+}
+
+fn feed(
+    worker: &mut Worker,
+    numbers: impl IntoIterator<Item = u64>,
+    key: impl Fn(u64) -> Option<u64>,
+) {
+    let (id, topic) = (MessageId::generate(), "a".parse().unwrap());
+    let message = Envelope::new(
+        id,
+        topic,
+        Timestamp::default(),
+        ContentType::BYTES,
+        Headers::new(),
+        Bytes::new(),
+    );
+    for number in numbers {
+        worker
+            .accept(RawDelivery::new(Tag(number, 0), message.clone().unwrap(), 1), Ok(key(number)));
+    }
+}
+
+fn number(run: &Run) -> u64 {
+    run.job.delivery.tag.0
+}
+
+fn failed() -> Ending {
+    Ending::Failed("no".into())
+}
+
+fn verdicts(worker: &mut Worker) -> Vec<(u64, Verdict)> {
+    let mut report = Report::default();
+    worker.take_report(&mut report);
+    report.outcomes.into_iter().map(|outcome| (outcome.tag.0, outcome.verdict)).collect()
+}
+
+#[test]
+fn nothing_passes_a_retry_in_a_serial_worker() {
+    let (mut worker, now) = (worker(1, false), Instant::now());
+    feed(&mut worker, 1..=2, |_| None);
+    let first = worker.start(now).unwrap();
+    assert_eq!(worker.finish(now, first, failed()), Some(SECOND));
+    assert!(worker.start(now).is_none());
+    assert_eq!(worker.next_due(), Some(now + SECOND));
+
+    let again = worker.start(now + SECOND).unwrap();
+    assert_eq!((number(&again), again.job.attempts), (1, 2));
+    assert_eq!(worker.finish(now, again, failed()), None);
+    assert_eq!(verdicts(&mut worker), [(1, Verdict::DeadLetter(Box::new(Failure::new("no", 2))))]);
+    assert_eq!(number(&worker.start(now).unwrap()), 2);
+}
+
+#[test]
+fn blocked_messages_widen_the_window_so_that_other_keys_arrive() {
+    let mut worker = worker(2, true);
+    feed(&mut worker, 1..=5, |_| Some(7));
+    assert_eq!(worker.window().messages, 2 + 4);
+    feed(&mut worker, 6..=5_000, |_| Some(7));
+    assert_eq!(worker.window().messages, limits::PACED_PREFETCH);
+}
+
+#[test]
+fn the_window_follows_the_pace_and_a_slowed_worker_hands_back() {
+    let mut worker = worker(1, false);
+    assert_eq!(worker.window().messages, 1);
+    (0..2_000).for_each(|_| worker.observe(Duration::from_micros(1)));
+    assert_eq!(worker.window().messages, limits::PACED_PREFETCH);
+
+    feed(&mut worker, 1..=100, |_| None);
+    worker.observe(SECOND);
+    assert_eq!(verdicts(&mut worker), (1..=100).map(|n| (n, Verdict::Release)).collect::<Vec<_>>());
+    worker.traded(worker.window());
+    assert_eq!(worker.window().messages, 1);
+}
+
+#[test]
+fn deliveries_that_cross_a_release_go_back_too() {
+    let (mut worker, now) = (worker(1, false), Instant::now());
+    feed(&mut worker, [1], |_| None);
+    let run = worker.start(now).unwrap();
+    worker.finish(now, run, Ending::Released);
+    assert_eq!(verdicts(&mut worker), [(1, Verdict::Release)]);
+
+    feed(&mut worker, [2], |_| None);
+    worker.traded(Window::of(0));
+    assert_eq!(worker.window().messages, 0);
+    assert_eq!(verdicts(&mut worker), [(2, Verdict::Release)]);
+    worker.traded(Window::of(0));
+    assert_eq!(worker.window().messages, 1);
+}
+
+#[test]
+fn a_disowned_run_keeps_its_key_and_loses_its_outcome() {
+    let (mut worker, now) = (worker(4, true), Instant::now());
+    feed(&mut worker, 1..=3, |n| Some(n % 2));
+    let stale = worker.start(now).unwrap();
+    worker.disown();
+    assert_eq!(worker.held().count(), 0);
+
+    feed(&mut worker, [1], |n| Some(n % 2));
+    assert!(worker.start(now).is_none());
+    worker.finish(now, stale, Ending::Done);
+    assert_eq!(verdicts(&mut worker), []);
+    assert_eq!(number(&worker.start(now).unwrap()), 1);
+}

@@ -1,0 +1,45 @@
+//! From a URL to a bus.
+
+use dotroute_core::{Bus, Error, ErrorKind, Result, transport::Address};
+
+/// Connects to the exchange that `url` names.
+///
+/// | URL | exchange | feature |
+/// | --- | --- | --- |
+/// | `mem://` | a new one in this process | `mem`, on by default |
+/// | `mem://NAME` | the one of that name in this process | `mem` |
+///
+/// Every URL takes these options, as in `mem://app?timeout=5s`. Any other is an error.
+///
+/// | option | default | meaning |
+/// | --- | --- | --- |
+/// | `exchange` | `default` | which of a backend's isolated exchanges to use |
+/// | `client` | random | what stats call this client's consumers |
+/// | `timeout` | `30s` | how long a publish or another call may take |
+/// | `liveness` | `30s` | how long a backend waits for a silent client |
+pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
+    let url = url.as_ref();
+    let scheme = Address::scheme_of(url)?;
+    match scheme.as_str() {
+        #[cfg(feature = "mem")]
+        "mem" => dotroute_mem::MemTransport::connect(url).map(Bus::new),
+        _ => Err(unavailable(&scheme)),
+    }
+}
+
+fn unavailable(scheme: &str) -> Error {
+    let feature = match scheme {
+        "mem" => "mem",
+        "redis" | "redis+unix" => "redis",
+        "zmq" | "zmq+ipc" => "zmq",
+        _ => {
+            let cause =
+                format!("{scheme}:// is not a known scheme; use mem://, redis:// or zmq://");
+            return Error::new(ErrorKind::InvalidInput, cause);
+        }
+    };
+    let cause = format!(
+        "{scheme}:// needs dotroute's `{feature}` feature; build with `--features {feature}`"
+    );
+    Error::new(ErrorKind::Unsupported, cause)
+}

@@ -1,0 +1,31 @@
+//! RabbitMQ's topic routing for Rust programs, without a RabbitMQ.
+//!
+//! A publisher sends to a topic such as `order.created.eu.de`. The exchange copies the message to
+//! every queue with a matching pattern, where `*` is one word and `#` any number. Each subscription
+//! has its own worker, so a slow or failing one hurts nobody else.
+//!
+//! ```
+//! use dotroute::Message;
+//!
+//! # #[tokio::main] async fn main() -> dotroute::Result<()> {
+//! let bus = dotroute::connect("mem://").await?;
+//! bus.queue("payments")
+//!     .bind("order.*.eu.#")
+//!     .handle(|total: Message<u32>| async move {
+//!         println!("{}: charging {}", total.topic(), total.body());
+//!         Ok(())
+//!     })
+//!     .await?;
+//! bus.publish("order.created.eu.de", &1999).await?;
+//! bus.idle().await
+//! # }
+//! ```
+//!
+//! Start at [`connect`], then read [`Bus`] and [`QueueBuilder`].
+
+mod connect;
+
+pub use connect::connect;
+pub use dotroute_core::*;
+#[cfg(feature = "mem")]
+pub use dotroute_mem::MemTransport;
