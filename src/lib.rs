@@ -29,3 +29,5 @@ pub use connect::connect;
 pub use dotroute_core::*;
 #[cfg(feature = "mem")]
 pub use dotroute_mem::MemTransport;
+#[cfg(feature = "zmq")]
+pub use dotroute_zmq::{Hub, HubBuilder, ZmqTransport};

@@ -1,0 +1,125 @@
+//! A consumer whose deliveries the hub pushes ahead.
+
+use std::{borrow::Cow, sync::Arc};
+
+use dotroute_core::{
+    QueueName, Result, limits,
+    transport::{
+        Consumer, ConsumerSpec, Outcome, RawDelivery, Window, async_trait, queue_not_found,
+    },
+};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::link::Link;
+use crate::protocol::Request;
+
+/// What the hub has pushed to one consumer since its last trade. The window bounds it.
+#[derive(Default)]
+pub(super) struct Inbox {
+    news: Mutex<News>,
+    doorbell: Notify,
+}
+
+#[derive(Default)]
+struct News {
+    deliveries: Vec<RawDelivery>,
+    gone: bool,
+}
+
+impl Inbox {
+    pub(super) fn put(&self, deliveries: Vec<RawDelivery>) {
+        match &mut self.news.lock().deliveries {
+            waiting if waiting.is_empty() => *waiting = deliveries,
+            waiting => waiting.extend(deliveries),
+        }
+        self.doorbell.notify_one();
+    }
+
+    pub(super) fn end(&self) {
+        self.news.lock().gone = true;
+        self.doorbell.notify_one();
+    }
+
+    fn has_news(&self) -> bool {
+        let news = self.news.lock();
+        news.gone || !news.deliveries.is_empty()
+    }
+
+    /// `None` if the consumer is gone.
+    fn take(&self) -> Option<Vec<RawDelivery>> {
+        let mut news = self.news.lock();
+        (!news.gone).then(|| std::mem::take(&mut news.deliveries))
+    }
+}
+
+pub(super) struct ZmqConsumer {
+    link: Arc<Link>,
+    queue: QueueName,
+    id: u64,
+    inbox: Arc<Inbox>,
+    /// The window that the hub has, unless a dropped call left that in doubt.
+    window: Option<Window>,
+}
+
+impl ZmqConsumer {
+    pub(super) async fn attach(link: Arc<Link>, spec: &ConsumerSpec) -> Result<Self> {
+        link.call(Request::Consume(Cow::Borrowed(spec))).await?;
+        // Only now, because attaching released whatever was pushed before the answer.
+        let inbox = Arc::default();
+        link.inboxes.lock().insert(spec.id, Arc::clone(&inbox));
+        Ok(Self { link, queue: spec.queue.clone(), id: spec.id, inbox, window: None })
+    }
+
+    async fn settle(&self, outcomes: &[Outcome], window: Window) -> Result<()> {
+        let request = Request::Trade { consumer: self.id, outcomes: outcomes.into(), window };
+        self.link.call(request).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Consumer for ZmqConsumer {
+    async fn trade(&mut self, outcomes: &[Outcome], window: Window) -> Result<Vec<RawDelivery>> {
+        let only_collects = outcomes.is_empty() && self.window == Some(window);
+        if !(only_collects && self.inbox.has_news()) {
+            self.window = None;
+            let mut rest = outcomes;
+            // The window stays shut until the last part, or a later release would lose its place.
+            while rest.len() > limits::BATCH_MESSAGES {
+                let (part, later) = rest.split_at(limits::BATCH_MESSAGES);
+                self.settle(part, Window::default()).await?;
+                rest = later;
+            }
+            self.settle(rest, window).await?;
+            self.window = Some(window);
+        }
+        self.inbox.take().ok_or_else(|| queue_not_found(&self.queue))
+    }
+
+    async fn ready(&mut self) {
+        while !self.inbox.has_news() {
+            tokio::select! {
+                biased;
+                () = self.inbox.doorbell.notified() => {}
+                _ = self.link.lost() => return,
+            }
+        }
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.window = None;
+        self.link.call(Request::Close { consumer: self.id }).await?;
+        self.inbox.end();
+        Ok(())
+    }
+}
+
+impl Drop for ZmqConsumer {
+    fn drop(&mut self) {
+        let mut inboxes = self.link.inboxes.lock();
+        // A resumed consumer has put its own inbox there by now.
+        if inboxes.get(&self.id).is_some_and(|inbox| Arc::ptr_eq(inbox, &self.inbox)) {
+            inboxes.remove(&self.id);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! How a hub is described and started.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use dotroute_core::{
+    Error, ErrorKind, Result,
+    transport::{Declaration, Settings},
+};
+use tokio::{sync::watch, task::JoinSet};
+
+use super::{
+    Hub,
+    net::{Listener, Port, Role},
+    shared::Shared,
+    state::{Exchanges, Sessions},
+};
+use crate::{endpoint, protocol};
+
+/// A session outlives its connection, so a hub has room for more of them.
+const SESSIONS_PER_CONNECTION: usize = 16;
+const LONGEST_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+/// The options of a [`Hub`]. Nothing is checked until [`start`](Self::start).
+///
+/// An address is `HOST:PORT` or `ipc://PATH`, and may carry the scheme `tcp://`, `zmq://` or
+/// `zmq+ipc://`. The host `*` is every IPv4 interface, and the port 0 any free one.
+#[derive(Clone)]
+#[must_use = "nothing listens until `start` is awaited"]
+pub struct HubBuilder {
+    listen: Vec<String>,
+    plain_in: Option<String>,
+    plain_out: Option<String>,
+    plain_exchange: String,
+    token: Option<String>,
+    allow_unauthenticated: bool,
+    declarations: Vec<(String, Declaration)>,
+    max_memory: u64,
+    max_connections: usize,
+    max_exchanges: usize,
+    patience: Duration,
+}
+
+impl Default for HubBuilder {
+    fn default() -> Self {
+        Self {
+            listen: Vec::new(),
+            plain_in: None,
+            plain_out: None,
+            plain_exchange: Settings::default().exchange().to_owned(),
+            token: None,
+            allow_unauthenticated: false,
+            declarations: Vec::new(),
+            max_memory: 1 << 30,
+            max_connections: 1_024,
+            max_exchanges: 256,
+            patience: Duration::from_secs(10),
+        }
+    }
+}
+
+impl HubBuilder {
+    /// Adds an address for clients. Without any, the hub listens on `127.0.0.1:7470`.
+    pub fn listen(mut self, address: impl Into<String>) -> Self {
+        self.listen.push(address.into());
+        self
+    }
+
+    /// Admits only the clients whose URL has `?token=` with this text. It travels unencrypted.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.token = Some(token.into());
+        self
+    }
+
+    /// Lets the hub listen beyond loopback where no token guards it: for clients if it has no
+    /// [`token`](Self::token), and on the plain ports, which cannot ask for one.
+    pub fn allow_unauthenticated(mut self, allow: bool) -> Self {
+        self.allow_unauthenticated = allow;
+        self
+    }
+
+    /// Creates a queue in the exchange `default` before anyone can publish.
+    pub fn declare(self, declaration: Declaration) -> Self {
+        self.declare_in(Settings::default().exchange(), declaration)
+    }
+
+    /// Creates a queue in the exchange of this name before anyone can publish.
+    pub fn declare_in(mut self, exchange: impl Into<String>, declaration: Declaration) -> Self {
+        self.declarations.push((exchange.into(), declaration));
+        self
+    }
+
+    /// Takes `[topic, payload]` messages from plain ZeroMQ PUB sockets at this address.
+    pub fn plain_in(mut self, address: impl Into<String>) -> Self {
+        self.plain_in = Some(address.into());
+        self
+    }
+
+    /// Sends `[topic, payload]` messages to plain ZeroMQ SUB sockets at this address.
+    pub fn plain_out(mut self, address: impl Into<String>) -> Self {
+        self.plain_out = Some(address.into());
+        self
+    }
+
+    /// The exchange that the plain ports serve. The default is `default`.
+    pub fn plain_exchange(mut self, exchange: impl Into<String>) -> Self {
+        self.plain_exchange = exchange.into();
+        self
+    }
+
+    /// Refuses publishes while messages and dead letters take this many bytes. The default is 1 GiB.
+    /// Queues, bindings and consumers may take a quarter as much again, and at least 16 MiB.
+    pub fn max_memory(mut self, bytes: u64) -> Self {
+        self.max_memory = bytes;
+        self
+    }
+
+    /// The most connections at each address. The default is 1,024.
+    pub fn max_connections(mut self, connections: usize) -> Self {
+        self.max_connections = connections;
+        self
+    }
+
+    /// The most exchanges that have a queue or a client. The default is 256.
+    pub fn max_exchanges(mut self, exchanges: usize) -> Self {
+        self.max_exchanges = exchanges;
+        self
+    }
+
+    /// How long a peer may take over its handshake, or stall in the middle of sending or reading,
+    /// before it is disconnected. The default is 10 seconds.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.patience = patience.min(LONGEST_PATIENCE);
+        self
+    }
+
+    /// Declares the queues and binds the addresses. Once this returns, clients can connect.
+    pub async fn start(mut self) -> Result<Hub> {
+        let shared = Arc::new(Shared::new(self.sessions()?));
+        if self.listen.is_empty() {
+            self.listen.push(endpoint::DEFAULT_ADDRESS.to_owned());
+        }
+        let mut listeners = Vec::new();
+        for (role, addresses) in [
+            (Role::Clients, self.listen.as_slice()),
+            (Role::PlainIn, self.plain_in.as_slice()),
+            (Role::PlainOut, self.plain_out.as_slice()),
+        ] {
+            for address in addresses {
+                listeners.push((role, self.bind(role, address).await?));
+            }
+        }
+        let bound = |wanted| {
+            let of_role = listeners.iter().filter(move |(role, _)| *role == wanted);
+            of_role.map(|(_, listener)| listener.endpoint().clone())
+        };
+        let mut hub = Hub {
+            clients: bound(Role::Clients).collect(),
+            plain_in: bound(Role::PlainIn).next(),
+            plain_out: bound(Role::PlainOut).next(),
+            shared: Arc::clone(&shared),
+            running: watch::Sender::new(()),
+            tasks: JoinSet::new(),
+        };
+        for (role, listener) in listeners {
+            let port = Port::new(role, Arc::clone(&shared), self.max_connections, self.patience);
+            hub.tasks.spawn(port.serve(listener, hub.running.subscribe()));
+        }
+        hub.tasks.spawn(shared.keep_time(hub.running.subscribe()));
+        Ok(hub)
+    }
+
+    fn sessions(&self) -> Result<Sessions> {
+        for (option, is_zero) in [
+            ("memory limit", self.max_memory == 0),
+            ("connection limit", self.max_connections == 0),
+            ("exchange limit", self.max_exchanges == 0),
+            ("patience", self.patience.is_zero()),
+        ] {
+            if is_zero {
+                return Err(invalid(format!("the hub's {option} is 0; raise it")));
+            }
+        }
+        let mut exchanges = Exchanges::new(self.max_exchanges, self.max_memory);
+        for (exchange, declaration) in &self.declarations {
+            exchanges.declare_at_start(exchange, declaration)?;
+        }
+        if self.plain_in.is_some() || self.plain_out.is_some() {
+            exchanges.serve_plain(&self.plain_exchange)?;
+        }
+        let token = self.token.as_deref().map(protocol::checked_token).transpose()?;
+        let max_sessions = self.max_connections.saturating_mul(SESSIONS_PER_CONNECTION);
+        Ok(Sessions::new(exchanges, token, max_sessions))
+    }
+
+    async fn bind(&self, role: Role, address: &str) -> Result<Listener> {
+        let listener = Listener::bind(&endpoint::parse(address)?).await?;
+        let is_guarded = role == Role::Clients && self.token.is_some();
+        if listener.is_local() || is_guarded || self.allow_unauthenticated {
+            return Ok(listener);
+        }
+        let way_out = match role {
+            Role::Clients => "set a token",
+            Role::PlainIn | Role::PlainOut => "a plain port has no token, so keep it on loopback",
+        };
+        Err(invalid(format!(
+            "anyone who can reach {} could use the hub; {way_out}, or allow unauthenticated access",
+            address.trim()
+        )))
+    }
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+impl fmt::Debug for HubBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HubBuilder").field("max_memory", &self.max_memory).finish_non_exhaustive()
+    }
+}

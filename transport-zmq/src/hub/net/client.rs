@@ -1,0 +1,112 @@
+//! The connection of a dotroute client, to which the hub is a ROUTER.
+
+use std::{convert::Infallible, time::Duration};
+
+use tokio::{
+    sync::Notify,
+    task::coop::consume_budget,
+    time::{Instant, MissedTickBehavior, interval_at, timeout},
+};
+
+use super::{
+    HangUp, Port,
+    guard::{self, Rules},
+    listener::Stream,
+    peer::{self, Inbound, Outbound},
+};
+use crate::{
+    hub::shared::{Seat, Shared},
+    protocol::{self, NO_CALL, Reply},
+};
+
+const RULES: Rules =
+    Rules { own_type: "ROUTER", peer_types: &["DEALER"], part_bytes: &[protocol::HELLO_BYTES] };
+
+pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, HangUp> {
+    let (mut inbound, mut outbound) = peer::greet(port, stream, RULES).await?;
+    let hello = timeout(port.patience, outbound.rest_until(inbound.next())).await;
+    let hello = protocol::decode_hello(&hello.map_err(|_| HangUp::Slow("say hello"))???[0]);
+    let admitted = hello.and_then(|hello| Ok((port.shared.admit(&hello)?, hello.liveness_ms)));
+    let (seat, liveness_ms) = match admitted {
+        Ok(admitted) => admitted,
+        Err(refusal) => {
+            send(&mut outbound, 0, &[(NO_CALL, refusal.clone().into())]).await?;
+            return Err(refusal.into());
+        }
+    };
+    inbound.allow(&[protocol::REQUEST_BYTES]);
+    let conversation = Conversation { shared: &port.shared, seat, drained: Notify::new() };
+    let heartbeat = protocol::heartbeat_period(Duration::from_millis(liveness_ms));
+    tokio::select! {
+        end = conversation.read(inbound) => end,
+        end = conversation.write(outbound, heartbeat) => end,
+    }
+}
+
+struct Conversation<'a> {
+    shared: &'a Shared,
+    seat: Seat<'a>,
+    /// Tells a reader that congestion has paused to look again.
+    drained: Notify,
+}
+
+impl Conversation<'_> {
+    async fn read(&self, mut inbound: Inbound<'_>) -> Result<Infallible, HangUp> {
+        let (shared, connection) = (self.shared, self.seat.connection);
+        loop {
+            while let Some(parts) = inbound.buffered()? {
+                let (call, request) = protocol::decode_request(&parts[0])?;
+                drop(parts);
+                let mut is_congested = shared.with(|sessions, now| {
+                    sessions.receive(now, connection, call, request);
+                    sessions.is_congested(connection)
+                });
+                while is_congested {
+                    self.drained.notified().await;
+                    is_congested = shared.with(|sessions, _| sessions.is_congested(connection));
+                }
+                consume_budget().await;
+            }
+            if inbound.is_mid_message() {
+                // A large request on a slow link keeps the heartbeats waiting behind it.
+                shared.with(|sessions, now| sessions.hear(now, connection));
+            }
+            inbound.fill().await?;
+        }
+    }
+
+    async fn write(
+        &self,
+        mut outbound: Outbound<'_>,
+        heartbeat: Duration,
+    ) -> Result<Infallible, HangUp> {
+        let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let next =
+                self.shared.with(|sessions, now| sessions.transmit(now, self.seat.connection));
+            let parcel = next.ok_or(HangUp::Ended)?;
+            if !parcel.items.is_empty() {
+                self.drained.notify_waiters();
+                send(&mut outbound, parcel.weight, &parcel.items).await?;
+                continue;
+            }
+            let must_beat = async {
+                tokio::select! {
+                    () = self.seat.doorbell.notified() => false,
+                    _ = beats.tick() => true,
+                }
+            };
+            if outbound.rest_until(must_beat).await? {
+                send(&mut outbound, 0, &[(NO_CALL, Reply::Heartbeat)]).await?;
+            }
+        }
+    }
+}
+
+async fn send(to: &mut Outbound<'_>, weight: u64, replies: &[(u64, Reply)]) -> Result<(), HangUp> {
+    let write = |out: &mut Vec<u8>, reply| {
+        guard::write_message_with(out, |frame| protocol::encode(reply, frame))
+    };
+    Ok(to.send(weight, |out| replies.iter().try_for_each(|reply| write(out, reply))).await??)
+}
