@@ -24,6 +24,7 @@
 //! Start at [`connect`], then read [`Bus`] and [`QueueBuilder`].
 
 mod connect;
+pub mod diagnosis;
 
 pub use connect::connect;
 pub use dotroute_core::*;

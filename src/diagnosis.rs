@@ -1,0 +1,28 @@
+//! Why messages are not being handled, in words that a person can act on.
+//!
+//! Both functions read a [`Stats`](crate::Stats) and do no I/O. In their sentences, topics and names
+//! are quoted with control characters escaped, so they are safe to print.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> dotroute::Result<()> {
+//! let bus = dotroute::connect("mem://").await?;
+//! bus.queue("payments").bind("order.created.#").declare().await?;
+//! bus.publish("order.craeted.eu", &1999).await?;
+//!
+//! let stats = bus.stats().await?;
+//! for trouble in dotroute::diagnosis::troubles(&stats) {
+//!     println!("{trouble}");
+//! }
+//! let misses = dotroute::diagnosis::near_misses(&"order.craeted.eu".parse()?, &stats);
+//! assert_eq!(misses[0].to_string(), r#"word 2 is "craeted", not "created""#);
+//! # Ok(()) }
+//! ```
+
+mod command_line;
+mod near_miss;
+#[cfg(test)]
+mod tests;
+pub(crate) mod trouble;
+
+pub use near_miss::{NearMiss, near_misses};
+pub use trouble::{Trouble, TroubleKind, troubles};

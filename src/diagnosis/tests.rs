@@ -1,0 +1,165 @@
+use std::time::Duration;
+
+use super::{TroubleKind::*, command_line::command_line, *};
+use crate::{ConsumerStats, Pattern, Publishes, QueueSpec, QueueStats, Stats, Topic, TopicStats};
+
+/// A healthy queue.
+fn queue(name: &str, patterns: &[&str]) -> QueueStats {
+    let mut spec = QueueSpec::default();
+    spec.bindings = patterns.iter().map(|pattern| pattern.parse().unwrap()).collect();
+    let mut queue = QueueStats::new(name.parse().unwrap(), spec);
+    let mut consumer = ConsumerStats::default();
+    consumer.name = "billing-1".to_owned();
+    queue.consumers.push(consumer);
+    queue
+}
+
+fn exchange(queues: impl Into<Vec<QueueStats>>, unrouted: &[(&str, u64)]) -> Stats {
+    let mut stats = Stats::default();
+    stats.queues = queues.into();
+    for &(topic, count) in unrouted {
+        let mut publishes = Publishes::default();
+        (publishes.published, publishes.unrouted) = (count, count);
+        stats.topics.push(TopicStats::new(topic.parse().unwrap(), publishes));
+    }
+    stats
+}
+
+fn misses(topic: &str, patterns: &[&str]) -> Vec<NearMiss> {
+    near_misses(&topic.parse().unwrap(), &exchange([queue("payments", patterns)], &[]))
+}
+
+fn troubles_of(name: &str, change: impl FnOnce(&mut QueueStats)) -> Vec<Trouble> {
+    let mut queue = queue(name, &["order.#"]);
+    change(&mut queue);
+    troubles(&exchange([queue], &[]))
+}
+
+fn kinds(name: &str, change: impl FnOnce(&mut QueueStats)) -> Vec<TroubleKind> {
+    troubles_of(name, change).iter().map(Trouble::kind).collect()
+}
+
+#[test]
+fn a_miss_names_the_word_that_fails() {
+    for (topic, pattern, sentence, is_typo) in [
+        ("order.craeted.eu", "order.created.#", r#"word 2 is "craeted", not "created""#, true),
+        ("orders.paid", "order.*", r#"word 1 is "orders", not "order""#, true),
+        ("order.paid.EU", "#.eu", r#"word 3 is "EU", not "eu""#, true),
+        ("order.paid\r", "order.paid", r#"word 2 is "paid\r", not "paid""#, true),
+        ("café.été", "café.ète", r#"word 2 is "été", not "ète""#, false),
+        ("order.paid.us.ny", "order.*.uk.#", r#"word 3 is "us", not "uk""#, false),
+        ("shard12.up", "shard13.up", r#"word 1 is "shard12", not "shard13""#, false),
+        ("order.paid.eu", "order.*", r#"word 3, "eu", is one too many"#, false),
+        ("order..paid", "order.paid", r#"word 2, "", is one too many"#, false),
+        ("order.eu", "order.paid.eu", r#"word 2, "paid", is missing"#, false),
+        ("order", "order.*", "word 2 is missing", false),
+        ("", "order", r#"word 1, "order", is missing"#, false),
+    ] {
+        let miss = &misses(topic, &[pattern])[0];
+        assert_eq!((miss.to_string().as_str(), miss.is_typo()), (sentence, is_typo), "{topic}");
+    }
+}
+
+#[test]
+fn a_pattern_is_a_miss_exactly_when_the_matcher_refuses_it() {
+    let texts = |words: &[&str]| {
+        let mut texts: Vec<String> = words.iter().map(|&word| word.to_owned()).collect();
+        for at in 0.. {
+            if texts[at].matches('.').count() == 3 {
+                break;
+            }
+            let longer: Vec<_> = words.iter().map(|word| format!("{}.{word}", texts[at])).collect();
+            texts.extend(longer);
+        }
+        texts
+    };
+    for pattern in texts(&["a", "b", "*", "#"]) {
+        for topic in texts(&["a", "b", ""]) {
+            let matches = Pattern::new(&pattern).unwrap().matches(&Topic::new(&topic).unwrap());
+            assert_eq!(misses(&topic, &[&pattern]).is_empty(), matches, "{topic} {pattern}");
+        }
+    }
+}
+
+#[test]
+fn the_nearest_come_first_and_strangers_only_alone() {
+    let found = misses("order.craeted.eu", &["a.#", "order.created.*", "order.*.uk", "user.#"]);
+    let found: Vec<_> = found.iter().map(|miss| miss.pattern().as_str()).collect();
+    assert_eq!(found, ["order.created.*", "order.*.uk"]);
+    assert_eq!(misses("invoice.paid", &["a.#", "b.#", "c.#", "d.#"]).len(), 3);
+}
+
+#[test]
+fn a_typo_is_bound_to_the_queue_that_was_meant_and_nothing_else_is_guessed() {
+    let unrouted = [("order.craeted.eu", 9), ("order.created.us", 1)];
+    let found = troubles(&exchange([queue("payments", &["order.created.eu"])], &unrouted));
+    assert_eq!(found[0].command(), Some("dotroute declare payments order.craeted.eu"));
+    assert_eq!(found[1].command(), Some("dotroute declare QUEUE order.created.us"));
+    assert!(found[1].problem().contains(r#"of "payments": word 3 is "us", not "eu""#));
+}
+
+#[test]
+fn a_binding_repairs_an_unrouted_topic_but_an_observer_does_not() {
+    let mut stats = exchange([queue("audit", &["#"])], &[("order.paid", 1)]);
+    assert_eq!(troubles(&stats), []);
+    stats.queues[0].spec.observer = Some(true);
+    assert_eq!(troubles(&stats)[0].topic().unwrap(), "order.paid");
+}
+
+#[test]
+fn the_quietest_unrouted_topics_share_an_entry() {
+    let topics: Vec<_> = (1..=23).map(|count| (format!("t{count}"), count)).collect();
+    let topics: Vec<_> = topics.iter().map(|(topic, count)| (topic.as_str(), *count)).collect();
+    let mut stats = exchange([], &topics);
+    stats.other_topics.unrouted = 100;
+    let found = troubles(&stats);
+    assert_eq!((found.len(), found[0].topic().unwrap().as_str()), (21, "t23"));
+    assert_eq!(found[20].problem(), "106 messages to other topics matched no queue.");
+}
+
+#[test]
+fn each_trouble_of_a_queue_is_found() {
+    let aged = |seconds| Some(Duration::from_secs(seconds));
+    assert_eq!(kinds("q", |queue| queue.oldest = aged(29)), []);
+    assert_eq!(kinds("q", |queue| queue.oldest = aged(30)), [Stuck]);
+    assert_eq!(
+        kinds("q", |queue| (queue.oldest, queue.consumers) = (aged(99), vec![])),
+        [NoConsumer]
+    );
+    assert_eq!(kinds("q", |queue| queue.dead = 1), [DeadLetters]);
+    assert_eq!(kinds("q", |queue| queue.spec.bindings.clear()), [NoBindings]);
+    assert_eq!(kinds("q", |queue| (queue.ready, queue.spec.capacity) = (89, Some(100))), []);
+    assert_eq!(kinds("q", |queue| (queue.ready, queue.spec.capacity) = (90, Some(100))), [Full]);
+    assert_eq!(kinds("q", |queue| (queue.bytes, queue.spec.max_bytes) = (9, Some(9))), [Full]);
+    assert_eq!(kinds("q", |queue| queue.counters.rejected = 1), [Overflowed]);
+}
+
+#[test]
+fn what_is_so_by_design_is_no_trouble() {
+    let catcher = |queue: &mut QueueStats| {
+        (queue.spec, queue.consumers) = Default::default();
+        queue.spec.catch_unrouted = Some(true);
+    };
+    assert_eq!(kinds("lost", catcher), []);
+    assert_eq!(kinds("~draining", |queue| queue.spec.bindings.clear()), []);
+    assert_eq!(kinds("~tail", |q| (q.spec.observer, q.counters.dropped) = (Some(true), 5)), []);
+}
+
+#[test]
+fn a_stuck_consumer_is_named_and_control_characters_are_not_passed_on() {
+    let found = troubles_of("q\x1b[2J", |queue| {
+        (queue.oldest, queue.dead) = (Some(Duration::from_secs(300)), 1);
+        queue.consumers[0].held = 2;
+    });
+    assert!(found[0].problem().contains(r#"5 min old: "billing-1" holds 2"#), "{}", found[0]);
+    assert!(found.iter().all(|trouble| !trouble.to_string().contains(char::is_control)));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_shell_reads_back_the_names_in_a_command() {
+    let names = ["a.b", "", "order.#", "~1", "it's $(x) `y` \\", "été", "a\n'\x1b\u{202e}", "-f"];
+    let script = format!("dotroute() {{ printf '%s|' \"$@\"; }}; {}", command_line("peek", &names));
+    let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("peek|--|{}|", names.join("|")));
+}
