@@ -1,0 +1,49 @@
+//! What it takes to break a network transport of dotroute on purpose, and the scenarios that say how
+//! it must recover. It is for this workspace's tests, on Unix, and is not published.
+//!
+//! | part | what it does |
+//! | --- | --- |
+//! | [`fault_scenarios!`] | gives a transport one named test per [scenario](scenarios) |
+//! | [`Server`] | what the scenarios need of the server under test |
+//! | [`RedisServer`] | a throwaway Redis or Valkey, which is a `Server` |
+//! | [`Proxy`] | cuts, refuses or silences loopback connections, or loses their replies |
+//! | [`Process`] | a child process to kill, freeze and thaw, which never outlives its handle |
+//! | [`eventually`] | waits for a condition, and fails by naming it |
+//!
+//! # Running the scenarios
+//!
+//! Add `dotroute-testkit = { path = "../testkit" }` to the transport's dev-dependencies, and put
+//! this in any module of a test binary:
+//!
+//! ```
+//! use dotroute_core::{Bus, Result};
+//! use dotroute_testkit::{RedisServer, fault_scenarios};
+//!
+//! async fn connect(url: &str) -> Result<Bus> {
+//!     // Ok(Bus::new(MyTransport::connect(url).await?))
+//! #   unimplemented!("{url}")
+//! }
+//!
+//! fault_scenarios! {
+//!     #[ignore = "needs a Redis server"]
+//!     server: RedisServer::start(&[])?,
+//!     connect: connect,
+//! }
+//! ```
+//!
+//! Each test has a runtime and a server of its own. A scenario that kills or freezes a consumer runs
+//! it in a copy of the test binary, so there is no other program to build.
+
+mod process;
+mod proxy;
+mod redis_server;
+pub mod scenarios;
+mod server;
+mod waiting;
+
+pub use dotroute_core::transport::async_trait;
+pub use process::Process;
+pub use proxy::Proxy;
+pub use redis_server::RedisServer;
+pub use server::Server;
+pub use waiting::{eventually, in_time};
