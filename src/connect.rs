@@ -8,6 +8,8 @@ use dotroute_core::{Bus, Error, ErrorKind, Result, transport::Address};
 /// | --- | --- | --- |
 /// | `mem://` | a new one in this process | `mem`, on by default |
 /// | `mem://NAME` | the one of that name in this process | `mem` |
+/// | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` | in Redis or Valkey | `redis` |
+/// | `redis+unix:///PATH` | the same, over a Unix socket | `redis` |
 /// | `zmq://HOST:PORT`, `zmq+ipc://PATH` | one in a hub, with the option `token` | `zmq` |
 ///
 /// Every URL takes these options, as in `mem://app?timeout=5s`. Any other is an error.
@@ -24,6 +26,8 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
     match scheme.as_str() {
         #[cfg(feature = "mem")]
         "mem" => dotroute_mem::MemTransport::connect(url).map(Bus::new),
+        #[cfg(feature = "redis")]
+        "redis" | "redis+unix" => dotroute_redis::RedisTransport::connect(url).await.map(Bus::new),
         #[cfg(feature = "zmq")]
         "zmq" | "zmq+ipc" => dotroute_zmq::ZmqTransport::connect(url).await.map(Bus::new),
         _ => Err(unavailable(&scheme)),

@@ -30,5 +30,7 @@ pub use connect::connect;
 pub use dotroute_core::*;
 #[cfg(feature = "mem")]
 pub use dotroute_mem::MemTransport;
+#[cfg(feature = "redis")]
+pub use dotroute_redis::RedisTransport;
 #[cfg(feature = "zmq")]
 pub use dotroute_zmq::{Hub, HubBuilder, ZmqTransport};

@@ -1,0 +1,206 @@
+//! One attempt's pair of connections, and calls to scripts over them.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use dotroute_core::{
+    Error, ErrorKind, Failure, QueueName, Result, exchange::log_dropped_dead_letters,
+};
+use redis::{Cmd, FromRedisValue, RedisError, ToRedisArgs, Value, aio::MultiplexedConnection};
+
+use crate::{
+    endpoint::{Endpoint, Server},
+    refusal,
+    script::Lua,
+    signals::Signals,
+};
+
+/// Who calls a script. Redis obeys only a client's latest connection, which fences off whatever is
+/// still on its way over an earlier one.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    /// What all keys of the exchange start with.
+    pub(crate) prefix: String,
+    pub(crate) client: String,
+    pub(crate) connection: u64,
+}
+
+impl Caller {
+    pub(crate) fn new(exchange: &str) -> Self {
+        // Escaped, so that no name can end the hash tag or reach into another exchange.
+        let exchange: String = form_urlencoded::byte_serialize(exchange.as_bytes()).collect();
+        Self { prefix: format!("dotroute:{{{exchange}:0}}:"), client: random_id(), connection: 0 }
+    }
+}
+
+pub(crate) fn random_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+pub(crate) struct Link {
+    caller: Caller,
+    endpoint: Arc<str>,
+    bulk: MultiplexedConnection,
+    /// For heartbeats and wake-ups, which must not queue behind large messages. Redis also cuts a
+    /// subscribed connection that is sent a large reply.
+    control: MultiplexedConnection,
+    pub(crate) signals: Arc<Signals>,
+    /// The most steps that Redis has confirmed: see `reply` in `call.lua`.
+    steps: AtomicU64,
+}
+
+impl Link {
+    pub(crate) async fn open(endpoint: &Endpoint, caller: Caller) -> Result<(Self, Server)> {
+        let signals = Arc::new(Signals::new(Arc::clone(&endpoint.name)));
+        let (mut bulk, control) =
+            tokio::try_join!(endpoint.connect(&signals), endpoint.connect(&signals))?;
+        let server = endpoint.examine(&mut bulk).await?;
+        let endpoint = Arc::clone(&endpoint.name);
+        Ok((Self { caller, endpoint, bulk, control, signals, steps: AtomicU64::new(0) }, server))
+    }
+
+    /// Subscribes to this client's wake-ups. Returns false if its user may not.
+    pub(crate) async fn listen(&self) -> Result<bool> {
+        let channel = format!("{}wake:{}", self.caller.prefix, self.caller.client);
+        match redis::cmd("SSUBSCRIBE").arg(channel).exec_async(&mut self.control.clone()).await {
+            Ok(()) => Ok(true),
+            Err(error) if error.code() == Some("NOPERM") => Ok(false),
+            Err(error) => Err(self.explain(&error, None)),
+        }
+    }
+
+    pub(crate) async fn ping(&self) -> Result<()> {
+        let answer = redis::cmd("PING").exec_async(&mut self.bulk.clone()).await;
+        answer.map_err(|error| self.explain(&error, None))
+    }
+
+    pub(crate) fn call<'a>(&'a self, script: &'a Lua) -> Call<'a> {
+        let Caller { prefix, client, connection } = &self.caller;
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(&script.hash).arg(1).arg(format!("{prefix}meta")).arg(client).arg(connection);
+        Call { link: self, connection: &self.bulk, script, command, queue: None }
+    }
+
+    pub(crate) fn steps(&self) -> u64 {
+        self.steps.load(Ordering::Relaxed)
+    }
+
+    fn explain(&self, error: &RedisError, queue: Option<&QueueName>) -> Error {
+        refusal::explain(error, &self.endpoint, queue)
+    }
+}
+
+/// Gives up on `work` after `limit`, as on a lost connection.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    endpoint: &str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+        let message = format!(
+            "Redis at {endpoint} did not answer in {limit:?}; check that it runs and can be reached"
+        );
+        Err(Error::new(ErrorKind::Disconnected, message))
+    })
+}
+
+/// A call to a script, with the arguments so far.
+pub(crate) struct Call<'a> {
+    link: &'a Link,
+    connection: &'a MultiplexedConnection,
+    script: &'a Lua,
+    command: Cmd,
+    queue: Option<&'a QueueName>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn arg(mut self, argument: impl ToRedisArgs) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
+    /// Adds the arguments that `write` does.
+    pub(crate) fn args(mut self, write: impl FnOnce(&mut Cmd)) -> Self {
+        write(&mut self.command);
+        self
+    }
+
+    /// Names the queue that errors are about.
+    pub(crate) fn about(mut self, queue: &'a QueueName) -> Self {
+        self.queue = Some(queue);
+        self
+    }
+
+    /// Adds a queue as the next argument, and names it in errors.
+    pub(crate) fn queue(self, queue: &'a QueueName) -> Self {
+        self.about(queue).arg(queue.as_str())
+    }
+
+    pub(crate) fn on_control(mut self) -> Self {
+        self.connection = &self.link.control;
+        self
+    }
+
+    /// Runs the script, unless the link is lost first.
+    pub(crate) async fn run<T: FromRedisValue>(self) -> Result<T> {
+        let signals = &self.link.signals;
+        let result = tokio::select! {
+            biased;
+            cause = signals.lost() => Err(cause),
+            result = self.run_regardless() => result,
+        };
+        result.inspect_err(|error| {
+            if error.kind() == ErrorKind::Disconnected {
+                signals.lose(error.clone());
+            }
+        })
+    }
+
+    /// Runs the script even on a link that has been given up.
+    pub(crate) async fn run_regardless<T: FromRedisValue>(self) -> Result<T> {
+        let reply = self.send().await.map_err(|error| self.link.explain(&error, self.queue))?;
+        // A parser's error would quote the reply, payloads and all.
+        let (steps, notes, result): (u64, Vec<Note>, T) =
+            redis::from_redis_value(reply).map_err(|_| refusal::unreadable("Redis's answer"))?;
+        self.link.steps.fetch_max(steps, Ordering::Relaxed);
+        notes.into_iter().try_for_each(log)?;
+        Ok(result)
+    }
+
+    async fn send(&self) -> redis::RedisResult<Value> {
+        let mut connection = self.connection.clone();
+        match self.command.query_async(&mut connection).await {
+            // Other calls may overtake this one now, but none that waits for it.
+            Err(error) if error.code() == Some("NOSCRIPT") => {
+                let mut load = redis::cmd("SCRIPT");
+                load.arg("LOAD").arg(&self.script.source).exec_async(&mut connection).await?;
+                self.command.query_async(&mut connection).await
+            }
+            reply => reply,
+        }
+    }
+}
+
+/// What happened, to which queue, and a figure before and after.
+type Note = (String, String, u64, u64);
+
+fn log((what, queue, before, after): Note) -> Result<()> {
+    let queue = QueueName::new(&queue)?;
+    match what.as_str() {
+        "dead_dropped" => log_dropped_dead_letters(&queue, before, after),
+        "abandoned" => {
+            tracing::error!(?queue, letter = after, "dead letter: {}", Failure::abandoned().reason);
+        }
+        _ => tracing::warn!(
+            ?queue,
+            left = after,
+            "a private queue went with its session, not yet empty"
+        ),
+    }
+    Ok(())
+}

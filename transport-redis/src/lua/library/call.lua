@@ -1,0 +1,77 @@
+-- The start of every script: who is calling, where the keys are, and how to answer.
+--
+-- KEYS[1]  the exchange's `meta` hash. All other keys share its prefix, and so its hash slot.
+-- ARGV[1]  the client's id
+-- ARGV[2]  the number of the client's connection, which rises with each attempt to connect
+--
+-- Names in capitals that no file defines are put in front by `script.rs`.
+
+local call = redis.call
+local meta_key = KEYS[1]
+local prefix = string.sub(meta_key, 1, -#'meta' - 1)
+
+-- The name comes last, so it needs no escaping.
+local function key(kind, name)
+  return prefix .. kind .. ':' .. name
+end
+
+local client, connection = ARGV[1], tonumber(ARGV[2])
+local client_key = key('client', client)
+local sessions_key = prefix .. 'sessions'
+
+-- Ends the script. Nothing is rolled back, so this comes before any write.
+local function refuse(code, detail)
+  error(redis.error_reply(code .. ' ' .. (detail or 'refused')))
+end
+
+-- A command from a replaced connection, or from a session that is over, must do nothing.
+local function check_session()
+  local record = call('HMGET', client_key, 'connection', 'live')
+  if tonumber(record[1]) ~= connection or not record[2] then
+    refuse('NOSESSION')
+  end
+end
+
+local function now_micros()
+  local time = call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+local function now_millis()
+  return math.floor(now_micros() / 1000)
+end
+
+-- Left to itself, Lua writes a long number with an exponent.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+-- Calls a command with any number of arguments, which `unpack` alone cannot, and joins the lists
+-- that it returns, if it does. Pairs of arguments stay together.
+local function call_with_all(command, target, list)
+  local joined = {}
+  for from = 1, #list, 4096 do
+    local part = call(command, target, unpack(list, from, math.min(from + 4095, #list)))
+    if from == 1 then
+      joined = part
+    elseif type(part) == 'table' then
+      for i = 1, #part do
+        joined[#joined + 1] = part[i]
+      end
+    end
+  end
+  return joined
+end
+
+-- Things for the caller to log.
+local notes = {}
+
+local function note(what, queue, before, after)
+  notes[#notes + 1] = { what, queue.name, before, after }
+end
+
+-- Every answered call is a step. A client that returns to fewer steps than it has seen knows that
+-- Redis lost writes.
+local function reply(result, steps)
+  return { steps or call('HINCRBY', client_key, 'steps', 1), notes, result }
+end

@@ -1,0 +1,50 @@
+-- Which queues there are, and which changed when.
+--
+-- Each change to a queue's spec takes the exchange's next revision. `revisions` has every queue,
+-- and the last few deleted ones, by its latest, so a client fetches only what it has not seen.
+
+local specs_key, revisions_key = prefix .. 'specs', prefix .. 'revisions'
+
+local function revise(name)
+  local revision = call('HINCRBY', meta_key, 'revision', 1)
+  call('ZADD', revisions_key, digits(revision), name)
+  return revision
+end
+
+-- Calls `visit(name)` for the next `count` queues by revision. Returns the revision to go on from,
+-- or 0 at the end.
+local function each_revised(after, count, visit)
+  local page = call('ZRANGE', revisions_key, '(' .. after, '+inf', 'BYSCORE', 'LIMIT', 0, count, 'WITHSCORES')
+  for i = 1, #page, 2 do
+    visit(page[i])
+  end
+  return #page == 2 * count and tonumber(page[#page]) or 0
+end
+
+local REMEMBERED_DELETIONS = 1024
+
+-- A client that is behind the horizon may have missed a deletion, and starts again.
+local function remember_deletion(name)
+  local deleted_key = prefix .. 'deleted'
+  call('ZADD', deleted_key, digits(revise(name)), name)
+  if call('ZCARD', deleted_key) > REMEMBERED_DELETIONS then
+    local oldest = call('ZPOPMIN', deleted_key)
+    call('ZREM', revisions_key, oldest[1])
+    call('HSET', meta_key, 'horizon', digits(oldest[2]))
+  end
+end
+
+local function delete_queue(queue)
+  for _, consumer in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
+    forget_consumer(queue, consumer)
+    ring(consumer)
+  end
+  for _, kind in ipairs({ 'queue', 'stream', 'returned', 'dead' }) do
+    call('UNLINK', key(kind, queue.name))
+  end
+  if queue.owner then
+    call('SREM', key('owned', queue.owner), 'queue:' .. queue.name)
+  end
+  call('HDEL', specs_key, queue.name)
+  remember_deletion(queue.name)
+end

@@ -1,0 +1,67 @@
+-- Who may take a queue's next message, and how they hear of it.
+--
+-- A consumer is named `CLIENT:NUMBER`. One with room in its window waits in the queue's line.
+
+local function client_of(consumer)
+  return string.match(consumer, '(.*):(.*)')
+end
+
+-- Returns whether the consumer's client heard. If not (it is away, or one of us may not use the
+-- channel), the news waits for its next heartbeat.
+local function ring(consumer)
+  local owner, number = client_of(consumer)
+  if redis.pcall('SPUBLISH', key('wake', owner), number) == 1 then
+    return true
+  end
+  call('SADD', key('woken', owner), number)
+  return false
+end
+
+local function travels_alone(delivery)
+  return delivery >= ALONE_FROM_DELIVERY
+end
+
+local function count_held(consumer)
+  return call('HLEN', key('held', consumer))
+end
+
+-- In a single-active queue: the longest-attached consumer, once no other holds anything.
+local function active_consumer(queue)
+  local first = call('ZRANGE', key('consumers', queue.name), 0, 0)[1]
+  return first and count_held(first) == queue.held and first
+end
+
+-- Wakes the longest-waiting consumer that can take the head now. Its trade wakes the next.
+local function wake_next(queue)
+  if queue.fresh + queue.returned == 0 then
+    return
+  end
+  local line = key('line', queue.name)
+  local head = first_returned(queue)
+  local alone = head and travels_alone(head.deliveries + 1)
+  local function wake(consumer)
+    return (not alone or count_held(consumer) == 0)
+      and call('ZREM', line, consumer) == 1
+      and ring(consumer)
+  end
+
+  if queue.single_active == 1 then
+    local active = active_consumer(queue)
+    return active and wake(active)
+  end
+  -- The first nearly always can, which spares reading a long line.
+  local first = call('ZRANGE', line, 0, 0)[1]
+  if first and not wake(first) then
+    for _, consumer in ipairs(call('ZRANGE', line, 0, -1)) do
+      if wake(consumer) then
+        return
+      end
+    end
+  end
+end
+
+-- Every change to a queue ends here, so none can forget to wake.
+local function commit(queue)
+  save(queue)
+  wake_next(queue)
+end

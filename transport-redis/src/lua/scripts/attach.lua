@@ -1,0 +1,38 @@
+-- Attaches a consumer with a closed window. If it is there already, it releases all that it holds
+-- but the given entries.
+--
+-- ARGV[3]   the queue
+-- ARGV[4]   the consumer's number
+-- ARGV[5]   its name
+-- ARGV[6]   1 if it must be there already
+-- ARGV[7…]  the ids of the entries that it keeps
+
+check_session()
+local id = client .. ':' .. ARGV[4]
+local queue, consumer = get_queue(ARGV[3]), find_consumer(id)
+check_owner(queue)
+if not consumer and ARGV[6] == '1' then
+  refuse('NOQUEUE')
+elseif consumer and consumer.queue ~= queue.name then
+  refuse('ATTACHED')
+end
+
+if consumer then
+  local kept, others = {}, {}
+  for i = 7, #ARGV do
+    kept[ARGV[i]] = true
+  end
+  for _, held in ipairs(call('HKEYS', consumer.claims)) do
+    others[#others + 1] = not kept[held] and held or nil
+  end
+  release(queue, consumer, others)
+  save_consumer(consumer)
+  call('ZREM', key('line', queue.name), id)
+else
+  queue.tickets = queue.tickets + 1
+  call('HSET', key('consumer', id), 'queue', queue.name, 'name', ARGV[5])
+  call('ZADD', key('consumers', queue.name), queue.tickets, id)
+  call('SADD', key('owned', client), 'consumer:' .. id)
+end
+commit(queue)
+return reply(0)

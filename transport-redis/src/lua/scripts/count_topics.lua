@@ -1,0 +1,36 @@
+-- Adds a client's publishes to the counts by topic, once however often they are sent.
+--
+-- ARGV[3]   the report's number
+-- ARGV[4]   the publishes to topics that the client does not count by name
+-- ARGV[5]   how many of those were unrouted
+-- ARGV[6…]  for each topic: its text, its publishes, and how many were unrouted
+
+check_session()
+if call('HGET', client_key, 'report') == ARGV[3] then
+  return reply(0)
+end
+call('HSET', client_key, 'report', ARGV[3])
+
+local published_key, unrouted_key = prefix .. 'published', prefix .. 'unrouted'
+
+local function count_as_other(published, unrouted)
+  call('HINCRBY', meta_key, 'other_published', published)
+  call('HINCRBY', meta_key, 'other_unrouted', unrouted)
+end
+
+local function take_row(rows)
+  return (tonumber(call('HGET', meta_key, rows)) or 0) < COUNTED_TOPICS
+    and call('HINCRBY', meta_key, rows, 1)
+end
+
+count_as_other(ARGV[4], ARGV[5])
+for i = 6, #ARGV, 3 do
+  local topic, published, unrouted = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+  if call('HGET', published_key, topic) or take_row(unrouted == '0' and 'routed_rows' or 'unrouted_rows') then
+    call('HINCRBY', published_key, topic, published)
+    call('HINCRBY', unrouted_key, topic, unrouted)
+  else
+    count_as_other(published, unrouted)
+  end
+end
+return reply(0)

@@ -1,0 +1,9 @@
+-- Removes a queue with all that it has.
+--
+-- ARGV[3]  the queue
+-- Returns how many messages went with it.
+
+check_session()
+local queue = get_queue(ARGV[3])
+delete_queue(queue)
+return reply(depth(queue))

@@ -1,0 +1,6 @@
+-- Detaches a consumer, which abandons what it holds.
+--
+-- ARGV[3]  the consumer's number
+
+check_session()
+return reply(detach(client .. ':' .. ARGV[3]))

@@ -1,0 +1,114 @@
+-- Stores a batch that the caller has routed, once however often it is sent.
+--
+-- ARGV[3]   the batch's sequence
+-- ARGV[4]   the plan, in JSON: see `Plan` in `publishing.rs`
+-- ARGV[5]   the caller's own account of the routing, kept for a repeat
+-- ARGV[6…]  each message's topic, meta and payload
+-- Returns nil if the plan is out of date. Otherwise that account and, in JSON, the exceptions to
+-- it: see `Exception`.
+
+check_session()
+local sequence = tonumber(ARGV[3])
+local last = tonumber(call('HGET', client_key, 'sequence')) or -1
+if sequence == last then
+  return reply(call('HMGET', client_key, 'routed', 'exceptions'))
+elseif sequence < last then
+  refuse('ERR', 'a later batch has overtaken this one')
+end
+
+local plan = cjson.decode(ARGV[4])
+if not plan.just_read and plan.revision ~= (tonumber(call('HGET', meta_key, 'revision')) or 0) then
+  return reply(false)
+end
+
+-- A plan made from bindings read during this publish may miss queues that came since, so churn
+-- cannot starve a publisher. Queues that have left since are passed over.
+local any_left = false
+for _, target in ipairs(plan.targets) do
+  local queue = find_queue(target.name)
+  target.queue = queue and queue.unbound_at <= plan.revision and queue
+  any_left = any_left or not target.queue
+end
+
+-- But a message that this leaves with no queue has to be routed again.
+local function strands_a_message()
+  local kept = {}
+  for _, target in ipairs(plan.targets) do
+    for _, i in ipairs(target.queue and target.counted and target.messages or {}) do
+      kept[i] = true
+    end
+  end
+  for _, target in ipairs(plan.targets) do
+    for _, i in ipairs(not target.queue and target.messages or {}) do
+      if target.direct or (target.counted and not kept[i]) then
+        return true
+      end
+    end
+  end
+end
+if any_left and strands_a_message() then
+  return reply(false)
+end
+
+local function drop_oldest(queue)
+  local returned = first_returned(queue)
+  local entry = not returned and entry_after(queue.stream, queue.cursor)
+  if returned then
+    spend_returned(queue, returned)
+  elseif entry then
+    spend_fresh(queue, 1, (parts(entry)))
+  else
+    write_off_fresh(queue, queue.fresh)
+    return false
+  end
+  call('XDEL', queue.stream, returned and returned.id or entry[1])
+  queue.dropped = queue.dropped + 1
+  return true
+end
+
+-- Returns whether the newcomer is to be stored.
+local function make_room(queue, size)
+  if queue.held >= queue.capacity or queue.held_bytes + size > queue.max_bytes then
+    queue.enqueued, queue.dropped = queue.enqueued + 1, queue.dropped + 1
+    return false
+  end
+  repeat until has_room(queue, size) or not drop_oldest(queue)
+  return true
+end
+
+-- Returns the messages for which the queue was full.
+local function offer(queue, target)
+  local full, sizes = {}, plan.sizes
+  local drops = queue.overflow == 'drop-oldest'
+  local refusing = target.blocked and not drops
+  for _, i in ipairs(target.messages) do
+    local size = sizes[i]
+    local stores = not refusing and has_room(queue, size)
+    if not stores then
+      full[#full + 1] = i
+      stores, refusing = drops and make_room(queue, size), not drops
+    end
+    if stores then
+      queue.enqueued = queue.enqueued + 1
+      append(queue, size, ARGV[3 * i + 3], ARGV[3 * i + 4], ARGV[3 * i + 5])
+    end
+  end
+  if queue.overflow == 'reject' then
+    queue.rejected = queue.rejected + #full
+  end
+  commit(queue)
+  return full
+end
+
+local exceptions = {}
+for _, target in ipairs(plan.targets) do
+  local queue = target.queue
+  local messages = queue and offer(queue, target) or target.messages
+  if #messages > 0 and (queue or target.counted) then
+    local overflow = queue and queue.overflow or nil
+    exceptions[#exceptions + 1] = { queue = target.name, overflow = overflow, messages = messages }
+  end
+end
+exceptions = #exceptions > 0 and cjson.encode(exceptions) or '[]'
+call('HSET', client_key, 'sequence', ARGV[3], 'routed', ARGV[5], 'exceptions', exceptions)
+return reply({ ARGV[5], exceptions })

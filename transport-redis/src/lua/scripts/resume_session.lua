@@ -1,0 +1,24 @@
+-- Moves a session to a new connection, if nothing has happened to it.
+--
+-- ARGV[3]  the liveness limit, in milliseconds
+-- ARGV[4]  how long the client's record is kept, in milliseconds
+-- ARGV[5]  the epoch that the client knows
+-- ARGV[6]  the steps that the client has seen
+-- Returns 'resumed', 'lapsed', 'lost', or 'forgotten' if nothing is left to tell which of the last
+-- two it is. This is no step, lest repeating it hide a loss.
+
+local epoch = check_format()
+check_not_superseded()
+local record = call('HMGET', client_key, 'steps', 'live')
+local steps = tonumber(record[1])
+
+if epoch ~= ARGV[5] or (steps and steps < tonumber(ARGV[6])) then
+  return reply('lost', 0)
+elseif not steps then
+  return reply('forgotten', 0)
+elseif not (record[2] and is_in_time()) then
+  return reply('lapsed', 0)
+end
+call('HSET', client_key, 'connection', connection)
+keep_alive(ARGV[3], ARGV[4])
+return reply('resumed', steps)

@@ -1,0 +1,35 @@
+-- Replaces a queue's spec if that is still what the caller thinks, creating the queue if need be.
+--
+-- ARGV[3]   the queue
+-- ARGV[4]   1 to refuse if it is private to another client
+-- ARGV[5]   the spec that the caller expects, or nothing for no queue
+-- ARGV[6]   the new spec. Without this and the rest, nothing changes.
+-- ARGV[7]   1 if it is private
+-- ARGV[8]   1 if no topic is routed to it now
+-- ARGV[9…]  the options in force, as fields and values
+-- Returns the spec that was there.
+
+check_session()
+local name, spec = ARGV[3], ARGV[6]
+local queue = find_queue(name)
+if ARGV[4] == '1' then
+  check_owner(queue)
+end
+local current = call('HGET', specs_key, name) or ''
+if current ~= ARGV[5] or not spec then
+  return reply(current)
+end
+
+call('HSET', specs_key, name, spec)
+call('HSET', key('queue', name), unpack(ARGV, 9))
+call('ZREM', prefix .. 'deleted', name)
+local revision = revise(name)
+if not queue or ARGV[8] == '1' then
+  call('HSET', key('queue', name), 'unbound_at', digits(revision))
+end
+if not queue and ARGV[7] == '1' then
+  call('HSET', key('queue', name), 'owner', client)
+  call('SADD', key('owned', client), 'queue:' .. name)
+end
+commit(get_queue(name))
+return reply(current)

@@ -1,0 +1,95 @@
+-- Applies a consumer's outcomes, and hands it what fits in its window.
+--
+-- ARGV[3]  the consumer's number
+-- ARGV[4]  the window, in messages
+-- ARGV[5]  the window, in bytes
+-- ARGV[6]  the outcomes, in JSON: see `Settlement` in `consumer.rs`
+-- Returns the id, deliveries, topic, meta and payload of each message, in one flat list.
+
+check_session()
+local consumer = find_consumer(client .. ':' .. ARGV[3]) or refuse('NOQUEUE')
+local queue = get_queue(consumer.queue)
+local window, window_bytes = tonumber(ARGV[4]), tonumber(ARGV[5])
+local outcomes = cjson.decode(ARGV[6])
+
+local acked = let_go(queue, consumer, outcomes.acked)
+call_with_all('XDEL', queue.stream, acked)
+queue.acked = queue.acked + #acked
+release(queue, consumer, outcomes.released)
+let_go(queue, consumer, outcomes.failed, function(i)
+  bury(queue, outcomes.failed[i], outcomes.failures[i].reason, outcomes.failures[i].attempts)
+end)
+
+local function has_room_for_more(most)
+  return consumer.held < most and consumer.bytes < window_bytes and not consumer.alone
+end
+
+-- A wider window is filled over several calls, so that none holds the server for long.
+local most = math.min(window, consumer.held + 4096)
+local messages, claims, count = {}, {}, 0
+
+local function hand_over(id, claim, deliveries, size, topic, meta, payload)
+  local at = 5 * count
+  messages[at + 1], messages[at + 2], messages[at + 3] = id, deliveries, topic
+  messages[at + 4], messages[at + 5] = meta, payload
+  claims[2 * count + 1], claims[2 * count + 2] = id, claim
+  count = count + 1
+  consumer.held, consumer.bytes = consumer.held + 1, consumer.bytes + size
+  queue.held, queue.held_bytes = queue.held + 1, queue.held_bytes + size
+end
+
+-- Returns whether none is left.
+local function take_returned()
+  while has_room_for_more(most) do
+    local head = first_returned(queue)
+    if not head then
+      return true
+    end
+    local deliveries = head.deliveries + 1
+    if travels_alone(deliveries) and consumer.held > 0 then
+      return false
+    end
+    spend_returned(queue, head)
+    local entry = read_entry(queue.stream, head.id)
+    if entry then
+      hand_over(head.id, head.size .. ' ' .. deliveries, deliveries, parts(entry))
+      consumer.alone = travels_alone(deliveries)
+    else
+      queue.dropped = queue.dropped + 1
+    end
+  end
+end
+
+local function take_fresh()
+  while has_room_for_more(most) do
+    local held, bytes = consumer.held, consumer.bytes
+    local entries, at_end = read_after(queue, queue.cursor, most - held, window_bytes - bytes)
+    for _, entry in ipairs(entries) do
+      if consumer.bytes >= window_bytes then
+        at_end = false
+        break
+      end
+      local size, topic, meta, payload = parts(entry)
+      hand_over(entry[1], size, 1, size, topic, meta, payload)
+      queue.cursor = entry[1]
+    end
+    spend_fresh(queue, consumer.held - held, consumer.bytes - bytes)
+    if at_end then
+      return write_off_fresh(queue, queue.fresh)
+    end
+  end
+end
+
+if (queue.single_active == 0 or active_consumer(queue) == consumer.id) and take_returned() then
+  take_fresh()
+end
+call_with_all('HSET', consumer.claims, claims)
+save_consumer(consumer)
+if has_room_for_more(window) then
+  queue.tickets = queue.tickets + 1
+  call('ZADD', key('line', queue.name), 'NX', queue.tickets, consumer.id)
+else
+  call('ZREM', key('line', queue.name), consumer.id)
+end
+commit(queue)
+return reply(messages)

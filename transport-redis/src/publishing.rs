@@ -1,0 +1,145 @@
+//! Routes a batch here, and has Redis store it in one step.
+
+use dotroute_core::{
+    Error, ErrorKind, Overflow, QueueName, Result,
+    transport::{Batch, FullQueue, Routing},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    catalog::Catalog,
+    entry::{self, write_json},
+    link::Link,
+    refusal::unreadable,
+    script,
+};
+
+/// A script holds up every other client, so a step ends with the message whose copies reach either
+/// of these: some tens of milliseconds' work.
+const STEP_COPIES: usize = 8_192;
+const STEP_BYTES: u64 = 32 * 1024 * 1024;
+
+/// Which queues get which messages. Messages are numbered from 1, as Lua does.
+#[derive(Serialize)]
+struct Plan {
+    /// Of the bindings that it was made from.
+    revision: u64,
+    /// Whether those were read during this publish, and so are new enough whatever came since.
+    just_read: bool,
+    sizes: Vec<u64>,
+    targets: Vec<Target>,
+    /// Each message's [`Routing::matched`] and [`Routing::catchers`].
+    #[serde(skip)]
+    routed: Vec<(u32, u32)>,
+}
+
+#[derive(Serialize)]
+struct Target {
+    name: QueueName,
+    messages: Vec<usize>,
+    /// Whether it is among [`Batch::blocked`].
+    blocked: bool,
+    /// Whether its copies count as routes.
+    counted: bool,
+    /// Whether a message is offered to it by name.
+    direct: bool,
+}
+
+/// A target that did not simply take its messages.
+#[derive(Deserialize)]
+struct Exception {
+    queue: QueueName,
+    /// The policy that it followed, being full. `None` if it had been unbound or deleted.
+    overflow: Option<Overflow>,
+    messages: Vec<usize>,
+}
+
+impl Plan {
+    fn new(catalog: &mut Catalog, batch: &Batch, just_read: bool) -> Self {
+        let (mut sizes, mut targets, mut routed) = (Vec::new(), Vec::<Target>::new(), Vec::new());
+        let (mut copies, mut bytes) = (0, 0);
+        for (number, publication) in (1..).zip(&batch.messages) {
+            let size = publication.message.size();
+            let routing = catalog.router.route(publication, |queue| {
+                if targets.get(queue.state).is_none_or(|target| target.name != *queue.name()) {
+                    queue.state = targets.len();
+                    targets.push(Target {
+                        name: queue.name().clone(),
+                        messages: Vec::new(),
+                        blocked: batch.blocked.contains(queue.name()),
+                        counted: !queue.spec().observer(),
+                        direct: false,
+                    });
+                }
+                targets[queue.state].messages.push(number);
+                targets[queue.state].direct |= publication.queue.is_some();
+                (copies, bytes) = (copies + 1, bytes + size);
+            });
+            sizes.push(size);
+            routed.push((routing.matched, routing.catchers));
+            if copies >= STEP_COPIES || bytes >= STEP_BYTES {
+                break;
+            }
+        }
+        Self { revision: catalog.revision, just_read, sizes, targets, routed }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Publisher {
+    pub(crate) catalog: Catalog,
+    /// The last sequence sent, which Redis may have stored though no answer came.
+    sent: u64,
+}
+
+impl Publisher {
+    pub(crate) async fn publish(&mut self, link: &Link, batch: &Batch) -> Result<Vec<Routing>> {
+        let is_repeat = std::mem::replace(&mut self.sent, batch.sequence) == batch.sequence;
+        // A script that fails half-way keeps what it wrote.
+        let is_in_doubt = |error: &Error| is_repeat || error.kind() == ErrorKind::Backend;
+        let result = self.store(link, batch).await;
+        result.map_err(|error| if is_in_doubt(&error) { error.perhaps_stored() } else { error })
+    }
+
+    async fn store(&mut self, link: &Link, batch: &Batch) -> Result<Vec<Routing>> {
+        let mut just_read = false;
+        loop {
+            let plan = Plan::new(&mut self.catalog, batch, just_read);
+            let call = link.call(&script::PUBLISH).arg(batch.sequence).args(|command| {
+                write_json(command, &plan);
+                write_json(command, &plan.routed);
+                for publication in &batch.messages[..plan.routed.len()] {
+                    entry::write(command, &publication.message);
+                }
+            });
+            if let Some((routed, exceptions)) = call.run::<Option<(String, String)>>().await? {
+                return routings(&routed, &exceptions)
+                    .ok_or_else(|| unreadable("a publish's answer"));
+            }
+            self.catalog.refresh(link).await?;
+            just_read = true;
+        }
+    }
+}
+
+/// Made from Redis's answer alone, which for a repeat is that of the first attempt.
+fn routings(routed: &str, exceptions: &str) -> Option<Vec<Routing>> {
+    let unhindered = |(matched, catchers)| {
+        let mut routing = Routing::default();
+        (routing.matched, routing.catchers) = (matched, catchers);
+        routing
+    };
+    let routed: Vec<(u32, u32)> = serde_json::from_str(routed).ok()?;
+    let mut routings: Vec<_> = routed.into_iter().map(unhindered).collect();
+    for exception in serde_json::from_str::<Vec<Exception>>(exceptions).ok()? {
+        for number in exception.messages {
+            let routing = routings.get_mut(number.checked_sub(1)?)?;
+            match exception.overflow {
+                Some(policy) => routing.full.push(FullQueue::new(exception.queue.clone(), policy)),
+                None if routing.matched > 0 => routing.matched -= 1,
+                None => routing.catchers = routing.catchers.checked_sub(1)?,
+            }
+        }
+    }
+    Some(routings)
+}

@@ -1,0 +1,75 @@
+//! What Redis's errors, and the scripts' own, mean to a user.
+
+use dotroute_core::{Error, ErrorKind, QueueName, transport::queue_not_found};
+use redis::RedisError;
+
+use crate::script::FORMAT;
+
+/// Explains an error from the server at `endpoint`, to a call about `queue`.
+pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Error {
+    use ErrorKind::{Backend, BackendFull, Disconnected, InvalidInput, Unauthorized, Unsupported};
+
+    let detail = error.detail().unwrap_or_default();
+    let cause = detail.split(" script: ").next().unwrap_or(detail).trim_end_matches('.');
+    let (kind, message) = match (error.code(), queue) {
+        (Some("NOQUEUE"), Some(queue)) => return queue_not_found(queue),
+        (Some("PRIVATE"), Some(queue)) => (
+            Unauthorized,
+            format!("the queue {queue:?} is private to another client; subscribe to get your own"),
+        ),
+        (Some("ATTACHED"), Some(queue)) => {
+            (InvalidInput, format!("this consumer is attached to another queue than {queue:?}"))
+        }
+        (Some("NOSESSION"), _) => (
+            Disconnected,
+            format!("Redis at {endpoint} no longer has this session: it lapsed, or data was lost"),
+        ),
+        (Some("FORMAT"), _) => (
+            Unsupported,
+            format!(
+                "the exchange in Redis at {endpoint} is stored in format {cause}, and this build \
+                 knows only format {FORMAT}; upgrade dotroute, or use another exchange"
+            ),
+        ),
+        (Some("WRONGPASS"), _) => (
+            Unauthorized,
+            format!("Redis at {endpoint} refused the user name or password; check the URL"),
+        ),
+        (Some("NOAUTH"), _) => (
+            Unauthorized,
+            format!("Redis at {endpoint} needs a password; write redis://[USER]:PASSWORD@HOST"),
+        ),
+        (Some("NOPERM"), _) => (
+            Unauthorized,
+            format!(
+                "Redis at {endpoint} refused: {cause}; grant the rights in dotroute's Redis manual"
+            ),
+        ),
+        (Some("OOM"), _) => (
+            BackendFull,
+            format!(
+                "Redis at {endpoint} has reached its maxmemory; let consumers catch up, or raise it"
+            ),
+        ),
+        (Some("READONLY"), _) => (
+            Disconnected,
+            format!("Redis at {endpoint} is a read-only replica; point the URL at its master"),
+        ),
+        // These pass, and the bus waits for that as it does for a connection.
+        (Some("LOADING" | "BUSY" | "MASTERDOWN" | "MISCONF" | "NOREPLICAS"), _) => {
+            (Disconnected, format!("Redis at {endpoint} cannot serve now: {cause}"))
+        }
+        (Some(_), _) => (Backend, format!("Redis at {endpoint} failed: {error}")),
+        (None, _) => (
+            Disconnected,
+            format!("cannot reach Redis at {endpoint}: {error}; check that it runs there"),
+        ),
+    };
+    Error::new(kind, message)
+}
+
+/// The error for something stored or answered that makes no sense.
+pub(crate) fn unreadable(what: impl std::fmt::Display) -> Error {
+    let message = format!("cannot read {what}; check that nothing else writes to dotroute's keys");
+    Error::new(ErrorKind::Backend, message)
+}

@@ -1,0 +1,80 @@
+//! The Lua scripts, each put together from the libraries that it needs and core's limits.
+
+use std::sync::LazyLock;
+
+use dotroute_core::{Failure, limits};
+use redis::Script;
+
+/// The version of what is stored. A client refuses an exchange of any other.
+pub(crate) const FORMAT: &str = "1";
+
+/// What the scripts cannot do without. `SPUBLISH` only makes them prompt.
+pub(crate) const COMMANDS: [&str; 24] = [
+    "HDEL", "HGET", "HGETALL", "HINCRBY", "HKEYS", "HLEN", "HMGET", "HSET", "PEXPIRE", "SADD",
+    "SPOP", "SREM", "TIME", "UNLINK", "XADD", "XDEL", "XLEN", "XRANGE", "ZADD", "ZCARD", "ZPOPMIN",
+    "ZRANGE", "ZREM", "ZSCORE",
+];
+
+/// Redis refuses the script as a whole when its memory is full.
+const NEEDS_ROOM: &str = "#!lua";
+/// It runs even then, so that consumers can start, drain and free the memory.
+const ALWAYS: &str = "#!lua flags=allow-oom";
+
+pub(crate) struct Lua {
+    pub(crate) source: String,
+    pub(crate) hash: String,
+}
+
+impl Lua {
+    fn new(shebang: &str, code: &str) -> Self {
+        let Failure { reason, attempts, .. } = Failure::abandoned();
+        let constants = [
+            ("FORMAT", format!("{FORMAT:?}")),
+            ("ABANDONED_REASON", format!("{reason:?}")),
+            ("ABANDONED_ATTEMPTS", attempts.to_string()),
+            ("ALONE_FROM_DELIVERY", limits::ALONE_FROM_DELIVERY.to_string()),
+            ("MAX_DELIVERIES", limits::MAX_DELIVERIES.to_string()),
+            ("BATCH_MESSAGES", limits::BATCH_MESSAGES.to_string()),
+            ("BATCH_BYTES", limits::BATCH_BYTES.to_string()),
+            ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
+        ];
+        let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
+        let source = format!("{shebang}\n{constants}{code}");
+        Self { hash: Script::new(&source).get_hash().to_owned(), source }
+    }
+}
+
+macro_rules! scripts {
+    ($($name:ident = $file:literal, $shebang:ident, [$($library:ident),*];)*) => {$(
+        pub(crate) static $name: LazyLock<Lua> = LazyLock::new(|| {
+            let code = concat!(
+                include_str!("lua/library/call.lua"),
+                $(include_str!(concat!("lua/library/", stringify!($library), ".lua")),)*
+                include_str!(concat!("lua/scripts/", $file)),
+            );
+            Lua::new($shebang, code)
+        });
+    )*};
+}
+
+scripts! {
+    BEGIN_SESSION = "begin_session.lua", ALWAYS, [session];
+    RESUME_SESSION = "resume_session.lua", ALWAYS, [session];
+    END_SESSION = "end_session.lua", ALWAYS, [queue, waking, dead_letters, consumer, catalog, session];
+    HEARTBEAT = "heartbeat.lua", ALWAYS, [queue, waking, dead_letters, consumer, catalog, session];
+    SET_SPEC = "set_spec.lua", ALWAYS, [queue, waking, catalog];
+    CHANGED_SPECS = "changed_specs.lua", ALWAYS, [catalog];
+    PUBLISH = "publish.lua", NEEDS_ROOM, [queue, waking];
+    ATTACH = "attach.lua", ALWAYS, [queue, waking, consumer];
+    TRADE = "trade.lua", ALWAYS, [queue, waking, dead_letters, consumer];
+    DETACH = "detach.lua", ALWAYS, [queue, waking, dead_letters, consumer];
+    COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
+    TOPIC_STATS = "topic_stats.lua", ALWAYS, [];
+    QUEUE_STATS = "queue_stats.lua", ALWAYS, [queue, waking, catalog];
+    DEPTH = "depth.lua", ALWAYS, [queue];
+    PEEK = "peek.lua", ALWAYS, [queue];
+    LIST_DEAD = "list_dead.lua", ALWAYS, [queue, dead_letters];
+    CLEAR_DEAD = "clear_dead.lua", ALWAYS, [queue, waking, dead_letters];
+    PURGE = "purge.lua", ALWAYS, [queue, waking];
+    DELETE = "delete.lua", ALWAYS, [queue, waking, consumer, catalog];
+}

@@ -1,0 +1,98 @@
+//! Queue specs as they are stored, and changed by compare-and-set so that core alone merges them.
+
+use dotroute_core::{
+    Pattern, QueueName, QueueSpec, Result,
+    transport::{Declaration, queue_not_found},
+};
+use redis::Cmd;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::{link::Link, refusal::unreadable, script};
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    spec: QueueSpec,
+    /// The options of later versions, which this one must not wipe.
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+fn parse(queue: &QueueName, text: &str) -> Result<Option<Stored>> {
+    let stored = (!text.is_empty()).then(|| serde_json::from_str(text)).transpose();
+    stored.map_err(|error| unreadable(format_args!("the spec of the queue {queue:?} ({error})")))
+}
+
+/// The empty text stands for a queue that does not exist.
+pub(crate) fn read(queue: &QueueName, text: &str) -> Result<Option<QueueSpec>> {
+    Ok(parse(queue, text)?.map(|stored| stored.spec))
+}
+
+pub(crate) async fn declare(link: &Link, declaration: &Declaration) -> Result<QueueSpec> {
+    change(link, &declaration.queue, true, |current| declaration.apply(current)).await
+}
+
+/// Returns whether the queue had the binding.
+pub(crate) async fn unbind(link: &Link, queue: &QueueName, pattern: &Pattern) -> Result<bool> {
+    let mut was_bound = false;
+    let remove = |current: Option<&QueueSpec>| {
+        let mut spec = current.ok_or_else(|| queue_not_found(queue))?.clone();
+        was_bound = spec.bindings.remove(pattern);
+        Ok(spec)
+    };
+    change(link, queue, false, remove).await.map(|_| was_bound)
+}
+
+/// The first guess is that the queue is new, which makes a subscription one round trip.
+async fn change(
+    link: &Link,
+    queue: &QueueName,
+    owner_only: bool,
+    mut apply: impl FnMut(Option<&QueueSpec>) -> Result<QueueSpec>,
+) -> Result<QueueSpec> {
+    let mut expected = String::new();
+    loop {
+        let (current, unknown) = parse(queue, &expected)?.map(|it| (it.spec, it.unknown)).unzip();
+        let result = apply(current.as_ref());
+        let mut call = link.call(&script::SET_SPEC).queue(queue).arg(owner_only).arg(&expected);
+        if let Ok(spec) = &result
+            && current.as_ref() != Some(spec)
+        {
+            let stored = Stored { spec: spec.clone(), unknown: unknown.unwrap_or_default() };
+            call = call.args(|command| write(command, queue, &stored));
+        }
+        let found: String = call.run().await?;
+        if found == expected {
+            return result;
+        }
+        expected = found;
+    }
+}
+
+fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored) {
+    let spec = &stored.spec;
+    command
+        .arg(json!(stored).to_string())
+        .arg(queue.is_private())
+        .arg(spec.bindings.is_empty() && !spec.catch_unrouted())
+        .arg(("capacity", spec.capacity()))
+        .arg(("max_bytes", spec.max_bytes()))
+        .arg(("dead_capacity", spec.dead_capacity(queue)))
+        .arg(("overflow", json!(spec.overflow()).as_str()))
+        .arg(("single_active", spec.single_active()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_of_a_later_version_survives_a_change() {
+        let text = r#"{"bindings":["a"],"expiry":5}"#;
+        let mut stored = parse(&"q".parse().unwrap(), text).unwrap().unwrap();
+        stored.spec.bindings.clear();
+        let stored = json!(stored);
+        assert_eq!((&stored["bindings"], &stored["expiry"]), (&json!([]), &json!(5)));
+    }
+}
