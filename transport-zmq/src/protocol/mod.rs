@@ -5,6 +5,8 @@
 //! [`Request`] or [`Reply`].
 
 mod codec;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::{borrow::Cow, time::Duration};
 

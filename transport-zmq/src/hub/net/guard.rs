@@ -228,3 +228,95 @@ fn write_frame(out: &mut Vec<u8>, flags: u8, body: &[u8]) {
     }
     out.extend_from_slice(body);
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+    use crate::protocol::tests::{damaged, seeded};
+
+    const RULES: Rules = Rules { own_type: "SUB", peer_types: &["PUB"], part_bytes: &[8, 300] };
+
+    fn after_handshake(traffic: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        write_handshake(&mut bytes, "PUB");
+        [&bytes, traffic].concat()
+    }
+
+    /// Feeds the guard `step` bytes at a time, and checks that it never waits for too much.
+    fn read(bytes: &[u8], step: usize) -> (Vec<Event>, Option<Violation>) {
+        let (mut guard, mut buffer, mut events) = (Guard::new(RULES), BytesMut::new(), Vec::new());
+        for piece in bytes.chunks(step) {
+            buffer.extend_from_slice(piece);
+            loop {
+                match guard.next(&mut buffer) {
+                    Ok(Some(event)) => events.push(event),
+                    Ok(None) => break,
+                    Err(violation) => return (events, Some(violation)),
+                }
+            }
+            assert!(buffer.len().max(guard.arriving()) <= 9 + COMMAND_BYTES);
+            assert!(guard.parts.len() < RULES.part_bytes.len());
+        }
+        (events, None)
+    }
+
+    fn messages() -> impl Strategy<Value = Vec<[Vec<u8>; 2]>> {
+        vec([vec(any::<u8>(), 0..=8), vec(any::<u8>(), 0..=300)], 0..4)
+    }
+
+    fn written(messages: &[[Vec<u8>; 2]]) -> Vec<u8> {
+        let mut bytes = after_handshake(&[]);
+        messages.iter().for_each(|[topic, payload]| write_message(&mut bytes, &[topic, payload]));
+        bytes
+    }
+
+    #[test]
+    fn each_violation_shows_without_waiting_for_more() {
+        let mut curve = after_handshake(&[]);
+        curve[12..17].copy_from_slice(b"CURVE");
+        let mut request_socket = Vec::new();
+        write_handshake(&mut request_socket, "REQ");
+        let tebibyte = Violation::TooLong { announced: 1 << 40, limit: 8 };
+        for (bytes, violation) in [
+            (b"G".to_vec(), Violation::NotZmtp),
+            (curve, Violation::Mechanism),
+            (request_socket, Violation::SocketType(&["PUB"])),
+            (after_handshake(&[LONG, 0, 0, 1, 0, 0, 0, 0, 0]), tebibyte),
+            (after_handshake(&[MORE, 0, MORE]), Violation::TooManyParts(2)),
+        ] {
+            assert_eq!(read(&bytes, 1).1, Some(violation));
+        }
+    }
+
+    #[test]
+    fn a_ping_may_come_between_the_frames_of_a_message() {
+        let bytes = after_handshake(b"\x01\x01a\x04\x09\x04PING\0\0hi\x00\x01b");
+        let message = Event::Message([Bytes::from("a"), Bytes::from("b")].into_iter().collect());
+        assert_eq!(read(&bytes, 1), (vec![Event::Ready, Event::Ping(b"hi".into()), message], None));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn what_was_written_is_read_however_it_is_cut(messages in messages(), step in 1..400_usize) {
+            let parts = |message: &[Vec<u8>; 2]| message.iter().cloned().map(Bytes::from).collect();
+            let mut expected = vec![Event::Ready];
+            expected.extend(messages.iter().map(parts).map(Event::Message));
+            prop_assert_eq!(read(&written(&messages), step), (expected, None));
+        }
+
+        #[test]
+        fn any_bytes_get_one_verdict_in_bounded_memory(
+            bytes in prop_oneof![
+                vec(any::<u8>(), 0..200).prop_map(|noise| after_handshake(&noise)),
+                vec(0..8_u8, 0..200).prop_map(|headers| after_handshake(&headers)),
+                damaged(messages().prop_map(|messages| written(&messages))),
+            ],
+        ) {
+            prop_assert_eq!(read(&bytes, 1), read(&bytes, usize::MAX));
+        }
+    }
+}

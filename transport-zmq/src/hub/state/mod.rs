@@ -5,6 +5,8 @@ mod exchanges;
 mod feed;
 mod outbox;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 use std::time::Instant;
 

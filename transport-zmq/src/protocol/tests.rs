@@ -1,0 +1,153 @@
+//! The decoder against seeded noise and damaged requests.
+
+use dotroute_core::{
+    Bytes, ContentType, Envelope, Failure, Headers, MessageId, Pattern, Topic,
+    transport::{Tag, Timestamp, Verdict},
+};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+    test_runner::RngSeed,
+};
+
+use super::*;
+
+pub(crate) fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        cases: 512,
+        rng_seed: RngSeed::Fixed(7470),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+/// Overwrites a few of the bytes, and sometimes cuts the end off.
+pub(crate) fn damaged(bytes: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    let cut = proptest::option::weighted(0.2, any::<Index>());
+    (bytes, vec(any::<(Index, u8)>(), 0..4), cut).prop_map(|(mut bytes, changes, cut)| {
+        for (place, byte) in changes {
+            *place.get_mut(&mut bytes) = byte;
+        }
+        bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
+        bytes
+    })
+}
+
+pub(crate) fn publication(topic: &str, payload_bytes: usize) -> Publication {
+    let (id, topic) = (MessageId::new("id").unwrap(), Topic::new(topic).unwrap());
+    let (time, payload) = (Timestamp::from(1), Bytes::from(vec![0; payload_bytes]));
+    let message = Envelope::new(id, topic, time, ContentType::BYTES, Headers::new(), payload);
+    Publication::new(message.unwrap(), None)
+}
+
+pub(crate) fn publish(sequence: u64, messages: Vec<Publication>) -> Request<'static> {
+    Request::Publish { sequence, messages: messages.into(), blocked: Cow::default() }
+}
+
+pub(crate) fn trade(consumer: u64, outcomes: Vec<Outcome>, window: usize) -> Request<'static> {
+    Request::Trade { consumer, outcomes: outcomes.into(), window: Window::of(window) }
+}
+
+pub(crate) fn declare(queue: &str, patterns: &[String]) -> Request<'static> {
+    let mut spec = QueueSpec::default();
+    spec.bindings.extend(patterns.iter().map(|pattern| Pattern::new(pattern).unwrap()));
+    Request::Declare(Cow::Owned(Declaration::new(queue.parse().unwrap(), spec)))
+}
+
+pub(crate) fn consume(queue: &str, id: u64, resume: Option<Vec<Tag>>) -> Request<'static> {
+    let mut spec = ConsumerSpec::new(queue.parse().unwrap(), id, "consumer");
+    spec.resume = resume;
+    Request::Consume(Cow::Owned(spec))
+}
+
+/// A frame of each kind, all about the queue `q`.
+pub(crate) fn sample_frames() -> Vec<Vec<u8>> {
+    let queue = QueueName::new("q").unwrap();
+    let verdicts =
+        [Verdict::Ack, Verdict::Release, Verdict::DeadLetter(Failure::new("why", 1).into())];
+    let outcomes = (1..).zip(verdicts).map(|(place, verdict)| Outcome::new(Tag(place, 0), verdict));
+    let requests = [
+        Request::Heartbeat,
+        declare("q", &["a.#".into()]),
+        publish(1, vec![publication("a.b", 3); 4]),
+        consume("q", 1, None),
+        consume("q", 1, Some(vec![Tag(1, 0)])),
+        trade(1, outcomes.collect(), 8),
+        Request::Close { consumer: 1 },
+        Request::Inspect(Cow::Owned(Query::Stats)),
+        Request::Inspect(Cow::Owned(Query::Peek { queue: queue.clone(), after: None, limit: 2 })),
+        Request::Manage(Cow::Owned(Command::Redrive { queue: queue.clone(), ids: Some(vec![1]) })),
+        Request::Manage(Cow::Owned(Command::Delete(queue))),
+        Request::Goodbye,
+    ];
+    requests.iter().map(|request| frame(&(1, request))).collect()
+}
+
+fn frame(value: &impl Serialize) -> Vec<u8> {
+    let mut frame = Vec::new();
+    encode(value, &mut frame).unwrap();
+    frame
+}
+
+#[test]
+fn every_request_comes_back_as_it_went() {
+    for sample in sample_frames() {
+        assert_eq!(frame(&decode_request(&sample).unwrap()), sample);
+    }
+}
+
+#[test]
+fn unknown_fields_are_ignored() {
+    let request = serde_json::json!([1, {"close": {"consumer": 2, "since": ["later"]}}]);
+    assert!(matches!(decode_request(&frame(&request)), Ok((1, Request::Close { consumer: 2 }))));
+}
+
+#[test]
+fn another_version_is_named_whatever_else_its_hello_holds() {
+    let hello = frame(&serde_json::json!({"protocol": 2, "client": [1]}));
+    let error = decode_hello(&hello).err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("version 2 and the hub version 1"), "{error}");
+}
+
+#[test]
+fn a_list_that_would_swell_is_refused_before_it_is_decoded() {
+    let purge = |count| {
+        let command = Command::PurgeDead { queue: "q".parse().unwrap(), ids: Some(vec![1; count]) };
+        decode_request(&frame(&(1, Request::Manage(Cow::Owned(command)))))
+    };
+    assert!(purge(REQUEST_VALUES - 100).is_ok());
+    assert_eq!(purge(REQUEST_VALUES).unwrap_err().kind(), ErrorKind::TooLarge);
+}
+
+#[test]
+fn a_large_payload_is_one_value() {
+    let request = publish(1, vec![publication("a", 2 * REQUEST_VALUES)]);
+    assert!(decode_request(&frame(&(1, request))).is_ok());
+}
+
+#[test]
+fn deep_nesting_in_an_unknown_field_is_an_error() {
+    let deep = [b"\x92\x01\x81\xa5close\x81\xa1x".to_vec(), vec![0x91; 100_000]].concat();
+    assert!(decode_request(&deep).unwrap_err().to_string().contains("depth"));
+    assert!(!is_message_pack(&vec![0x91; 100_000]));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_frame_gives_a_short_error_or_a_request_that_survives_encoding(
+        bytes in prop_oneof![vec(any::<u8>(), 0..64), damaged(select(sample_frames()))],
+    ) {
+        prop_assert!(decode_hello(&bytes).is_err());
+        match decode_request(&bytes) {
+            Ok(request) => prop_assert!(decode_request(&frame(&request)).is_ok()),
+            Err(error) => {
+                let message = error.to_string();
+                prop_assert!(message.len() < 2_048 && !message.contains(char::is_control));
+            }
+        }
+    }
+}
