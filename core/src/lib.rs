@@ -5,6 +5,8 @@
 //! and starts at [`transport`].
 
 mod bus;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod dead_letter;
 mod error;
 pub mod exchange;

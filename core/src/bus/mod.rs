@@ -76,7 +76,11 @@ impl Bus {
     ///
     /// Outside a tokio runtime, as `tokio::spawn` does. The runtime needs its timer enabled.
     pub fn new(transport: impl Transport) -> Self {
-        let link = Arc::new(Link::new(Box::new(transport)));
+        Self::on(Box::new(transport))
+    }
+
+    pub(crate) fn on(transport: Box<dyn Transport>) -> Self {
+        let link = Arc::new(Link::new(transport));
         let outbox = Arc::new(Outbox::new(Arc::clone(&link)));
         tokio::spawn(reconnect::stay_connected(Arc::clone(&link)));
         let courier = Mutex::new(Some(tokio::spawn(publishing::carry(Arc::clone(&outbox)))));

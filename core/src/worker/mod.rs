@@ -228,11 +228,19 @@ impl Worker {
         self.running.len()
     }
 
+    /// The jobs that are yet to run, or to run again.
+    fn waiting(&self) -> usize {
+        self.schedule.runnable() + self.schedule.blocked()
+    }
+
     /// Whether it has nothing to run, to retry or to report.
     pub(crate) fn is_resting(&self) -> bool {
-        self.running.is_empty()
-            && self.schedule.runnable() + self.schedule.blocked() == 0
-            && !self.has_report()
+        self.running() + self.waiting() == 0 && !self.has_report()
+    }
+
+    /// Whether it serves a stream, whose reader waits for a message that it does not have.
+    pub(crate) fn is_starved_stream(&self) -> bool {
+        self.rules.concurrency.is_none() && self.hungry && self.waiting() == 0
     }
 
     fn rewind(&mut self) {

@@ -95,10 +95,17 @@ impl Feed {
         let mut traded_window = None;
         loop {
             tokio::task::coop::consume_budget().await;
-            let (window, stop, resting) = {
+            let (window, stop, resting, running, starved) = {
                 let mut state = self.desk.state.lock();
                 state.worker.take_report(&mut self.unconfirmed);
-                (state.worker.window(), state.stop, state.worker.is_resting())
+                let worker = &state.worker;
+                (
+                    worker.window(),
+                    state.stop,
+                    worker.is_resting(),
+                    worker.running(),
+                    worker.is_starved_stream(),
+                )
             };
             if stop.is_some() && self.desk.queue.is_private() && !self.unbound {
                 self.unbind().await?;
@@ -110,8 +117,12 @@ impl Feed {
             }
             match stop {
                 Some(Stop::Now) if resting => break,
-                Some(Stop::Now) => self.desk.advance(Phase::Unsubscribed),
+                Some(Stop::Now) => self.desk.advance(Phase::Ending),
                 Some(Stop::Drain) if resting && self.depth().await? == 0 => break,
+                // A stream must end before its reader settles a last, short batch.
+                Some(Stop::Drain) if starved && self.depth().await? == running as u64 => {
+                    self.desk.advance(Phase::Ending);
+                }
                 _ => {}
             }
             if resting {

@@ -1,0 +1,93 @@
+//! The one list of scenarios. One that is missing here is dead code, which the compiler reports.
+
+/// Calls the macro `$then` with `$extra` and every scenario, by module.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __conformance_scenarios {
+    ($($then:ident)::+, $($extra:tt)*) => {
+        $($then)::+! {
+            $($extra)*
+            routing: [
+                wildcards_match_whole_words
+                many_hashes_do_not_explode
+                exchanges_are_isolated
+                overlapping_bindings_give_one_copy
+                a_subscription_counts_as_soon_as_it_returns
+                a_handler_may_publish_subscribe_and_unsubscribe
+                churn_in_bindings_costs_a_steady_queue_nothing
+                unrouted_messages_are_counted_refused_or_caught
+                an_observer_hides_nothing_and_fails_no_publish
+                route_names_queues_and_bindings
+            ]
+            queues: [
+                unsubscribing_unbinds_a_private_queue_and_drains_it
+                a_dropped_handle_runs_on_and_a_dropped_stream_ends
+                a_named_queue_outlives_its_consumers_and_clients
+                declaring_adds_bindings_and_sets_stated_options
+                racing_declarations_all_count
+                removing_bindings_keeps_the_backlog
+                any_text_can_name_a_queue
+                deleting_a_queue_ends_its_subscriptions
+                competing_consumers_get_each_message_once
+                slow_jobs_are_not_hoarded
+                a_single_active_queue_keeps_order_when_its_consumer_dies
+                publishes_are_stored_in_the_order_that_they_returned
+                a_long_handler_outlasts_the_liveness_limit
+            ]
+            overflow: [
+                reject_fails_the_publish_and_names_the_queue
+                drop_oldest_keeps_the_newest_and_counts_the_rest
+                wait_loses_nothing_and_keeps_order
+                publishes_in_flight_wait_their_turn
+                a_waiting_publisher_holds_up_no_other
+                a_refusal_covers_the_rest_of_the_batch
+                drop_oldest_spares_what_consumers_hold
+                drop_oldest_makes_room_by_bytes
+            ]
+            workers: [
+                a_bad_subscriber_harms_nobody
+                concurrency_runs_exactly_so_many
+                prefetch_is_strict
+                fetching_pauses_at_the_byte_limit
+                a_retry_keeps_its_place
+                each_key_keeps_its_order_while_others_move_on
+                a_stream_settles_each_message
+                a_stream_can_be_read_in_batches
+                idle_covers_retries_and_follow_on_publishes
+            ]
+            dead_letters: [
+                garbage_is_a_dead_letter_at_once
+                a_dead_letter_tells_the_whole_story
+                a_redrive_reaches_its_own_queue_alone
+                dead_letters_keep_their_ids
+                a_redrive_stops_where_the_room_ends
+                dead_letters_are_bounded
+            ]
+            contract: [
+                a_message_that_kills_consumers_dies_alone
+                only_the_holder_settles_and_only_once
+                a_resumed_consumer_keeps_what_it_has_and_gets_what_it_missed
+            ]
+            stopping: [
+                stop_consuming_drains_private_queues_and_hands_back_the_rest
+                shutdown_lets_a_handler_finish_and_publish
+                shutdown_aborts_what_hangs_and_reports_it
+                shutdown_closes_one_bus_and_can_be_repeated
+                dropped_calls_leave_the_bus_sound
+            ]
+            messages: [
+                every_field_arrives_unchanged
+                a_subscriber_decodes_by_content_type
+                payloads_up_to_the_limit_survive_a_prompt_shutdown
+                bad_input_is_refused_and_disturbs_nothing
+                concurrent_publishers_lose_and_repeat_nothing
+            ]
+            seeing: [
+                stats_cover_the_exchange_from_any_client
+                topics_are_counted_in_bounded_space
+                peek_takes_nothing
+                a_missing_queue_is_named
+            ]
+        }
+    };
+}

@@ -1,0 +1,33 @@
+//! `cargo xtask lint`
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+pub(crate) fn run(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
+        .run()?;
+    cmd!(sh, "cargo doc --locked --workspace --lib --all-features --no-deps")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()?;
+    check_each_feature_alone(sh)?;
+    crate::no_io::check(sh)
+}
+
+fn check_each_feature_alone(sh: &Shell) -> Result<()> {
+    let metadata: Value =
+        cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?.parse()?;
+    let packages = metadata["packages"].as_array().context("cargo metadata lists no packages")?;
+    for package in packages.iter().filter(|package| package["publish"].is_null()) {
+        let name = package["name"].as_str().context("a package has no name")?;
+        let features =
+            package["features"].as_object().context("a package has no features table")?;
+        let named = features.keys().map(String::as_str).filter(|feature| *feature != "default");
+        for feature in named.chain([""]) {
+            cmd!(sh, "cargo clippy --locked -p {name} --no-default-features --features={feature} -- -D warnings")
+                .run()?;
+        }
+    }
+    Ok(())
+}

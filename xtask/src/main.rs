@@ -1,0 +1,28 @@
+//! The project's own commands.
+
+mod lint;
+mod no_io;
+mod test;
+
+use clap::Parser;
+use xshell::Shell;
+
+/// The commands that build and check dotroute.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every test, installing what is missing.
+    Test,
+    /// Check formatting, clippy, the docs, each feature alone, and that core does no I/O.
+    Lint,
+}
+
+fn main() -> anyhow::Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    match task {
+        Task::Test => test::run(&sh),
+        Task::Lint => lint::run(&sh),
+    }
+}
