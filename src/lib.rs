@@ -24,7 +24,11 @@
 //! Start at [`connect`], then read [`Bus`] and [`QueueBuilder`].
 
 mod connect;
+#[cfg(feature = "dashboard")]
+pub mod dashboard;
 pub mod diagnosis;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 
 pub use connect::connect;
 pub use dotroute_core::*;

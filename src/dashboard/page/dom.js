@@ -1,0 +1,49 @@
+// The only place that makes DOM nodes. Text is always appended as text and never parsed.
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== false && value != null) element.setAttribute(name, value);
+  }
+  element.append(...children.flat(Infinity).filter((child) => child !== false && child != null));
+  return element;
+}
+
+export const html = (tag, attributes, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** A button that runs one of the actions in main.js. */
+export const button = (action, value, attributes, ...children) =>
+  html("button", { ...attributes, "data-action": action, "data-value": value }, ...children);
+
+export const classes = (...names) => names.filter(Boolean).join(" ");
+
+/** Gives an element new children. Only what differs changes, so focus and selection survive. */
+export function show(id, ...children) {
+  patchChildren(document.getElementById(id), html("div", {}, ...children));
+}
+
+function patchChildren(parent, wanted) {
+  const nodes = [...wanted.childNodes];
+  nodes.forEach((node, index) => {
+    const old = parent.childNodes[index];
+    if (!old) parent.append(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (!old.isEqualNode(node)) patch(old, node);
+  });
+  while (parent.childNodes.length > nodes.length) parent.lastChild.remove();
+}
+
+function patch(old, node) {
+  if (old.nodeType === Node.TEXT_NODE) {
+    old.data = node.data;
+    return;
+  }
+  for (const name of old.getAttributeNames()) {
+    if (!node.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of node.attributes) old.setAttribute(name, value);
+  patchChildren(old, node);
+}

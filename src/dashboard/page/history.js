@@ -1,0 +1,103 @@
+// The recent past of each count, from which rates and plots are made.
+
+/** The seconds that a plot spans. */
+export const SPAN = 120;
+/** Rates are averaged over this many seconds, so that slow traffic does not flicker. */
+const SMOOTHING = 5;
+/** After a longer silence, such as in a hidden tab, lines start afresh. */
+const LONGEST_GAP = 15;
+
+export class Series {
+  #points = [];
+
+  constructor(span = SPAN) {
+    this.span = span;
+  }
+
+  add(time, counts) {
+    const last = this.#points.at(-1);
+    if (last && (time < last.time || time > last.time + LONGEST_GAP)) this.#points = [];
+    this.#points.push({ time, ...counts });
+    while (this.#points[0].time < time - this.span) this.#points.shift();
+    return this;
+  }
+
+  /** How fast a counter rises, or null if that is not known yet. */
+  rate(field, index = this.#points.length - 1) {
+    if (index < 1) return null;
+    const end = this.#points[index];
+    let [from, gain] = [index, 0];
+    do {
+      gain += Math.max(0, this.#points[from][field] - this.#points[from - 1][field]);
+      from -= 1;
+    } while (from > 0 && end.time - this.#points[from - 1].time <= SMOOTHING);
+    return gain / (end.time - this.#points[from].time);
+  }
+
+  /** For how many seconds a count has been seen not to change. */
+  steadyFor(field) {
+    const end = this.#points.at(-1);
+    const changed = this.#points.findLastIndex((point) => point[field] !== end[field]);
+    return end.time - this.#points[changed + 1].time;
+  }
+
+  /** Pairs of seconds ago and value. */
+  levels(field) {
+    const now = this.#points.at(-1).time;
+    return this.#points.map((point) => [now - point.time, point[field]]);
+  }
+
+  rates(field) {
+    return this.levels(field).map(([ago], index) => [ago, this.rate(field, index)]).slice(1);
+  }
+}
+
+export class History {
+  #topics = new Map();
+  #queues = new Map();
+  #totals = { acked: 0, dead_lettered: 0 };
+  #exchange = new Series();
+
+  /** Links the parts of a picture to each other, and gives each its `series`. */
+  record(picture) {
+    const { time, published, unrouted, topics, queues } = picture;
+    const patterns = picture.patterns.map((name) => ({ name, topics: [], queues: [] }));
+    const totals = { ...this.#totals, published, unrouted, depth: 0, dead: 0 };
+    for (const queue of queues) {
+      const { enqueued, acked, dead_lettered, dead } = queue;
+      const last = this.#queues.get(queue.name);
+      queue.depth = queue.ready + queue.in_flight;
+      queue.series = (last?.series ?? new Series()).add(time, {
+        enqueued, acked, dead_lettered, dead, depth: queue.depth,
+        lost: queue.dropped + queue.rejected + queue.dead_dropped,
+        finished: acked + dead_lettered,
+      });
+      queue.patterns = queue.patterns.map((index) => patterns[index]);
+      queue.patterns.forEach((pattern) => pattern.queues.push(queue));
+      queue.troubles = [];
+      // Summing gains keeps the totals from jumping when a queue comes or goes.
+      for (const field of last ? ["acked", "dead_lettered"] : []) {
+        totals[field] += Math.max(0, queue[field] - last[field]);
+      }
+      totals.depth += queue.depth;
+      totals.dead += dead;
+    }
+    for (const pattern of patterns) pattern.routes = pattern.queues.some((queue) => !queue.observer);
+    for (const topic of topics) {
+      const series = this.#topics.get(topic.name)?.series ?? new Series(topic.unrouted ? SPAN : 2 * SMOOTHING);
+      topic.series = series.add(time, { published: topic.published });
+      topic.patterns = topic.patterns.map((index) => patterns[index]);
+      topic.patterns.forEach((pattern) => pattern.topics.push(topic));
+      topic.routed = topic.patterns.some((pattern) => pattern.routes);
+    }
+    this.#topics = new Map(topics.map((topic) => [topic.name, topic]));
+    this.#queues = new Map(queues.map((queue) => [queue.name, queue]));
+    this.#totals = totals;
+    for (const trouble of picture.troubles) {
+      trouble.topic = this.#topics.get(trouble.topic);
+      trouble.queue = this.#queues.get(trouble.queue);
+      trouble.queue?.troubles.push(trouble);
+    }
+    return { ...picture, patterns, series: this.#exchange.add(time, totals) };
+  }
+}

@@ -1,0 +1,147 @@
+// Polls the server, keeps what the viewer has chosen, and draws the page from the two.
+
+import { drawCharts } from "./charts.js";
+import { html, show } from "./dom.js";
+import { plural } from "./format.js";
+import { History } from "./history.js";
+import { drawQueues } from "./queues.js";
+import { drawDiagram, drawVerdict } from "./routing.js";
+import { drawTroubles } from "./troubles.js";
+
+const POLL_MS = 1000;
+/** Longer than the server waits for the bus, so that the two silences can be told apart. */
+const PATIENCE_MS = 8000;
+
+const element = (id) => document.getElementById(id);
+const past = new History();
+const choices = { queue: null, sort: "State", paused: false, more: new Map() };
+let picture = null;
+let answeredAt = null;
+let outage = null;
+let trace = null;
+
+async function ask(path) {
+  const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (response.ok) return response.json();
+  throw Object.assign(new Error(await response.text()), { status: response.status });
+}
+
+/** Whether the filter keeps a node: one that it names, and whatever that sends to or gets from. */
+function filterBy(text) {
+  if (text === "") return () => true;
+  const named = (nodes) => nodes.filter((node) => node.name.toLowerCase().includes(text));
+  const [topics, patterns, queues] = [picture.topics, picture.patterns, picture.queues].map(named);
+  const downstream = new Set([...patterns, ...topics.flatMap((topic) => topic.patterns)]);
+  const upstream = new Set([...patterns, ...queues.flatMap((queue) => queue.patterns)]);
+  const kept = new Set([
+    ...topics, ...queues, ...downstream, ...upstream,
+    ...[...downstream].flatMap((pattern) => pattern.queues),
+    ...[...upstream].flatMap((pattern) => pattern.topics),
+  ]);
+  return (node) => kept.has(node);
+}
+
+function drawStatus() {
+  const status = outage ? "Unreachable" : choices.paused ? "Paused" : picture ? "Live" : "Connecting";
+  document.body.dataset.status = status;
+  const troubles = picture?.troubles.length;
+  document.title = outage ? "Unreachable · dotroute" : troubles ? `(${troubles}) dotroute` : "dotroute";
+  show("pause", status);
+  element("banner").hidden = !outage;
+  show("banner", outage && [
+    html("b", {}, outage.status === 503 ? "The bus is unreachable: " : "The dashboard's server does not answer: "),
+    `${outage.message}. Still trying.`,
+    answeredAt && ` The figures below are from ${answeredAt.toLocaleTimeString()}.`,
+  ]);
+}
+
+function draw() {
+  drawStatus();
+  if (!picture) return;
+  const filter = element("filter").value.trim().toLowerCase();
+  const view = {
+    filter,
+    trace,
+    keeps: filterBy(filter),
+    sort: choices.sort,
+    selected: picture.queues.find((queue) => queue.name === choices.queue),
+    limit: (list, rows) => rows * 3 ** (choices.more.get(list) ?? 0),
+  };
+  const consumers = picture.queues.reduce((sum, queue) => sum + queue.consumers.length, 0);
+  const sizes = [[picture.topics.length, "topic"], [picture.queues.length, "queue"], [consumers, "consumer"]];
+  show("summary", sizes.map(([number, noun]) => plural(number, noun)).join(" · "));
+  show("troubles", drawTroubles(picture, view));
+  show("charts", drawCharts(picture, view));
+  show("verdict", drawVerdict(view));
+  show("diagram", drawDiagram(picture, view));
+  show("queues", drawQueues(picture, view));
+  document.querySelector("main").hidden = false;
+}
+
+let tracing = false;
+
+/** One question at a time; what was typed meanwhile is asked next. */
+async function retrace() {
+  if (tracing) return;
+  tracing = true;
+  let topic;
+  do {
+    topic = element("topic").value;
+    trace = topic === "" ? null : await ask(`page/trace?${new URLSearchParams({ topic })}`)
+      .catch((error) => ({ error: error.message }));
+  } while (topic !== element("topic").value);
+  tracing = false;
+  draw();
+}
+
+async function refresh() {
+  try {
+    const latest = await ask("page/picture");
+    if (latest.time !== picture?.time) picture = past.record(latest);
+    [answeredAt, outage] = [new Date(), null];
+  } catch (error) {
+    outage = error;
+  }
+  draw();
+  // The bindings may have changed under the typed topic.
+  if (trace && !outage) await retrace();
+}
+
+async function poll() {
+  try {
+    if (!choices.paused && !(document.hidden && picture)) await refresh();
+  } finally {
+    setTimeout(poll, POLL_MS);
+  }
+}
+
+const actions = {
+  pause() {
+    choices.paused = !choices.paused;
+  },
+  sort(column) {
+    choices.sort = column;
+  },
+  more(list) {
+    choices.more.set(list, (choices.more.get(list) ?? 0) + 1);
+  },
+  select(queue) {
+    choices.queue = choices.queue === queue ? null : queue;
+    element("charts").scrollIntoView({ block: "nearest" });
+  },
+  trace(topic) {
+    element("topic").value = element("topic").value === topic ? "" : topic;
+    element("routing").scrollIntoView({ block: "nearest" });
+    retrace();
+  },
+};
+
+document.addEventListener("click", (event) => {
+  const { action, value } = event.target.closest("[data-action]")?.dataset ?? {};
+  if (!action) return;
+  actions[action](value);
+  draw();
+});
+element("topic").addEventListener("input", retrace);
+element("filter").addEventListener("input", draw);
+poll();

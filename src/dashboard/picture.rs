@@ -1,0 +1,138 @@
+//! All that the page draws, as it is sent. Matching is done here, so the page knows no routing rule.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use super::reasons::Reason;
+use crate::{
+    ConsumerStats, Counters, Overflow, Pattern, Publishes, QueueName, QueueStats, Stats, Topic,
+    diagnosis::{Trouble, TroubleKind},
+    exchange::Matcher,
+};
+
+#[derive(Serialize)]
+pub(super) struct Picture<'a> {
+    /// Seconds on the server's own clock, to work out rates by.
+    time: f64,
+    published: u64,
+    unrouted: u64,
+    other_topics: Publishes,
+    /// Topics and queues refer to these by index.
+    patterns: Vec<&'a Pattern>,
+    topics: Vec<TopicView<'a>>,
+    queues: Vec<QueueView<'a>>,
+    troubles: Vec<TroubleView<'a>>,
+}
+
+#[derive(Serialize)]
+struct TopicView<'a> {
+    name: &'a Topic,
+    #[serde(flatten)]
+    publishes: Publishes,
+    patterns: Vec<usize>,
+}
+
+#[derive(Serialize)]
+struct QueueView<'a> {
+    name: &'a QueueName,
+    private: bool,
+    observer: bool,
+    catcher: bool,
+    single_active: bool,
+    capacity: u64,
+    overflow: Overflow,
+    patterns: Vec<usize>,
+    consumers: &'a [ConsumerStats],
+    ready: u64,
+    in_flight: u64,
+    bytes: u64,
+    oldest: Option<f64>,
+    dead: u64,
+    #[serde(flatten)]
+    counters: Counters,
+}
+
+#[derive(Serialize)]
+struct TroubleView<'a> {
+    kind: &'static str,
+    topic: Option<&'a Topic>,
+    queue: Option<&'a QueueName>,
+    problem: &'a str,
+    remedy: &'a str,
+    command: Option<&'a str>,
+    reason: Option<&'a Reason>,
+}
+
+impl<'a> Picture<'a> {
+    pub(super) fn new(
+        time: Duration,
+        stats: &'a Stats,
+        troubles: &'a [Trouble],
+        reasons: &'a HashMap<QueueName, Reason>,
+    ) -> Self {
+        let patterns: BTreeSet<_> = stats.queues.iter().flat_map(|q| &q.spec.bindings).collect();
+        let patterns = Vec::from_iter(patterns);
+        let mut matcher = Matcher::default();
+        for (index, pattern) in patterns.iter().enumerate() {
+            matcher.insert(pattern, index);
+        }
+        let topics = stats.topics.iter().map(|row| {
+            let mut patterns = Vec::new();
+            matcher.for_each_match(&row.topic, |&index| patterns.push(index));
+            TopicView { name: &row.topic, publishes: row.publishes, patterns }
+        });
+        Self {
+            time: time.as_secs_f64(),
+            published: stats.published(),
+            unrouted: stats.unrouted(),
+            other_topics: stats.other_topics,
+            topics: topics.collect(),
+            queues: stats.queues.iter().map(|queue| QueueView::new(queue, &patterns)).collect(),
+            troubles: troubles.iter().map(|trouble| TroubleView::new(trouble, reasons)).collect(),
+            patterns,
+        }
+    }
+}
+
+impl<'a> QueueView<'a> {
+    fn new(queue: &'a QueueStats, patterns: &[&Pattern]) -> Self {
+        let spec = &queue.spec;
+        let index = |pattern| patterns.binary_search(&pattern).ok();
+        Self {
+            name: &queue.name,
+            private: queue.name.is_private(),
+            observer: spec.observer(),
+            catcher: spec.catch_unrouted(),
+            single_active: spec.single_active(),
+            capacity: spec.capacity(),
+            overflow: spec.overflow(),
+            patterns: spec.bindings.iter().filter_map(index).collect(),
+            consumers: &queue.consumers,
+            ready: queue.ready,
+            in_flight: queue.in_flight,
+            bytes: queue.bytes,
+            oldest: queue.oldest.map(|age| age.as_secs_f64()),
+            dead: queue.dead,
+            counters: queue.counters,
+        }
+    }
+}
+
+impl<'a> TroubleView<'a> {
+    fn new(trouble: &'a Trouble, reasons: &'a HashMap<QueueName, Reason>) -> Self {
+        let failing = trouble.queue().filter(|_| trouble.kind() == TroubleKind::DeadLetters);
+        Self {
+            kind: trouble.kind().as_str(),
+            topic: trouble.topic(),
+            queue: trouble.queue(),
+            problem: trouble.problem(),
+            remedy: trouble.remedy(),
+            command: trouble.command(),
+            reason: failing.and_then(|queue| reasons.get(queue)),
+        }
+    }
+}

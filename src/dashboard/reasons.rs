@@ -1,0 +1,80 @@
+//! Why the latest dead letter of each queue failed.
+
+use std::{collections::HashMap, time::Duration};
+
+use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
+
+use crate::{Bus, QueueName, QueueStats, Result, Stats, Topic};
+
+// A dead letter comes with its payload, so they are fetched sparingly.
+const QUEUES_PER_SAMPLE: usize = 5;
+const KEPT_FOR: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(1);
+const SHOWN_BYTES: usize = 500;
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Reason {
+    text: String,
+    topic: Topic,
+    attempts: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Reasons(HashMap<QueueName, Fetched>);
+
+#[derive(Debug)]
+struct Fetched {
+    at: Instant,
+    dead_lettered: u64,
+    reason: Option<Reason>,
+}
+
+impl Reasons {
+    /// Fetches the few that are most out of date, and returns all that are known.
+    pub(super) async fn refresh(&mut self, bus: &Bus, stats: &Stats) -> HashMap<QueueName, Reason> {
+        let failing = stats.queues.iter().filter(|queue| queue.dead > 0);
+        let mut failing: HashMap<_, _> = failing.map(|queue| (&queue.name, queue)).collect();
+        self.0.retain(|name, _| failing.contains_key(name));
+        failing.retain(|&name, queue| {
+            self.0.get(name).is_none_or(|known| {
+                known.dead_lettered != queue.counters.dead_lettered
+                    && known.at.elapsed() >= KEPT_FOR
+            })
+        });
+        let mut due: Vec<_> = failing.into_values().collect();
+        due.sort_by_key(|queue| {
+            (self.0.get(&queue.name).map(|known| known.at), std::cmp::Reverse(queue.dead))
+        });
+        let deadline = Instant::now() + PATIENCE;
+        for queue in due.into_iter().take(QUEUES_PER_SAMPLE) {
+            let Ok(answer) = timeout_at(deadline, latest(bus, queue)).await else { break };
+            let reason = answer.unwrap_or_else(|cause| {
+                tracing::warn!(queue = ?queue.name, %cause, "cannot read a dead letter");
+                None
+            });
+            let (at, dead_lettered) = (Instant::now(), queue.counters.dead_lettered);
+            self.0.insert(queue.name.clone(), Fetched { at, dead_lettered, reason });
+        }
+        let known = self.0.iter();
+        known.filter_map(|(name, known)| Some((name.clone(), known.reason.clone()?))).collect()
+    }
+}
+
+async fn latest(bus: &Bus, queue: &QueueStats) -> Result<Option<Reason>> {
+    let letters = bus.dead_letters(&queue.name);
+    // Ids count up from 1, so the counter is the latest id. That one may have been redriven.
+    let mut found = letters.list_after(queue.counters.dead_lettered.saturating_sub(1), 1).await?;
+    if found.is_empty() {
+        found = letters.list(1).await?;
+    }
+    Ok(found.pop().map(|letter| {
+        let whole = &letter.failure.reason;
+        let (shown, rest) = whole.split_at(whole.floor_char_boundary(SHOWN_BYTES));
+        Reason {
+            text: format!("{shown}{}", if rest.is_empty() { "" } else { "…" }),
+            topic: letter.message.topic().clone(),
+            attempts: letter.failure.attempts,
+        }
+    }))
+}

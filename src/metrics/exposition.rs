@@ -1,0 +1,127 @@
+//! The names, types and help of the metrics.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet},
+    metrics::{MetricType, TypedMetric, counter::ConstCounter, gauge::ConstGauge},
+};
+
+use super::ledger::{COUNTERS, HandlerRow, QueueRow};
+use crate::Stats;
+
+type Gauge = (&'static str, &'static str, fn(&QueueRow) -> u64);
+
+const GAUGES: [Gauge; 8] = [
+    ("queue_ready_messages", "Messages that wait for a consumer.", |q| q.ready),
+    ("queue_in_flight_messages", "Messages that consumers hold.", |q| q.in_flight),
+    ("queue_capacity_messages", "The most messages that the queue holds.", |q| q.capacity),
+    ("queue_size_bytes", "The size of the ready and in-flight messages.", |q| q.bytes),
+    ("queue_capacity_bytes", "The most bytes that the queue holds.", |q| q.max_bytes),
+    ("queue_dead_letters", "Dead letters kept now.", |q| q.dead),
+    ("queue_consumers", "Consumers attached.", |q| q.consumers),
+    ("queue_bindings", "Patterns that the queue is bound by.", |q| q.bindings),
+];
+
+/// All that one scrape shows.
+#[derive(Debug)]
+pub(super) struct Exposition {
+    pub(super) stats: Option<Arc<Stats>>,
+    pub(super) queues: BTreeMap<String, QueueRow>,
+    pub(super) handlers: BTreeMap<String, HandlerRow>,
+}
+
+impl Collector for Exposition {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let up = ConstGauge::new(u32::from(self.stats.is_some()));
+        single(&mut out, "up", "Whether the exchange answered.", up)?;
+        if let Some(stats) = &self.stats {
+            encode_publishes(&mut out, stats)?;
+        }
+        self.encode_queues(&mut out)?;
+        self.encode_handlers(&mut out)
+    }
+}
+
+/// The totals are there from the start, so that an alert sees the very first unrouted message, and
+/// they include the topics that are not counted by name.
+fn encode_publishes(out: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
+    let count = ConstCounter::new;
+    single(out, "published", "Publishes, unrouted ones included.", count(stats.published()))?;
+    single(out, "unrouted", "Publishes that matched no queue.", count(stats.unrouted()))?;
+    let topics = || stats.topics.iter().map(|row| (row.topic.as_str(), row.publishes));
+    let published = topics().map(|(topic, publishes)| (topic, count(publishes.published)));
+    family(out, "topic_published", "Publishes by topic.", "topic", published)?;
+    let unrouted = topics().filter(|(_, publishes)| publishes.unrouted > 0);
+    let unrouted = unrouted.map(|(topic, publishes)| (topic, count(publishes.unrouted)));
+    family(out, "topic_unrouted", "Publishes that matched no queue, by topic.", "topic", unrouted)
+}
+
+impl Exposition {
+    fn encode_queues(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let rows = || self.queues.iter().map(|(label, row)| (label.as_str(), row));
+        for (name, help, of) in GAUGES {
+            // The encoder refuses a gauge above `i64::MAX`, and a capacity can be any `u64`.
+            let gauge = |row| ConstGauge::new(i64::try_from(of(row)).unwrap_or(i64::MAX));
+            family(out, name, help, "queue", rows().map(|(label, row)| (label, gauge(row))))?;
+        }
+        let ages = rows().map(|(label, row)| (label, ConstGauge::new(row.oldest.as_secs_f64())));
+        let help = "The age of the oldest ready or in-flight message, or 0.";
+        family(out, "queue_oldest_age_seconds", help, "queue", ages)?;
+        for (at, (name, help, _)) in COUNTERS.into_iter().enumerate() {
+            let counts = rows().map(|(label, row)| (label, ConstCounter::new(row.counters[at])));
+            family(out, name, help, "queue", counts)?;
+        }
+        Ok(())
+    }
+
+    fn encode_handlers(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        if self.handlers.is_empty() {
+            return Ok(());
+        }
+        let rows = self.handlers.iter();
+        let failures = rows.map(|(label, row)| (label.as_str(), ConstCounter::new(row.failures)));
+        family(out, "handler_failures", "Handler runs that failed.", "queue", failures)?;
+
+        let (name, help) = ("handler_duration_seconds", "The time of each handler run.");
+        let mut out = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        for (label, row) in &self.handlers {
+            // The encoder wants the runs in each bucket, and adds them up again.
+            let bounds = row.histogram.iter().map(|&(bound, runs)| (bound.as_secs_f64(), runs));
+            let buckets: Vec<_> = (bounds.chain([(f64::INFINITY, row.runs)]))
+                .scan(0, |below, (bound, runs)| {
+                    Some((bound, runs.saturating_sub(std::mem::replace(below, runs))))
+                })
+                .collect();
+            let (labels, sum) = ([("queue", label.as_str())], row.time.as_secs_f64());
+            let mut out = out.encode_family(&labels)?;
+            out.encode_histogram::<NoLabelSet>(sum, row.runs, &buckets, None)?;
+        }
+        Ok(())
+    }
+}
+
+fn single(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    metric: impl EncodeMetric,
+) -> fmt::Result {
+    metric.encode(out.encode_descriptor(name, help, None, metric.metric_type())?)
+}
+
+fn family<'a, M: EncodeMetric + TypedMetric>(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    key: &str,
+    rows: impl Iterator<Item = (&'a str, M)>,
+) -> fmt::Result {
+    let mut rows = rows.peekable();
+    if rows.peek().is_none() {
+        return Ok(());
+    }
+    let mut out = out.encode_descriptor(name, help, None, M::TYPE)?;
+    rows.try_for_each(|(value, metric)| metric.encode(out.encode_family(&[(key, value)])?))
+}

@@ -1,0 +1,150 @@
+//! Rows by `queue` label, with counters that never fall when a part of a row ends.
+//!
+//! A private queue has a new name each time, so a label for each would grow Prometheus's index for
+//! ever. They share one label. A plain sum would then fall whenever one of them went, and Prometheus
+//! would take that for a reset and show a burst.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{Counters, HandlerStats, QueueName, QueueStats, Stats};
+
+/// The label of all private queues. No named queue can start with it.
+const PRIVATE: &str = "~";
+
+/// A counter of a queue: its name, its help and its value.
+type Counter = (&'static str, &'static str, fn(&Counters) -> u64);
+
+pub(super) const COUNTERS: [Counter; 8] = [
+    ("queue_enqueued", "Copies taken from publishers.", |c| c.enqueued),
+    ("queue_acked", "Messages handled.", |c| c.acked),
+    ("queue_dead_lettered", "Messages that became dead letters.", |c| c.dead_lettered),
+    ("queue_redriven", "Dead letters put back.", |c| c.redriven),
+    ("queue_dropped", "Messages dropped to make room.", |c| c.dropped),
+    ("queue_purged", "Messages removed by a purge.", |c| c.purged),
+    ("queue_rejected", "Copies refused for lack of room.", |c| c.rejected),
+    ("queue_dead_dropped", "Dead letters dropped to make room.", |c| c.dead_dropped),
+];
+
+#[derive(Debug, Default)]
+pub(super) struct QueueRow {
+    pub(super) ready: u64,
+    pub(super) in_flight: u64,
+    pub(super) capacity: u64,
+    pub(super) bytes: u64,
+    pub(super) max_bytes: u64,
+    pub(super) dead: u64,
+    pub(super) consumers: u64,
+    pub(super) bindings: u64,
+    pub(super) oldest: Duration,
+    /// In the order of [`COUNTERS`].
+    pub(super) counters: Vec<u64>,
+}
+
+impl QueueRow {
+    fn add(&mut self, queue: &QueueStats) {
+        self.ready += queue.ready;
+        self.in_flight += queue.in_flight;
+        self.capacity = self.capacity.saturating_add(queue.spec.capacity());
+        self.bytes += queue.bytes;
+        self.max_bytes = self.max_bytes.saturating_add(queue.spec.max_bytes());
+        self.dead += queue.dead;
+        self.consumers += queue.consumers.len() as u64;
+        self.bindings += queue.spec.bindings.len() as u64;
+        self.oldest = self.oldest.max(queue.oldest.unwrap_or_default());
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct HandlerRow {
+    pub(super) runs: u64,
+    pub(super) failures: u64,
+    pub(super) time: Duration,
+    /// Each bound, with the runs that took that long at most.
+    pub(super) histogram: Vec<(Duration, u64)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledgers {
+    private_queues: Ledger,
+    handlers: Ledger,
+    bounds: Vec<Duration>,
+}
+
+impl Ledgers {
+    pub(super) fn queues(&mut self, stats: &Stats) -> BTreeMap<String, QueueRow> {
+        let counts = |queue: &QueueStats| COUNTERS.map(|(.., of)| of(&queue.counters)).to_vec();
+        let mut rows = BTreeMap::<_, QueueRow>::new();
+        for queue in &stats.queues {
+            let row = rows.entry(label(&queue.name).to_owned()).or_default();
+            row.add(queue);
+            row.counters = counts(queue);
+        }
+        let private = stats.queues.iter().filter(|queue| queue.name.is_private());
+        for (label, totals) in self.private_queues.enter(private.map(|q| (&q.name, counts(q)))) {
+            rows.entry(label.clone()).or_default().counters.clone_from(totals);
+        }
+        rows
+    }
+
+    pub(super) fn handlers(&mut self, handlers: &[HandlerStats]) -> BTreeMap<String, HandlerRow> {
+        if let Some(handler) = handlers.first() {
+            self.bounds = handler.histogram().map(|(bound, _)| bound).collect();
+        }
+        let totals = self.handlers.enter(handlers.iter().map(|handler| {
+            let micros = u64::try_from(handler.time().as_micros()).unwrap_or(u64::MAX);
+            let mut counts = vec![handler.runs(), handler.failures(), micros];
+            counts.extend(handler.histogram().map(|(_, runs)| runs));
+            (handler.queue(), counts)
+        }));
+        let row = |(label, counts): (&String, &Vec<u64>)| {
+            let (&[runs, failures, micros], buckets) = counts.split_first_chunk()?;
+            let histogram = self.bounds.iter().copied().zip(buckets.iter().copied()).collect();
+            let time = Duration::from_micros(micros);
+            Some((label.clone(), HandlerRow { runs, failures, time, histogram }))
+        };
+        totals.iter().filter_map(row).collect()
+    }
+}
+
+#[derive(Debug, Default)]
+struct Ledger {
+    last: BTreeMap<QueueName, Vec<u64>>,
+    totals: BTreeMap<String, Vec<u64>>,
+}
+
+impl Ledger {
+    /// Adds what the counts have gained since last time, and returns the totals by label.
+    fn enter<'a>(
+        &mut self,
+        readings: impl Iterator<Item = (&'a QueueName, Vec<u64>)>,
+    ) -> &BTreeMap<String, Vec<u64>> {
+        let mut now = BTreeMap::<QueueName, Vec<u64>>::new();
+        for (name, counts) in readings {
+            add(now.entry(name.clone()).or_default(), &counts);
+        }
+        self.totals.retain(|label, _| label == PRIVATE || now.contains_key(label.as_str()));
+        for (name, counts) in &now {
+            let gains = match self.last.get(name) {
+                None => Some(counts.clone()),
+                // If a count fell, one of several handlers has ended, and the gain is unknown.
+                Some(last) => counts.iter().zip(last).map(|(a, &b)| a.checked_sub(b)).collect(),
+            };
+            if let Some(gains) = gains {
+                add(self.totals.entry(label(name).to_owned()).or_default(), &gains);
+            }
+        }
+        self.last = now;
+        &self.totals
+    }
+}
+
+fn label(name: &QueueName) -> &str {
+    if name.is_private() { PRIVATE } else { name.as_str() }
+}
+
+fn add(sums: &mut Vec<u64>, counts: &[u64]) {
+    sums.resize(counts.len(), 0);
+    for (sum, &count) in sums.iter_mut().zip(counts) {
+        *sum = sum.saturating_add(count);
+    }
+}
