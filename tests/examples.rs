@@ -1,0 +1,60 @@
+//! The examples, run as a user runs them.
+#![cfg(all(test, feature = "mem"))]
+
+use std::process::Output;
+
+/// `cargo test` builds the examples beside the tests, unless it is told to build one target alone.
+fn run(example: &str, arguments: &[&str], input: &[u8]) -> Output {
+    let test = std::env::current_exe().unwrap();
+    let program = test.ancestors().nth(2).unwrap().join("examples").join(example);
+    let sh = xshell::Shell::new().unwrap();
+    let command = sh.cmd(program).args(arguments).env_remove("DOTROUTE_URL").stdin(input);
+    command.ignore_status().output().expect("build the examples first: cargo build --examples")
+}
+
+fn stdout(output: Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn orders_reach_the_right_services() {
+    let output = stdout(run("orders", &[], b""));
+    let mut lines: Vec<_> = output.lines().collect();
+    lines.sort_unstable();
+    let expected = [
+        "4 published, 1 unrouted",
+        "cancellations got order 3 on order.cancelled.eu",
+        "inventory     got order 1 on order.created.eu.de",
+        "inventory     got order 2 on order.created.us.ny",
+        "nobody listens to ordr.created.eu.fr",
+        "payments      got order 1 on order.created.eu.de",
+        "payments      got order 3 on order.cancelled.eu",
+        "the mailer gave up on order 2 after 3 attempts: the mail server is down",
+    ];
+    assert_eq!(lines, expected);
+}
+
+#[test]
+fn route_counts_more_lines_than_its_queues_hold() {
+    let input = "a.x one two\nb.x\nc\n".repeat(20_000);
+    let output = stdout(run("route", &["a.*", "#.x", "none"], input.as_bytes()));
+    assert_eq!(output, "a.*\t20000\n#.x\t40000\nnone\t0\nunrouted\t20000\n");
+}
+
+#[test]
+fn route_reads_files_as_people_save_them() {
+    let utf16: Vec<_> =
+        "\u{feff}a.x\r\na.x é\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for input in [&b"\xef\xbb\xbfa.x\r\n\r\n  a.x\t\xff\xfe"[..], &utf16] {
+        assert_eq!(stdout(run("route", &["a.x"], input)), "a.x\t2\nunrouted\t0\n");
+    }
+}
+
+#[test]
+fn route_names_a_bad_line() {
+    let output = run("route", &["#"], format!("a\n\n{}\n", "x".repeat(256)).as_bytes());
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && output.stdout.is_empty());
+    assert!(complaint.contains("line 3") && complaint.contains("256 bytes"), "{complaint}");
+}
