@@ -38,3 +38,14 @@ pub use dotroute_mem::MemTransport;
 pub use dotroute_redis::RedisTransport;
 #[cfg(feature = "zmq")]
 pub use dotroute_zmq::{Hub, HubBuilder, ZmqTransport};
+
+/// Compiles and runs the code in the README and the manual.
+#[cfg(all(doctest, feature = "mem"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/architecture.md")]
+    struct Architecture;
+}
