@@ -1,0 +1,28 @@
+//! A hub and its clients over real sockets. `cargo xtask integration zmq` runs the ignored tests too.
+#![cfg(unix)]
+
+mod child;
+mod conformance;
+mod connecting;
+mod faults;
+#[cfg(target_os = "linux")]
+mod hostile;
+mod libzmq;
+mod processes;
+
+use dotroute_zmq::{Bus, Hub, HubBuilder, Result, ZmqTransport};
+
+const ANY_PORT: &str = "127.0.0.1:0";
+
+fn local_hub() -> HubBuilder {
+    Hub::builder().listen(ANY_PORT)
+}
+
+async fn connect(url: &str) -> Result<Bus> {
+    ZmqTransport::connect(url).await.map(Bus::new)
+}
+
+/// The `HOST:PORT` of a URL.
+fn location(url: &str) -> &str {
+    url.split_once("://").map_or(url, |(_, location)| location)
+}
