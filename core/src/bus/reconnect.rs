@@ -10,7 +10,7 @@ use super::{
     throttle::Throttle,
 };
 use crate::{
-    Result, Retry, limits,
+    QueueSpec, Result, Retry, limits,
     transport::{Declaration, Reconnection},
 };
 
@@ -76,7 +76,11 @@ async fn reconnect(link: &Link, found: &mut Reconnection) -> Result<()> {
         Reconnection::Lapsed => queue.is_private(),
         Reconnection::StateLost => true,
     });
-    for (queue, spec) in lost {
+    for (queue, mut spec) in lost {
+        if spec == QueueSpec::default() {
+            // Stating nothing creates nothing, and `exact` could remove what others have restored.
+            spec.observer = Some(false);
+        }
         let declaration = Declaration::new(queue, spec);
         match link.in_time("declaring again", link.transport.declare(&declaration)).await {
             Err(cause) if cause.is_transient() => return Err(cause),
