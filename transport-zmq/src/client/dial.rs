@@ -12,7 +12,8 @@ use crate::{
     protocol::{self, Hello, Reply},
 };
 
-pub(super) const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
+const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 
 /// A hub nearby has answered by then, and is spared the probe.
 const PROBE_AFTER: Duration = Duration::from_millis(40);
@@ -22,7 +23,8 @@ pub(super) async fn dial(
     hello: &Hello,
     patience: Duration,
 ) -> Result<Arc<Link>> {
-    let hub = endpoint::url(endpoint);
+    let (hub, patience) =
+        (endpoint::url(endpoint), patience.clamp(SHORTEST_ATTEMPT, LONGEST_ATTEMPT));
     let attempt = async {
         tokio::select! {
             greeted = greet(&hub, endpoint, hello) => greeted,

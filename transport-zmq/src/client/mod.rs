@@ -61,7 +61,7 @@ impl ZmqTransport {
             liveness_ms: settings.liveness().as_millis() as u64,
             timeout_ms: settings.timeout().as_millis() as u64,
         };
-        let link = Mutex::new(dial::dial(&endpoint, &hello, dial::LONGEST_ATTEMPT).await?);
+        let link = Mutex::new(dial::dial(&endpoint, &hello, settings.timeout()).await?);
         Ok(Self { endpoint, hello, settings, link, closed: AtomicBool::new(false) })
     }
 
@@ -143,8 +143,7 @@ impl Transport for ZmqTransport {
         let old = self.link();
         old.lose("it is being replaced");
         // An attempt that meets silence must leave time for another before the session lapses.
-        let patience =
-            (self.settings.liveness() / 4).clamp(limits::RECONNECT_PERIOD, dial::LONGEST_ATTEMPT);
+        let patience = self.settings.liveness() / 4;
         let new = dial::dial(&self.endpoint, &self.hello, patience).await?;
         let reconnection = if new.welcome.epoch != old.welcome.epoch {
             Reconnection::StateLost

@@ -75,8 +75,8 @@ async fn a_port_in_use_is_named_and_a_shutdown_frees_it() -> Result<()> {
     assert_refused(again.clone().start().await, ErrorKind::Backend, location(&hub.url()));
     let _client = connect(&hub.url()).await?;
     hub.shutdown().await;
-    again.start().await?.shutdown().await;
-    Ok(())
+    // Not at once: a child that another test is starting holds a copy of every socket for a moment.
+    eventually("the port", async || Ok(again.clone().start().await.is_ok())).await
 }
 
 #[tokio::test]
@@ -145,20 +145,20 @@ async fn a_full_hub_refuses_publishes_and_still_serves_consumers() -> Result<()>
 }
 
 #[tokio::test]
-async fn connections_and_exchanges_are_bounded() -> Result<()> {
-    let hub = local_hub().max_connections(2).max_exchanges(1).start().await?;
-    let (url, first) = (hub.url(), connect(&hub.url()).await?);
-    let other = connect(&format!("{url}?exchange=other")).await;
+async fn exchanges_are_bounded() -> Result<()> {
+    let hub = local_hub().max_exchanges(1).declare(jobs()?).start().await?;
+    let other = connect(&format!("{}?exchange=other", hub.url())).await;
     assert_refused(other, ErrorKind::BackendFull, "limit of 1 exchanges");
-    let mut second = None;
-    eventually("the second place", async || {
-        second = connect(&url).await.ok();
-        Ok(second.is_some())
-    })
-    .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn connections_are_bounded() -> Result<()> {
+    let hub = local_hub().max_connections(1).start().await?;
+    let (url, first) = (hub.url(), connect(&hub.url()).await?);
     assert_refused(connect(&url).await, ErrorKind::Disconnected, "room for another connection");
     first.shutdown(Duration::from_secs(30)).await?;
-    eventually("the first place", async || Ok(connect(&url).await.is_ok())).await
+    eventually("the place", async || Ok(connect(&url).await.is_ok())).await
 }
 
 #[tokio::test]

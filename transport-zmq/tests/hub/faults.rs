@@ -1,6 +1,6 @@
 //! The fault scenarios that every network transport runs.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, time::Duration};
 
 use dotroute_testkit::{Server, async_trait, fault_scenarios};
 use dotroute_zmq::Hub;
@@ -33,8 +33,16 @@ impl Server for HubServer {
         if let Some(hub) = self.hub.take() {
             hub.shutdown().await;
         }
-        let hub = Hub::builder().listen(self.address.to_string()).start().await;
-        self.hub = Some(hub.map_err(io::Error::other)?);
+        let builder = Hub::builder().listen(self.address.to_string());
+        // A child that another test is starting holds a copy of the old socket for a moment.
+        for _ in 0..100 {
+            if let Ok(hub) = builder.clone().start().await {
+                self.hub = Some(hub);
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        self.hub = Some(builder.start().await.map_err(io::Error::other)?);
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::{fs, future::pending, time::Duration};
 
 use anyhow::{Context, Result};
-use dotroute_testkit::in_time;
+use dotroute_testkit::{eventually, in_time};
 use futures::{FutureExt, StreamExt, future::try_join_all};
 use serde_json::{Value, json};
 use tokio::{
@@ -26,7 +26,7 @@ const COMMAND: u8 = 4;
 
 async fn run_hub() -> Result<()> {
     tracing_subscriber::fmt().init();
-    let hub = local_hub().plain_in(ANY_PORT).plain_out(ANY_PORT).patience(Duration::from_secs(2));
+    let hub = local_hub().plain_in(ANY_PORT).plain_out(ANY_PORT).patience(Duration::from_secs(3));
     let hub = hub.start().await?;
     let ports = [Some(hub.url()), hub.plain_in(), hub.plain_out()].map(Option::unwrap_or_default);
     println!("listening at {}", ports.join(" "));
@@ -93,10 +93,9 @@ impl Attack {
         };
         // A reset and an end of file both mean that the hub hung up.
         drop(in_time(self.reason, until_closed).await?);
-        hub.says(&origin).await?;
-        let logged = hub.lines().into_iter().rfind(|line| line.contains(&origin));
-        assert!(logged.as_ref().is_some_and(|line| line.contains(self.reason)), "{logged:?}");
-        Ok(())
+        let tells_why = |line: &String| line.contains(&origin) && line.contains(self.reason);
+        let logged = eventually(self.reason, async || Ok(hub.lines().iter().any(tells_why))).await;
+        logged.with_context(|| format!("for {origin}, the log is {:#?}", hub.lines()))
     }
 }
 

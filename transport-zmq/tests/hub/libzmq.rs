@@ -15,10 +15,10 @@ const PEERS: &str = "tests/hub/python/peers.py";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Order {
     id: u32,
-    total: u32,
+    cents: u32,
 }
 
-const ORDER: Order = Order { id: 7, total: 1999 };
+const ORDER: Order = Order { id: 7, cents: 1999 };
 
 fn python(script: &str, args: &[&str]) -> Result<Child> {
     let python = env::var_os("DOTROUTE_PYTHON").context(
@@ -71,7 +71,7 @@ async fn the_example_subscriber_hears_a_typed_publisher() -> Result<()> {
     let (_hub, bus, _, plain_out) = start().await?;
     let subscriber = python("../examples/python/subscribe.py", &[&plain_out, "order."])?;
     publish_until_heard(&bus, "order.new", &subscriber).await?;
-    assert_eq!(subscriber.lines()[0], "order.new {'id': 7, 'total': 1999}");
+    assert_eq!(subscriber.lines()[0], "order.new {'id': 7, 'cents': 1999}");
     bus.publish("other", &ORDER).await?;
     assert_eq!(bus.publish("order.last", &ORDER).await?.queues(), 0);
     subscriber.says("order.last").await?;

@@ -38,6 +38,8 @@ pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, Han
     let conversation = Conversation { shared: &port.shared, seat, drained: Notify::new() };
     let heartbeat = protocol::heartbeat_period(Duration::from_millis(liveness_ms));
     tokio::select! {
+        // Reading first lets an answer leave in the same poll as its request came.
+        biased;
         end = conversation.read(inbound) => end,
         end = conversation.write(outbound, heartbeat) => end,
     }

@@ -22,7 +22,7 @@ def beating(kind: int, address: str) -> zmq.Socket:
 def publisher(address: str) -> None:
     socket = beating(zmq.XPUB, address)
     socket.recv()
-    order = {"id": 7, "total": 1999}
+    order = {"id": 7, "cents": 1999}
     for frames in [
         [b"order.json", json.dumps(order).encode()],
         [b"order.msgpack", msgpack.packb(order)],
@@ -43,7 +43,10 @@ def subscriber(address: str) -> None:
     print("joined", flush=True)
     expected = 0
     while not hang_ups.poll(timeout=0):
-        if socket.poll(timeout=50) and (topic := socket.recv_multipart()[0]) != b"wanted.probe":
+        if (
+            socket.poll(timeout=50)
+            and (topic := socket.recv_multipart()[0]) != b"wanted.probe"
+        ):
             assert topic == f"wanted.{expected}".encode(), (topic, expected)
             print(f"got {expected}.", flush=True)
             expected += 1
@@ -72,12 +75,21 @@ def dealer(address: str) -> None:
     }
     socket.send(msgpack.packb(hello))
     number, reply = msgpack.unpackb(socket.recv())
-    assert number == 0 and {"epoch", "session", "max_request_bytes"} <= set(reply["welcome"])
+    assert number == 0 and {"epoch", "session", "max_request_bytes"} <= set(
+        reply["welcome"]
+    )
 
     declared = call({"declare": {"queue": "jobs", "spec": {"bindings": ["order.#"]}}})
     assert declared["declared"]["bindings"] == ["order.#"]
-    order = msgpack.packb({"id": 7, "total": 1999})
-    message = ["one", "order.new", 1_700_000_000_000_000, "application/msgpack", {}, order]
+    order = msgpack.packb({"id": 7, "cents": 1999})
+    message = [
+        "one",
+        "order.new",
+        1_700_000_000_000_000,
+        "application/msgpack",
+        {},
+        order,
+    ]
     published = call({"publish": {"sequence": 1, "messages": [[message, None]] * 2}})
     assert published == {"published": [[2, {"matched": 2, "catchers": 0, "full": []}]]}
 
@@ -88,10 +100,15 @@ def dealer(address: str) -> None:
     assert first[1:] == [message, 1]
     dead = {"dead_letter": {"reason": "no", "attempts": 1}}
     outcomes = [[first[0], "ack"], [second[0], dead]]
-    assert call({"trade": {"consumer": 5, "outcomes": outcomes, "window": window}}) == "done"
+    assert (
+        call({"trade": {"consumer": 5, "outcomes": outcomes, "window": window}})
+        == "done"
+    )
 
     assert call({"inspect": {"depth": ["jobs"]}}) == {"answer": {"depth": 0}}
-    assert call({"manage": {"purge_dead": {"queue": "jobs", "ids": None}}}) == {"count": 1}
+    assert call({"manage": {"purge_dead": {"queue": "jobs", "ids": None}}}) == {
+        "count": 1
+    }
     assert call({"manage": {"delete": "jobs"}}) == {"count": 0}
     assert pushed == [{"gone": {"consumer": 5}}]
     assert call({"manage": {"purge": "jobs"}})["failed"]["kind"] == "not_found"
@@ -99,4 +116,6 @@ def dealer(address: str) -> None:
 
 
 if __name__ == "__main__":
-    {"publisher": publisher, "subscriber": subscriber, "dealer": dealer}[sys.argv[1]](*sys.argv[2:])
+    {"publisher": publisher, "subscriber": subscriber, "dealer": dealer}[sys.argv[1]](
+        *sys.argv[2:]
+    )
