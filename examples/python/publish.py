@@ -23,7 +23,7 @@ def main() -> None:
         # ZeroMQ drops what nobody has subscribed to yet. XPUB shows when the hub has.
         if not socket.poll(timeout=5000):
             sys.exit(f"no hub takes plain messages at {args.address}")
-        order = {"id": 7, "total": 1999}
+        order = {"id": 7, "cents": 1999}
         socket.send_multipart([args.topic.encode(), msgpack.packb(order)])
 
 

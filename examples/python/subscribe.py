@@ -12,7 +12,9 @@ import zmq
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("address", help="the hub's plain-out port, as tcp://HOST:PORT")
-    parser.add_argument("prefix", nargs="?", default="", help="plain text, not a pattern")
+    parser.add_argument(
+        "prefix", nargs="?", default="", help="plain text, not a pattern"
+    )
     args = parser.parse_args()
 
     with zmq.Context() as context, context.socket(zmq.SUB) as socket:

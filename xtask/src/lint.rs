@@ -12,6 +12,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
     check_each_feature_alone(sh)?;
+    crate::python::lint(sh)?;
     crate::no_io::check(sh)
 }
 

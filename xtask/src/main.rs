@@ -2,6 +2,7 @@
 
 mod lint;
 mod no_io;
+mod python;
 mod test;
 
 use clap::Parser;
@@ -13,7 +14,7 @@ use xshell::Shell;
 enum Task {
     /// Run every test, installing what is missing.
     Test,
-    /// Check formatting, clippy, the docs, each feature alone, and that core does no I/O.
+    /// Check formatting, clippy, the docs, each feature alone, the Python, and that core does no I/O.
     Lint,
 }
 
