@@ -48,4 +48,7 @@ mod manual {
     struct Guide;
     #[doc = include_str!("../docs/architecture.md")]
     struct Architecture;
+    #[cfg(feature = "zmq")]
+    #[doc = include_str!("../docs/zeromq.md")]
+    struct ZeroMq;
 }

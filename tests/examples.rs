@@ -5,10 +5,15 @@ use std::process::Output;
 
 /// `cargo test` builds the examples beside the tests, unless it is told to build one target alone.
 fn run(example: &str, arguments: &[&str], input: &[u8]) -> Output {
+    run_on(None, example, arguments, input)
+}
+
+fn run_on(url: Option<&str>, example: &str, arguments: &[&str], input: &[u8]) -> Output {
     let test = std::env::current_exe().unwrap();
     let program = test.ancestors().nth(2).unwrap().join("examples").join(example);
     let sh = xshell::Shell::new().unwrap();
     let command = sh.cmd(program).args(arguments).env_remove("DOTROUTE_URL").stdin(input);
+    let command = command.envs(url.map(|url| ("DOTROUTE_URL", url)));
     command.ignore_status().output().expect("build the examples first: cargo build --examples")
 }
 
@@ -33,6 +38,21 @@ fn orders_reach_the_right_services() {
         "the mailer gave up on order 2 after 3 attempts: the mail server is down",
     ];
     assert_eq!(lines, expected);
+}
+
+#[cfg(feature = "zmq")]
+#[tokio::test(flavor = "multi_thread")]
+async fn examples_say_the_same_through_a_hub() {
+    let hub = dotroute::Hub::builder().listen("127.0.0.1:0").start().await.unwrap();
+    for (example, arguments) in [("orders", &[][..]), ("route", &["a.*", "#.x"])] {
+        let [in_memory, through_hub] = [None, Some(hub.url())].map(|url| {
+            let input = if arguments.is_empty() { "" } else { "a.x\nb.x\nc\n" };
+            let output = stdout(run_on(url.as_deref(), example, arguments, input.as_bytes()));
+            output.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>()
+        });
+        assert_eq!(through_hub, in_memory);
+    }
+    assert_eq!(hub.shutdown().await, 0);
 }
 
 #[test]
