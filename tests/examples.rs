@@ -1,5 +1,6 @@
 //! The examples, run as a user runs them.
-#![cfg(all(test, feature = "mem"))]
+#![cfg(test)]
+#![cfg(feature = "mem")]
 
 use std::process::Output;
 
