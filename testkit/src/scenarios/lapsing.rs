@@ -28,7 +28,7 @@ pub async fn a_lapse_redelivers_and_ignores_late_outcomes(stage: &mut Stage) -> 
     lapsing.proxy.silence();
     early.open_gate();
     late.reach(1).await?;
-    stage.until(JOBS, "the heir to hold all", |queue| queue.in_flight == 10).await?;
+    stage.until(JOBS, "the heir to hold all", |queue| queue.ready == 0).await?;
     assert_eq!(lapsing.come_back().await?, [News::Lapsed]);
 
     // The heir has no room, so this goes to the one that returned, behind its late outcomes.

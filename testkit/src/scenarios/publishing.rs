@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result};
 use dotroute_core::{Error, ErrorKind};
 use futures::future::join_all;
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 
 use super::{
     Stage,
@@ -41,15 +41,20 @@ pub async fn cut_connections_lose_and_repeat_nothing(stage: &mut Stage) -> Resul
     journal.follow(consumer.bus.queue(JOBS).bind(JOB)).await?;
 
     for first in (0..5).map(|round| round * ROUND) {
-        let bus = publisher.bus.clone();
+        let (bus, halfway) = (publisher.bus.clone(), Notify::new());
         let publishing = async {
             for start in (first..first + ROUND).step_by(100) {
+                if start == first + ROUND / 2 {
+                    halfway.notify_one();
+                }
                 publish(&bus, start..start + 100).await?;
             }
             Ok(())
         };
         let cutting = async {
-            journal.reach((first + ROUND / 10) as usize).await?;
+            halfway.notified().await;
+            // Each cut meets the batches at another point of their way.
+            sleep(Duration::from_millis((first / ROUND).into())).await;
             publisher.proxy.cut();
             consumer.proxy.cut();
             publisher.come_back().await?;

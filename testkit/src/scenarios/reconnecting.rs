@@ -131,7 +131,7 @@ pub async fn reconnecting_backs_off(stage: &mut Stage) -> Result<()> {
     client.go_offline().await?;
     sleep(3 * RECONNECT_PERIOD).await;
     let (opened, elapsed) = (client.proxy.connections() - per_attempt, began.elapsed());
-    // The pauses take seven attempts to grow to a second, and jitter can halve them.
+    // After six quick attempts, each pause is at least half a second.
     let attempts = 10 + 2 * elapsed.as_secs();
     assert!((2..=attempts * per_attempt).contains(&opened), "{opened} connections in {elapsed:?}");
 
