@@ -1,8 +1,10 @@
 //! The project's own commands.
 
+mod integration;
 mod lint;
 mod no_io;
 mod python;
+mod redis_server;
 mod test;
 
 use clap::Parser;
@@ -14,6 +16,8 @@ use xshell::Shell;
 enum Task {
     /// Run every test, installing what is missing.
     Test,
+    /// Test transports against real servers, which are started and stopped for each test.
+    Integration(integration::Integration),
     /// Check formatting, clippy, the docs, each feature alone, the Python, and that core does no I/O.
     Lint,
 }
@@ -24,6 +28,7 @@ fn main() -> anyhow::Result<()> {
     sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match task {
         Task::Test => test::run(&sh),
+        Task::Integration(integration) => integration.run(&sh),
         Task::Lint => lint::run(&sh),
     }
 }

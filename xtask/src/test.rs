@@ -5,5 +5,5 @@ use xshell::{Shell, cmd};
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo test --locked --workspace --all-features").run()?;
-    Ok(())
+    crate::integration::Integration::default().run(sh)
 }

@@ -1,0 +1,54 @@
+//! `cargo xtask integration`
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::redis_server;
+
+#[derive(Args, Default)]
+pub(crate) struct Integration {
+    /// The transport to test; all of them if left out.
+    transport: Option<Transport>,
+    /// Run the conformance suite on your own Redis, in exchanges that are removed afterwards.
+    #[arg(long, value_name = "redis://HOST:PORT")]
+    url: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Transport {
+    Mem,
+    Redis,
+    Zmq,
+}
+
+impl Integration {
+    pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
+        let chosen = self.transport.as_ref().map(std::slice::from_ref);
+        let transports = chosen.unwrap_or(Transport::value_variants());
+        ensure!(
+            self.url.is_none() || transports.contains(&Transport::Redis),
+            "--url names a Redis server; leave it out, or test `redis`"
+        );
+        for transport in transports {
+            let tests = match (transport, &self.url) {
+                (Transport::Mem, _) => tests(sh, "conformance"),
+                // The other tests kill and flush their servers.
+                (Transport::Redis, Some(url)) => {
+                    tests(sh, "redis").arg("conformance::").env("DOTROUTE_REDIS_URL", url)
+                }
+                (Transport::Redis, None) => tests(sh, "redis")
+                    .env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?)
+                    .env_remove("DOTROUTE_REDIS_URL"),
+                (Transport::Zmq, _) => tests(sh, "hub"),
+            };
+            tests.run()?;
+        }
+        Ok(())
+    }
+}
+
+/// One test binary, built with the features of `cargo xtask test` so that both share one build.
+fn tests<'a>(sh: &'a Shell, binary: &str) -> Cmd<'a> {
+    cmd!(sh, "cargo test --locked --workspace --all-features --test {binary} -- --include-ignored")
+}
