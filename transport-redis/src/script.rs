@@ -9,10 +9,10 @@ use redis::Script;
 pub(crate) const FORMAT: &str = "1";
 
 /// What the scripts cannot do without. `SPUBLISH` only makes them prompt.
-pub(crate) const COMMANDS: [&str; 24] = [
-    "HDEL", "HGET", "HGETALL", "HINCRBY", "HKEYS", "HLEN", "HMGET", "HSET", "PEXPIRE", "SADD",
-    "SPOP", "SREM", "TIME", "UNLINK", "XADD", "XDEL", "XLEN", "XRANGE", "ZADD", "ZCARD", "ZPOPMIN",
-    "ZRANGE", "ZREM", "ZSCORE",
+pub(crate) const COMMANDS: [&str; 28] = [
+    "HDEL", "HGET", "HGETALL", "HINCRBY", "HMGET", "HSET", "LINDEX", "LPOP", "LPUSH", "LRANGE",
+    "PEXPIRE", "RPUSH", "SADD", "SPOP", "SREM", "TIME", "UNLINK", "XADD", "XDEL", "XLEN", "XRANGE",
+    "XTRIM", "ZADD", "ZCARD", "ZPOPMIN", "ZRANGE", "ZREM", "ZSCORE",
 ];
 
 /// Redis refuses the script as a whole when its memory is full.

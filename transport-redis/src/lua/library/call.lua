@@ -46,21 +46,11 @@ local function digits(number)
   return string.format('%.0f', number)
 end
 
--- Calls a command with any number of arguments, which `unpack` alone cannot, and joins the lists
--- that it returns, if it does. Pairs of arguments stay together.
+-- Calls a command with any number of arguments, none included, which `unpack` alone cannot.
 local function call_with_all(command, target, list)
-  local joined = {}
   for from = 1, #list, 4096 do
-    local part = call(command, target, unpack(list, from, math.min(from + 4095, #list)))
-    if from == 1 then
-      joined = part
-    elseif type(part) == 'table' then
-      for i = 1, #part do
-        joined[#joined + 1] = part[i]
-      end
-    end
+    call(command, target, unpack(list, from, math.min(from + 4095, #list)))
   end
-  return joined
 end
 
 -- Things for the caller to log.

@@ -1,47 +1,86 @@
 -- What a consumer holds, and how it leaves.
 --
--- Its `held` hash maps an entry's id to a claim: `SIZE` on the first delivery, else
--- `SIZE DELIVERIES`.
+-- A claim is three items of a flat list: an entry's id, its size, and its deliveries. A consumer's
+-- `held` list has its claims in the order of delivery, packed some at a time. That is nearly the
+-- order of settling, so searches end early, and no command is spent on a single message.
 
-local function parse_claim(claim)
-  local size = tonumber(claim)
-  if size then
-    return size, 1
+local ITEMS_IN_PACK = 3 * 128
+
+local function pack_claims(claims)
+  local packs = {}
+  for from = 1, #claims, ITEMS_IN_PACK do
+    local last = math.min(from + ITEMS_IN_PACK - 1, #claims)
+    packs[#packs + 1] = cmsgpack.pack({ unpack(claims, from, last) })
   end
-  local text, deliveries = string.match(claim, '(%d+) (%d+)')
-  return tonumber(text), tonumber(deliveries)
+  return packs
 end
 
 -- Reads a consumer into a table that `save_consumer` writes back. Returns nil if there is none.
 local function find_consumer(id)
-  local record = call('HMGET', key('consumer', id), 'queue', 'bytes', 'alone')
+  local record = call('HMGET', key('consumer', id), 'queue', 'held', 'bytes', 'alone', 'shuffled')
   return record[1] and {
     id = id, claims = key('held', id), queue = record[1],
-    held = count_held(id), bytes = tonumber(record[2]) or 0, alone = record[3] == '1',
+    held = tonumber(record[2]) or 0, bytes = tonumber(record[3]) or 0,
+    -- Whether it holds a message that travels alone, and whether it holds any out of stored order.
+    alone = record[4] == '1', shuffled = record[5] == '1',
   } or nil
 end
 
 local function save_consumer(consumer)
-  call('HSET', key('consumer', consumer.id), 'bytes', consumer.bytes, 'alone', consumer.alone and 1 or 0)
+  call('HSET', key('consumer', consumer.id), 'held', consumer.held, 'bytes', consumer.bytes,
+    'alone', consumer.alone and 1 or 0, 'shuffled', consumer.shuffled and 1 or 0)
 end
 
--- Takes those of `ids` that the consumer holds out of its hands, calling `land(index, size,
--- deliveries)` for each. Returns them. No id may come twice.
+local function held_ids(consumer)
+  local ids = {}
+  for _, pack in ipairs(call('LRANGE', consumer.claims, 0, -1)) do
+    local claims = cmsgpack.unpack(pack)
+    for i = 1, #claims, 3 do
+      ids[#ids + 1] = claims[i]
+    end
+  end
+  return ids
+end
+
+-- Takes those of `ids` that the consumer holds out of its hands, and returns them. If there is a
+-- `land(index, size, deliveries)`, it is called for each, in the order of `ids`.
 local function let_go(queue, consumer, ids, land)
-  local landed, bytes = {}, 0
-  for i, claim in ipairs(call_with_all('HMGET', consumer.claims, ids)) do
-    if claim then
-      local size, deliveries = parse_claim(claim)
-      landed[#landed + 1], bytes = ids[i], bytes + size
-      if land then
-        land(i, size, deliveries)
+  local index_of, landed, landings, kept, bytes = {}, {}, {}, {}, 0
+  for i = 1, #ids do
+    index_of[ids[i]] = i
+  end
+  while #landed < #ids do
+    local pack = call('LPOP', consumer.claims)
+    if not pack then
+      break
+    end
+    local claims = cmsgpack.unpack(pack)
+    for i = 1, #claims, 3 do
+      local id, size, deliveries = claims[i], claims[i + 1], claims[i + 2]
+      if index_of[id] then
+        landed[#landed + 1], bytes = id, bytes + size
+        landings[index_of[id]] = land and { size, deliveries }
+      else
+        local at = #kept
+        kept[at + 1], kept[at + 2], kept[at + 3] = id, size, deliveries
       end
     end
   end
-  call_with_all('HDEL', consumer.claims, landed)
+  local packs = pack_claims(kept)
+  for i = #packs, 1, -1 do
+    call('LPUSH', consumer.claims, packs[i])
+  end
+
   queue.held, queue.held_bytes = queue.held - #landed, queue.held_bytes - bytes
   consumer.held, consumer.bytes = consumer.held - #landed, consumer.bytes - bytes
-  consumer.alone = consumer.alone and consumer.held > 0
+  if consumer.held == 0 then
+    consumer.alone, consumer.shuffled = false, false
+  end
+  for i = 1, land and #ids or 0 do
+    if landings[i] then
+      land(i, unpack(landings[i]))
+    end
+  end
   return landed
 end
 
@@ -65,7 +104,7 @@ local function detach(id)
   if not queue then
     return 0
   end
-  local ids = call('HKEYS', consumer.claims)
+  local ids = held_ids(consumer)
   let_go(queue, consumer, ids, function(i, size, deliveries)
     if deliveries < MAX_DELIVERIES then
       put_back(queue, ids[i], size, deliveries)

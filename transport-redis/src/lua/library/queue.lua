@@ -2,7 +2,7 @@
 --
 -- Every message is an entry of the queue's stream, and is in one of three states:
 --   fresh     behind the cursor; never handed out
---   held      in one consumer's `held` hash
+--   held      in one consumer's `held` list
 --   returned  in the `returned` set; handed out again before any fresh one
 
 local START = '0-0'

@@ -22,7 +22,7 @@ local function travels_alone(delivery)
 end
 
 local function count_held(consumer)
-  return call('HLEN', key('held', consumer))
+  return tonumber(call('HGET', key('consumer', consumer), 'held')) or 0
 end
 
 -- In a single-active queue: the longest-attached consumer, once no other holds anything.

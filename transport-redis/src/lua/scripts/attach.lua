@@ -22,7 +22,7 @@ if consumer then
   for i = 7, #ARGV do
     kept[ARGV[i]] = true
   end
-  for _, held in ipairs(call('HKEYS', consumer.claims)) do
+  for _, held in ipairs(held_ids(consumer)) do
     others[#others + 1] = not kept[held] and held or nil
   end
   release(queue, consumer, others)

@@ -12,13 +12,35 @@ local queue = get_queue(consumer.queue)
 local window, window_bytes = tonumber(ARGV[4]), tonumber(ARGV[5])
 local outcomes = cjson.decode(ARGV[6])
 
+-- The id before which no message is still needed, if that is easy to tell.
+local function first_needed()
+  if queue.returned > 0 or queue.held > consumer.held or consumer.shuffled then
+    return nil
+  end
+  local pack = call('LINDEX', consumer.claims, 0)
+  return pack and cmsgpack.unpack(pack)[1] or queue.cursor
+end
+
+-- Trimming costs a tenth of deleting one by one, and does most of the work when acks come in order.
+local function remove(ids)
+  local floor = #ids > 1 and first_needed()
+  local trimmed = floor and call('XTRIM', queue.stream, 'MINID', floor) or 0
+  if floor and consumer.held == 0 then
+    trimmed = trimmed + call('XDEL', queue.stream, queue.cursor)
+  end
+  if trimmed ~= #ids then
+    call_with_all('XDEL', queue.stream, ids)
+  end
+end
+
 local acked = let_go(queue, consumer, outcomes.acked)
-call_with_all('XDEL', queue.stream, acked)
+remove(acked)
 queue.acked = queue.acked + #acked
 release(queue, consumer, outcomes.released)
 let_go(queue, consumer, outcomes.failed, function(i)
   bury(queue, outcomes.failed[i], outcomes.failures[i].reason, outcomes.failures[i].attempts)
 end)
+save_consumer(consumer)
 
 local function has_room_for_more(most)
   return consumer.held < most and consumer.bytes < window_bytes and not consumer.alone
@@ -28,11 +50,11 @@ end
 local most = math.min(window, consumer.held + 4096)
 local messages, claims, count = {}, {}, 0
 
-local function hand_over(id, claim, deliveries, size, topic, meta, payload)
+local function hand_over(id, deliveries, size, topic, meta, payload)
   local at = 5 * count
   messages[at + 1], messages[at + 2], messages[at + 3] = id, deliveries, topic
   messages[at + 4], messages[at + 5] = meta, payload
-  claims[2 * count + 1], claims[2 * count + 2] = id, claim
+  claims[3 * count + 1], claims[3 * count + 2], claims[3 * count + 3] = id, size, deliveries
   count = count + 1
   consumer.held, consumer.bytes = consumer.held + 1, consumer.bytes + size
   queue.held, queue.held_bytes = queue.held + 1, queue.held_bytes + size
@@ -52,8 +74,8 @@ local function take_returned()
     spend_returned(queue, head)
     local entry = read_entry(queue.stream, head.id)
     if entry then
-      hand_over(head.id, head.size .. ' ' .. deliveries, deliveries, parts(entry))
-      consumer.alone = travels_alone(deliveries)
+      consumer.alone, consumer.shuffled = travels_alone(deliveries), consumer.held > 0
+      hand_over(head.id, deliveries, parts(entry))
     else
       queue.dropped = queue.dropped + 1
     end
@@ -69,8 +91,7 @@ local function take_fresh()
         at_end = false
         break
       end
-      local size, topic, meta, payload = parts(entry)
-      hand_over(entry[1], size, 1, size, topic, meta, payload)
+      hand_over(entry[1], 1, parts(entry))
       queue.cursor = entry[1]
     end
     spend_fresh(queue, consumer.held - held, consumer.bytes - bytes)
@@ -83,7 +104,7 @@ end
 if (queue.single_active == 0 or active_consumer(queue) == consumer.id) and take_returned() then
   take_fresh()
 end
-call_with_all('HSET', consumer.claims, claims)
+call_with_all('RPUSH', consumer.claims, pack_claims(claims))
 save_consumer(consumer)
 if has_room_for_more(window) then
   queue.tickets = queue.tickets + 1
