@@ -36,6 +36,7 @@ pub(super) struct Backlog {
     returned: BTreeMap<u64, Entry>,
     fresh: VecDeque<Entry>,
     bytes: u64,
+    footprint: u64,
 }
 
 impl Backlog {
@@ -47,13 +48,19 @@ impl Backlog {
         self.bytes
     }
 
+    pub(super) fn footprint(&self) -> u64 {
+        self.footprint
+    }
+
     pub(super) fn push(&mut self, entry: Entry) {
         self.bytes += entry.message.size();
+        self.footprint += entry.message.footprint();
         self.fresh.push_back(entry);
     }
 
     pub(super) fn put_back(&mut self, entry: Entry) {
         self.bytes += entry.message.size();
+        self.footprint += entry.message.footprint();
         self.returned.insert(entry.place, entry);
     }
 
@@ -65,6 +72,7 @@ impl Backlog {
         let returned = self.returned.pop_first().map(|(_, entry)| entry);
         let entry = returned.or_else(|| self.fresh.pop_front())?;
         self.bytes -= entry.message.size();
+        self.footprint -= entry.message.footprint();
         if self.fresh.is_empty() {
             self.fresh.shrink_to(KEPT_CAPACITY);
         }

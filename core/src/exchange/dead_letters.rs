@@ -9,6 +9,7 @@ pub(super) struct DeadLetters {
     by_id: BTreeMap<u64, DeadLetter>,
     last_id: u64,
     bytes: u64,
+    overhead: u64,
 }
 
 /// What a dead letter counts for in the byte limit.
@@ -21,14 +22,15 @@ impl DeadLetters {
         self.by_id.len() as u64
     }
 
-    pub(super) fn bytes(&self) -> u64 {
-        self.bytes
+    pub(super) fn footprint(&self) -> u64 {
+        self.bytes + self.overhead
     }
 
     pub(super) fn push(&mut self, now: Timestamp, message: Envelope, failure: Failure) {
         self.last_id += 1;
         let letter = DeadLetter::new(self.last_id, message, failure, now);
         self.bytes += size(&letter);
+        self.overhead += letter.message.overhead();
         self.by_id.insert(letter.id, letter);
     }
 
@@ -37,9 +39,9 @@ impl DeadLetters {
         let before = self.len();
         while self.len() > 1
             && (self.len() > capacity || self.bytes > max_bytes)
-            && let Some((_, oldest)) = self.by_id.pop_first()
+            && let Some(&oldest) = self.by_id.keys().next()
         {
-            self.bytes -= size(&oldest);
+            self.remove(oldest);
         }
         before - self.len()
     }
@@ -49,7 +51,10 @@ impl DeadLetters {
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<DeadLetter> {
-        self.by_id.remove(&id).inspect(|letter| self.bytes -= size(letter))
+        let letter = self.by_id.remove(&id)?;
+        self.bytes -= size(&letter);
+        self.overhead -= letter.message.overhead();
+        Some(letter)
     }
 
     pub(super) fn after(&self, id: u64) -> impl Iterator<Item = &DeadLetter> {

@@ -13,9 +13,6 @@ use crate::{
     transport::{Outcome, RawDelivery, Tag, Timestamp, Verdict, Window},
 };
 
-/// Roughly what a stored message occupies beyond its size.
-const ENTRY_OVERHEAD: u64 = 200;
-
 /// The options in force, resolved once so that the hot paths need not.
 #[derive(Debug, Default)]
 struct Rules {
@@ -40,6 +37,7 @@ pub(super) struct Queue {
     line: VecDeque<usize>,
     in_flight: u64,
     in_flight_bytes: u64,
+    in_flight_footprint: u64,
     last_place: u64,
     /// The last batch in which it refused a copy.
     pub(super) refused_in: u64,
@@ -58,6 +56,7 @@ impl Queue {
             line: VecDeque::new(),
             in_flight: 0,
             in_flight_bytes: 0,
+            in_flight_footprint: 0,
             last_place: 0,
             refused_in: 0,
             counters: Counters::default(),
@@ -83,7 +82,7 @@ impl Queue {
     }
 
     pub(super) fn memory(&self) -> u64 {
-        self.bytes() + self.dead.bytes() + ENTRY_OVERHEAD * (self.depth() + self.dead.len())
+        self.ready.footprint() + self.in_flight_footprint + self.dead.footprint()
     }
 
     fn has_room(&self, size: u64) -> bool {
@@ -224,6 +223,7 @@ impl Queue {
     fn land(&mut self, entry: &Entry) {
         self.in_flight -= 1;
         self.in_flight_bytes -= entry.message.size();
+        self.in_flight_footprint -= entry.message.footprint();
     }
 
     fn release(&mut self, mut entry: Entry) {
@@ -263,6 +263,7 @@ impl Queue {
             entry.deliveries += 1;
             self.in_flight += 1;
             self.in_flight_bytes += entry.message.size();
+            self.in_flight_footprint += entry.message.footprint();
             deliveries.push(entry.to_delivery());
             self.consumers[index].hold(entry);
         }

@@ -11,6 +11,12 @@ use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, transport
 /// A message's headers, by name.
 pub type Headers = BTreeMap<String, String>;
 
+// Roughly what a stored message occupies beyond its size: in any case, if it has headers, and for
+// each of them.
+const MESSAGE_OVERHEAD: u64 = 200;
+const HEADER_MAP_OVERHEAD: u64 = 600;
+const HEADER_OVERHEAD: u64 = 160;
+
 static NO_HEADERS: Headers = Headers::new();
 
 /// A message with its payload still in bytes. Clones share one copy.
@@ -98,6 +104,18 @@ impl Envelope {
     /// What it counts for in a queue's byte limit: its id, topic, headers and payload.
     pub fn size(&self) -> u64 {
         self.0.size
+    }
+
+    /// An estimate of the memory that it takes in a queue. With many short headers that is far more
+    /// than its [`size`](Self::size).
+    pub fn footprint(&self) -> u64 {
+        self.size() + self.overhead()
+    }
+
+    pub(crate) fn overhead(&self) -> u64 {
+        let of_map =
+            |headers: &Headers| HEADER_MAP_OVERHEAD + HEADER_OVERHEAD * headers.len() as u64;
+        MESSAGE_OVERHEAD + self.0.headers.as_deref().map_or(0, of_map)
     }
 }
 

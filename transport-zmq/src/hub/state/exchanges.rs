@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use dotroute_core::{
-    Envelope, Error, ErrorKind, Failure, Overflow, Pattern, QueueName, QueueSpec, Result,
+    Error, ErrorKind, Failure, Overflow, Pattern, QueueName, QueueSpec, Result,
     exchange::{ConsumerKey, Exchange},
     limits,
     transport::{
@@ -28,7 +28,6 @@ const SHORT_REASON_BYTES: usize = 128;
 const OWN_SESSION: u64 = 0;
 
 // Estimates, in bytes, of what the exchange keeps.
-const MESSAGE_BYTES: u64 = 200;
 const QUEUE_BYTES: u64 = 1_024;
 const CONSUMER_BYTES: u64 = 1_024;
 const WORD_BYTES: u64 = 96;
@@ -56,11 +55,6 @@ struct Hosted {
     users: usize,
     consumers: BTreeMap<ConsumerKey, QueueName>,
     consumers_by_queue: HashMap<QueueName, usize>,
-}
-
-/// Roughly the memory that holding `message` takes.
-pub(super) fn footprint(message: &Envelope) -> u64 {
-    MESSAGE_BYTES + message.size()
 }
 
 /// The queues that refused their copy, as opposed to dropping another.
@@ -279,7 +273,7 @@ impl Exchanges {
         while copies < STEP_COPIES && rest.peek().is_some() {
             let mut room = self.room();
             let mut fits = |next: &Publication| {
-                room.checked_sub(footprint(&next.message)).inspect(|&left| room = left).is_some()
+                room.checked_sub(next.message.footprint()).inspect(|&left| room = left).is_some()
             };
             part.messages.clear();
             part.messages.extend(std::iter::from_fn(|| rest.next_if(&mut fits)).take(part_length));

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use dotroute_core::Envelope;
 use slab::Slab;
 
-use super::{Parcel, exchanges::footprint, weight};
+use super::{Parcel, weight};
 
 #[derive(Debug)]
 pub(in crate::hub) struct Feed {
@@ -29,7 +29,7 @@ impl Feed {
         if self.readers.is_empty() {
             return;
         }
-        self.bytes += footprint(message);
+        self.bytes += message.footprint();
         self.log.push_back(message.clone());
         self.has_news = true;
         while self.bytes > self.max_bytes {
@@ -74,7 +74,7 @@ impl Feed {
     }
 
     fn drop_first(&mut self) {
-        self.bytes -= self.log.pop_front().map_or(0, |message| footprint(&message));
+        self.bytes -= self.log.pop_front().map_or(0, |message| message.footprint());
         self.start += 1;
     }
 }
