@@ -11,7 +11,7 @@ use std::{
 use dotroute_core::{
     Error, ErrorKind, Failure, QueueName, Result, exchange::log_dropped_dead_letters,
 };
-use redis::{Cmd, FromRedisValue, RedisError, ToRedisArgs, Value, aio::MultiplexedConnection};
+use redis::{Arg, Cmd, FromRedisValue, RedisError, ToRedisArgs, Value, aio::MultiplexedConnection};
 
 use crate::{
     endpoint::{Endpoint, Server},
@@ -177,9 +177,14 @@ impl<'a> Call<'a> {
         match self.command.query_async(&mut connection).await {
             // Other calls may overtake this one now, but none that waits for it.
             Err(error) if error.code() == Some("NOSCRIPT") => {
-                let mut load = redis::cmd("SCRIPT");
-                load.arg("LOAD").arg(&self.script.source).exec_async(&mut connection).await?;
-                self.command.query_async(&mut connection).await
+                let mut in_full = redis::cmd("EVAL");
+                in_full.arg(&self.script.source);
+                for argument in self.command.args_iter().skip(2) {
+                    if let Arg::Simple(bytes) = argument {
+                        in_full.arg(bytes);
+                    }
+                }
+                in_full.query_async(&mut connection).await
             }
             reply => reply,
         }
