@@ -51,4 +51,6 @@ mod manual {
     #[cfg(feature = "zmq")]
     #[doc = include_str!("../docs/zeromq.md")]
     struct ZeroMq;
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
 }

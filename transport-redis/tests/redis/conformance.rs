@@ -1,0 +1,58 @@
+//! The conformance suite, on the server that `DOTROUTE_REDIS_URL` names or else on one per scenario.
+
+use dotroute_redis::{
+    Error, ErrorKind, RedisTransport, Result,
+    conformance::Backend,
+    conformance_suite,
+    transport::{Transport, async_trait},
+};
+use redis::Commands;
+
+use crate::site::Site;
+
+enum Redis {
+    Given(String),
+    Throwaway(anyhow::Result<Site>),
+}
+
+fn failure(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Backend, cause.to_string())
+}
+
+#[async_trait]
+impl Backend for Redis {
+    async fn connect(&self, options: &str) -> Result<Box<dyn Transport>> {
+        let url = match self {
+            Self::Given(url) => {
+                format!("{url}{}{options}", if url.contains('?') { '&' } else { '?' })
+            }
+            Self::Throwaway(site) => site.as_ref().map_err(failure)?.url(options),
+        };
+        Ok(Box::new(RedisTransport::connect(&url).await?))
+    }
+
+    async fn remove(&self, exchange: &str) -> Result<()> {
+        match self {
+            Self::Given(url) => delete_keys(url, exchange).map_err(failure),
+            Self::Throwaway(_) => Ok(()),
+        }
+    }
+}
+
+fn delete_keys(url: &str, exchange: &str) -> redis::RedisResult<()> {
+    let mut connection = redis::Client::open(url)?.get_connection()?;
+    let exchange: String = form_urlencoded::byte_serialize(exchange.as_bytes()).collect();
+    let pattern = format!("dotroute:{{{}:0}}:*", exchange.replace('*', r"\*"));
+    let keys: Vec<Vec<u8>> = connection.scan_match(pattern)?.collect::<Result<_, _>>()?;
+    keys.chunks(1000).try_for_each(|keys| connection.unlink(keys))
+}
+
+async fn start() -> Redis {
+    let given = std::env::var("DOTROUTE_REDIS_URL");
+    given.map_or_else(|_| Redis::Throwaway(Site::start(&[])), Redis::Given)
+}
+
+conformance_suite!(
+    #[ignore = "needs Redis: run `cargo xtask integration redis`"]
+    start()
+);

@@ -1,0 +1,93 @@
+//! What is stored.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+use dotroute_redis::{Bytes, ContentType, Overflow};
+use dotroute_testkit::in_time;
+use futures::StreamExt;
+use serde_json::{Value, json};
+
+use crate::site::{JOB, JOBS, JOBS_STREAM, Site};
+
+/// A snapshot of an exchange in format 1, which must never be made again. It has the queue `orders`
+/// with the numbers 1 to 8, of which 1 was acknowledged, 2 and 3 were rejected, 4 was abandoned
+/// once, and 5 and 6 are held by a client that died. That client also has a private queue.
+const FORMAT_1: &[u8] = include_bytes!("format-1.rdb");
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn an_exchange_of_format_1_opens() -> Result<()> {
+    let mut site = Site::start(&[])?;
+    std::fs::write(site.server.directory().join("dump.rdb"), FORMAT_1)?;
+    site.server.restart()?;
+    assert_eq!(site.ask::<u64>(&["HGET", "dotroute:{default:0}:queue:orders", "held"])?, 2);
+    let bus = site.bus("").await?;
+
+    let stats = bus.stats().await?;
+    let [orders] = &stats.queues[..] else { panic!("{stats:?}") };
+    assert_eq!((orders.spec.capacity(), orders.spec.overflow()), (100, Overflow::Wait));
+    assert_eq!((orders.ready, orders.dead, orders.counters.acked), (5, 2, 1));
+    assert_eq!((stats.published(), stats.unrouted()), (9, 1));
+    let letters = bus.dead_letters("orders").list(10).await?;
+    let letters = letters.iter().map(|it| (it.id, it.failure.reason.as_str(), it.failure.attempts));
+    assert_eq!(Vec::from_iter(letters), [(1, "declined", 3), (2, "declined", 3)]);
+
+    assert_eq!(bus.dead_letters("orders").redrive([2]).await?, 1);
+    let mut deliveries = bus.queue("orders").stream::<u32>().await?;
+    for (number, count) in [(4, 2), (5, 2), (6, 2), (7, 1), (8, 1), (3, 1)] {
+        let order = in_time("a delivery", deliveries.next()).await?.unwrap()?;
+        assert_eq!((*order.body(), order.deliveries()), (number, count));
+        assert_eq!(order.id().to_string(), format!("order-{number}"));
+        assert_eq!((order.topic().as_str(), order.header("shop")), ("order.eu", Some("Zürich")));
+        assert_eq!(order.content_type(), &ContentType::JSON);
+        assert_eq!(order.time(), UNIX_EPOCH + Duration::from_micros(1_700_000_000_000_001));
+        order.ack();
+    }
+    assert_eq!(bus.publish("order.uk", &9).await?.queues(), 1);
+    in_time("a delivery", deliveries.next()).await?.unwrap()?.ack();
+    bus.idle().await?;
+    let orders = bus.stats().await?.queues.remove(0);
+    assert!(orders.adds_up() && orders.bytes == 0, "{orders:?}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn an_entry_reads_as_the_manual_says() -> Result<()> {
+    let site = Site::start(&[])?;
+    let bus = site.bus("").await?;
+    bus.queue(JOBS).bind(JOB).declare().await?;
+    bus.publish(JOB, Bytes::from("hello")).id("j1").header("a", "b").await?;
+
+    let entries: Vec<(String, Vec<String>)> = site.ask(&["XRANGE", JOBS_STREAM, "-", "+"])?;
+    let fields = &entries[0].1;
+    assert_eq!(*fields, ["topic", JOB, "meta", &fields[3], "payload", "hello"]);
+    let meta: Value = serde_json::from_str(&fields[3])?;
+    let (time, kind) = (meta["time"].as_u64().unwrap(), "application/octet-stream");
+    assert_eq!(
+        meta,
+        json!({"size": 12, "id": "j1", "time": time, "type": kind, "headers": {"a": "b"}})
+    );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn no_name_reaches_another_exchange_or_hash_slot() -> Result<()> {
+    let site = Site::start(&[])?;
+    let names = [("a", "b:0}:queue:c"), ("a:0}:queue:b", "c"), ("}", "{x}"), ("%7D", "{x}")];
+    for (exchange, queue) in names {
+        let exchange: String = form_urlencoded::byte_serialize(exchange.as_bytes()).collect();
+        let bus = site.bus(&format!("exchange={exchange}")).await?;
+        bus.queue(queue).bind(JOB).declare().await?;
+        bus.publish(JOB, &1).await?;
+        let stats = bus.stats().await?;
+        assert_eq!(Vec::from_iter(stats.queues.iter().map(|it| it.ready)), [1], "{exchange}");
+    }
+    let keys: Vec<String> = site.ask(&["KEYS", "*"])?;
+    let tags = keys.iter().filter_map(|key| Some(key.split_once('{')?.1.split_once('}')?.0));
+    let expected = ["%257D:0", "%7D:0", "a%3A0%7D%3Aqueue%3Ab:0", "a:0"];
+    assert_eq!(Vec::from_iter(std::collections::BTreeSet::from_iter(tags)), expected);
+    Ok(())
+}

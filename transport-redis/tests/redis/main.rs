@@ -1,0 +1,20 @@
+//! The Redis transport against real servers. `cargo xtask integration redis` runs these.
+#![cfg(unix)]
+
+mod conformance;
+mod connecting;
+mod crash;
+mod format;
+mod load;
+mod model;
+mod publishing;
+mod recovery;
+mod site;
+
+mod faults {
+    dotroute_testkit::fault_scenarios! {
+        #[ignore = "needs Redis: run `cargo xtask integration redis`"]
+        server: dotroute_testkit::RedisServer::start(&[])?,
+        connect: crate::site::connect,
+    }
+}

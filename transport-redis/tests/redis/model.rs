@@ -1,0 +1,293 @@
+//! The scripts against core's exchange: the same random calls to both must get the same answers.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use dotroute_redis::{
+    Failure, Overflow, QueueName, QueueSpec, RedisTransport,
+    exchange::{ConsumerKey, Exchange},
+    transport::{
+        Answer, Batch, Command, Consumer, ConsumerSpec, Declaration, Outcome, Publication, Query,
+        RawDelivery, Tag, Timestamp, Transport, Verdict, Window,
+    },
+};
+use fastrand::Rng;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::site::{Site, message};
+
+const QUEUES: [&str; 3] = ["a", "{b}:c", "~d"];
+const PATTERNS: [&str; 4] = ["x.*", "#", "y", "x.1"];
+const TOPICS: [&str; 4] = ["x.1", "x.2", "y", ""];
+
+struct Attached {
+    spec: ConsumerSpec,
+    key: ConsumerKey,
+    consumer: Box<dyn Consumer>,
+    /// What it was handed, by the model's tag and by Redis's. Some have been settled already.
+    tags: Vec<(Tag, Tag)>,
+}
+
+struct Twins {
+    rng: Rng,
+    url: String,
+    model: Exchange,
+    /// By session.
+    clients: HashMap<u64, RedisTransport>,
+    consumers: Vec<Attached>,
+    /// Numbers sessions, consumers, batches and messages alike.
+    serial: u32,
+    deliveries: usize,
+}
+
+/// An answer without what may differ: tags, and times taken from the backend's clock.
+fn comparable<T: Serialize>(answer: &dotroute_redis::Result<T>) -> Value {
+    fn blur(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(blur),
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    match name.as_str() {
+                        "tag" | "time" | "oldest" => *field = field.is_null().into(),
+                        _ => blur(field),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    let mut value = json!(answer.as_ref().map_err(|error| error.kind()));
+    blur(&mut value);
+    value
+}
+
+#[track_caller]
+fn same<T: Serialize>(
+    call: &impl std::fmt::Debug,
+    model: &dotroute_redis::Result<T>,
+    redis: &dotroute_redis::Result<T>,
+) -> Result<()> {
+    let (model, error, redis) = (comparable(model), redis.as_ref().err(), comparable(redis));
+    anyhow::ensure!(model == redis, "{call:?}\nmodel: {model}\nRedis: {redis} {error:?}");
+    Ok(())
+}
+
+impl Twins {
+    fn next(&mut self) -> u32 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn sometimes<T: Copy>(&mut self, choices: &[T]) -> Option<T> {
+        (self.rng.u8(..4) == 0).then(|| self.pick(choices))
+    }
+
+    fn queue(&mut self) -> Result<QueueName> {
+        Ok(self.pick(&QUEUES).parse()?)
+    }
+
+    async fn step(&mut self) -> Result<()> {
+        while self.clients.len() < 2 {
+            let session = self.next().into();
+            self.clients.insert(session, RedisTransport::connect(&self.url).await?);
+        }
+        let mut sessions: Vec<_> = self.clients.keys().copied().collect();
+        sessions.sort_unstable();
+        let session = self.pick(&sessions);
+        match self.rng.u8(..100) {
+            0..8 => self.declare(session).await?,
+            8..30 => self.publish(session).await?,
+            30..40 => self.attach(session).await?,
+            40..46 => self.manage(session).await?,
+            46 => {
+                self.model.end_session(Timestamp::now(), session);
+                self.consumers.retain(|attached| attached.key.session != session);
+                return Ok(self.clients.remove(&session).context("no client")?.close().await?);
+            }
+            _ if self.consumers.is_empty() => {}
+            47..56 => {
+                let mut attached = self.consumers.remove(self.rng.usize(..self.consumers.len()));
+                self.model.close(Timestamp::now(), attached.key);
+                attached.consumer.close().await?;
+            }
+            56..60 => self.resume().await?,
+            _ => self.trade().await?,
+        }
+        self.inspect(session).await
+    }
+
+    async fn declare(&mut self, session: u64) -> Result<()> {
+        let mut spec = QueueSpec::default();
+        spec.bindings.insert(self.pick(&PATTERNS).parse()?);
+        spec.capacity = self.sometimes(&[0, 3, 8, 400, u64::MAX]);
+        spec.max_bytes = self.sometimes(&[100, 60_000, u64::MAX]);
+        spec.overflow = self.sometimes(&[Overflow::Reject, Overflow::Wait, Overflow::DropOldest]);
+        spec.single_active = self.sometimes(&[true, false]);
+        spec.observer = self.sometimes(&[true, false, false]);
+        spec.catch_unrouted = self.sometimes(&[true, false]);
+        let mut declaration = Declaration::new(self.queue()?, spec);
+        declaration.exact = self.rng.u8(..4) == 0;
+        let redis = self.clients[&session].declare(&declaration).await;
+        same(&declaration, &self.model.declare(session, &declaration), &redis)
+    }
+
+    async fn publish(&mut self, session: u64) -> Result<()> {
+        let mut batch = Batch::default();
+        batch.sequence = self.next().into();
+        batch.blocked.extend(self.sometimes(&QUEUES).map(str::parse).transpose()?);
+        let large = self.sometimes(&[17_000]).unwrap_or(40);
+        for _ in 0..self.pick(&[1, 2, 6]) {
+            let message = message(self.next(), self.pick(&TOPICS), self.pick(&[0, 9, 40, large]))?;
+            let queue = self.sometimes(&QUEUES).map(str::parse).transpose()?;
+            batch.messages.push(Publication::new(message, queue));
+        }
+        let mut model = Ok(self.model.publish(Timestamp::now(), &batch));
+        let mut redis = self.clients[&session].publish(&batch).await;
+        for routing in [&mut model, &mut redis].into_iter().flatten().flatten() {
+            routing.full.sort_by(|a, b| a.queue.cmp(&b.queue));
+        }
+        same(&batch, &model, &redis)
+    }
+
+    async fn attach(&mut self, session: u64) -> Result<()> {
+        let id = self.next();
+        let spec = ConsumerSpec::new(self.queue()?, id.into(), format!("consumer {id}"));
+        self.consume(session, spec, Vec::new()).await
+    }
+
+    async fn resume(&mut self) -> Result<()> {
+        let old = self.consumers.remove(self.rng.usize(..self.consumers.len()));
+        let kept: Vec<_> = old.tags.into_iter().filter(|_| self.rng.bool()).collect();
+        let mut spec = old.spec;
+        spec.resume = Some(Vec::new());
+        self.consume(old.key.session, spec, kept).await
+    }
+
+    async fn consume(
+        &mut self,
+        session: u64,
+        mut spec: ConsumerSpec,
+        tags: Vec<(Tag, Tag)>,
+    ) -> Result<()> {
+        let (in_model, in_redis) = tags.iter().copied().unzip();
+        spec.resume = spec.resume.and(Some(in_model));
+        let model = self.model.consume(session, &spec);
+        spec.resume = spec.resume.and(Some(in_redis));
+        match (model, self.clients[&session].consume(&spec).await) {
+            (Ok(key), Ok(consumer)) => self.consumers.push(Attached { spec, key, consumer, tags }),
+            (model, redis) => same(&spec, &model.map(drop), &redis.map(drop))?,
+        }
+        Ok(())
+    }
+
+    async fn trade(&mut self) -> Result<()> {
+        let mut attached = self.consumers.remove(self.rng.usize(..self.consumers.len()));
+        let (mut in_model, mut in_redis) = (Vec::new(), Vec::new());
+        let (only_acks, share) = (self.rng.bool(), self.pick(&[0, 5, 9]));
+        for _ in 0..attached.tags.len() * share / 8 {
+            let place = self.pick(&[0, 0, 0, 1, attached.tags.len() / 2]);
+            let Some(&(model, redis)) = attached.tags.get(place) else { continue };
+            if self.rng.u8(..8) > 0 {
+                attached.tags.remove(place);
+            }
+            let verdict = match self.rng.u8(..4) {
+                0 if !only_acks => Verdict::Release,
+                1 | 2 if !only_acks => Verdict::DeadLetter(Box::new(Failure::new("é \"\n", 2))),
+                _ => Verdict::Ack,
+            };
+            in_model.push(Outcome::new(model, verdict.clone()));
+            in_redis.push(Outcome::new(redis, verdict));
+        }
+        let mut window = Window::of(self.pick(&[0, 1, 4, 20, 300]));
+        window.bytes = self.sometimes(&[1, 90, 20_000]).unwrap_or(window.bytes);
+
+        let model = self.model.trade(Timestamp::now(), attached.key, &in_model, window);
+        let model = model.ok_or(dotroute_redis::transport::queue_not_found(&attached.spec.queue));
+        let redis = attached.consumer.trade(&in_redis, window).await;
+        same(&(&attached.spec, in_model, window), &model, &redis)?;
+        if let (Ok(model), Ok(redis)) = (model, redis) {
+            self.deliveries += model.len();
+            attached.tags.extend(model.iter().zip(redis).map(|(a, b)| (a.tag, b.tag)));
+            self.consumers.push(attached);
+        }
+        Ok(())
+    }
+
+    async fn manage(&mut self, session: u64) -> Result<()> {
+        let queue = self.queue()?;
+        let ids = self.rng.bool().then(|| (0..9).map(|_| self.rng.u64(..20)).collect());
+        let command = match self.rng.u8(..12) {
+            0 => Command::Delete(queue),
+            1 | 2 => Command::Purge(queue),
+            3 | 4 => Command::PurgeDead { queue, ids },
+            5 | 6 => Command::Unbind { queue, pattern: self.pick(&PATTERNS).parse()? },
+            _ => Command::Redrive { queue, ids },
+        };
+        let redis = self.clients[&session].manage(&command).await;
+        same(&command, &self.model.manage(Timestamp::now(), &command), &redis)
+    }
+
+    async fn inspect(&mut self, session: u64) -> Result<()> {
+        let (queue, limit) = (self.queue()?, self.pick(&[0, 2, 6]));
+        let query = match self.rng.u8(..6) {
+            0 => Query::Route(self.pick(&TOPICS).parse()?),
+            1 => Query::Depth(vec![queue, self.queue()?]),
+            2 => Query::DeadLetters { queue, after: self.rng.u64(..6), limit },
+            3 => return self.peek_twice(session, queue, limit).await,
+            _ => {
+                // Each client reports its own publishes before it answers.
+                for client in self.clients.values() {
+                    client.inspect(&Query::Stats).await?;
+                }
+                Query::Stats
+            }
+        };
+        let redis = self.clients[&session].inspect(&query).await;
+        same(&query, &self.model.inspect(Timestamp::now(), &query), &redis)
+    }
+
+    async fn peek_twice(&mut self, session: u64, queue: QueueName, limit: usize) -> Result<()> {
+        let (mut in_model, mut in_redis) = (None, None);
+        let peek = |after| Query::Peek { queue: queue.clone(), after, limit };
+        let last = |answer| match answer {
+            Ok(Answer::Peek(page)) => page.last().map(|delivery: &RawDelivery| delivery.tag),
+            _ => None,
+        };
+        for _ in 0..2 {
+            let model = self.model.inspect(Timestamp::now(), &peek(in_model));
+            let redis = self.clients[&session].inspect(&peek(in_redis)).await;
+            same(&peek(in_model), &model, &redis)?;
+            (in_model, in_redis) = (last(model), last(redis));
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn redis_answers_as_cores_exchange_does() -> Result<()> {
+    let site = Site::start(&[])?;
+    let mut deliveries = 0;
+    for seed in 0..6 {
+        let mut twins = Twins {
+            rng: Rng::with_seed(seed),
+            url: site.url(&format!("exchange={seed}")),
+            model: Exchange::default(),
+            clients: HashMap::new(),
+            consumers: Vec::new(),
+            serial: 0,
+            deliveries: 0,
+        };
+        for step in 0..700 {
+            twins.step().await.with_context(|| format!("seed {seed}, step {step}"))?;
+        }
+        deliveries += twins.deliveries;
+    }
+    assert!(deliveries > 500, "only {deliveries} deliveries were compared");
+    Ok(())
+}

@@ -1,0 +1,245 @@
+//! Consumers that die, commands that come late, data that is lost, and entries changed by hand.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use dotroute_redis::{
+    ErrorKind, Event, Message,
+    transport::{ConsumerSpec, Outcome, RawDelivery, Reconnection, Transport, Verdict, Window},
+};
+use dotroute_testkit::{eventually, in_time};
+use futures::{FutureExt, StreamExt};
+
+use crate::site::{JOB, JOBS, JOBS_STREAM, Site, acks, batch, bound, consume_jobs, ids, jobs};
+
+fn delete_by_hand(site: &Site, delivery: &RawDelivery) -> Result<()> {
+    site.tell(&["XDEL", JOBS_STREAM, &format!("{}-{}", delivery.tag.0, delivery.tag.1)])
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn all_that_a_dead_consumer_held_is_recovered_and_nothing_of_a_live_one() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (live, dead) = (site.transport("").await?, site.transport("liveness=2s").await?);
+    let heir = site.transport("").await?;
+    let mut keeper = consume_jobs(&live).await?;
+    live.publish(&batch(1, 0..1000)?).await?;
+    let kept = keeper.trade(&[], Window::of(200)).await?;
+    assert_eq!(consume_jobs(&dead).await?.trade(&[], Window::of(800)).await?.len(), 800);
+    let mut successor = consume_jobs(&heir).await?;
+    assert!(successor.trade(&[], Window::of(1000)).await?.is_empty());
+
+    drop(dead);
+    in_time("the heir to be woken", successor.ready()).await?;
+    let recovered = successor.trade(&[], Window::of(1000)).await?;
+    assert_eq!(ids(&recovered), Vec::from_iter(200..1000));
+    assert!(recovered.iter().all(|delivery| delivery.deliveries == 2));
+
+    successor.trade(&acks(&recovered), Window::of(0)).await?;
+    assert_eq!(site.ask::<u64>(&["XLEN", JOBS_STREAM])?, 200);
+    keeper.trade(&acks(&kept), Window::of(0)).await?;
+    assert_eq!(jobs(&live).await?.counters.acked, 1000);
+    assert_eq!(site.ask::<u64>(&["XLEN", JOBS_STREAM])?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn an_entry_deleted_by_hand_is_counted_once_and_blocks_nothing() -> Result<()> {
+    let site = Site::start(&[])?;
+    let client = site.transport("").await?;
+    let mut consumer = consume_jobs(&client).await?;
+    client.publish(&batch(1, 0..6)?).await?;
+    let held = consumer.trade(&[], Window::of(3)).await?;
+    delete_by_hand(&site, &held[0])?;
+    delete_by_hand(&site, &held[1])?;
+    let unread: Vec<(String, Vec<Vec<u8>>)> = site.ask(&["XRANGE", JOBS_STREAM, "-", "+"])?;
+    site.tell(&["XDEL", JOBS_STREAM, &unread[2].0])?;
+
+    consumer.trade(&acks(&held[..1]), Window::of(0)).await?;
+    consumer.close().await?;
+    let mut consumer = consume_jobs(&client).await?;
+    let rest = consumer.trade(&[], Window::of(10)).await?;
+    assert_eq!(ids(&rest), [2, 3, 5]);
+    consumer.trade(&acks(&rest), Window::of(10)).await?;
+    let queue = jobs(&client).await?;
+    assert_eq!((queue.counters.acked, queue.counters.dropped), (4, 2));
+    assert_eq!((queue.depth(), queue.bytes), (0, 0));
+
+    client.publish(&batch(2, 6..9)?).await?;
+    site.tell(&["DEL", JOBS_STREAM])?;
+    client.publish(&batch(3, 9..10)?).await?;
+    assert_eq!(ids(&consumer.trade(&[], Window::of(10)).await?), [9]);
+    assert_eq!(jobs(&client).await?.counters.dropped, 5);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn an_entry_that_is_no_message_becomes_a_dead_letter() -> Result<()> {
+    let site = Site::start(&[])?;
+    let bus = site.bus("").await?;
+    bus.queue(JOBS).bind(JOB).declare().await?;
+    bus.publish(JOB, &1).await?;
+    site.tell(&["XADD", JOBS_STREAM, "*", "hello", "world"])?;
+    site.tell(&["XADD", JOBS_STREAM, "*", "topic", JOB, "meta", "{", "payload", "kept"])?;
+    bus.publish(JOB, &2).await?;
+
+    let mut numbers = bus.queue(JOBS).prefetch(1).stream::<u32>().await?;
+    for expected in [1, 2] {
+        let delivery = in_time("a delivery", numbers.next()).await?.unwrap()?;
+        assert_eq!(*delivery.body(), expected);
+        delivery.ack();
+    }
+    bus.idle().await?;
+    let letters = bus.dead_letters(JOBS).list(10).await?;
+    let payloads: Vec<_> = letters.iter().map(|letter| &letter.message.payload()[..]).collect();
+    assert_eq!(payloads, [&br#"["hello","world"]"#[..], b"kept"]);
+    assert!(letters.iter().all(|letter| letter.failure.reason.contains("is no message")));
+    let stats = bus.stats().await?;
+    assert!(stats.queues[0].adds_up() && stats.queues[0].bytes == 0, "{stats:?}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_dropped_trade_strands_nothing() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (client, proxy) = site.proxied("").await?;
+    let mut consumer = consume_jobs(&client).await?;
+    consumer.trade(&[], Window::of(0)).await?;
+    client.publish(&batch(1, 0..3)?).await?;
+
+    proxy.silence();
+    let trade = consumer.trade(&[], Window::of(3));
+    assert!(tokio::time::timeout(Duration::from_millis(100), trade).await.is_err());
+    proxy.heal();
+    eventually("the trade to arrive", async || Ok(jobs(&client).await?.in_flight == 3)).await?;
+    in_time("the consumer to be ready", consumer.ready()).await?;
+    assert_eq!(ids(&consumer.trade(&[], Window::of(3)).await?), [0, 1, 2]);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_command_from_a_replaced_connection_does_nothing() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (client, proxy) = site.proxied("").await?;
+    let mut old = consume_jobs(&client).await?;
+    client.publish(&batch(1, 0..5)?).await?;
+    let held = old.trade(&[], Window::of(1)).await?;
+
+    proxy.strand();
+    let release = [Outcome::new(held[0].tag, Verdict::Release)];
+    let late = old.trade(&release, Window::of(5));
+    assert!(tokio::time::timeout(Duration::from_millis(100), late).await.is_err());
+    assert_eq!(client.reconnect().await?, Reconnection::Resumed);
+    let mut spec = ConsumerSpec::new(JOBS.parse()?, 1, "worker");
+    spec.resume = Some(vec![held[0].tag]);
+    let mut new = client.consume(&spec).await?;
+
+    proxy.heal();
+    let was_refused =
+        async || Ok(site.ask::<String>(&["INFO", "errorstats"])?.contains("NOSESSION"));
+    eventually("the late trade to be refused", was_refused).await?;
+    assert_eq!(jobs(&client).await?.in_flight, 1);
+    assert_eq!(ids(&new.trade(&acks(&held), Window::of(5)).await?), [1, 2, 3, 4]);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_restart_is_lost_state_only_if_writes_were_lost() -> Result<()> {
+    let mut site = Site::start(&[])?;
+    let client = site.transport("").await?;
+    client.declare(&bound(JOBS, JOB)?).await?;
+    site.tell(&["SAVE"])?;
+    client.declare(&bound("forgotten", JOB)?).await?;
+    assert_eq!(client.publish(&batch(1, 0..1)?).await?[0].matched, 2);
+    site.server.restart()?;
+
+    // Another client brings the revision back to the one that the first has seen.
+    site.transport("").await?.declare(&bound("other", "other")?).await?;
+    assert_eq!(client.reconnect().await?, Reconnection::StateLost);
+    assert_eq!(client.publish(&batch(2, 1..2)?).await?[0].matched, 1);
+
+    let mut site = Site::start(&["--appendonly", "yes", "--appendfsync", "always"])?;
+    let client = site.transport("").await?;
+    client.declare(&bound(JOBS, JOB)?).await?;
+    client.publish(&batch(1, 0..3)?).await?;
+    site.server.restart()?;
+    assert_eq!(client.reconnect().await?, Reconnection::Resumed);
+    client.publish(&batch(1, 0..3)?).await?;
+    assert_eq!(jobs(&client).await?.ready, 3);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_flush_is_reported_and_queues_return() -> Result<()> {
+    let site = Site::start(&[])?;
+    let bus = site.bus("").await?;
+    let mut events = bus.events();
+    bus.queue(JOBS).bind(JOB).handle(|_: Message| async { Ok(()) }).await?;
+    bus.publish(JOB, &1).await?;
+    bus.idle().await?;
+
+    site.tell(&["SCRIPT", "FLUSH"])?;
+    site.tell(&["FLUSHALL"])?;
+    assert_eq!(bus.publish(JOB, &2).await?.queues(), 1);
+    bus.idle().await?;
+    assert_eq!(bus.stats().await?.queues[0].counters.acked, 1);
+    let heard: Vec<_> = std::iter::from_fn(|| events.next().now_or_never()?).collect();
+    let expected = matches!(
+        heard[..],
+        [Event::Disconnected { .. }, Event::StateLost { .. }, Event::Reconnected { .. }]
+    );
+    assert!(expected, "{heard:?}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_lapsed_session_with_many_queues_leaves_only_its_expiring_record() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (owner, _witness) = (site.transport("liveness=2s").await?, site.transport("").await?);
+    for id in 0..300 {
+        let declaration = bound(&format!("~{id}"), JOB)?;
+        owner.declare(&declaration).await?;
+        let spec = ConsumerSpec::new(declaration.queue, id, "worker");
+        owner.consume(&spec).await?.trade(&[], Window::of(1)).await?;
+    }
+    owner.publish(&batch(1, 0..2)?).await?;
+    drop(owner);
+
+    let kinds = || -> Result<Vec<String>> {
+        let keys: Vec<String> = site.ask(&["KEYS", "*"])?;
+        let mut kinds: Vec<_> = keys.iter().filter_map(|key| key.split(':').nth(3)).collect();
+        kinds.retain(|kind| !["published", "unrouted"].contains(kind));
+        kinds.sort_unstable();
+        Ok(kinds.into_iter().map(Into::into).collect())
+    };
+    let left = ["client", "client", "deleted", "meta", "revisions", "sessions"];
+    eventually("the session's keys to go", async || Ok(kinds()? == left)).await?;
+    for record in site.ask::<Vec<String>>(&["KEYS", "*:client:*"])? {
+        assert!(site.ask::<i64>(&["TTL", &record])? > 30);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_silent_server_is_noticed() -> Result<()> {
+    let mut site = Site::start(&[])?;
+    let client = site.transport("liveness=1s").await?;
+    site.server.process().freeze()?;
+    let cause = in_time("the silence to be noticed", client.disconnected()).await?;
+    assert!(cause.to_string().contains("did not answer"), "{cause}");
+    let again = in_time("the attempt to end", client.reconnect()).await?;
+    assert_eq!(again.unwrap_err().kind(), ErrorKind::Disconnected);
+
+    site.server.process().thaw()?;
+    eventually("a reconnect", async || Ok(client.reconnect().await.is_ok())).await?;
+    client.declare(&bound(JOBS, JOB)?).await?;
+    Ok(())
+}
