@@ -99,6 +99,12 @@ fn a_typo_is_bound_to_the_queue_that_was_meant_and_nothing_else_is_guessed() {
 }
 
 #[test]
+fn a_topic_with_a_wildcard_is_not_offered_as_a_binding() {
+    let found = troubles(&exchange([queue("payments", &["order.paid"])], &[("order.#", 1)]));
+    assert!(found[0].remedy().contains("plain text") && found[0].command().is_none());
+}
+
+#[test]
 fn a_binding_repairs_an_unrouted_topic_but_an_observer_does_not() {
     let mut stats = exchange([queue("audit", &["#"])], &[("order.paid", 1)]);
     assert_eq!(troubles(&stats), []);

@@ -152,6 +152,11 @@ fn unrouted(row: &TopicStats, nearest: Option<&NearMiss>) -> Trouble {
     let topic = &row.topic;
     let messages = count(row.publishes.unrouted, "message");
     let mut problem = format!("{messages} to {topic:?} matched no queue.");
+    if topic.words().any(|word| word == "*" || word == "#") {
+        let remedy = "Correct the publisher: in a topic, `*` and `#` are plain text.";
+        let trouble = Trouble::new(TroubleKind::Unrouted, problem, remedy);
+        return Trouble { topic: Some(topic.clone()), ..trouble };
+    }
     if let Some(miss) = nearest {
         let queue = miss.queues().first().map(|queue| format!(" of {queue:?}"));
         let (pattern, queue) = (miss.pattern(), queue.unwrap_or_default());
@@ -192,7 +197,12 @@ fn no_consumer(queue: &QueueStats) -> Option<Trouble> {
         }
         None => format!("Nothing consumes {name:?}. It is empty so far."),
     };
-    let remedy = "Start its service. The messages are kept until then.";
+    let remedy = if queue.spec.catch_unrouted() {
+        "It caught them unrouted. Bind their topics, save them with `dotroute consume --json`, and \
+         send that file to `dotroute publish --jsonl`."
+    } else {
+        "Start its service. The messages are kept until then."
+    };
     Some(Trouble::new(TroubleKind::NoConsumer, problem, remedy).run("peek", &[name.as_str()]))
 }
 
