@@ -11,18 +11,24 @@ use axum::{
 use serde::{Deserialize, Serialize};
 
 use super::watcher::{Refusal, Watcher, compute};
-use crate::{Pattern, QueueName, Role, Route, Stats, Topic, diagnosis, exchange::Router};
+use crate::{
+    Pattern, QueueName, Role, Route, Stats, Topic,
+    diagnosis::{self, NearMiss},
+    exchange::Router,
+};
 
 #[derive(Deserialize)]
 pub(super) struct Question {
     topic: String,
+    /// The queue that the viewer expects it to reach, if one is selected.
+    #[serde(default)]
+    queue: String,
 }
 
 #[derive(Serialize)]
 pub(super) struct Trace {
     topic: Topic,
     routes: Vec<Route>,
-    /// Only if the topic is unrouted.
     misses: Vec<Miss>,
 }
 
@@ -40,24 +46,37 @@ pub(super) async fn trace(
     let topic = Topic::new(&question.topic);
     let topic = topic.map_err(|cause| (StatusCode::BAD_REQUEST, cause.to_string()))?;
     let stats = watcher.sample().await?.stats;
-    compute(move || Json(Trace::new(topic, &stats))).await
+    compute(move || Json(Trace::new(topic, &question.queue, &stats))).await
 }
 
 impl Trace {
-    fn new(topic: Topic, stats: &Stats) -> Self {
+    fn new(topic: Topic, queue: &str, stats: &Stats) -> Self {
         let mut router = Router::default();
         for queue in &stats.queues {
             router.set(&queue.name, queue.spec.clone(), || ());
         }
         let routes = router.explain(&topic);
-        let mut misses = Vec::new();
-        if !routes.iter().any(|route| route.role == Role::Bound) {
-            misses.extend(diagnosis::near_misses(&topic, stats).into_iter().map(|miss| Miss {
-                pattern: miss.pattern().clone(),
-                queues: miss.queues().to_vec(),
-                why: miss.to_string(),
-            }));
+        let mut misses = match stats.queue(queue) {
+            None => diagnosis::near_misses(&topic, stats),
+            Some(queue) => {
+                let mut alone = Stats::default();
+                alone.queues.push(queue.clone());
+                diagnosis::near_misses(&topic, &alone)
+            }
+        };
+        // A typo is worth showing even for a routed topic: a queue bound by `#` would hide it.
+        let is_routed = routes.iter().any(|route| route.role == Role::Bound);
+        if misses.iter().any(NearMiss::is_typo) || (is_routed && stats.queue(queue).is_none()) {
+            misses.retain(NearMiss::is_typo);
         }
-        Self { topic, routes, misses }
+        if routes.iter().any(|route| route.queue == queue) {
+            misses.clear();
+        }
+        let misses = misses.iter().map(|miss| Miss {
+            pattern: miss.pattern().clone(),
+            queues: miss.queues().to_vec(),
+            why: miss.to_string(),
+        });
+        Self { topic, routes, misses: misses.collect() }
     }
 }

@@ -1,6 +1,6 @@
 //! Turns each sample into the page's JSON once, for all viewers.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
     extract::State,
@@ -16,6 +16,9 @@ use crate::{
     metrics::sampler::{Sample, Sampler},
 };
 
+/// For this long after its count rose, an unrouted topic is listed before the others.
+const RECENT: Duration = Duration::from_secs(60);
+
 /// A status, and a text for the page to show.
 pub(super) type Refusal = (StatusCode, String);
 
@@ -30,7 +33,7 @@ pub(super) struct Watcher {
 struct Memory {
     drawn: Option<(Instant, Bytes)>,
     /// The count of each unrouted topic, and when it was last seen to rise.
-    unrouted: Arc<HashMap<Topic, (u64, Instant)>>,
+    unrouted: Arc<HashMap<Topic, (u64, Option<Instant>)>>,
     reasons: Reasons,
 }
 
@@ -61,7 +64,10 @@ impl Watcher {
         let (unrouted, time) = (Arc::clone(&memory.unrouted), sample.at - self.began);
         let json = compute(move || {
             // A mistake that is being made now matters more than a bigger one of last week.
-            let weight = |row: &TopicStats| unrouted.get(&row.topic).map(|&(n, rose)| (rose, n));
+            let is_recent = |rose| sample.at - rose < RECENT;
+            let weight = |row: &TopicStats| {
+                unrouted.get(&row.topic).map(|&(count, rose)| (rose.is_some_and(is_recent), count))
+            };
             let troubles = troubles_by(&sample.stats, weight);
             serde_json::to_vec(&Picture::new(time, &sample.stats, &troubles, &reasons))
         });
@@ -74,10 +80,11 @@ impl Watcher {
 impl Memory {
     fn note_unrouted(&mut self, sample: &Sample) {
         let rows = sample.stats.topics.iter().filter(|row| row.publishes.unrouted > 0);
+        let now = self.drawn.is_some().then_some(sample.at);
         let noted = rows.map(|row| {
             let count = row.publishes.unrouted;
             let unchanged = self.unrouted.get(&row.topic).filter(|(last, _)| *last == count);
-            (row.topic.clone(), unchanged.copied().unwrap_or((count, sample.at)))
+            (row.topic.clone(), unchanged.copied().unwrap_or((count, now)))
         });
         self.unrouted = Arc::new(noted.collect());
     }

@@ -1,61 +1,81 @@
 // Rates and depth over the last two minutes, of the exchange or of the selected queue.
 
 import { button, html, svg } from "./dom.js";
-import { compact, count, plural, queueName, rate } from "./format.js";
+import { compact, count, queueName, rate } from "./format.js";
 import { SPAN } from "./history.js";
 
 /** The shortest time axis, so that the first seconds are not a sliver. */
 const SHORTEST_SPAN = 30;
 
-/** The next of 1, 2, 5, 10, 20 and so on. */
+/** The next round number. */
 function ceiling(value) {
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return [1, 2, 5, 10].find((step) => step * power >= value) * power;
+  return [1, 2, 3, 5, 10].find((step) => step * power >= value) * power;
 }
 
-function scale(lines) {
+function scale(lines, least = 0) {
   const points = lines.flatMap((line) => line.points);
   const oldest = Math.max(SHORTEST_SPAN, ...points.map(([ago]) => ago));
-  return { span: Math.min(SPAN, oldest), top: ceiling(Math.max(0, ...points.map(([, value]) => value))) };
+  return {
+    span: Math.min(SPAN, oldest),
+    top: ceiling(Math.max(least, ...points.map(([, value]) => value))),
+  };
 }
 
-export function plot(lines, label) {
-  const { span, top } = scale(lines);
+/** The value axis reaches `least` or higher. */
+export function plot(lines, label, least) {
+  const { span, top } = scale(lines, least);
   const x = (ago) => (100 - (100 * ago) / span).toFixed(2);
   const y = (value) => (100 - (100 * value) / top).toFixed(1);
-  const shapes = lines.filter(({ points }) => points.length > 1).map(({ points, tone }) => {
-    const path = points.map(([ago, value]) => `${x(ago)},${y(value)}`).join(" ");
-    return svg("g", { class: tone },
-      svg("polygon", { points: `${x(points[0][0])},100 ${path} 100,100` }),
-      svg("polyline", { points: path }));
-  });
+  const shapes = lines
+    .filter(({ points }) => points.length > 1)
+    .map(({ points, tone }) => {
+      const path = points.map(([ago, value]) => `${x(ago)},${y(value)}`).join(" ");
+      return svg(
+        "g",
+        { class: tone },
+        svg("polygon", { points: `${x(points[0][0])},100 ${path} 100,100` }),
+        svg("polyline", { points: path }),
+      );
+    });
   const frame = { class: "plot", viewBox: "0 0 100 100", preserveAspectRatio: "none" };
   return svg("svg", { ...frame, role: "img", "aria-label": label }, shapes);
 }
 
-function chart(format, ...lines) {
+function chart(format, main, alarm) {
+  // Red is kept for what has really happened.
+  const isCalm = alarm.points.every(([, value]) => value === 0);
+  const lines = [main, isCalm ? { ...alarm, tone: "quiet" } : alarm];
   const { span, top } = scale(lines);
   const figures = lines.map(({ name, tone, points }) =>
-    html("span", { class: tone }, html("b", {}, format(points.at(-1)?.[1] ?? null)), ` ${name}`));
-  return html("figure", { class: "card" },
+    html("span", { class: tone }, html("b", {}, format(points.at(-1)?.[1] ?? null)), ` ${name}`),
+  );
+  return html(
+    "figure",
+    { class: "card" },
     html("figcaption", {}, figures),
-    plot(lines, `${lines.map((line) => line.name).join(" and ")} over time`),
+    plot(isCalm ? [main] : lines, `${main.name} and ${alarm.name} over time`),
     html("span", { class: "axis top" }, compact(top)),
-    html("span", { class: "axis" }, `${Math.round(span)} s ago`));
+    html("span", { class: "axis" }, `${Math.round(span)} s ago`),
+  );
 }
 
 function details(queue) {
   const facts = [
-    `holds up to ${plural(queue.capacity, "message")}, then ${queue.overflow}`,
+    `capacity ${count(queue.capacity)}, overflow ${queue.overflow}`,
     queue.single_active && "single active",
     `${count(queue.bytes)} bytes now`,
-    ...["enqueued", "acked", "dead_lettered", "redriven", "dropped", "purged", "rejected"]
-      .map((counter) => `${count(queue[counter])} ${counter.replace("_", "-")}`),
+    ...["enqueued", "acked", "dead_lettered", "redriven", "dropped", "purged", "rejected"].map(
+      (counter) => `${count(queue[counter])} ${counter.replace("_", "-")}`,
+    ),
   ];
-  return html("div", { class: "scope" },
+  return html(
+    "div",
+    { class: "scope" },
     html("code", { title: queue.name }, queueName(queue)),
     html("span", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
-    button("select", queue.name, { class: "link" }, "Show the whole exchange"));
+    button("select", queue.name, { class: "link" }, "Show the whole exchange"),
+  );
 }
 
 export function drawCharts(picture, { selected }) {
@@ -65,7 +85,11 @@ export function drawCharts(picture, { selected }) {
   return [
     selected && details(selected),
     selected
-      ? chart(rate, rates("enqueued", "flow", "enqueued"), rates("dropped or refused", "bad", "lost"))
+      ? chart(
+          rate,
+          rates("enqueued", "flow", "enqueued"),
+          rates("dropped or refused", "bad", "lost"),
+        )
       : chart(rate, rates("published", "flow", "published"), rates("unrouted", "bad", "unrouted")),
     chart(rate, rates("handled", "good", "acked"), rates("dead-lettered", "bad", "dead_lettered")),
     chart(count, levels("queued", "warn", "depth"), levels("dead letters", "bad", "dead")),

@@ -48,7 +48,9 @@ export class Series {
   }
 
   rates(field) {
-    return this.levels(field).map(([ago], index) => [ago, this.rate(field, index)]).slice(1);
+    return this.levels(field)
+      .map(([ago], index) => [ago, this.rate(field, index)])
+      .slice(1);
   }
 }
 
@@ -68,7 +70,11 @@ export class History {
       const last = this.#queues.get(queue.name);
       queue.depth = queue.ready + queue.in_flight;
       queue.series = (last?.series ?? new Series()).add(time, {
-        enqueued, acked, dead_lettered, dead, depth: queue.depth,
+        enqueued,
+        acked,
+        dead_lettered,
+        dead,
+        depth: queue.depth,
         lost: queue.dropped + queue.rejected + queue.dead_dropped,
         finished: acked + dead_lettered,
       });
@@ -82,9 +88,11 @@ export class History {
       totals.depth += queue.depth;
       totals.dead += dead;
     }
-    for (const pattern of patterns) pattern.routes = pattern.queues.some((queue) => !queue.observer);
+    for (const pattern of patterns)
+      pattern.routes = pattern.queues.some((queue) => !queue.observer);
     for (const topic of topics) {
-      const series = this.#topics.get(topic.name)?.series ?? new Series(topic.unrouted ? SPAN : 2 * SMOOTHING);
+      const series =
+        this.#topics.get(topic.name)?.series ?? new Series(topic.unrouted ? SPAN : 2 * SMOOTHING);
       topic.series = series.add(time, { published: topic.published });
       topic.patterns = topic.patterns.map((index) => patterns[index]);
       topic.patterns.forEach((pattern) => pattern.topics.push(topic));

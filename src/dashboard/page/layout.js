@@ -18,7 +18,9 @@ const ranked = (items, ...keys) =>
 /** Puts each node level with the middle of its neighbours, which keeps most edges from crossing. */
 function beside(nodes, column, neighbours) {
   const level = (node) => {
-    const rows = neighbours(node).map((other) => column.indexOf(other)).filter((row) => row >= 0);
+    const rows = neighbours(node)
+      .map((other) => column.indexOf(other))
+      .filter((row) => row >= 0);
     return rows.length ? rows.reduce((sum, row) => sum + row) / rows.length : -1;
   };
   const levels = new Map(nodes.map((node) => [node, level(node)]));
@@ -32,13 +34,25 @@ function follow(picture, trace) {
     const wanted = new Set(names);
     return nodes.filter((node) => wanted.has(node.name));
   };
-  const patterns = named(picture.patterns, trace.routes.flatMap((route) => route.bindings));
-  const queues = named(picture.queues, trace.routes.map((route) => route.queue));
+  const patterns = named(
+    picture.patterns,
+    trace.routes.flatMap((route) => route.bindings),
+  );
+  const queues = named(
+    picture.queues,
+    trace.routes.map((route) => route.queue),
+  );
   const routed = trace.routes.some((route) => route.role === "bound");
   const typed = named(picture.topics, [trace.topic])[0] ?? { name: trace.topic, patterns, routed };
   const near = [
-    ...named(picture.patterns, trace.misses.map((miss) => miss.pattern)),
-    ...named(picture.queues, trace.misses.flatMap((miss) => miss.queues)),
+    ...named(
+      picture.patterns,
+      trace.misses.map((miss) => miss.pattern),
+    ),
+    ...named(
+      picture.queues,
+      trace.misses.flatMap((miss) => miss.queues),
+    ),
   ];
   return { typed, lit: new Set([typed, ...patterns, ...queues]), near: new Set(near) };
 }
@@ -46,7 +60,8 @@ function follow(picture, trace) {
 export function layOut(picture, view, limit) {
   const { typed, lit, near } = follow(picture, view.trace);
   const traced = (node) => 2 * lit.has(node) + near.has(node);
-  const wanted = (queue) => traced(queue) || (view.selected ? queue === view.selected : view.keeps(queue));
+  const wanted = (queue) =>
+    traced(queue) || (view.selected ? queue === view.selected : view.keeps(queue));
   const urgent = (queue) => queue.troubles.length > 0 && queue.depth + queue.dead > 0;
 
   // Totals rank the nodes, since rates would reshuffle them every second.
@@ -57,10 +72,15 @@ export function layOut(picture, view, limit) {
   const patterns = inTurn(bindings, limit, [...new Set(bindings.flat())].filter(traced));
 
   const busiest = (topics) => ranked(topics.filter(view.keeps), (topic) => topic.published);
-  const lost = view.selected && !view.selected.catcher ? [] : picture.topics.filter((topic) => !topic.routed);
+  const lost =
+    view.selected && !view.selected.catcher ? [] : picture.topics.filter((topic) => !topic.routed);
   const unrouted = ranked(busiest(lost), (topic) => topic.series.rate("published") > 0);
   const first = [typed ?? [], unrouted.slice(0, Math.ceil(limit / 4))].flat();
-  const topics = inTurn([...patterns.map((pattern) => busiest(pattern.topics)), unrouted], limit, first);
+  const topics = inTurn(
+    [...patterns.map((pattern) => busiest(pattern.topics)), unrouted],
+    limit,
+    first,
+  );
 
   const middle = beside(patterns, queues, (pattern) => pattern.queues);
   const routes = (topic) => topic.patterns.filter((pattern) => pattern.routes);

@@ -34,7 +34,10 @@ function filterBy(text) {
   const downstream = new Set([...patterns, ...topics.flatMap((topic) => topic.patterns)]);
   const upstream = new Set([...patterns, ...queues.flatMap((queue) => queue.patterns)]);
   const kept = new Set([
-    ...topics, ...queues, ...downstream, ...upstream,
+    ...topics,
+    ...queues,
+    ...downstream,
+    ...upstream,
     ...[...downstream].flatMap((pattern) => pattern.queues),
     ...[...upstream].flatMap((pattern) => pattern.topics),
   ]);
@@ -42,17 +45,36 @@ function filterBy(text) {
 }
 
 function drawStatus() {
-  const status = outage ? "Unreachable" : choices.paused ? "Paused" : picture ? "Live" : "Connecting";
+  const status = outage
+    ? "Unreachable"
+    : choices.paused
+      ? "Paused"
+      : picture
+        ? "Live"
+        : "Connecting";
   document.body.dataset.status = status;
   const troubles = picture?.troubles.length;
-  document.title = outage ? "Unreachable · dotroute" : troubles ? `(${troubles}) dotroute` : "dotroute";
+  document.title = outage
+    ? "Unreachable · dotroute"
+    : troubles
+      ? `(${troubles}) dotroute`
+      : "dotroute";
   show("pause", status);
   element("banner").hidden = !outage;
-  show("banner", outage && [
-    html("b", {}, outage.status === 503 ? "The bus is unreachable: " : "The dashboard's server does not answer: "),
-    `${outage.message}. Still trying.`,
-    answeredAt && ` The figures below are from ${answeredAt.toLocaleTimeString()}.`,
-  ]);
+  show(
+    "banner",
+    outage && [
+      html(
+        "b",
+        {},
+        outage.status === 503
+          ? "The bus is unreachable: "
+          : "The dashboard's server does not answer: ",
+      ),
+      `${outage.message}. Still trying.`,
+      answeredAt && ` The figures below are from ${answeredAt.toLocaleTimeString()}.`,
+    ],
+  );
 }
 
 function draw() {
@@ -68,7 +90,11 @@ function draw() {
     limit: (list, rows) => rows * 3 ** (choices.more.get(list) ?? 0),
   };
   const consumers = picture.queues.reduce((sum, queue) => sum + queue.consumers.length, 0);
-  const sizes = [[picture.topics.length, "topic"], [picture.queues.length, "queue"], [consumers, "consumer"]];
+  const sizes = [
+    [picture.topics.length, "topic"],
+    [picture.queues.length, "queue"],
+    [consumers, "consumer"],
+  ];
   show("summary", sizes.map(([number, noun]) => plural(number, noun)).join(" · "));
   show("troubles", drawTroubles(picture, view));
   show("charts", drawCharts(picture, view));
@@ -78,18 +104,22 @@ function draw() {
   document.querySelector("main").hidden = false;
 }
 
+function question() {
+  const [topic, queue] = [element("topic").value, choices.queue ?? ""];
+  return topic === "" ? null : `page/trace?${new URLSearchParams({ topic, queue })}`;
+}
+
 let tracing = false;
 
 /** One question at a time; what was typed meanwhile is asked next. */
 async function retrace() {
   if (tracing) return;
   tracing = true;
-  let topic;
+  let asked;
   do {
-    topic = element("topic").value;
-    trace = topic === "" ? null : await ask(`page/trace?${new URLSearchParams({ topic })}`)
-      .catch((error) => ({ error: error.message }));
-  } while (topic !== element("topic").value);
+    asked = question();
+    trace = asked && (await ask(asked).catch((error) => ({ error: error.message })));
+  } while (asked !== question());
   tracing = false;
   draw();
 }
@@ -128,6 +158,7 @@ const actions = {
   select(queue) {
     choices.queue = choices.queue === queue ? null : queue;
     element("charts").scrollIntoView({ block: "nearest" });
+    retrace();
   },
   trace(topic) {
     element("topic").value = element("topic").value === topic ? "" : topic;

@@ -6,25 +6,37 @@ import { age, count, queueName, rate, visible } from "./format.js";
 import { badge } from "./troubles.js";
 
 const ROWS = 25;
+/** A depth below this is plotted low, so that a healthy queue does not look spiky. */
+const SHALLOW = 20;
 
-const number = (title, key, format) => ({ title, key, cell: (queue) => format(key(queue)), numeric: true });
+const number = (title, key, format) => ({
+  title,
+  key,
+  cell: (queue) => format(key(queue)),
+  numeric: true,
+});
 const holder = ({ name, held }) => `${visible(name)} holds ${held}`;
 
 /** A column sorts by its key, greatest first; without one, by name. */
 const COLUMNS = [
   {
     title: "Queue",
-    cell: (queue) => button("select", queue.name, { title: queue.name }, html("code", {}, queueName(queue))),
+    cell: (queue) =>
+      button("select", queue.name, { title: queue.name }, html("code", {}, queueName(queue))),
   },
   {
     title: "State",
     key: (queue) => (queue.troubles.length ? 1 + queue.depth + queue.dead : 0),
-    cell: (queue) => (queue.troubles.length ? queue.troubles.map(badge) : html("span", { class: "quiet" }, "OK")),
+    cell: (queue) =>
+      queue.troubles.length
+        ? queue.troubles.map(badge)
+        : html("span", { class: "quiet" }, queue.enqueued ? "OK" : "Nothing received"),
   },
   {
     title: "Consumers",
     key: (queue) => queue.consumers.length,
-    cell: ({ consumers }) => html("span", { title: consumers.map(holder).join("\n") }, consumers.length),
+    cell: ({ consumers }) =>
+      html("span", { title: consumers.map(holder).join("\n") }, consumers.length),
     numeric: true,
   },
   number("Ready", (queue) => queue.ready, count),
@@ -36,7 +48,8 @@ const COLUMNS = [
   {
     title: "Depth",
     key: (queue) => queue.depth,
-    cell: (queue) => plot([{ tone: "warn", points: queue.series.levels("depth") }], "depth over time"),
+    cell: (queue) =>
+      plot([{ tone: "warn", points: queue.series.levels("depth") }], "depth over time", SHALLOW),
   },
 ];
 
@@ -47,19 +60,43 @@ export function drawQueues(picture, view) {
   const shown = queues.slice(0, view.limit("queues", ROWS));
   const heading = (column) => {
     const order = column === sorted && (column.key ? "descending" : "ascending");
-    return html("th", { class: column.numeric && "number", "aria-sort": order },
-      button("sort", column.title, {}, column.title));
+    return html(
+      "th",
+      { class: column.numeric && "number", "aria-sort": order },
+      button("sort", column.title, {}, column.title),
+    );
   };
   const row = (queue) =>
-    html("tr", { class: queue === view.selected && "selected" },
+    html(
+      "tr",
+      { class: queue === view.selected && "selected" },
       COLUMNS.map(({ cell, key, numeric }) =>
-        html("td", { class: classes(numeric && "number", numeric && !key(queue) && "quiet") }, cell(queue))));
+        html(
+          "td",
+          { class: classes(numeric && "number", numeric && !key(queue) && "quiet") },
+          cell(queue),
+        ),
+      ),
+    );
   return [
-    html("div", { class: "heading" },
+    html(
+      "div",
+      { class: "heading" },
       html("h2", {}, "Queues"),
-      html("span", { class: "quiet" },
-        shown.length < picture.queues.length && `${count(shown.length)} of ${count(picture.queues.length)}`)),
-    html("table", {}, html("thead", {}, html("tr", {}, COLUMNS.map(heading))), html("tbody", {}, shown.map(row))),
-    shown.length < queues.length && html("p", { class: "more" }, button("more", "queues", { class: "link" }, "Show more")),
+      html(
+        "span",
+        { class: "quiet" },
+        shown.length < picture.queues.length &&
+          `${count(shown.length)} of ${count(picture.queues.length)}`,
+      ),
+    ),
+    html(
+      "table",
+      {},
+      html("thead", {}, html("tr", {}, COLUMNS.map(heading))),
+      html("tbody", {}, shown.map(row)),
+    ),
+    shown.length < queues.length &&
+      html("p", { class: "more" }, button("more", "queues", { class: "link" }, "Show more")),
   ];
 }

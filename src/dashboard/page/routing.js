@@ -12,10 +12,16 @@ const ROW_HEIGHT = 32;
 function edges(left, right, neighbours, tone) {
   const y = (row) => (row + 0.5) * ROW_HEIGHT;
   const paths = left.flatMap((from, a) =>
-    neighbours(from).filter((to) => right.includes(to)).map((to) => {
-      const b = right.indexOf(to);
-      return svg("path", { class: tone(from, to), d: `M0 ${y(a)}C50 ${y(a)} 50 ${y(b)} 100 ${y(b)}` });
-    }));
+    neighbours(from)
+      .filter((to) => right.includes(to))
+      .map((to) => {
+        const b = right.indexOf(to);
+        return svg("path", {
+          class: tone(from, to),
+          d: `M0 ${y(a)}C50 ${y(a)} 50 ${y(b)} 100 ${y(b)}`,
+        });
+      }),
+  );
   const height = Math.max(left.length, right.length) * ROW_HEIGHT;
   const frame = { height, viewBox: `0 0 100 ${height}`, preserveAspectRatio: "none" };
   return svg("svg", { ...frame, class: "edges", "aria-hidden": true }, paths);
@@ -29,59 +35,111 @@ export function drawDiagram(picture, view) {
   const limit = view.limit("diagram", ROWS);
   const { topics, patterns, queues, typed, lit, near } = layOut(picture, view, limit);
   if (topics.length + queues.length === 0) {
-    return html("p", { class: "empty" },
-      view.filter ? "Nothing matches the filter." : "No queue is declared, and nothing was published.");
+    return html(
+      "p",
+      { class: "empty" },
+      view.filter
+        ? "Nothing matches the filter."
+        : "No queue is declared, and nothing was published.",
+    );
   }
   const node = (item, ...extra) => ({
     class: classes("node", lit.has(item) && "lit", near.has(item) && "near", ...extra),
     title: item.name,
   });
   const topicNode = (topic) =>
-    button("trace", topic.name, node(topic, "topic", !topic.routed && "unrouted"),
+    button(
+      "trace",
+      topic.name,
+      node(topic, "topic", !topic.routed && "unrouted"),
       name(visible(topic.name)),
       !topic.routed && html("span", { class: "badge bad" }, "Unrouted"),
-      note(!topic.series ? "typed"
-        : flows(topic) ? rate(topic.series.rate("published")) : `${compact(topic.published)} in all`));
+      note(
+        !topic.series
+          ? "typed"
+          : flows(topic)
+            ? rate(topic.series.rate("published"))
+            : `${compact(topic.published)} in all`,
+      ),
+    );
   const patternNode = (pattern) =>
-    html("div", node(pattern, "pattern"),
+    html(
+      "div",
+      node(pattern, "pattern"),
       name(visible(pattern.name)),
-      pattern.topics.length === 0 && note("no topic seen"));
+      pattern.topics.length === 0 && note("no topic seen"),
+    );
   const queueNode = (queue) =>
-    button("select", queue.name, node(queue, "queue"),
+    button(
+      "select",
+      queue.name,
+      node(queue, "queue"),
       name(queueName(queue)),
       queue.troubles.slice(0, 1).map(badge),
-      note(queue.observer ? "observer" : queue.catcher ? "catches unrouted" : `${compact(queue.depth)} queued`));
+      note(
+        queue.observer
+          ? "observer"
+          : queue.catcher
+            ? "catches unrouted"
+            : `${compact(queue.depth)} queued`,
+      ),
+    );
 
   const tone = (from, to, isFlowing, isWatching) =>
     classes(
       isWatching ? "watching" : isFlowing && "flowing",
       lit.has(from) && lit.has(to) && "lit",
-      (from === typed || near.has(from)) && near.has(to) && "near");
+      (from === typed || near.has(from)) && near.has(to) && "near",
+    );
   // An observer of `#` would draw an edge from every topic, and hide that some go nowhere.
-  const matched = (topic) => topic === typed
-    ? [...topic.patterns, ...near]
-    : topic.patterns.filter((pattern) => pattern.routes || view.selected);
-  const columns = [["Topics", topics, picture.topics], ["Patterns", patterns, picture.patterns], ["Queues", queues, picture.queues]];
+  const matched = (topic) =>
+    topic === typed
+      ? [...topic.patterns, ...near]
+      : topic.patterns.filter((pattern) => pattern.routes || view.selected);
+  const columns = [
+    ["Topics", topics, picture.topics],
+    ["Patterns", patterns, picture.patterns],
+    ["Queues", queues, picture.queues],
+  ];
   const heading = ([title, shown, all]) =>
-    html("h3", {}, title, shown.length < all.length && note(` ${shown.length} of ${count(all.length)}`));
+    html(
+      "h3",
+      {},
+      title,
+      shown.length < all.length && note(` ${shown.length} of ${count(all.length)}`),
+    );
   const isCut = columns.some(([, shown, all]) => shown.length === limit && all.length > limit);
   const others = picture.other_topics.published;
   return [
-    html("div", { class: classes("columns", typed && "tracing") },
+    html(
+      "div",
+      { class: classes("columns", typed && "tracing") },
       columns.map(heading),
       html("div", {}, topics.map(topicNode)),
-      edges(topics, patterns, matched, (topic, pattern) => tone(topic, pattern, flows(topic), !pattern.routes)),
+      edges(topics, patterns, matched, (topic, pattern) =>
+        tone(topic, pattern, flows(topic), !pattern.routes),
+      ),
       html("div", {}, patterns.map(patternNode)),
-      edges(patterns, queues, (pattern) => pattern.queues,
-        (pattern, queue) => tone(pattern, queue, pattern.topics.some(flows), queue.observer)),
-      html("div", {}, queues.map(queueNode))),
-    (isCut || others > 0) && html("p", { class: "more" },
-      isCut && button("more", "diagram", { class: "link" }, "Show more"),
-      others > 0 && note(`${plural(others, "message")} went to topics that are not counted by name.`)),
+      edges(
+        patterns,
+        queues,
+        (pattern) => pattern.queues,
+        (pattern, queue) => tone(pattern, queue, pattern.topics.some(flows), queue.observer),
+      ),
+      html("div", {}, queues.map(queueNode)),
+    ),
+    (isCut || others > 0) &&
+      html(
+        "p",
+        { class: "more" },
+        isCut && button("more", "diagram", { class: "link" }, "Show more"),
+        others > 0 &&
+          note(`${plural(others, "message")} went to topics that are not counted by name.`),
+      ),
   ];
 }
 
-export function drawVerdict({ trace }) {
+export function drawVerdict({ trace, selected }) {
   if (!trace) return null;
   if (trace.error) return html("span", { class: "bad" }, trace.error);
   const having = (role) => trace.routes.filter((route) => route.role === role).length;
@@ -92,7 +150,11 @@ export function drawVerdict({ trace }) {
       : html("b", { class: "bad" }, "Matches no queue."),
     catchers > 0 && ` Caught by ${plural(catchers, "queue")} for unrouted messages.`,
     observers > 0 && ` Seen by ${plural(observers, "observer")}.`,
+    selected &&
+      !trace.routes.some((route) => route.queue === selected.name) &&
+      html("b", { class: "warn" }, ` It does not reach ${queueName(selected)}.`),
     trace.misses.map(({ pattern, why }) =>
-      html("div", { class: "miss" }, name(visible(pattern)), ": ", prose(why))),
+      html("div", { class: "miss" }, "Misses ", name(visible(pattern)), ": ", prose(why)),
+    ),
   ];
 }

@@ -30,13 +30,14 @@ export function badge(trouble) {
 
 /** Whether it is still going on, which one sample cannot tell. */
 function trend({ kind, topic, queue }) {
-  const [series, field, moving, still] = {
-    unrouted: [topic?.series, "published", "arriving", "none new"],
-    no_consumer: [queue?.series, "enqueued", "arriving", "none new"],
-    stuck: [queue?.series, "finished", "finishing", "none finished"],
-    dead_letters: [queue?.series, "dead_lettered", "failing", "none new"],
-    overflowed: [queue?.series, "lost", "losing", "none new"],
-  }[kind] ?? [];
+  const [series, field, moving, still] =
+    {
+      unrouted: [topic?.series, "published", "arriving", "none new"],
+      no_consumer: [queue?.series, "enqueued", "arriving", "none new"],
+      stuck: [queue?.series, "finished", "finishing", "none finished"],
+      dead_letters: [queue?.series, "dead_lettered", "failing", "none new"],
+      overflowed: [queue?.series, "lost", "losing", "none new"],
+    }[kind] ?? [];
   if (!series) return null;
   if (series.rate(field) > 0) return `${rate(series.rate(field))} ${moving}`;
   const steady = series.steadyFor(field);
@@ -45,47 +46,87 @@ function trend({ kind, topic, queue }) {
 
 /** Sets quoted names and `commands` apart from the sentence around them. */
 export const prose = (text) =>
-  text.split(/("(?:[^"\\]|\\.)*"|`[^`]*`)/).map((part, index) =>
-    index % 2 ? html("code", {}, part.slice(1, -1) || '""') : part);
+  text
+    .split(/("(?:[^"\\]|\\.)*"|`[^`]*`)/)
+    .map((part, index) => (index % 2 ? html("code", {}, part.slice(1, -1) || '""') : part));
 
 function row(trouble) {
   const { kind, topic, queue, problem, remedy, command, reason } = trouble;
   const subject = topic ?? queue;
   const title = topic ? "Show where this topic goes" : "Show this queue";
-  return html("li", { "data-kind": kind },
-    html("div", {},
-      subject ? button(topic ? "trace" : "select", subject.name, { title }, badge(trouble)) : badge(trouble),
-      html("div", { class: "trend" }, trend(trouble))),
-    html("div", { class: "problem" },
+  return html(
+    "li",
+    { "data-kind": kind },
+    html(
+      "div",
+      {},
+      subject
+        ? button(topic ? "trace" : "select", subject.name, { title }, badge(trouble))
+        : badge(trouble),
+      html("div", { class: "trend" }, trend(trouble)),
+    ),
+    html(
+      "div",
+      { class: "problem" },
       html("div", {}, prose(problem)),
-      reason && html("div", { class: "reason" },
-        html("samp", {}, reason.text),
-        html("span", { class: "quiet" }, ` on ${visible(reason.topic)}, after ${plural(reason.attempts, "attempt")}`))),
-    html("div", { class: "remedy" },
+      reason &&
+        html(
+          "div",
+          { class: "reason" },
+          html("samp", {}, reason.text),
+          html(
+            "span",
+            { class: "quiet" },
+            ` on ${visible(reason.topic)}, after ${plural(reason.attempts, "attempt")}`,
+          ),
+        ),
+    ),
+    html(
+      "div",
+      { class: "remedy" },
       html("div", {}, prose(remedy)),
-      command && html("kbd", { title: "Click to select" }, command)));
+      command && html("kbd", { title: "Click to select" }, command),
+    ),
+  );
 }
 
 export function drawTroubles({ troubles }, view) {
   if (troubles.length === 0) {
-    return html("div", { class: "heading" },
+    return html(
+      "div",
+      { class: "heading" },
       html("h2", { class: "good" }, "All clear"),
-      html("span", { class: "quiet" }, "No unrouted topics, unattended or stuck queues, or dead letters."));
+      html(
+        "span",
+        { class: "quiet" },
+        "No unrouted topics, unattended or stuck queues, or dead letters.",
+      ),
+    );
   }
   const kept = troubles.filter(({ topic, queue }) => view.keeps(topic ?? queue));
   const rows = Object.entries(KINDS).map(([kind, [label]]) => {
     const all = kept.filter((trouble) => trouble.kind === kind);
     const shown = all.slice(0, view.limit(kind, ROWS_PER_KIND));
     const rest = all.length - shown.length;
-    return [shown.map(row), rest > 0 && html("li", { class: "more" },
-      button("more", kind, { class: "link" }, `${label}: ${rest} more`))];
+    return [
+      shown.map(row),
+      rest > 0 &&
+        html(
+          "li",
+          { class: "more" },
+          button("more", kind, { class: "link" }, `${label}: ${rest} more`),
+        ),
+    ];
   });
   const hidden = troubles.length - kept.length;
   return [
-    html("div", { class: "heading" },
+    html(
+      "div",
+      { class: "heading" },
       html("h2", {}, "Needs attention"),
       html("span", { class: "badge bad" }, troubles.length),
-      hidden > 0 && html("span", { class: "quiet" }, `${hidden} hidden by the filter`)),
+      hidden > 0 && html("span", { class: "quiet" }, `${hidden} hidden by the filter`),
+    ),
     html("ul", {}, rows),
   ];
 }
