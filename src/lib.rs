@@ -53,4 +53,7 @@ mod manual {
     struct ZeroMq;
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;
+    #[cfg(feature = "dashboard")]
+    #[doc = include_str!("../docs/monitoring.md")]
+    struct Monitoring;
 }

@@ -1,0 +1,10 @@
+//! The metrics and the dashboard, over HTTP and in headless Chromium.
+
+#![cfg(all(test, unix))]
+
+mod browser;
+mod metrics;
+mod page;
+mod server;
+mod site;
+mod tapped;
