@@ -48,7 +48,7 @@ impl Browser {
     pub(crate) async fn open(url: &str) -> Result<Self> {
         let (_turn, profile) = (TURN.lock().await, TempDir::new()?);
         let log = profile.path().join("stderr");
-        let program = env::var("CHROMIUM").unwrap_or_else(|_| "chromium".to_owned());
+        let program = env::var("DOTROUTE_CHROMIUM").unwrap_or_else(|_| "chromium".to_owned());
         let mut process = Command::new("sh")
             .args(["-c", LAUNCH, "sh", &program])
             .args(FLAGS)
@@ -67,7 +67,7 @@ impl Browser {
         let tab = browser.call("Target.createTarget", json!({ "url": "about:blank" })).await;
         let tab = tab.with_context(|| {
             let log = std::fs::read_to_string(log).unwrap_or_default();
-            format!("cannot start {program}; install it, or name it in CHROMIUM\n{log}")
+            format!("cannot start {program}; install it, or name it in DOTROUTE_CHROMIUM\n{log}")
         })?;
         let attach = json!({ "targetId": tab["targetId"], "flatten": true });
         browser.session = browser.call("Target.attachToTarget", attach).await?["sessionId"].take();

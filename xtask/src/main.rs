@@ -1,8 +1,10 @@
 //! The project's own commands.
 
+mod browser;
 mod integration;
 mod lint;
 mod no_io;
+mod package;
 mod python;
 mod redis_server;
 mod test;

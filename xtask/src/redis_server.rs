@@ -1,7 +1,9 @@
 //! The program that the Redis tests start their throwaway servers from.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
+
+use crate::package;
 
 const OLDEST_MAJOR_VERSION: u32 = 7;
 /// Where a server from conda-forge goes.
@@ -26,22 +28,10 @@ pub(crate) fn find_or_install(sh: &Shell) -> Result<String> {
     eprintln!(
         "There is no redis-server 7 or later, or valkey-server, on the PATH: installing one."
     );
-    for steps in ways_to_install(sh) {
-        let outcome = steps.iter().try_for_each(|step| {
-            let mut words = step.split(' ');
-            let program = words.next().unwrap_or_default();
-            cmd!(sh, "{program} {words...}").run()
-        });
-        match (find(sh), outcome) {
-            (Some(program), _) => return Ok(program),
-            (None, Ok(())) => eprintln!("That gave no server that is new enough."),
-            (None, Err(error)) => eprintln!("That did not work: {error}"),
-        }
-    }
-    bail!(
-        "cannot install a Redis server; run one of these, and try again:\n  sudo {APT}\n  {BREW}\n  {}",
-        from_conda_forge(CONDAS[0])
-    )
+    let condas = CONDAS.map(from_conda_forge);
+    let commands: Vec<_> =
+        [APT, BREW].into_iter().chain(condas.iter().map(String::as_str)).collect();
+    package::install(sh, "a Redis server", &commands, || find(sh))
 }
 
 fn find(sh: &Shell) -> Option<String> {
@@ -57,17 +47,6 @@ fn will_do(sh: &Shell, program: &str) -> bool {
 
 fn major_version(text: &str) -> Option<u32> {
     text.split_once(" v=")?.1.split('.').next()?.parse().ok()
-}
-
-/// The commands to run, for each package manager that this machine has.
-fn ways_to_install(sh: &Shell) -> impl Iterator<Item = Vec<String>> {
-    let is_root = cmd!(sh, "id -u").read().is_ok_and(|id| id == "0");
-    let sudo = if is_root { "" } else { "sudo " };
-    let apt = vec![format!("{sudo}apt-get update"), format!("{sudo}{APT}")];
-    let condas = CONDAS.map(|conda| (conda, vec![from_conda_forge(conda)]));
-    let ways = [("apt-get", apt), ("brew", vec![BREW.to_owned()])].into_iter().chain(condas);
-    let is_there = |manager: &str| cmd!(sh, "{manager} --version").ignore_stderr().read().is_ok();
-    ways.filter_map(move |(manager, steps)| is_there(manager).then_some(steps))
 }
 
 fn from_conda_forge(conda: &str) -> String {
