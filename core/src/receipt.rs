@@ -19,7 +19,7 @@ impl Receipt {
         self.message.id()
     }
 
-    /// How many queues took a copy. Observers, and queues that catch unrouted messages, do not
+    /// How many queues accepted a copy, if only to drop it and count that. Observers, and queues that catch unrouted messages, do not
     /// count, so 0 after a publish that succeeded means that the message was unrouted.
     pub fn queues(&self) -> usize {
         (self.routing.matched as usize).saturating_sub(self.refused().count())

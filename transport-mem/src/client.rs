@@ -117,6 +117,10 @@ impl Transport for MemTransport {
         self.end_session();
         Ok(())
     }
+
+    fn stranded(&self) -> u64 {
+        if self.name.is_some() { 0 } else { self.shared.with(|state| state.exchange.depth()) }
+    }
 }
 
 struct MemConsumer {

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 const IO_CRATES: [&str; 5] = ["mio", "socket2", "signal-hook-registry", "rustix", "nix"];
 const IO_FEATURES_OF_TOKIO: [&str; 5] = ["net", "fs", "process", "signal", "io-std"];
-const IO_MODULES: [&str; 4] = ["net", "fs", "process", "os"];
+const IO_MODULES: [&str; 8] = ["net", "fs", "process", "os", "io", "path", "env", "thread"];
 
 pub(crate) fn check(sh: &Shell) -> Result<()> {
     let format = "{p}|{f}";

@@ -35,7 +35,8 @@ pub enum Event {
     /// again.
     #[non_exhaustive]
     StateLost,
-    /// A queue had no room for a message that this bus published.
+    /// A queue had no room for a message that this bus published. It comes at most once a second
+    /// for each queue; the queue's stats have the counts.
     #[non_exhaustive]
     Overflow {
         /// The full queue.

@@ -31,8 +31,12 @@ pub struct ShutdownReport {
     /// Handlers that still ran at the deadline, and deliveries that a stream's reader still held.
     /// A named queue delivers their messages again.
     pub aborted: u64,
-    /// Messages that went unhandled with private queues, aborted ones included.
+    /// Messages that went unhandled, aborted ones included: those of private queues, and those left
+    /// in an exchange that ends with this bus, as that of `mem://` does.
     pub discarded: u64,
+    /// Publishes that matched no queue during the shutdown, as when a handler's message was meant
+    /// for a private queue that was already unbound.
+    pub unrouted: u64,
     /// Publishes that had no answer yet. Each returned an error.
     pub unconfirmed: u64,
     /// Whether the backend could not be told in time. It keeps the session until that lapses, and
@@ -86,6 +90,9 @@ impl Bus {
     /// `deadline`, flushes, and closes this bus and its clones. The exchange and its other clients go
     /// on. Later calls on the bus fail with [`ErrorKind::Closed`].
     ///
+    /// Named queues are not drained. To finish their backlog first, or a chain of handlers that
+    /// publish to each other, await [`idle`](Self::idle) before this.
+    ///
     /// An unreachable backend can add two seconds to the deadline. It goes on if this call is dropped.
     /// Calling it again gives the same report, and can bring the deadline forward.
     pub async fn shutdown(&self, deadline: Duration) -> Result<ShutdownReport> {
@@ -107,7 +114,7 @@ impl Bus {
 
     async fn shut_down(self, deadline: Instant) -> ShutdownReport {
         let (link, outbox) = (&self.inner.link, &self.inner.outbox);
-        let desks = self.desks();
+        let (desks, unrouted_before) = (self.desks(), outbox.unrouted());
         let gracefully = async {
             drain(&desks).await;
             outbox.close();
@@ -134,7 +141,9 @@ impl Bus {
         let courier = self.inner.courier.lock().take();
         let report = ShutdownReport {
             aborted,
-            discarded: desks.iter().map(|desk| desk.discarded()).sum(),
+            discarded: desks.iter().map(|desk| desk.discarded()).sum::<u64>()
+                + link.transport.stranded(),
+            unrouted: outbox.unrouted() - unrouted_before,
             unconfirmed: join_all(courier).await.into_iter().flatten().sum(),
             cut_off: settled.is_err() || !matches!(goodbye, Ok(Ok(()))),
         };

@@ -1,9 +1,11 @@
-//! A limit on how often something is logged.
+//! Limits on how often something is logged or announced.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+
+use crate::QueueName;
 
 const PERIOD: Duration = Duration::from_secs(10);
 const LINES_PER_PERIOD: u32 = 10;
@@ -32,5 +34,21 @@ impl Throttle {
         }
         state.lines += 1;
         Some(std::mem::take(&mut state.skipped))
+    }
+}
+
+/// Lets each queue through once a second.
+#[derive(Default)]
+pub(super) struct QueueThrottle(Mutex<(Option<Instant>, BTreeSet<QueueName>)>);
+
+impl QueueThrottle {
+    pub(super) fn admit(&self, queue: &QueueName) -> bool {
+        let now = Instant::now();
+        let (period_began, admitted) = &mut *self.0.lock();
+        if period_began.is_none_or(|began| now >= began + Duration::from_secs(1)) {
+            *period_began = Some(now);
+            admitted.clear();
+        }
+        !admitted.contains(queue) && admitted.insert(queue.clone())
     }
 }

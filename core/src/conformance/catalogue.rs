@@ -43,6 +43,7 @@ macro_rules! __conformance_scenarios {
                 a_refusal_covers_the_rest_of_the_batch
                 drop_oldest_spares_what_consumers_hold
                 drop_oldest_makes_room_by_bytes
+                deleting_a_queue_fails_the_publishes_that_wait_for_it
             ]
             workers: [
                 a_bad_subscriber_harms_nobody
@@ -53,6 +54,8 @@ macro_rules! __conformance_scenarios {
                 each_key_keeps_its_order_while_others_move_on
                 a_stream_settles_each_message
                 a_stream_can_be_read_in_batches
+                a_decoder_that_panics_costs_one_message
+                a_release_after_the_end_of_a_stream_holds_nothing_up
                 idle_covers_retries_and_follow_on_publishes
             ]
             dead_letters: [

@@ -170,3 +170,20 @@ pub(super) async fn drop_oldest_makes_room_by_bytes(world: &World) -> Result<()>
     assert_eq!(queue_stats(&bus, "q").await?.counters.dropped, 3);
     Ok(())
 }
+
+pub(super) async fn deleting_a_queue_fails_the_publishes_that_wait_for_it(
+    world: &World,
+) -> Result<()> {
+    let bus = world.bus().await?;
+    let mut events = bus.events();
+    bus.queue("q").bind("a").capacity(1).overflow(Overflow::Wait).declare().await?;
+    bus.publish("a", &0).await?;
+    let once_it_waits = async {
+        event(&mut events, |event| matches!(event, Event::Overflow { .. }).then_some(())).await;
+        bus.delete("q").await
+    };
+    let (waiter, deleted) = tokio::join!(bus.publish("a", &1), once_it_waits);
+    let error = refusal(waiter, ErrorKind::NotFound, "\"q\" was deleted");
+    assert_eq!((deleted?, error.may_be_stored()), (1, false));
+    Ok(())
+}

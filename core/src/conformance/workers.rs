@@ -178,3 +178,37 @@ pub(super) async fn idle_covers_retries_and_follow_on_publishes(world: &World) -
     assert_eq!(landed.all(), [0]);
     Ok(())
 }
+
+pub(super) async fn a_decoder_that_panics_costs_one_message(world: &World) -> Result<()> {
+    #[derive(Debug, serde::Deserialize)]
+    #[serde(from = "u32")]
+    struct Positive(u32);
+
+    impl From<u32> for Positive {
+        fn from(number: u32) -> Self {
+            if number == 0 { std::panic::resume_unwind(Box::new("zero")) } else { Self(number) }
+        }
+    }
+    let bus = world.bus().await?;
+    let mut stream = bus.queue("q").bind("a").stream::<Positive>().await?;
+    publish(&bus, "a", 0..2).await?;
+    let delivery = next(&mut stream).await?;
+    assert_eq!(delivery.body().0, 1);
+    delivery.ack();
+    bus.idle().await?;
+    assert_eq!(bus.dead_letters("q").list(1).await?[0].failure.reason, "decoding panicked: zero");
+    Ok(())
+}
+
+pub(super) async fn a_release_after_the_end_of_a_stream_holds_nothing_up(
+    world: &World,
+) -> Result<()> {
+    let bus = world.bus().await?;
+    let mut stream = bus.subscribe("a").stream::<u32>().await?;
+    publish(&bus, "a", 0..1).await?;
+    stream.subscription().unsubscribe().await?;
+    let last = next(&mut stream).await?;
+    assert!(patiently("the end", stream.next()).await.is_none());
+    last.release();
+    patiently("the subscription to finish", stream.subscription().finished()).await
+}

@@ -197,6 +197,11 @@ impl Exchange {
         self.router.iter().map(|target| (target.name(), target.spec()))
     }
 
+    /// The ready and in-flight messages of all queues.
+    pub fn depth(&self) -> u64 {
+        self.router.iter().map(|target| target.state.depth()).sum()
+    }
+
     /// An estimate of the bytes that messages and dead letters occupy. A message counts once for
     /// each queue that has it, although they share it.
     pub fn memory(&self) -> u64 {
@@ -229,6 +234,14 @@ impl Exchange {
             owned.remove(name);
         }
         Some(queue.depth())
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        if let lost @ 1.. = self.depth() {
+            tracing::warn!(lost, "an exchange in memory has ended with messages in its queues");
+        }
     }
 }
 

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Serialize,
+    de::{Error as _, IgnoredAny, SeqAccess, Visitor},
+};
 
 use super::{ContentType, FromPayload, MessageId};
 use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, transport::Timestamp};
@@ -143,7 +146,7 @@ impl fmt::Debug for Envelope {
     }
 }
 
-/// The sequence `[id, topic, time, content type, headers, payload]`.
+/// The sequence `[id, topic, time, content type, headers, payload]`. A reader ignores further items.
 impl Serialize for Envelope {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let Contents { id, topic, time, content_type, payload, .. } = &*self.0;
@@ -153,7 +156,50 @@ impl Serialize for Envelope {
 
 impl<'de> Deserialize<'de> for Envelope {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let (id, topic, time, content_type, headers, payload) = Deserialize::deserialize(from)?;
-        Self::new(id, topic, time, content_type, headers, payload).map_err(serde::de::Error::custom)
+        from.deserialize_seq(EnvelopeVisitor)
+    }
+}
+
+struct EnvelopeVisitor;
+
+impl<'de> Visitor<'de> for EnvelopeVisitor {
+    type Value = Envelope;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a message's id, topic, time, content type, headers and payload")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Envelope, A::Error> {
+        fn next<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(items: &mut A) -> Result<T, A::Error> {
+            items
+                .next_element()?
+                .ok_or_else(|| A::Error::custom("a message has fewer than six items"))
+        }
+        let items = &mut items;
+        let envelope = Envelope::new(
+            next(items)?,
+            next(items)?,
+            next(items)?,
+            next(items)?,
+            next(items)?,
+            next(items)?,
+        );
+        while items.next_element::<IgnoredAny>()?.is_some() {}
+        envelope.map_err(A::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_that_a_later_version_adds_are_ignored() {
+        let read = |json| serde_json::from_str::<Envelope>(json);
+        assert_eq!(
+            read(r#"["id", "a", 1, "text/plain", {}, "hi", {"expires": 2}]"#).unwrap().payload(),
+            "hi"
+        );
+        assert!(read(r#"["id", "a", 1, "text/plain", {}]"#).is_err());
     }
 }

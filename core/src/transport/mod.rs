@@ -101,6 +101,12 @@ pub trait Transport: Send + Sync + 'static {
     /// Ends the session as a lapse would, and leaves the exchange running. Dropping the transport
     /// has the same effect, at the latest when the session lapses.
     async fn close(&self) -> Result<()>;
+
+    /// After [`close`](Self::close): how many queued messages no client can ever reach again,
+    /// because the exchange ends with this one.
+    fn stranded(&self) -> u64 {
+        0
+    }
 }
 
 /// What a client finds when it reconnects.

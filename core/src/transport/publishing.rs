@@ -56,18 +56,6 @@ pub struct Routing {
 }
 
 impl Routing {
-    /// This routing, with what `queue` said when it was offered its copy again.
-    pub(crate) fn updated(mut self, queue: &QueueName, latest: Self) -> Self {
-        self.full.retain(|full| full.queue != *queue);
-        self.full.extend(latest.full);
-        if latest.matched == 0 {
-            // The queue was deleted in the meantime.
-            let offered_to = if self.matched > 0 { &mut self.matched } else { &mut self.catchers };
-            *offered_to = offered_to.saturating_sub(1);
-        }
-        self
-    }
-
     pub(crate) fn refusals(&self) -> impl Iterator<Item = &FullQueue> {
         self.full.iter().filter(|full| full.overflow != Overflow::DropOldest)
     }

@@ -183,7 +183,7 @@ impl Worker {
             }
             Ending::Failed(error) => match self.rules.retry.pause_after(job.attempts) {
                 Some(pause) if !error.is_permanent => {
-                    if self.intake == Intake::Open {
+                    if self.intake != Intake::Closed {
                         self.schedule.pause(job, now + pause);
                         return Some(pause);
                     }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    panic::{AssertUnwindSafe, catch_unwind},
     time::Instant,
 };
 
@@ -26,7 +27,13 @@ impl Job {
     /// Decodes the message. Trying again could not mend a failure here.
     pub(crate) fn open<T: FromPayload>(&self) -> Result<Message<T>, HandlerError> {
         let RawDelivery { message, deliveries, .. } = &self.delivery;
-        Ok(Message::open(message.clone(), *deliveries, self.attempts).map_err(permanent)?)
+        let open = || Message::open(message.clone(), *deliveries, self.attempts);
+        match catch_unwind(AssertUnwindSafe(open)) {
+            Ok(opened) => Ok(opened.map_err(permanent)?),
+            Err(panic) => {
+                Err(permanent(format!("decoding {}", HandlerError::from_panic(&*panic))).into())
+            }
+        }
     }
 }
 

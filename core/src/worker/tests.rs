@@ -117,3 +117,14 @@ fn a_disowned_run_keeps_its_key_and_loses_its_outcome() {
     assert_eq!(verdicts(&mut worker), []);
     assert_eq!(number(&worker.start(now).unwrap()), 1);
 }
+
+#[test]
+fn a_failure_during_a_rewind_keeps_its_count_of_attempts() {
+    let (mut worker, now) = (worker(2, false), Instant::now());
+    feed(&mut worker, 1..=100, |_| None);
+    let run = worker.start(now).unwrap();
+    worker.observe(SECOND);
+    assert_eq!(worker.window().messages, 0);
+    assert_eq!(worker.finish(now, run, failed()), Some(SECOND));
+    assert_eq!(worker.start(now + SECOND).unwrap().job.attempts, 2);
+}

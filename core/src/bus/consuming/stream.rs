@@ -69,6 +69,8 @@ impl<T: FromPayload> Stream for Deliveries<T> {
                 }
                 Next::End => {
                     this.ended = true;
+                    // Nobody would read what is released from now on.
+                    desk.stop(Stop::Now);
                     return Poll::Ready(desk.state.lock().result.clone().err().map(Err));
                 }
             };

@@ -1,7 +1,6 @@
 //! The task that carries the outbox to the transport, one batch at a time.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
     pin::pin,
     sync::{
         Arc,
@@ -12,9 +11,9 @@ use std::{
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{outbox::Outbox, ticket::Ticket};
+use super::{outbox::Outbox, ticket::Ticket, waiting::Waiting};
 use crate::{
-    Error, QueueName, Result, Retry,
+    Error, ErrorKind, QueueName, Result, Retry,
     bus::link::{Link, wrong_answer},
     exchange::page,
     limits,
@@ -29,28 +28,40 @@ struct Courier {
     sequence: u64,
     /// New tickets that are with the backend.
     sent: Vec<Ticket>,
-    /// Tickets that wait for room, oldest first.
-    waiting: VecDeque<Ticket>,
+    waiting: Waiting,
+    /// The numbers of the waiting tickets that are with the backend.
+    offered: Vec<u64>,
     fruitless_rounds: u32,
     next_round: Instant,
 }
 
 /// Runs until the link is closed, and returns how many publishes that left unanswered.
-pub(in crate::bus) async fn carry(outbox: Arc<Outbox>) -> u64 {
+pub(in crate::bus) fn carry(outbox: Arc<Outbox>) -> impl Future<Output = u64> {
     let link = Arc::clone(&outbox.link);
-    let (sent, waiting) = Default::default();
+    let (sent, waiting, offered, fruitless_rounds) = Default::default();
+    // Made out here, so that it is dropped even if its task is never polled.
     let mut courier = Courier {
         outbox,
         sequence: 0,
         sent,
         waiting,
-        fruitless_rounds: 0,
+        offered,
+        fruitless_rounds,
         next_round: Instant::now(),
     };
-    tokio::select! {
-        biased;
-        closed = link.closed() => courier.give_up(&closed),
-        never = courier.run() => match never {},
+    async move {
+        tokio::select! {
+            biased;
+            closed = link.closed() => courier.give_up(&closed),
+            never = courier.run() => match never {},
+        }
+    }
+}
+
+impl Drop for Courier {
+    fn drop(&mut self) {
+        let cause = "the runtime in which this bus was made has ended; connect again";
+        self.give_up(&Error::new(ErrorKind::Closed, cause));
     }
 }
 
@@ -81,10 +92,8 @@ impl Courier {
     fn review(&mut self) -> (Vec<QueueName>, bool) {
         self.expire(Instant::now());
         let mut tray = self.outbox.tray.lock();
-        self.waiting.extend(tray.refused.drain(..));
-        self.waiting.retain(Ticket::is_awaited);
-        let blocked: BTreeSet<_> = self.waiting.iter().flat_map(Ticket::awaited_queues).collect();
-        tray.blocked = blocked.into_iter().cloned().collect();
+        tray.refused.drain(..).for_each(|ticket| self.waiting.push(ticket));
+        tray.blocked = self.waiting.tidy();
         if std::mem::take(&mut tray.nudged) || tray.blocked.is_empty() {
             (self.fruitless_rounds, self.next_round) = (0, Instant::now());
         }
@@ -98,7 +107,7 @@ impl Courier {
         let mut tray = self.outbox.tray.lock();
         let deadlines = [
             expire(&mut self.sent, now, link),
-            expire(&mut self.waiting, now, link),
+            expire(self.waiting.iter_mut(), now, link),
             expire(&mut tray.unsent, now, link),
         ];
         while tray.unsent.pop_front_if(|ticket| !ticket.is_open()).is_some() {}
@@ -143,8 +152,10 @@ impl Courier {
             tries.fetch_add(1, Ordering::Relaxed);
             link.transport.publish(&batch).await
         });
-        let is_needed =
-            |this: &Self| this.sent.iter().chain(&this.waiting).any(|t| t.in_flight && t.is_open());
+        let is_needed = |this: &Self| {
+            let offered = this.offered.iter().filter_map(|&number| this.waiting.get(number));
+            this.sent.iter().chain(offered).any(Ticket::is_open)
+        };
         Some(match self.meanwhile(is_needed, publish).await? {
             Ok(routings) if (1..=batch.messages.len()).contains(&routings.len()) => Ok(routings),
             Ok(_) => Err(wrong_answer().perhaps_stored()),
@@ -177,7 +188,9 @@ impl Courier {
             Some(Ok(routings)) => {
                 for (routing, ticket) in routings.into_iter().zip(&mut sent) {
                     self.outbox.note(&ticket.request.publication, &routing);
-                    self.waiting.extend(ticket.conclude(routing));
+                    if let Some(ticket) = ticket.conclude(routing) {
+                        self.waiting.push(ticket);
+                    }
                 }
                 let mut tray = self.outbox.tray.lock();
                 for mut unanswered in sent.rev().filter(Ticket::is_open) {
@@ -206,35 +219,32 @@ impl Courier {
 
     /// Offers `queue` the oldest copies that wait for it, and says whether it took them all.
     async fn offer_to(&mut self, queue: &QueueName, count: usize) -> bool {
-        let waits = |ticket: &Ticket| {
-            ticket.is_open() && ticket.awaited_queues().any(|other| other == queue)
-        };
-        let copy = |ticket: &Ticket| {
+        let copy = |(_, ticket): (_, &Ticket)| {
             Publication::new(ticket.request.publication.message.clone(), Some(queue.clone()))
         };
-        let copies = batch_of(self.waiting.iter().filter(|ticket| waits(ticket)).map(copy), count);
-        let offered = self.waiting.iter_mut().filter(|ticket| waits(ticket)).take(copies.len());
-        offered.for_each(|ticket| ticket.in_flight = true);
-        let mut routings = match self.send(copies, Vec::new()).await {
-            Some(Ok(routings)) => routings.into_iter(),
-            Some(Err(error)) if !error.is_transient() || error.may_be_stored() => {
-                let offered = self.waiting.iter_mut().filter(|ticket| ticket.in_flight);
-                offered.for_each(|ticket| ticket.fail(&error, error.may_be_stored()));
-                Vec::new().into_iter()
-            }
+        let copies = batch_of(self.waiting.line(queue).map(copy), count);
+        self.offered.extend(self.waiting.line(queue).map(|(number, _)| number).take(copies.len()));
+        for &number in &self.offered {
+            self.waiting.get_mut(number).into_iter().for_each(|ticket| ticket.in_flight = true);
+        }
+        let (routings, failure) = match self.send(copies, Vec::new()).await {
+            Some(Ok(routings)) => (routings, None),
             // A full backend is one more reason to go on waiting.
-            Some(Err(_)) | None => Vec::new().into_iter(),
+            Some(Err(error)) if !error.is_transient() || error.may_be_stored() => {
+                (Vec::new(), Some(error))
+            }
+            Some(Err(_)) | None => (Vec::new(), None),
         };
-        let took_all =
-            routings.as_slice().last().is_some_and(|last| last.refusals().next().is_none());
-        for mut ticket in std::mem::take(&mut self.waiting) {
-            if std::mem::take(&mut ticket.in_flight)
-                && let Some(latest) = routings.next()
-                && let Some(so_far) = ticket.routing.take()
-            {
-                self.waiting.extend(ticket.conclude(so_far.updated(queue, latest)));
-            } else {
-                self.waiting.push_back(ticket);
+        let took_all = routings.last().is_some_and(|last| last.refusals().next().is_none());
+        let mut routings = routings.into_iter();
+        for number in self.offered.drain(..) {
+            let latest = routings.next();
+            let Some(ticket) = self.waiting.get_mut(number) else { continue };
+            ticket.in_flight = false;
+            if let Some(error) = &failure {
+                ticket.fail(error, error.may_be_stored());
+            } else if latest.is_some_and(|latest| ticket.hear_from(queue, latest)) {
+                self.waiting.leave_line(queue, number);
             }
         }
         took_all
@@ -243,14 +253,16 @@ impl Courier {
     fn give_up(&mut self, cause: &Error) -> u64 {
         self.outbox.close();
         let mut tray = self.outbox.tray.lock();
-        let (unsent, refused) =
+        let (mut unsent, mut refused) =
             (std::mem::take(&mut tray.unsent), std::mem::take(&mut tray.refused));
-        let tickets =
-            self.sent.drain(..).chain(self.waiting.drain(..)).chain(unsent).chain(refused);
-        let failed = tickets
-            .filter(Ticket::is_open)
-            .map(|mut ticket| ticket.fail(cause, ticket.in_flight))
-            .count();
+        let tickets = self
+            .sent
+            .iter_mut()
+            .chain(self.waiting.iter_mut())
+            .chain(&mut unsent)
+            .chain(&mut refused);
+        let open = tickets.filter(|ticket| ticket.is_open());
+        let failed = open.map(|ticket| ticket.fail(cause, ticket.in_flight)).count();
         tray.blocked.clear();
         self.outbox.review(&mut tray);
         failed as u64

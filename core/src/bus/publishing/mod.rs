@@ -5,6 +5,7 @@ mod outbox;
 mod outgoing;
 mod publish;
 mod ticket;
+mod waiting;
 
 pub(super) use courier::carry;
 pub(super) use outbox::Outbox;

@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -22,7 +22,12 @@ use super::{
 };
 use crate::{
     Error, QueueName, Receipt, Result,
-    bus::{Event, link::Link, throttle::Throttle, wait_until},
+    bus::{
+        Event,
+        link::Link,
+        throttle::{QueueThrottle, Throttle},
+        wait_until,
+    },
     limits,
     transport::{Publication, Routing},
 };
@@ -41,6 +46,9 @@ pub(in crate::bus) struct Outbox {
     reviewed: Notify,
     unrouted_log: Throttle,
     overflow_log: Throttle,
+    /// A flood of overflows must not push rarer events out of a reader's buffer.
+    overflow_events: QueueThrottle,
+    unrouted: AtomicU64,
 }
 
 #[derive(Default)]
@@ -73,6 +81,8 @@ impl Outbox {
             reviewed: Notify::new(),
             unrouted_log: Throttle::default(),
             overflow_log: Throttle::default(),
+            overflow_events: QueueThrottle::default(),
+            unrouted: AtomicU64::new(0),
         }
     }
 
@@ -174,24 +184,31 @@ impl Outbox {
     /// Logs and announces what is remarkable in the backend's first answer for a message.
     pub(super) fn note(&self, publication: &Publication, routing: &Routing) {
         let topic = publication.message.topic();
-        if routing.matched == 0
-            && publication.queue.is_none()
-            && let Some(skipped) = self.unrouted_log.admit()
-        {
-            tracing::warn!(
-                ?topic,
-                caught = routing.catchers > 0,
-                skipped,
-                "no queue is bound for this topic"
-            );
+        if routing.matched == 0 && publication.queue.is_none() {
+            let caught = routing.catchers > 0;
+            self.unrouted.fetch_add(u64::from(!caught), Ordering::Relaxed);
+            if let Some(skipped) = self.unrouted_log.admit() {
+                tracing::warn!(?topic, caught, skipped, "no queue is bound for this topic");
+            }
         }
         for full in &routing.full {
             let (queue, overflow) = (full.queue.clone(), full.overflow);
             if let Some(skipped) = self.overflow_log.admit() {
                 tracing::warn!(?queue, ?overflow, ?topic, skipped, "the queue is full");
             }
-            self.link.events.announce(Event::Overflow { queue, overflow, topic: topic.clone() });
+            if self.overflow_events.admit(&queue) {
+                self.link.events.announce(Event::Overflow {
+                    queue,
+                    overflow,
+                    topic: topic.clone(),
+                });
+            }
         }
+    }
+
+    /// How many publishes have reached no queue, not even one for unrouted messages.
+    pub(in crate::bus) fn unrouted(&self) -> u64 {
+        self.unrouted.load(Ordering::Relaxed)
     }
 
     /// Says that `queue` has just made room, which spares its waiting publishes their pause.

@@ -9,7 +9,7 @@ use super::outgoing::Request;
 use crate::{
     Error, ErrorKind, Overflow, QueueName, Receipt, Result,
     bus::link::Link,
-    transport::{Routing, queue_not_found},
+    transport::{FullQueue, Routing, queue_not_found},
 };
 
 pub(super) struct Ticket {
@@ -21,6 +21,8 @@ pub(super) struct Ticket {
     pub(super) in_flight: bool,
     /// Its share of the limit on unconfirmed publishes.
     pub(super) share: Option<OwnedSemaphorePermit>,
+    /// A queue that was deleted while it waited for room there.
+    deleted: Option<Box<QueueName>>,
     reply: Option<oneshot::Sender<Result<Receipt>>>,
 }
 
@@ -36,6 +38,7 @@ impl Ticket {
             routing: None,
             in_flight: false,
             share: None,
+            deleted: None,
             reply: Some(reply),
         };
         (ticket, async { answer.await.unwrap_or_else(|_| Err(Error::closed().perhaps_stored())) })
@@ -46,9 +49,14 @@ impl Ticket {
         self.reply.is_some()
     }
 
-    /// Whether it is unanswered and its publisher still cares.
-    pub(super) fn is_awaited(&self) -> bool {
-        self.reply.as_ref().is_some_and(|reply| !reply.is_closed())
+    /// Fails it if its publisher has stopped waiting. Says whether it is answered now.
+    pub(super) fn give_up_if_abandoned(&mut self) -> bool {
+        if self.reply.as_ref().is_some_and(oneshot::Sender::is_closed) {
+            let full: Vec<_> = self.awaited_queues().collect();
+            let cause = format!("there was no room yet in {full:?}");
+            self.fail(&Error::new(ErrorKind::QueueFull, cause), false);
+        }
+        !self.is_open()
     }
 
     pub(super) fn awaited_queues(&self) -> impl Iterator<Item = &QueueName> {
@@ -63,6 +71,33 @@ impl Ticket {
         }
         reply(self.reply.take(), answer(self.request, routing));
         None
+    }
+
+    /// Notes what `queue` said to a new offer. Says whether the wait for it is over.
+    pub(super) fn hear_from(&mut self, queue: &QueueName, latest: Routing) -> bool {
+        let is_over = awaited_queues(&latest).next().is_none();
+        if let Some(routing) = &mut self.routing {
+            routing.full.retain(|full| full.queue != *queue);
+            routing.full.extend(latest.full);
+            if latest.matched == 0 {
+                routing.full.push(FullQueue::new(queue.clone(), Overflow::Reject));
+                self.deleted = Some(Box::new(queue.clone()));
+            }
+        }
+        is_over
+    }
+
+    /// [`conclude`](Self::conclude)s a ticket that has been waiting.
+    pub(super) fn conclude_waiting(mut self) -> Option<Self> {
+        if self.awaited_queues().next().is_none()
+            && let Some(queue) = self.deleted.take()
+        {
+            let cause = format!("the queue {queue:?} was deleted while the publish waited for it");
+            self.fail(&Error::new(ErrorKind::NotFound, cause), false);
+            return None;
+        }
+        let routing = self.routing.take()?;
+        self.conclude(routing)
     }
 
     pub(super) fn time_out(&mut self, link: &Link) {
@@ -130,7 +165,7 @@ pub(super) fn answer(request: Request, routing: Routing) -> Result<Receipt> {
     let full: Vec<_> = receipt.refused().map(|queue| format!("{queue:?}")).collect();
     let cause = format!(
         "no room in the queue {} ({} other queues took the message); \
-         check its consumers, and offer the message again with `to_queue`",
+         check its consumers and its bounds, and offer the message again with `to_queue`",
         full.join(" or "),
         receipt.queues(),
     );

@@ -1,6 +1,8 @@
 //! What only a test in memory can show: paused time, one thread, and the names of exchanges.
 #![cfg(test)]
 
+mod reporting;
+
 use std::{
     sync::{
         Arc,
@@ -9,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use dotroute_mem::{Bus, MemTransport, Message, Result, Retry};
+use dotroute_mem::{Bus, ErrorKind, MemTransport, Message, Result, Retry};
 use tokio::{runtime::Handle, time::Instant};
 
 fn connect(url: &str) -> Bus {
@@ -139,4 +141,12 @@ async fn a_dropped_bus_leaves_no_task() -> Result<()> {
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!(Handle::current().metrics().num_alive_tasks(), 0);
     Ok(())
+}
+
+#[test]
+fn a_bus_that_outlives_its_runtime_says_so() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let bus = runtime().block_on(async { connect("mem://") });
+    let answers = runtime().block_on(bus.publish_all([("a", &0)]));
+    assert_eq!(answers[0].as_ref().unwrap_err().kind(), ErrorKind::Closed);
 }
