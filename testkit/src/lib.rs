@@ -6,6 +6,7 @@
 //! | [`fault_scenarios!`] | gives a transport one named test per [scenario](scenarios) |
 //! | [`Server`] | what the scenarios need of the server under test |
 //! | [`RedisServer`] | a throwaway Redis or Valkey, which is a `Server` |
+//! | [`RedisSentinel`], [`RedisCluster`] | throwaway set-ups of several servers, to fail over or move a slot in |
 //! | [`Proxy`] | cuts, refuses or silences loopback connections, or loses their replies |
 //! | [`Process`] | a child process to kill, freeze and thaw, which never outlives its handle |
 //! | [`eventually`] | waits for a condition, and fails by naming it |
@@ -36,6 +37,9 @@
 
 mod process;
 mod proxy;
+mod redis_cluster;
+mod redis_node;
+mod redis_sentinel;
 mod redis_server;
 pub mod scenarios;
 mod server;
@@ -44,6 +48,9 @@ mod waiting;
 pub use dotroute_core::transport::async_trait;
 pub use process::Process;
 pub use proxy::Proxy;
+pub use redis_cluster::{RedisCluster, SlotMove};
+pub use redis_node::{Front, RedisNode, call_redis};
+pub use redis_sentinel::RedisSentinel;
 pub use redis_server::RedisServer;
 pub use server::Server;
 pub use waiting::{eventually, in_time};

@@ -122,7 +122,7 @@ fn launch(address: SocketAddr, directory: &Path, arguments: &[String]) -> io::Re
     }
 }
 
-fn spawn(prepare: impl Fn(&mut Command) -> io::Result<()>) -> io::Result<Process> {
+pub(crate) fn spawn(prepare: impl Fn(&mut Command) -> io::Result<()>) -> io::Result<Process> {
     let programs = match env::var_os(PROGRAM_VARIABLE) {
         Some(program) => vec![program],
         None => PROGRAMS.map(OsString::from).into(),
