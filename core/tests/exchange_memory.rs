@@ -28,6 +28,9 @@ fn the_estimate_is_near_the_truth_whatever_the_headers() {
         // An allocator spends about 24 bytes more on a small block than was asked for.
         let truth = (allocated.bytes_current + 24 * allocated.count_current) as u64;
         let estimate = exchange.memory();
-        assert!((truth * 3 / 4..2 * truth).contains(&estimate), "{headers}: {estimate} for {truth}");
+        assert!(
+            (truth * 3 / 4..2 * truth).contains(&estimate),
+            "{headers}: {estimate} for {truth}"
+        );
     }
 }

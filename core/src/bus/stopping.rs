@@ -6,7 +6,7 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Shared, join_all},
 };
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     consuming::{Desk, Stop},
@@ -133,9 +133,16 @@ impl Bus {
         let (settled, _) =
             tokio::join!(timeout_at(grace, settled), timeout_at(grace, outbox.sent()));
 
+        // A backend that is connected but busy gets what is left of the deadline.
+        let patience = if link.up().now_or_never().is_some() { deadline } else { grace };
         link.close();
-        let goodbye = timeout(GRACE, link.transport.close()).await;
-        if let Ok(Err(cause)) = &goodbye {
+        let hurried = async { hurry.wait_for(|hurry| *hurry).await.is_ok() };
+        let out_of_time = async { tokio::join!(sleep(GRACE), timeout_at(patience, hurried)) };
+        let goodbye = tokio::select! {
+            goodbye = link.transport.close() => Some(goodbye),
+            _ = out_of_time => None,
+        };
+        if let Some(Err(cause)) = &goodbye {
             tracing::warn!(%cause, "cannot end the session; it will lapse");
         }
         let courier = self.inner.courier.lock().take();
@@ -145,7 +152,7 @@ impl Bus {
                 + link.transport.stranded(),
             unrouted: outbox.unrouted() - unrouted_before,
             unconfirmed: join_all(courier).await.into_iter().flatten().sum(),
-            cut_off: settled.is_err() || !matches!(goodbye, Ok(Ok(()))),
+            cut_off: settled.is_err() || !matches!(goodbye, Some(Ok(()))),
         };
         if !report.is_clean() {
             tracing::warn!(?report, "the shutdown left work undone");

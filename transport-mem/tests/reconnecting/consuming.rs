@@ -148,3 +148,18 @@ async fn a_shutdown_with_no_connection_takes_two_seconds_more_at_most() -> Resul
     assert_eq!(began.elapsed(), TIMEOUT + Duration::from_secs(2));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_backend_has_until_the_deadline_to_end_the_session() -> Result<()> {
+    let (bus, wire) = Scripted::start().await?;
+    wire.script(Call::Detach, [Fault::Delay(TIMEOUT / 2)]);
+    assert!(bus.shutdown(TIMEOUT).await?.is_clean());
+
+    let (bus, wire) = Scripted::start().await?;
+    wire.script(Call::Detach, [Fault::Hang]);
+    let began = Instant::now();
+    let (patient, hurried) = tokio::join!(biased; bus.shutdown(TIMEOUT), bus.shutdown(TIMEOUT / 2));
+    assert!(patient?.cut_off && hurried?.cut_off);
+    assert_eq!(began.elapsed(), TIMEOUT / 2);
+    Ok(())
+}

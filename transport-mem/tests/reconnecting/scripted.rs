@@ -46,6 +46,8 @@ pub(crate) enum Fault {
     LoseReply,
     /// The backend never sees the call, and the connection seems fine.
     Hang,
+    /// The backend is busy for so long before it carries the call out.
+    Delay(Duration),
     /// The backend refuses the call.
     Refuse(ErrorKind),
 }
@@ -186,6 +188,7 @@ impl Scripted {
         match fault {
             None => return work.await,
             Some(Fault::Hang) => return pending().await,
+            Some(Fault::Delay(time)) => return sleep(time).then(|()| work).await,
             Some(Fault::Refuse(kind)) => return Err(Error::new(kind, "the backend says no")),
             Some(Fault::LoseReply) => drop(work.await),
             Some(Fault::LoseRequest) => {}
