@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::redis_server;
+use crate::{python, redis_server};
 
 #[derive(Args, Default)]
 pub(crate) struct Integration {
@@ -40,7 +40,10 @@ impl Integration {
                 (Transport::Redis, None) => tests(sh, "redis")
                     .env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?)
                     .env_remove("DOTROUTE_REDIS_URL"),
-                (Transport::Zmq, _) => tests(sh, "hub"),
+                // These mostly wait, so more of them than there are cores can run at once.
+                (Transport::Zmq, _) => tests(sh, "hub")
+                    .arg("--test-threads=6")
+                    .env("DOTROUTE_PYTHON", python::with_pyzmq(sh)?),
             };
             tests.run()?;
         }
