@@ -141,6 +141,12 @@ fn each_trouble_of_a_queue_is_found() {
 }
 
 #[test]
+fn a_private_queue_is_known_by_its_pattern() {
+    let found = troubles_of("~1f", |queue| queue.dead = 1);
+    assert!(found[0].problem().ends_with(r#"private queue bound by "order.#"."#), "{}", found[0]);
+}
+
+#[test]
 fn what_is_so_by_design_is_no_trouble() {
     let catcher = |queue: &mut QueueStats| {
         (queue.spec, queue.consumers) = Default::default();

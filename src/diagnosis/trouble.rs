@@ -91,6 +91,14 @@ impl Trouble {
         Self { kind, topic: None, queue: None, problem, remedy: remedy.to_owned(), command: None }
     }
 
+    fn about(mut self, queue: &QueueStats) -> Self {
+        // A private queue's generated name cannot be found in the code, but its pattern can.
+        if let Some(pattern) = queue.spec.bindings.first().filter(|_| queue.name.is_private()) {
+            self.problem += &format!(" It is a private queue bound by {pattern:?}.");
+        }
+        Self { queue: Some(queue.name.clone()), ..self }
+    }
+
     fn run(self, verb: &str, arguments: &[&str]) -> Self {
         Self { command: Some(command_line(verb, arguments)), ..self }
     }
@@ -128,7 +136,7 @@ pub(crate) fn troubles_by<W: Ord>(
     for queue in queues {
         let found = [no_consumer, stuck, dead_letters, overflow, no_bindings];
         let found = found.into_iter().filter_map(|check| check(queue));
-        troubles.extend(found.map(|found| Trouble { queue: Some(queue.name.clone()), ..found }));
+        troubles.extend(found.map(|found| found.about(queue)));
     }
     troubles.sort_by_key(Trouble::kind);
     troubles
