@@ -11,7 +11,7 @@ use crate::{Bus, QueueName, QueueStats, Result, Stats, Topic};
 const QUEUES_PER_SAMPLE: usize = 5;
 const KEPT_FOR: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(1);
-const SHOWN_BYTES: usize = 500;
+const SHOWN_BYTES: usize = 300;
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Reason {

@@ -31,6 +31,8 @@ pub(super) struct Watcher {
 
 #[derive(Debug, Default)]
 struct Memory {
+    /// The last picture, and when it was finished. It serves every sample taken before then, so
+    /// that viewers cannot queue up behind a slow drawing.
     drawn: Option<(Instant, Bytes)>,
     /// The count of each unrouted topic, and when it was last seen to rise.
     unrouted: Arc<HashMap<Topic, (u64, Option<Instant>)>>,
@@ -72,7 +74,7 @@ impl Watcher {
             serde_json::to_vec(&Picture::new(time, &sample.stats, &troubles, &reasons))
         });
         let json = Bytes::from(json.await?.map_err(failure)?);
-        memory.drawn = Some((sample.at, json.clone()));
+        memory.drawn = Some((Instant::now(), json.clone()));
         Ok(json)
     }
 }
