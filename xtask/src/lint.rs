@@ -6,6 +6,8 @@ use xshell::{Shell, cmd};
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
+    // Only its formatting, since clippy would compile the peers.
+    cmd!(sh, "cargo fmt --check --manifest-path").arg(crate::bench::MANIFEST).run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
     cmd!(sh, "cargo doc --locked --workspace --lib --all-features --no-deps")

@@ -1,5 +1,6 @@
 //! The project's own commands.
 
+mod bench;
 mod browser;
 mod integration;
 mod lint;
@@ -22,6 +23,8 @@ enum Task {
     Integration(integration::Integration),
     /// Check formatting, clippy, the docs, each feature alone, the Python, and that core does no I/O.
     Lint,
+    /// Measure dotroute beside its peers, and print the ratios.
+    Bench(bench::Bench),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -32,5 +35,6 @@ fn main() -> anyhow::Result<()> {
         Task::Test => test::run(&sh),
         Task::Integration(integration) => integration.run(&sh),
         Task::Lint => lint::run(&sh),
+        Task::Bench(bench) => bench.run(&sh),
     }
 }

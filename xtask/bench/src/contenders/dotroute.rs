@@ -1,0 +1,126 @@
+//! dotroute, through its public API with default options.
+
+use std::{future::ready, iter, sync::Arc};
+
+use anyhow::{Result, ensure};
+use dotroute::{Bus, Bytes, Message, QueueBuilder, Subscription, transport::async_trait};
+use serde::{Deserialize, Serialize};
+
+use super::{Route, Transport, keep_in_flight};
+use crate::{
+    tally::Tally,
+    workload::{PATTERN, TOPIC, Workload, mark},
+};
+
+const BINDINGS_A_QUEUE: usize = 10;
+
+pub(super) struct Dotroute {
+    publishers: Vec<Bus>,
+    subscribers: Bus,
+    typed: bool,
+    window: usize,
+}
+
+/// About 64 bytes as MessagePack.
+#[derive(Serialize, Deserialize)]
+struct Order {
+    id: u64,
+    customer: String,
+    cents: usize,
+    paid: bool,
+}
+
+pub(super) async fn open(
+    transport: Transport,
+    url: &str,
+    workload: Workload,
+    tallies: &[Arc<Tally>],
+) -> Result<Dotroute> {
+    let subscribers = dotroute::connect(url).await?;
+    bind_unrelated(&subscribers, workload.unrelated_bindings).await?;
+    for tally in tallies {
+        let queue = subscribers.subscribe(PATTERN);
+        if workload.typed {
+            count_orders_into(queue, tally).await?;
+        } else {
+            count_into(queue, tally).await?;
+        }
+    }
+    let mut publishers = Vec::new();
+    for _ in 0..workload.publishers {
+        publishers.push(dotroute::connect(url).await?);
+    }
+    let reached = subscribers.route(TOPIC).await?.len();
+    ensure!(reached == tallies.len(), "the topic reaches {reached} queues");
+
+    let window = if transport == Transport::Memory { 1 } else { workload.window() };
+    Ok(Dotroute { publishers, subscribers, typed: workload.typed, window })
+}
+
+pub(crate) async fn count_into(queue: QueueBuilder, tally: &Arc<Tally>) -> Result<Subscription> {
+    let tally = Arc::clone(tally);
+    let handler = move |message: Message| {
+        tally.receive(message.payload());
+        ready(Ok(()))
+    };
+    Ok(queue.handle(handler).await?)
+}
+
+async fn count_orders_into(queue: QueueBuilder, tally: &Arc<Tally>) -> Result<Subscription> {
+    let tally = Arc::clone(tally);
+    let handler = move |order: Message<Order>| {
+        tally.receive_marked(order.body().id, order.body().cents);
+        ready(Ok(()))
+    };
+    Ok(queue.handle(handler).await?)
+}
+
+pub(crate) async fn publish_each(
+    bus: &Bus,
+    messages: impl IntoIterator<Item = (&str, Bytes)>,
+    window: usize,
+) -> Result<()> {
+    Ok(keep_in_flight(window, messages, |(topic, payload)| bus.publish(topic, payload)).await?)
+}
+
+/// Most of these share words with the topic, so that they lie along its way through the matcher.
+async fn bind_unrelated(bus: &Bus, bindings: usize) -> Result<()> {
+    let pattern = |n: usize| match n % 5 {
+        0 => format!("order.created.eu.shop{n}"),
+        1 => format!("order.*.zone{n}.#"),
+        2 => format!("*.event{n}.eu.*"),
+        3 => format!("#.audit{n}"),
+        _ => format!("service{n}.#"),
+    };
+    let declare = |first: usize| {
+        let queue = bus.queue(format!("unrelated-{first}"));
+        (first..first + BINDINGS_A_QUEUE).map(pattern).fold(queue, QueueBuilder::bind).declare()
+    };
+    Ok(keep_in_flight(50, (0..bindings).step_by(BINDINGS_A_QUEUE), declare).await?)
+}
+
+#[async_trait]
+impl Route for Dotroute {
+    async fn publish(&self, publisher: usize, payloads: Vec<Bytes>) -> Result<()> {
+        let bus = &self.publishers[publisher];
+        if self.typed {
+            let customer = "ada.lovelace@example.com".to_owned();
+            let mut order = Order { id: 0, customer, cents: 0, paid: true };
+            for payload in payloads {
+                (order.id, order.cents) = (mark(&payload), payload.len());
+                bus.publish(TOPIC, &order).await?;
+            }
+        } else if self.window == 1 {
+            for payload in payloads {
+                bus.publish(TOPIC, payload).await?;
+            }
+        } else {
+            publish_each(bus, iter::repeat(TOPIC).zip(payloads), self.window).await?;
+        }
+        Ok(())
+    }
+
+    async fn acknowledged(&self) -> Result<()> {
+        Ok(self.subscribers.idle().await?)
+    }
+}

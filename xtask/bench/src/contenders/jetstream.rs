@@ -1,0 +1,89 @@
+//! NATS JetStream: one stream in memory, and a pull consumer for each subscriber.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use async_nats::{
+    Subject,
+    jetstream::{
+        self, Context,
+        consumer::{AckPolicy, PullConsumer, pull},
+        stream::{self, StorageType},
+    },
+};
+use dotroute::{Bytes, transport::async_trait};
+use futures::StreamExt;
+
+use super::{Route, keep_in_flight};
+use crate::{
+    tally::Tally,
+    workload::{IN_FLIGHT, NATS_PATTERN, TOPIC},
+};
+
+const BATCH: usize = 1_000;
+
+pub(super) struct JetStream {
+    publisher: Context,
+    consumers: Vec<PullConsumer>,
+}
+
+pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<JetStream> {
+    let subscribers = jetstream::new(async_nats::connect(url).await?);
+    let stream = subscribers
+        .create_stream(stream::Config {
+            name: "orders".to_owned(),
+            subjects: vec![NATS_PATTERN.to_owned()],
+            storage: StorageType::Memory,
+            ..Default::default()
+        })
+        .await?;
+
+    let mut consumers = Vec::new();
+    for (number, tally) in tallies.iter().enumerate() {
+        let consumer = stream
+            .create_consumer(pull::Config {
+                durable_name: Some(format!("subscriber-{number}")),
+                // One acknowledgement covers all before it, which is the cheapest kind.
+                ack_policy: AckPolicy::All,
+                max_ack_pending: -1,
+                memory_storage: true,
+                ..Default::default()
+            })
+            .await?;
+        tally.fed_by(consume(consumer.clone(), Arc::clone(tally)));
+        consumers.push(consumer);
+    }
+    Ok(JetStream { publisher: jetstream::new(async_nats::connect(url).await?), consumers })
+}
+
+async fn consume(consumer: PullConsumer, tally: Arc<Tally>) -> Result<()> {
+    let messages = consumer.stream().max_messages_per_batch(BATCH).messages().await?;
+    let mut batches = messages.ready_chunks(BATCH);
+    while let Some(batch) = batches.next().await {
+        let mut last = None;
+        for message in batch {
+            tally.receive(&last.insert(message?).payload);
+        }
+        if let Some(last) = last {
+            last.ack().await.map_err(|cause| anyhow!(cause))?;
+        }
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Route for JetStream {
+    async fn publish(&self, _: usize, payloads: Vec<Bytes>) -> Result<()> {
+        let publish = |payload| async {
+            self.publisher.publish(Subject::from_static(TOPIC), payload).await?.await
+        };
+        Ok(keep_in_flight(IN_FLIGHT, payloads, publish).await?)
+    }
+
+    async fn acknowledged(&self) -> Result<()> {
+        for consumer in &self.consumers {
+            while consumer.get_info().await?.num_ack_pending > 0 {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! dotroute and its peers, each behind the same two calls.
+
+mod channels;
+pub(crate) mod dotroute;
+mod jetstream;
+mod nats;
+mod redis;
+
+use std::sync::Arc;
+
+use ::dotroute::{Bytes, transport::async_trait};
+use anyhow::Result;
+use futures::{StreamExt, stream::FuturesUnordered};
+use serde::{Deserialize, Serialize};
+
+use crate::{servers::Kind, tally::Tally, workload::Workload};
+
+/// Publishers that are connected to subscribers, each of which hands every message to its tally.
+#[async_trait]
+pub(crate) trait Route: Send + Sync {
+    /// Returns once all are confirmed, where the contender confirms.
+    async fn publish(&self, publisher: usize, payloads: Vec<Bytes>) -> Result<()>;
+
+    /// Called once all is handled. Returns when the server has the last acknowledgement.
+    async fn acknowledged(&self) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Transport {
+    Memory,
+    Redis,
+    Hub,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Contender {
+    Dotroute(Transport),
+    Channels,
+    Ruststream,
+    RedisByHand,
+    RuststreamFred,
+    Shove,
+    CoreNats,
+    JetStream,
+    RabbitMq,
+}
+
+impl Transport {
+    pub(crate) const ALL: [Self; 3] = [Self::Memory, Self::Redis, Self::Hub];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Redis => "redis",
+            Self::Hub => "hub",
+        }
+    }
+
+    /// The barest way to move messages over the same medium.
+    pub(crate) fn baseline(self) -> Contender {
+        match self {
+            Self::Memory => Contender::Channels,
+            Self::Redis => Contender::RedisByHand,
+            Self::Hub => Contender::CoreNats,
+        }
+    }
+
+    pub(crate) fn server(self) -> Option<Kind> {
+        match self {
+            Self::Memory => None,
+            Self::Redis => Some(Kind::Redis),
+            Self::Hub => Some(Kind::Hub),
+        }
+    }
+}
+
+impl Contender {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Dotroute(_) => "dotroute",
+            Self::Channels => "tokio mpsc",
+            Self::Ruststream => "ruststream",
+            Self::RedisByHand => "redis-rs by hand",
+            Self::RuststreamFred => "ruststream-fred",
+            Self::Shove => "shove",
+            Self::CoreNats => "core NATS",
+            Self::JetStream => "JetStream",
+            Self::RabbitMq => "RabbitMQ",
+        }
+    }
+
+    pub(crate) fn server(self) -> Option<Kind> {
+        match self {
+            Self::Dotroute(transport) => transport.server(),
+            Self::Channels | Self::Ruststream => None,
+            Self::RedisByHand | Self::RuststreamFred | Self::Shove => Some(Kind::Redis),
+            Self::CoreNats | Self::JetStream => Some(Kind::Nats),
+            Self::RabbitMq => Some(Kind::RabbitMq),
+        }
+    }
+
+    /// Whether it needs the feature `all-peers`.
+    pub(crate) fn is_heavy(self) -> bool {
+        matches!(self, Self::Ruststream | Self::RuststreamFred | Self::Shove | Self::RabbitMq)
+    }
+
+    pub(crate) async fn open(
+        self,
+        url: &str,
+        workload: Workload,
+        tallies: &[Arc<Tally>],
+    ) -> Result<Arc<dyn Route>> {
+        Ok(match self {
+            Self::Dotroute(transport) => {
+                Arc::new(dotroute::open(transport, url, workload, tallies).await?)
+            }
+            Self::Channels => Arc::new(channels::open(tallies)),
+            Self::RedisByHand => Arc::new(redis::open(url, workload, tallies).await?),
+            Self::CoreNats => Arc::new(nats::open(url, workload, tallies).await?),
+            Self::JetStream => Arc::new(jetstream::open(url, tallies).await?),
+            _ => anyhow::bail!("{} is not in this build", self.name()),
+        })
+    }
+}
+
+/// Runs `publish` on every item, `window` at a time.
+async fn keep_in_flight<I, F, T, E>(
+    window: usize,
+    items: impl IntoIterator<Item = I>,
+    publish: impl Fn(I) -> F,
+) -> Result<(), E>
+where
+    F: Future<Output = Result<T, E>>,
+{
+    let mut in_flight = FuturesUnordered::new();
+    for item in items {
+        if in_flight.len() == window {
+            in_flight.next().await.transpose()?;
+        }
+        in_flight.push(publish(item));
+    }
+    while in_flight.next().await.transpose()?.is_some() {}
+    Ok(())
+}

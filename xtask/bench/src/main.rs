@@ -1,0 +1,102 @@
+//! Measures dotroute beside its peers. `docs/performance.md` gives the method.
+//!
+//! `cases` says which trials are compared, and the targets. `rounds` runs each trial in a copy of
+//! this program, against a server from `servers`. There one of the `measurements` drives one of the
+//! `contenders`. `report` turns the readings into ratios.
+
+mod cases;
+mod contenders;
+mod measurements;
+mod report;
+mod rounds;
+mod servers;
+mod tally;
+mod trial;
+mod workload;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{report::Report, rounds::Rounds, trial::Job};
+
+/// Measures dotroute beside its peers, and prints the ratios.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Arguments {
+    /// Run only these: a case such as `redis/pipe`, or half a name such as `redis` or `latency`.
+    cases: Vec<String>,
+    /// Name the cases, and run nothing.
+    #[arg(long)]
+    list: bool,
+    /// How often each figure is measured. The table gives the median.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// About how long one measurement lasts.
+    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    millis: u64,
+    /// Print JSON, with the reading of every round.
+    #[arg(long, conflicts_with = "markdown")]
+    json: bool,
+    /// Print the table as Markdown.
+    #[arg(long)]
+    markdown: bool,
+
+    /// Be the process of one trial.
+    #[arg(long, hide = true)]
+    job: Option<String>,
+    /// Be the hub.
+    #[arg(long, hide = true)]
+    hub: bool,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    if arguments.hub {
+        return servers::serve_hub().await;
+    }
+    if let Some(job) = &arguments.job {
+        let job: Job = serde_json::from_str(job)?;
+        // As a task, since tokio wakes the main thread more slowly than it does a task.
+        println!("{}", serde_json::to_string(&tokio::spawn(job.run()).await??)?);
+        return Ok(());
+    }
+
+    // Returning, where a signal would just end the process, stops the servers.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+        _ = hangup.recv() => bail!("the terminal closed"),
+        outcome = compare(&arguments) => outcome,
+    }
+}
+
+async fn compare(arguments: &Arguments) -> Result<()> {
+    let cases = cases::select(&arguments.cases)?;
+    if arguments.list {
+        cases.iter().for_each(|case| println!("{}", case.name));
+        return Ok(());
+    }
+
+    let mut rounds = Rounds::new(arguments.rounds, Duration::from_millis(arguments.millis));
+    let mut report = Report::new(arguments.rounds)?;
+    for (done, case) in cases.iter().enumerate() {
+        eprintln!("[{}/{}] {}", done + 1, cases.len(), case.name);
+        report.add(case, &rounds.run(case).await);
+    }
+
+    if arguments.json {
+        println!("{}", serde_json::to_string_pretty(&report)?);
+    } else {
+        println!("{}", report.table(arguments.markdown));
+    }
+    ensure!(!report.has_failures(), "some figures could not be measured; the report says why");
+    Ok(())
+}

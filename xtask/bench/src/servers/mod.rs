@@ -1,0 +1,123 @@
+//! Throwaway servers on free loopback ports. Each stops when it is dropped.
+
+mod nats;
+mod rabbitmq;
+
+use std::{
+    any::Any,
+    env,
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    net::{Ipv4Addr, TcpListener},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use dotroute_testkit::{Process, RedisServer, Server as _};
+use tokio::io::AsyncReadExt;
+
+const LONGEST_START: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Redis,
+    Hub,
+    Nats,
+    RabbitMq,
+}
+
+struct Server {
+    url: String,
+    /// Its processes, and then its directory.
+    _parts: Box<dyn Any>,
+}
+
+#[derive(Default)]
+pub(crate) struct Servers {
+    current: Option<Server>,
+    /// It takes seconds to start, so it serves all the rounds of a case. Its queues are exclusive,
+    /// so a trial leaves none behind.
+    rabbitmq: Option<Server>,
+}
+
+impl Servers {
+    /// Stops the last trial's server, and returns the URL of an empty one of this kind.
+    pub(crate) fn prepare(&mut self, kind: Option<Kind>) -> Result<String> {
+        self.current = None;
+        let server = match kind {
+            None => return Ok("mem://bench".to_owned()),
+            Some(Kind::Redis) => self.current.insert(start_redis()?),
+            Some(Kind::Hub) => self.current.insert(start_hub()?),
+            Some(Kind::Nats) => self.current.insert(nats::start()?),
+            Some(Kind::RabbitMq) => {
+                let running = self.rabbitmq.take().map_or_else(rabbitmq::start, Ok)?;
+                self.rabbitmq.insert(running)
+            }
+        };
+        Ok(server.url.clone())
+    }
+
+    pub(crate) fn stop(&mut self) {
+        *self = Self::default();
+    }
+}
+
+fn start_redis() -> Result<Server> {
+    let redis = RedisServer::start(&[])?;
+    Ok(Server { url: format!("redis://{}", redis.address()), _parts: Box::new(redis) })
+}
+
+fn start_hub() -> Result<Server> {
+    let mut command = Command::new(env::current_exe()?);
+    let mut hub =
+        Process::spawn(command.arg("--hub").stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+    let mut lines = BufReader::new(hub.take_stdout().context("the hub has no output")?).lines();
+    Ok(Server { url: lines.next().context("the hub did not start")??, _parts: Box::new(hub) })
+}
+
+/// Runs a hub with default options, until standard input closes.
+pub(crate) async fn serve_hub() -> Result<()> {
+    let hub = dotroute::Hub::builder().listen("127.0.0.1:0").start().await?;
+    println!("{}", hub.url());
+    tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
+    Ok(())
+}
+
+fn free_ports<const N: usize>() -> Result<[u16; N]> {
+    let (mut ports, mut held) = ([0; N], Vec::new());
+    for port in &mut ports {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        *port = listener.local_addr()?.port();
+        held.push(listener);
+    }
+    Ok(ports)
+}
+
+/// Looks where Debian puts `program`, and then on the `PATH`.
+fn find(program: &str, debian_directory: &str, package: &str) -> Result<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let directories = [PathBuf::from(debian_directory)].into_iter().chain(env::split_paths(&path));
+    directories.map(|directory| directory.join(program)).find(|file| file.is_file()).with_context(
+        || format!("there is no {program}; `sudo apt-get install {package}` installs it"),
+    )
+}
+
+/// Starts `command` with its output in `log`, and waits until that says `ready`.
+fn launch(command: &mut Command, log: &Path, ready: &str) -> Result<Process> {
+    let output = File::create(log)?;
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+    let (mut process, began) = (Process::spawn(command)?, Instant::now());
+    loop {
+        let is_starting = process.ended()?.is_none() && began.elapsed() < LONGEST_START;
+        let said = fs::read(log)?;
+        let said = String::from_utf8_lossy(&said);
+        ensure!(is_starting, "{:?} did not start:\n{said}", command.get_program());
+        if said.contains(ready) {
+            return Ok(process);
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+}
