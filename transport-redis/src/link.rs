@@ -75,8 +75,11 @@ impl Link {
     }
 
     pub(crate) async fn ping(&self) -> Result<()> {
-        let answer = redis::cmd("PING").exec_async(&mut self.bulk.clone()).await;
-        answer.map_err(|error| self.explain(&error, None))
+        match redis::cmd("PING").exec_async(&mut self.bulk.clone()).await {
+            // A refusal is an answer too.
+            Err(error) if error.code().is_none() => Err(self.explain(&error, None)),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn call<'a>(&'a self, script: &'a Lua) -> Call<'a> {

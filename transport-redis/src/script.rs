@@ -8,13 +8,6 @@ use redis::Script;
 /// The version of what is stored. A client refuses an exchange of any other.
 pub(crate) const FORMAT: &str = "1";
 
-/// What the scripts cannot do without. `SPUBLISH` only makes them prompt.
-pub(crate) const COMMANDS: [&str; 28] = [
-    "HDEL", "HGET", "HGETALL", "HINCRBY", "HMGET", "HSET", "LINDEX", "LPOP", "LPUSH", "LRANGE",
-    "PEXPIRE", "RPUSH", "SADD", "SPOP", "SREM", "TIME", "UNLINK", "XADD", "XDEL", "XLEN", "XRANGE",
-    "XTRIM", "ZADD", "ZCARD", "ZPOPMIN", "ZRANGE", "ZREM", "ZSCORE",
-];
-
 /// Redis refuses the script as a whole when its memory is full.
 const NEEDS_ROOM: &str = "#!lua";
 /// It runs even then, so that consumers can start, drain and free the memory.

@@ -111,7 +111,7 @@ impl Session {
     /// Returns the epoch.
     async fn start_on(&self, link: &Link) -> Result<String> {
         let call = self.timing.tell(link.call(&script::BEGIN_SESSION));
-        call.arg(random_id()).arg(&script::COMMANDS).run().await
+        call.arg(random_id()).run().await
     }
 
     /// Returns why that is impossible, if it is.

@@ -1,18 +1,26 @@
 -- Begins a session, and the exchange if it is new.
 --
--- ARGV[3]   the liveness limit, in milliseconds
--- ARGV[4]   how long the client's record is kept, in milliseconds
--- ARGV[5]   a random epoch, for a new exchange
--- ARGV[6…]  every command that the scripts use
+-- ARGV[3]  the liveness limit, in milliseconds
+-- ARGV[4]  how long the client's record is kept, in milliseconds
+-- ARGV[5]  a random epoch, for a new exchange
 -- Returns the epoch.
 
+-- What the scripts cannot do without, each with its fewest arguments, which Redis 8 counts.
+local COMMANDS = {
+  HDEL = 2, HGET = 2, HGETALL = 1, HINCRBY = 3, HMGET = 2, HSET = 3,
+  LINDEX = 2, LPOP = 1, LPUSH = 2, LRANGE = 3, RPUSH = 2, SADD = 2, SPOP = 1, SREM = 2,
+  XADD = 4, XDEL = 2, XLEN = 1, XRANGE = 3, XTRIM = 3, PEXPIRE = 2, TIME = 0, UNLINK = 1,
+  ZADD = 3, ZCARD = 1, ZPOPMIN = 1, ZRANGE = 3, ZREM = 2, ZSCORE = 2,
+}
+
 -- A script that is stopped half-way is not rolled back, so a missing right must show now.
-local forbidden = {}
-for i = 6, #ARGV do
-  if not redis.acl_check_cmd(ARGV[i], client_key, client_key, client_key, client_key) then
-    forbidden[#forbidden + 1] = ARGV[i]
+local forbidden, arguments = {}, { client_key, client_key, client_key, client_key }
+for command, count in pairs(COMMANDS) do
+  if not redis.acl_check_cmd(command, unpack(arguments, 1, count)) then
+    forbidden[#forbidden + 1] = command
   end
 end
+table.sort(forbidden)
 if #forbidden > 0 then
   refuse('NOPERM', 'this user may not run ' .. table.concat(forbidden, ', '))
 end
