@@ -6,20 +6,26 @@ use std::{
     io::Write,
     path::Path,
     process::{Command, Stdio},
-    sync::Arc,
-    time::Duration,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use anyhow::Result;
-use dotroute_redis::Message;
+use anyhow::{Context, Result, bail};
+use dotroute_redis::{Bus, ConsumerStats};
 use dotroute_testkit::{Process, eventually};
+use futures::StreamExt;
 
 use crate::site::{JOB, JOBS, Site, connect};
 
 const TEST: &str = "crash::every_confirmed_message_outlives_a_killed_consumer_and_server";
 const URL: &str = "DOTROUTE_TEST_CONSUMER_URL";
 const JOURNAL: &str = "DOTROUTE_TEST_CONSUMER_JOURNAL";
-const COUNT: usize = 3_000;
+const VICTIM: &str = "victim";
+/// The victim hangs after so many messages, so that the kill is sure to strand some.
+const VICTIMS_CALLS: usize = 50;
+const PREFETCH: u64 = 20;
 
 /// Runs this test again in another process, where it is a consumer.
 fn start_consumer(url: &str, journal: &Path) -> Result<Process> {
@@ -31,15 +37,38 @@ fn start_consumer(url: &str, journal: &Path) -> Result<Process> {
 
 /// Writes down each number that it handles, until its parent is gone.
 async fn consume(url: &str, journal: &str) -> Result<()> {
-    let journal = Arc::new(fs::File::options().append(true).open(journal)?);
-    let handle = async |journal: Arc<fs::File>, job: Message<usize>| {
-        tokio::time::sleep(Duration::from_millis(1)).await;
-        (&*journal).write_all(format!("{} {}\n", job.body(), job.deliveries()).as_bytes())
-    };
+    let most = if journal.ends_with(VICTIM) { VICTIMS_CALLS } else { usize::MAX };
+    let mut journal = fs::File::options().append(true).open(journal)?;
     let bus = connect(url).await?;
-    bus.queue(JOBS).prefetch(20).concurrency(2).handle_with(journal, handle).await?;
-    tokio::task::spawn_blocking(|| std::io::read_to_string(std::io::stdin())).await??;
-    anyhow::bail!("the test that started this consumer is gone")
+    let mut jobs = bus.queue(JOBS).prefetch(PREFETCH as usize).stream::<usize>().await?;
+    let work = async {
+        for _ in 0..most {
+            let job = jobs.next().await.context("the subscription ended")??;
+            journal.write_all(format!("{} {}\n", job.body(), job.deliveries()).as_bytes())?;
+            job.ack();
+        }
+        // Asking on, and answering nothing, keeps its window open.
+        anyhow::Ok(jobs.collect::<Vec<_>>().await)
+    };
+    tokio::select! {
+        ended = work => bail!("the work ended: {ended:?}"),
+        _ = tokio::task::spawn_blocking(|| std::io::read_to_string(std::io::stdin())) => {
+            bail!("the test that started this consumer is gone")
+        }
+    }
+}
+
+/// Publishes the numbers from 0 until it is enough, and returns how many. All must be confirmed.
+async fn keep_publishing(bus: Bus, is_enough: Arc<AtomicBool>) -> Result<usize> {
+    let mut count = 0;
+    while !is_enough.load(Ordering::Relaxed) {
+        let numbers = Vec::from_iter(count..count + 10);
+        for receipt in bus.publish_all(numbers.iter().map(|number| (JOB, number))).await {
+            assert_eq!(receipt?.queues(), 1);
+        }
+        count += numbers.len();
+    }
+    Ok(count)
 }
 
 /// Each call's number and deliveries.
@@ -58,42 +87,35 @@ async fn every_confirmed_message_outlives_a_killed_consumer_and_server() -> Resu
     let mut site = Site::start(&["--appendonly", "yes", "--appendfsync", "always"])?;
     let bus = site.bus("").await?;
     bus.queue(JOBS).bind(JOB).declare().await?;
-    let journals = ["victim", "survivor"].map(|name| site.server.directory().join(name));
+    let journals = [VICTIM, "survivor"].map(|name| site.server.directory().join(name));
     let mut victim = start_consumer(&site.url("liveness=3s&client=victim"), &journals[0])?;
     let _survivor = start_consumer(&site.url(""), &journals[1])?;
     let consumers = async || anyhow::Ok(bus.stats().await?.queues.remove(0).consumers);
     eventually("both consumers", async || Ok(consumers().await?.len() == 2)).await?;
 
-    let publishing = tokio::spawn({
-        let bus = bus.clone();
-        async move {
-            for numbers in Vec::from_iter(0..COUNT).chunks(10) {
-                for receipt in bus.publish_all(numbers.iter().map(|number| (JOB, number))).await {
-                    assert_eq!(receipt?.queues(), 1);
-                }
-                tokio::time::sleep(Duration::from_millis(3)).await;
-            }
-            anyhow::Ok(())
-        }
-    });
-    eventually("the victim to work", async || Ok(calls(&journals[0])?.len() > 20)).await?;
-    // Frozen until it is known to hold messages, so that the kill is sure to strand some.
-    victim.freeze()?;
-    let holds = async || Ok(consumers().await?.iter().any(|it| it.name == "victim" && it.held > 0));
-    eventually("the victim to hold messages", holds).await?;
-    assert!(!publishing.is_finished());
+    let is_enough = Arc::new(AtomicBool::new(false));
+    let publishing = tokio::spawn(keep_publishing(bus.clone(), Arc::clone(&is_enough)));
+    let is_stuck = |consumer: &ConsumerStats| consumer.name == VICTIM && consumer.held == PREFETCH;
+    eventually("the victim to be stuck", async || {
+        Ok(calls(&journals[0])?.len() == VICTIMS_CALLS && consumers().await?.iter().any(is_stuck))
+    })
+    .await?;
     site.server.process().kill()?;
     victim.kill()?;
     site.server.restart()?;
 
-    publishing.await??;
+    let survivors_calls = calls(&journals[1])?.len();
+    let goes_on = async || Ok(calls(&journals[1])?.len() > survivors_calls + 200);
+    eventually("the survivor to go on", goes_on).await?;
+    is_enough.store(true, Ordering::Relaxed);
+    let count = publishing.await??;
     eventually("an empty queue", async || Ok(bus.stats().await?.queues[0].depth() == 0)).await?;
     let calls = [calls(&journals[0])?, calls(&journals[1])?].concat();
     let handled: BTreeSet<_> = calls.iter().map(|(number, _)| *number).collect();
-    assert_eq!(handled, (0..COUNT).collect());
+    assert_eq!(handled, (0..count).collect());
     assert!(calls.iter().any(|(_, deliveries)| *deliveries == 2));
     assert_eq!(BTreeSet::from_iter(&calls).len(), calls.len(), "a repeat was not marked as one");
     let counters = bus.stats().await?.queues[0].counters;
-    assert_eq!([counters.enqueued, counters.acked], [COUNT as u64; 2]);
+    assert_eq!([counters.enqueued, counters.acked], [count as u64; 2]);
     Ok(())
 }
