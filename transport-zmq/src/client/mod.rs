@@ -133,7 +133,7 @@ impl Transport for ZmqTransport {
     async fn disconnected(&self) -> Error {
         let cause = self.link().lost().await;
         if self.closed.load(Ordering::Relaxed) {
-            // The hub hangs up after a goodbye, which is no loss.
+            // A connection that ends with a goodbye is no loss.
             std::future::pending::<()>().await;
         }
         cause
@@ -161,7 +161,10 @@ impl Transport for ZmqTransport {
         if self.closed.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        self.link().call(Request::Goodbye).await.map(drop)
+        let link = self.link();
+        link.call(Request::Goodbye).await?;
+        link.lose("the transport was closed");
+        Ok(())
     }
 }
 

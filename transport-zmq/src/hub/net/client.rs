@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use tokio::{
     sync::Notify,
     task::coop::consume_budget,
-    time::{Instant, MissedTickBehavior, interval_at, timeout},
+    time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
 };
 
 use super::{
@@ -22,6 +22,10 @@ use crate::{
 const RULES: Rules =
     Rules { own_type: "ROUTER", peer_types: &["DEALER"], part_bytes: &[protocol::HELLO_BYTES] };
 
+/// How long the hub waits after its last word for the client to hang up first. A ZeroMQ socket may
+/// discard what it has not yet handed over when its connection ends.
+const LINGER: Duration = Duration::from_secs(1);
+
 pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, HangUp> {
     let (mut inbound, mut outbound) = peer::greet(port, stream, RULES).await?;
     let hello = timeout(port.patience, outbound.rest_until(inbound.next())).await;
@@ -31,6 +35,10 @@ pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, Han
         Ok(admitted) => admitted,
         Err(refusal) => {
             send(&mut outbound, 0, &[(NO_CALL, refusal.clone().into())]).await?;
+            tokio::select! {
+                () = async { while inbound.next().await.is_ok() {} } => {}
+                () = sleep(LINGER) => {}
+            }
             return Err(refusal.into());
         }
     };
@@ -87,7 +95,10 @@ impl Conversation<'_> {
         loop {
             let next =
                 self.shared.with(|sessions, now| sessions.transmit(now, self.seat.connection));
-            let parcel = next.ok_or(HangUp::Ended)?;
+            let Some(parcel) = next else {
+                sleep(LINGER).await;
+                return Err(HangUp::Ended);
+            };
             if !parcel.items.is_empty() {
                 self.drained.notify_waiters();
                 send(&mut outbound, parcel.weight, &parcel.items).await?;
