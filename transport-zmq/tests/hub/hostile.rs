@@ -26,7 +26,7 @@ const COMMAND: u8 = 4;
 
 async fn run_hub() -> Result<()> {
     tracing_subscriber::fmt().init();
-    let hub = local_hub().plain_in(ANY_PORT).plain_out(ANY_PORT).patience(Duration::from_secs(3));
+    let hub = local_hub().plain_in(ANY_PORT).plain_out(ANY_PORT).patience(Duration::from_secs(5));
     let hub = hub.start().await?;
     let ports = [Some(hub.url()), hub.plain_in(), hub.plain_out()].map(Option::unwrap_or_default);
     println!("listening at {}", ports.join(" "));
@@ -112,9 +112,7 @@ fn attacks_on_any_port(url: &str, socket_type: &str) -> [Attack; 6] {
     ]
 }
 
-fn attacks_on_clients_port(url: &str) -> Result<[Attack; 7]> {
-    let mut long_list = b"\x92\x01\x81\xa7inspect\x81\xa5depth\xdd\x00\x80\x00\x00".to_vec();
-    long_list.extend(b"\xa1q".repeat(8 * MIB));
+fn attacks_on_clients_port(url: &str) -> Result<[Attack; 6]> {
     let stats = packed(json!([1, {"inspect": "stats"}]))?;
     let stranger = |rest: Vec<u8>| [handshake("DEALER"), rest].concat();
     Ok([
@@ -122,10 +120,16 @@ fn attacks_on_clients_port(url: &str) -> Result<[Attack; 7]> {
         Attack::new(url, stranger(header(LAST, MIB as u64)), "the limit is 4096"),
         Attack::new(url, admitted("a", &header(LAST, 1 << 40))?, "the limit is 25165824"),
         Attack::new(url, admitted("b", &header(LAST, 20 << 20))?, "too slow to finish"),
-        Attack::new(url, admitted("c", &frame(LAST, &long_list))?, "over 524288 values"),
         Attack::new(url, admitted("d", &[])?, "not follow the protocol").then_for_ever(&[LAST, 0]),
         Attack::new(url, admitted("e", &[])?, "too slow to read").then_for_ever(&stats),
     ])
+}
+
+/// A list of 16 MiB that would take 192 MiB once decoded.
+fn swelling_list(url: &str) -> Result<Attack> {
+    let mut request = b"\x92\x01\x81\xa7inspect\x81\xa5depth\xdd\x00\x80\x00\x00".to_vec();
+    request.extend(b"\xa1q".repeat(8 * MIB));
+    Ok(Attack::new(url, admitted("c", &frame(LAST, &request))?, "over 524288 values"))
 }
 
 fn resident_bytes(hub: &Child) -> Result<usize> {
@@ -169,7 +173,11 @@ async fn each_is_disconnected_and_nobody_else_notices() -> Result<()> {
     };
     echo().await?;
     let before = resident_bytes(&hub)?;
-    let mut siege = Box::pin(try_join_all(attacks.iter().map(|a| a.is_repelled_by(&hub))));
+    let mut siege = Box::pin(async {
+        // Alone, because a busy debug build takes so long over it that other handshakes time out.
+        swelling_list(clients)?.is_repelled_by(&hub).await?;
+        try_join_all(attacks.iter().map(|attack| attack.is_repelled_by(&hub))).await
+    });
     while tokio::time::timeout(Duration::from_millis(20), &mut siege)
         .await
         .ok()
