@@ -55,7 +55,7 @@ impl Trial {
             Self::Matching { index, .. } => index == Index::Zenoh,
             _ => false,
         };
-        !is_heavy
+        cfg!(feature = "all-peers") || !is_heavy
     }
 }
 

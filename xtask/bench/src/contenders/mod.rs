@@ -4,7 +4,13 @@ mod channels;
 pub(crate) mod dotroute;
 mod jetstream;
 mod nats;
+#[cfg(feature = "all-peers")]
+mod rabbitmq;
 mod redis;
+#[cfg(feature = "all-peers")]
+mod ruststream;
+#[cfg(feature = "all-peers")]
+mod shove;
 
 use std::sync::Arc;
 
@@ -118,6 +124,15 @@ impl Contender {
             Self::RedisByHand => Arc::new(redis::open(url, workload, tallies).await?),
             Self::CoreNats => Arc::new(nats::open(url, workload, tallies).await?),
             Self::JetStream => Arc::new(jetstream::open(url, tallies).await?),
+            #[cfg(feature = "all-peers")]
+            Self::Ruststream => Arc::new(ruststream::in_memory(tallies).await?),
+            #[cfg(feature = "all-peers")]
+            Self::RuststreamFred => Arc::new(ruststream::on_redis(url, tallies).await?),
+            #[cfg(feature = "all-peers")]
+            Self::Shove => Arc::new(shove::open(url, tallies).await?),
+            #[cfg(feature = "all-peers")]
+            Self::RabbitMq => Arc::new(rabbitmq::open(url, tallies).await?),
+            #[cfg(not(feature = "all-peers"))]
             _ => anyhow::bail!("{} is not in this build", self.name()),
         })
     }

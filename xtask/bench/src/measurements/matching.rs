@@ -42,6 +42,9 @@ pub(crate) fn measure(index: Index, patterns: usize, length: Duration) -> Result
     match index {
         Index::Dotroute => measure_with::<Matcher<usize>>(patterns, length),
         Index::HashMap => measure_with::<HashMap<String, usize>>(patterns, length),
+        #[cfg(feature = "all-peers")]
+        Index::Zenoh => measure_with::<zenoh::Tree>(patterns, length),
+        #[cfg(not(feature = "all-peers"))]
         Index::Zenoh => anyhow::bail!("zenoh-keyexpr is not in this build"),
     }
 }
@@ -156,5 +159,34 @@ impl Lookup for HashMap<String, usize> {
 
     fn find(&mut self, topic: &String, found: impl FnMut(usize)) {
         self.get(topic).copied().into_iter().for_each(found);
+    }
+}
+
+#[cfg(feature = "all-peers")]
+mod zenoh {
+    use anyhow::{Result, anyhow};
+    use zenoh_keyexpr::{
+        OwnedKeyExpr,
+        keyexpr_tree::{IKeyExprTree, IKeyExprTreeMut, IKeyExprTreeNode, KeBoxTree},
+    };
+
+    pub(super) type Tree = KeBoxTree<usize>;
+
+    impl super::Lookup for Tree {
+        type Key = OwnedKeyExpr;
+
+        fn key(text: &str) -> Result<OwnedKeyExpr> {
+            let text = text.replace('.', "/").replace('#', "**");
+            OwnedKeyExpr::autocanonize(text).map_err(|cause| anyhow!("{cause}"))
+        }
+
+        fn add(&mut self, pattern: &str, number: usize) -> Result<()> {
+            self.insert(&Self::key(pattern)?, number);
+            Ok(())
+        }
+
+        fn find(&mut self, topic: &OwnedKeyExpr, found: impl FnMut(usize)) {
+            self.nodes_including(topic).filter_map(|node| node.weight().copied()).for_each(found);
+        }
     }
 }

@@ -1,0 +1,91 @@
+//! RabbitMQ through lapin: a topic exchange, transient messages and classic queues.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use dotroute::{Bytes, transport::async_trait};
+use futures::StreamExt;
+use lapin::{
+    Channel, Connection, ConnectionProperties, Consumer,
+    options::{BasicAckOptions, QueueDeclareOptions},
+};
+
+use super::{Route, keep_in_flight};
+use crate::{
+    tally::Tally,
+    workload::{IN_FLIGHT, PATTERN, TOPIC},
+};
+
+const EXCHANGE: &str = "amq.topic";
+const PREFETCH: u16 = 1_000;
+
+pub(super) struct RabbitMq {
+    publisher: Channel,
+    subscribers: Vec<Channel>,
+    _connections: [Connection; 2],
+}
+
+pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<RabbitMq> {
+    let connect = || Connection::connect(url, ConnectionProperties::default());
+    let (publishing, consuming) = (connect().await?, connect().await?);
+    let mut subscribers = Vec::new();
+    for tally in tallies {
+        let channel = consuming.create_channel().await?;
+        channel.basic_qos(PREFETCH, <_>::default()).await?;
+        let exclusive = QueueDeclareOptions { exclusive: true, ..<_>::default() };
+        let queue = channel.queue_declare("".into(), exclusive, <_>::default()).await?;
+        let name = || queue.name().clone();
+        channel
+            .queue_bind(name(), EXCHANGE.into(), PATTERN.into(), <_>::default(), <_>::default())
+            .await?;
+        let consumer =
+            channel.basic_consume(name(), "".into(), <_>::default(), <_>::default()).await?;
+        tally.fed_by(consume(consumer, Arc::clone(tally)));
+        subscribers.push(channel);
+    }
+    let publisher = publishing.create_channel().await?;
+    publisher.confirm_select(<_>::default()).await?;
+    Ok(RabbitMq { publisher, subscribers, _connections: [publishing, consuming] })
+}
+
+/// One acknowledgement covers all the deliveries that were ready together.
+async fn consume(consumer: Consumer, tally: Arc<Tally>) -> Result<()> {
+    let mut batches = consumer.ready_chunks(usize::from(PREFETCH / 2));
+    while let Some(batch) = batches.next().await {
+        let mut last = None;
+        for delivery in batch {
+            tally.receive(&last.insert(delivery?).data);
+        }
+        if let Some(last) = last {
+            last.ack(BasicAckOptions { multiple: true }).await?;
+        }
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Route for RabbitMq {
+    async fn publish(&self, _: usize, payloads: Vec<Bytes>) -> Result<()> {
+        let publish = |payload: Bytes| async move {
+            let (exchange, topic) = (EXCHANGE.into(), TOPIC.into());
+            let sent = self.publisher.basic_publish(
+                exchange,
+                topic,
+                <_>::default(),
+                &payload,
+                <_>::default(),
+            );
+            ensure!(sent.await?.await?.is_ack(), "RabbitMQ refused a message");
+            Ok(())
+        };
+        keep_in_flight(IN_FLIGHT, payloads, publish).await
+    }
+
+    /// Nothing answers an acknowledgement, but a channel takes its commands in order.
+    async fn acknowledged(&self) -> Result<()> {
+        for channel in &self.subscribers {
+            channel.basic_qos(PREFETCH, <_>::default()).await?;
+        }
+        Ok(())
+    }
+}
