@@ -77,6 +77,10 @@ impl Link {
         self.change(|_| true, State::Closed);
     }
 
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(*self.state.borrow(), State::Closed)
+    }
+
     async fn wait_for<T>(&self, find: impl Fn(&State) -> Option<T>) -> Result<T> {
         let mut state = self.state.subscribe();
         let found = state.wait_for(|state| find(state).is_some()).await;

@@ -40,6 +40,10 @@ async fn supervise(link: &Link) {
         let watch =
             async { Err::<std::convert::Infallible, _>(link.transport.disconnected().await) };
         let Err(cause) = link.attempt(connection, watch).await;
+        // Another thread can close the link between the caller's look at it and this one.
+        if link.is_closed() {
+            return;
+        }
         link.set_down(cause.clone());
         tracing::warn!(%cause, "disconnected; reconnecting");
         link.events.announce(Event::Disconnected { cause });
