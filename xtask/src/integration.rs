@@ -46,6 +46,12 @@ impl Integration {
                     .env("DOTROUTE_PYTHON", python::with_pyzmq(sh)?),
             };
             tests.run()?;
+            if (transport, &self.url) == (&Transport::Redis, &None) {
+                // The command's tests that need Redis. Plain `cargo test` runs its others.
+                let server = redis_server::find_or_install(sh)?;
+                let command = self::tests(sh, "cli").arg("::redis::");
+                command.env("DOTROUTE_REDIS_SERVER", server).run()?;
+            }
         }
         Ok(())
     }

@@ -1,0 +1,133 @@
+//! `dotroute declare`
+
+use std::num::NonZeroU64;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use dotroute::{Bus, Overflow, Pattern, QueueName, QueueSpec};
+use serde::Deserialize;
+
+use super::{find_queue, stats::QueueJson};
+use crate::{format::text::listed, output::Output, terminal};
+
+/// Create a named queue, or add bindings and set options. Queued messages stay
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  dotroute declare payments 'order.*.eu.#' 'order.*.uk.#'
+  dotroute declare payments 'order.created.#' --exact
+  dotroute declare prices 'price.#' --capacity 1000 --overflow drop-oldest
+  dotroute declare lost --unrouted
+
+A switch is turned off again like --single-active=false.")]
+pub(crate) struct Declare {
+    /// The queue's name
+    queue: QueueName,
+    #[command(flatten)]
+    options: QueueOptions,
+    /// Remove the bindings that are not listed
+    #[arg(long)]
+    exact: bool,
+}
+
+/// A queue as flags describe it, and as the file of `hub --declare` does.
+#[derive(clap::Args, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct QueueOptions {
+    /// The word * matches one word, and # zero or more
+    #[arg(value_name = "PATTERN")]
+    #[serde(default)]
+    bindings: Vec<Pattern>,
+    /// The most messages that it holds [new queue: 1000000]
+    #[arg(long, value_name = "N")]
+    capacity: Option<NonZeroU64>,
+    /// The most bytes that it holds [new queue: 256MiB]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(alias = "max-bytes")]
+    max_bytes: Option<ByteSize>,
+    /// What happens when it is full [new queue: reject]
+    #[arg(long)]
+    overflow: Option<WhenFull>,
+    /// Give all messages to one consumer at a time
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    #[serde(alias = "single-active")]
+    single_active: Option<bool>,
+    /// Also give it the messages that match no queue
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    unrouted: Option<bool>,
+    /// Give it copies that do not count as routes, as for an audit
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    observer: Option<bool>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum WhenFull {
+    Reject,
+    DropOldest,
+    Wait,
+}
+
+impl QueueOptions {
+    pub(super) fn into_spec(self) -> QueueSpec {
+        self.bindings.iter().for_each(warn_of_false_wildcards);
+        let mut spec = QueueSpec::default();
+        spec.bindings.extend(self.bindings);
+        spec.capacity = self.capacity.map(NonZeroU64::get);
+        spec.max_bytes = self.max_bytes.map(|size| size.as_u64());
+        spec.overflow = self.overflow.map(|policy| match policy {
+            WhenFull::Reject => Overflow::Reject,
+            WhenFull::DropOldest => Overflow::DropOldest,
+            WhenFull::Wait => Overflow::Wait,
+        });
+        spec.single_active = self.single_active;
+        spec.catch_unrouted = self.unrouted;
+        spec.observer = self.observer;
+        spec
+    }
+}
+
+/// `order*` and `order.>` are valid, but whoever types them means a wildcard.
+pub(super) fn warn_of_false_wildcards(pattern: &Pattern) {
+    let is_false = |word: &&str| *word == ">" || (word.len() > 1 && word.contains(['*', '#']));
+    if let Some(word) = pattern.words().find(is_false) {
+        terminal::warn(format_args!(
+            "{word:?} in {pattern:?} is plain text; only the whole words * and # are wildcards"
+        ));
+    }
+}
+
+impl Declare {
+    pub(super) async fn run(self, bus: &Bus, out: &mut Output) -> Result<()> {
+        let spec = self.options.into_spec();
+        let mut queue = bus.queue(&self.queue);
+        queue = spec.bindings.iter().fold(queue, |queue, pattern| queue.bind(pattern));
+        queue = spec.capacity.into_iter().fold(queue, |queue, most| queue.capacity(most));
+        queue = spec.max_bytes.into_iter().fold(queue, |queue, most| queue.max_bytes(most));
+        queue = spec.overflow.into_iter().fold(queue, |queue, policy| queue.overflow(policy));
+        queue = spec.single_active.into_iter().fold(queue, |queue, on| queue.single_active(on));
+        queue = spec.catch_unrouted.into_iter().fold(queue, |queue, on| queue.catch_unrouted(on));
+        queue = spec.observer.into_iter().fold(queue, |queue, on| queue.observer(on));
+        if self.exact {
+            queue = queue.exact();
+        }
+        queue.declare().await?;
+
+        let declared = find_queue(bus, &self.queue).await?;
+        let sources = sources(&declared.spec);
+        out.answer(format_args!("{} receives {sources}", self.queue), &QueueJson::new(&declared))
+    }
+}
+
+/// What a queue receives, in words.
+pub(super) fn sources(spec: &QueueSpec) -> String {
+    match (listed(&spec.bindings), spec.catch_unrouted()) {
+        (bindings, false) if bindings.is_empty() => "nothing".to_owned(),
+        (bindings, true) if bindings.is_empty() => "unrouted messages".to_owned(),
+        (bindings, false) => bindings,
+        (bindings, true) => format!("{bindings} and unrouted messages"),
+    }
+}

@@ -1,0 +1,201 @@
+//! `publish --jsonl`: batches in order, and an exact account of how far it came.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use dotroute::{Bus, Envelope, ErrorKind, Topic};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use super::{
+    Publish, explain,
+    lines::{self, Line},
+};
+use crate::{
+    format::{
+        json_line::Defaults,
+        text::{counted, shell_word},
+    },
+    output::Output,
+    signals::Signals,
+    terminal,
+};
+
+#[derive(Default, Serialize)]
+struct Tally {
+    published: u64,
+    /// Of those published.
+    unrouted: u64,
+    skipped: u64,
+    /// The first line that was neither published nor skipped, if it stopped early.
+    stopped_at_line: Option<u64>,
+}
+
+struct Bulk<'a> {
+    options: &'a Publish,
+    bus: &'a Bus,
+    tally: Tally,
+    first_unrouted: Option<Topic>,
+    /// The last line that is dealt with.
+    line: u64,
+}
+
+pub(super) async fn publish(
+    options: &Publish,
+    bus: &Bus,
+    out: &mut Output,
+    signals: &Signals,
+) -> Result<()> {
+    let (input, bar) = open(options.topic_or_file.as_deref().map(Path::new))?;
+    let defaults = Defaults {
+        content_type: options.content_type.clone(),
+        headers: options.headers.iter().cloned().collect(),
+    };
+    let mut batches = lines::read(bar.wrap_read(input), defaults);
+    let mut bulk = Bulk { options, bus, tally: Tally::default(), first_unrouted: None, line: 0 };
+    let work = async {
+        loop {
+            let batch = tokio::select! {
+                biased;
+                () = signals.stop() => Some(Err(anyhow!("interrupted"))),
+                batch = batches.recv() => batch,
+            };
+            match batch {
+                Some(Ok(batch)) => bulk.take(batch).await?,
+                Some(Err(cause)) => return Err(bulk.stop_at(bulk.line + 1, &cause)),
+                None => return Ok(()),
+            }
+            bar.set_message(counted(bulk.tally.published, "message"));
+        }
+    };
+    let result = tokio::select! {
+        result = work => result,
+        () = signals.hurry() => bail!(
+            "interrupted after line {}; later lines may have been published too", bulk.line
+        ),
+    };
+    bar.finish_and_clear();
+    bulk.report(out, result.is_ok())?;
+    result
+}
+
+fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
+    let (input, length): (Box<dyn Read + Send>, _) = match path.filter(|path| *path != "-") {
+        Some(path) => {
+            let file =
+                File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+            let length = file.metadata()?.len();
+            (Box::new(file), length)
+        }
+        None if io::stdin().is_terminal() => {
+            terminal::note("type one message a line, and end with Ctrl-D");
+            return Ok((Box::new(io::stdin()), ProgressBar::hidden()));
+        }
+        None => (Box::new(io::stdin()), 0),
+    };
+    let template = match length {
+        0 => "{spinner} {msg}, {bytes}",
+        _ => "{wide_bar} {percent}%  {msg}, {eta} left",
+    };
+    let bar = terminal::PROGRESS.add(ProgressBar::new(length));
+    let bar = bar.with_style(ProgressStyle::with_template(template)?);
+    Ok((input, bar.with_finish(ProgressFinish::AndClear)))
+}
+
+impl Bulk<'_> {
+    async fn take(&mut self, batch: Vec<Line>) -> Result<()> {
+        let mut good = Vec::with_capacity(batch.len());
+        for (line, message) in batch {
+            match message {
+                Ok(message) => good.push((line, message)),
+                Err(cause) if self.options.skip_bad => self.skip(line, &cause),
+                Err(cause) => {
+                    self.send(&good).await?;
+                    return Err(self.stop_at(line, &cause));
+                }
+            }
+        }
+        self.send(&good).await
+    }
+
+    async fn send(&mut self, batch: &[(u64, Envelope)]) -> Result<()> {
+        let messages = batch.iter().map(|(_, message)| self.options.outgoing(message));
+        let answers = self.bus.publish_all(messages).await;
+        let mut failure = None;
+        // Lines that travelled with the one that failed have each met a fate of their own.
+        let mut published_after = Vec::new();
+        for ((line, message), answer) in batch.iter().zip(answers) {
+            match answer {
+                Ok(receipt) => {
+                    self.tally.published += 1;
+                    if receipt.queues() == 0 {
+                        self.tally.unrouted += 1;
+                        self.first_unrouted.get_or_insert_with(|| message.topic().clone());
+                    }
+                    published_after.extend(failure.is_some().then_some(*line));
+                }
+                Err(_) if failure.is_some() => {}
+                Err(error) if error.kind() == ErrorKind::Unrouted && self.options.skip_bad => {
+                    self.skip(*line, &error.into());
+                }
+                Err(error) => failure = Some((self.stop_at(*line, &explain(&error)), error)),
+            }
+            self.line = *line;
+        }
+        let Some((report, error)) = failure else {
+            return Ok(());
+        };
+        if !published_after.is_empty() {
+            let lines = ranges(&published_after);
+            terminal::warn(format_args!("these later lines were published too: {lines}"));
+        }
+        if error.may_be_stored() && self.tally.stopped_at_line != Some(self.line) {
+            let last = self.line;
+            terminal::warn(format_args!("lines up to {last} were sent, and may be in some queues"));
+        }
+        Err(report)
+    }
+
+    fn skip(&mut self, line: u64, cause: &anyhow::Error) {
+        self.tally.skipped += 1;
+        terminal::warn(format_args!("skipped line {line}: {cause:#}"));
+    }
+
+    fn stop_at(&mut self, line: u64, cause: &anyhow::Error) -> anyhow::Error {
+        self.tally.stopped_at_line = Some(line);
+        let published = counted(self.tally.published, "message");
+        anyhow!("line {line}: {cause:#}. Published {published} before it")
+    }
+
+    fn report(&self, out: &mut Output, is_complete: bool) -> Result<()> {
+        let Tally { published, unrouted, skipped, .. } = self.tally;
+        if let Some(topic) = &self.first_unrouted {
+            terminal::warn(format_args!(
+                "no queue is bound for {} of them; for the first, see `dotroute route {}`",
+                unrouted,
+                shell_word(topic)
+            ));
+        }
+        let mut summary = format!("published {}", counted(published, "message"));
+        if skipped > 0 {
+            summary += &format!(", skipped {}", counted(skipped, "bad line"));
+        }
+        if is_complete || out.is_json() {
+            out.answer(summary, &self.tally)?;
+        }
+        Ok(())
+    }
+}
+
+/// `3-5, 9`
+fn ranges(lines: &[u64]) -> String {
+    let range = |run: &[u64]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(u64::to_string).collect(),
+    };
+    lines.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,213 @@
+//! `dotroute stats`
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use anyhow::Result;
+use dotroute::{
+    Bus, ConsumerStats, Counters, Overflow, Pattern, Publishes, QueueName, QueueStats, Topic,
+    TopicStats,
+    diagnosis::{Trouble, troubles},
+};
+use serde::Serialize;
+use serde_json::json;
+
+use super::declare::sources;
+use crate::{
+    format::{
+        table::Table,
+        text::{self, printable},
+    },
+    output::Output,
+};
+
+/// How many topics of each table, and how many troubles, are shown without `--all`.
+const SHOWN: usize = 20;
+
+/// Show the queues and topics, and what is wrong with them
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  dotroute stats
+  dotroute stats --json | jq '.queues[] | select(.dead > 0) | .name'")]
+pub(crate) struct Stats {
+    /// Show every topic and trouble, not only the first 20
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Serialize)]
+struct StatsJson<'a> {
+    published: u64,
+    unrouted: u64,
+    topics: Vec<TopicJson<'a>>,
+    other_topics: Publishes,
+    queues: Vec<QueueJson<'a>>,
+    troubles: Vec<serde_json::Value>,
+}
+
+#[derive(Serialize)]
+struct TopicJson<'a> {
+    topic: &'a Topic,
+    #[serde(flatten)]
+    publishes: Publishes,
+}
+
+#[derive(Serialize)]
+pub(super) struct QueueJson<'a> {
+    name: &'a QueueName,
+    bindings: &'a BTreeSet<Pattern>,
+    consumers: usize,
+    attached: &'a [ConsumerStats],
+    ready: u64,
+    in_flight: u64,
+    bytes: u64,
+    oldest_seconds: Option<f64>,
+    dead: u64,
+    #[serde(flatten)]
+    counters: Counters,
+    capacity: u64,
+    max_bytes: u64,
+    overflow: Overflow,
+    single_active: bool,
+    observer: bool,
+    catch_unrouted: bool,
+}
+
+impl<'a> QueueJson<'a> {
+    pub(super) fn new(queue: &'a QueueStats) -> Self {
+        let spec = &queue.spec;
+        Self {
+            name: &queue.name,
+            bindings: &spec.bindings,
+            consumers: queue.consumers.len(),
+            attached: &queue.consumers,
+            ready: queue.ready,
+            in_flight: queue.in_flight,
+            bytes: queue.bytes,
+            oldest_seconds: queue.oldest.map(|age| age.as_secs_f64()),
+            dead: queue.dead,
+            counters: queue.counters,
+            capacity: spec.capacity(),
+            max_bytes: spec.max_bytes(),
+            overflow: spec.overflow(),
+            single_active: spec.single_active(),
+            observer: spec.observer(),
+            catch_unrouted: spec.catch_unrouted(),
+        }
+    }
+}
+
+impl Stats {
+    pub(super) async fn run(self, bus: &Bus, out: &mut Output) -> Result<()> {
+        let stats = bus.stats().await?;
+        let troubles = troubles(&stats);
+        if out.is_json() {
+            let topics = stats.topics.iter();
+            let topics =
+                topics.map(|row| TopicJson { topic: &row.topic, publishes: row.publishes });
+            return out.object(&StatsJson {
+                published: stats.published(),
+                unrouted: stats.unrouted(),
+                topics: topics.collect(),
+                other_topics: stats.other_topics,
+                queues: stats.queues.iter().map(QueueJson::new).collect(),
+                troubles: troubles.iter().map(trouble_as_json).collect(),
+            });
+        }
+
+        let shown = if self.all { usize::MAX } else { SHOWN };
+        let queues = text::counted(stats.queues.len() as u64, "queue");
+        let (published, unrouted) = (stats.published(), stats.unrouted());
+        out.line(format_args!("{published} published, {unrouted} unrouted, {queues}"));
+        let sections = [
+            queue_table(&stats.queues),
+            consumer_table(&stats.queues),
+            topic_table(&stats, ["TOPIC", ">PUBLISHED"], |count| count.published, shown),
+            topic_table(&stats, ["UNROUTED TOPIC", ">UNROUTED"], |count| count.unrouted, shown),
+            // Last, where it is still on the screen after a long table.
+            trouble_list(&troubles, shown),
+        ];
+        sections.iter().for_each(|section| out.section(section));
+        Ok(())
+    }
+}
+
+fn queue_table(queues: &[QueueStats]) -> String {
+    let mut table = Table::new(&[
+        "QUEUE",
+        ">CONSUMERS",
+        ">READY",
+        ">IN FLIGHT",
+        ">OLDEST",
+        ">ACKED",
+        ">DEAD",
+        "RECEIVES",
+    ]);
+    for queue in queues {
+        let QueueStats { name, spec, consumers, ready, in_flight, dead, counters, .. } = queue;
+        let oldest = queue.oldest.map_or("-".to_owned(), text::age);
+        let receives = sources(spec) + if spec.observer() { " (observer)" } else { "" };
+        let (consumers, acked) = (consumers.len(), counters.acked);
+        table.row(&[name, &consumers, ready, in_flight, &oldest, &acked, dead, &receives]);
+    }
+    table.render()
+}
+
+fn consumer_table(queues: &[QueueStats]) -> String {
+    let mut table = Table::new(&["CONSUMER", "OF", ">HOLDS"]);
+    for queue in queues {
+        for consumer in &queue.consumers {
+            table.row(&[&consumer.name, &queue.name, &consumer.held]);
+        }
+    }
+    table.render()
+}
+
+/// The topics with the highest `count`, and one row for the rest.
+fn topic_table(
+    stats: &dotroute::Stats,
+    headings: [&str; 2],
+    count: fn(Publishes) -> u64,
+    shown: usize,
+) -> String {
+    let count_of = |row: &&TopicStats| count(row.publishes);
+    let mut rows: Vec<_> = stats.topics.iter().filter(|row| count_of(row) > 0).collect();
+    rows.sort_by_key(|row| Reverse(count_of(row)));
+    let (listed, rest) = rows.split_at(shown.min(rows.len()));
+    let mut table = Table::new(&headings);
+    for row in listed {
+        table.row(&[&text::listed([&row.topic]), &count_of(row)]);
+    }
+    let others = rest.iter().map(count_of).sum::<u64>() + count(stats.other_topics);
+    if others > 0 {
+        table.row(&[&"(other topics)", &others]);
+    }
+    table.render()
+}
+
+fn trouble_list(troubles: &[Trouble], shown: usize) -> String {
+    if troubles.is_empty() {
+        return "No trouble found.".to_owned();
+    }
+    let mut lines = vec!["TROUBLE".to_owned()];
+    for trouble in troubles.iter().take(shown) {
+        lines.push(format!("! {}", printable(trouble.problem())));
+        lines.push(format!("  {}", printable(trouble.remedy())));
+        lines.extend(trouble.command().map(|command| format!("    {}", printable(command))));
+    }
+    if troubles.len() > shown {
+        lines.push(format!("… and {} more; --all shows them", troubles.len() - shown));
+    }
+    lines.join("\n")
+}
+
+fn trouble_as_json(trouble: &Trouble) -> serde_json::Value {
+    json!({
+        "kind": trouble.kind().as_str(),
+        "topic": trouble.topic(),
+        "queue": trouble.queue(),
+        "problem": trouble.problem(),
+        "remedy": trouble.remedy(),
+        "command": trouble.command(),
+    })
+}

@@ -1,0 +1,121 @@
+//! Five reasons why orders are not being charged. `stats` finds each, and the runbook of
+//! `docs/cli.md` repairs it with no message lost.
+
+use std::time::Duration;
+
+use dotroute_testkit::eventually;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::{invocation::Invocation, site::Site};
+
+on_every_backend! {
+    a_mistyped_topic,
+    a_missing_binding,
+    no_consumer,
+    a_stuck_consumer,
+    a_failing_handler,
+}
+
+async fn open_shop(site: &Site) {
+    site.ok("declare payments 'order.created.eu.#'").await;
+    site.ok("declare lost --unrouted").await;
+}
+
+async fn start_charging(site: &Site) -> Invocation {
+    site.start("consume payments --json").ready().await
+}
+
+async fn trouble(site: &Site, kind: &str) -> Option<Value> {
+    let stats = site.ok("stats --json").await.object();
+    stats["troubles"].as_array().unwrap().iter().find(|trouble| trouble["kind"] == kind).cloned()
+}
+
+/// Checks that orders 1 to `count` are charged once each, and that `stats` has no complaint left.
+async fn assert_all_charged(site: &Site, charging: Invocation, count: u64) {
+    site.until("payments", "acked", count).await;
+    site.ok("stats").await.prints("No trouble found.");
+    charging.signal(Signal::TERM);
+    let mut charged = charging.finish().await.ok().numbers();
+    charged.sort_unstable();
+    assert_eq!(charged, Vec::from_iter(1..=count));
+}
+
+async fn a_mistyped_topic(site: &Site) {
+    open_shop(site).await;
+    let charging = start_charging(site).await;
+    site.publish("order.craeted.eu.de", 1..=3).await;
+
+    site.ok("stats").await.prints(r#"word 2 is "craeted", not "created""#);
+    let found = trouble(site, "unrouted").await.unwrap();
+    assert_eq!(found["topic"], "order.craeted.eu.de");
+
+    site.ok("republish lost --rename order.craeted=order.created").await.prints("republished 3");
+    // The suggested binding covers the time until the publisher is corrected.
+    site.ok(found["command"].as_str().unwrap().strip_prefix("dotroute ").unwrap()).await;
+    site.publish("order.craeted.eu.de", [4]).await;
+    assert_all_charged(site, charging, 4).await;
+}
+
+async fn a_missing_binding(site: &Site) {
+    open_shop(site).await;
+    let charging = start_charging(site).await;
+    site.publish("order.created.uk", 1..=2).await;
+    site.ok("publish newsletter.sent 99 --id stray").await;
+    site.publish("order.created.uk", 3..=100).await;
+
+    site.ok("stats").await.prints(r#"100 messages to "order.created.uk" matched no queue"#);
+
+    site.ok("declare payments 'order.created.uk.#'").await;
+    let moved = site.ok("republish lost --json").await.says("dotroute route newsletter.sent");
+    assert_eq!(moved.object(), json!({ "queue": "lost", "republished": 100, "kept": 1 }));
+    site.ok("declare mail 'newsletter.#'").await;
+    let mut mailing = site.start("consume mail --json").ready().await;
+    site.ok("republish lost").await;
+    assert!(mailing.line().await.contains(r#""id":"stray""#));
+    assert_all_charged(site, charging, 100).await;
+}
+
+async fn no_consumer(site: &Site) {
+    open_shop(site).await;
+    site.publish("order.created.eu", 1..=3).await;
+
+    site.ok("stats").await.prints(r#"Nothing consumes "payments". It has 3 messages"#);
+
+    assert_all_charged(site, start_charging(site).await, 3).await;
+}
+
+async fn a_stuck_consumer(site: &Site) {
+    open_shop(site).await;
+    site.publish("order.created.eu", 1..=3).await;
+    let mut stuck =
+        site.start("consume payments --name till-7 -- sh -c 'echo began >&2; sleep 300'");
+    stuck.hear("began").await;
+
+    site.ok("stats").await.prints("CONSUMER OF HOLDS till-7 payments 1");
+    // The backend's clock cannot be hurried, and it takes 30 seconds for a queue to count as stuck.
+    tokio::time::sleep(Duration::from_secs(29)).await;
+    eventually("a stuck queue", async || Ok(trouble(site, "stuck").await.is_some())).await.unwrap();
+    site.ok("stats").await.prints(r#""till-7" holds 1, with 2 waiting"#);
+
+    let charging = start_charging(site).await;
+    site.until("payments", "acked", 2).await;
+    stuck.signal(Signal::TERM);
+    stuck.hear("Ctrl-C again").await;
+    stuck.signal(Signal::TERM);
+    assert_all_charged(site, charging, 3).await;
+}
+
+async fn a_failing_handler(site: &Site) {
+    open_shop(site).await;
+    site.publish("order.created.eu", 1..=3).await;
+    let broken = "sh -c 'echo the API key expired >&2; exit 1'";
+    site.ok(&format!("consume payments --count 3 --attempts 2 -- {broken}")).await;
+
+    site.ok("stats").await.prints(r#""payments" has 3 dead letters"#);
+    site.ok("dead list payments").await.prints("the API key expired");
+
+    let charging = start_charging(site).await;
+    site.ok("dead redrive payments").await.prints("redrove 3");
+    assert_all_charged(site, charging, 3).await;
+}
