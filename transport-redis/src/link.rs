@@ -42,6 +42,15 @@ pub(crate) fn random_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
+/// Whether a client is subscribed to its wake-ups. If not, its heartbeats fetch them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Listening {
+    Yes,
+    /// Redis 8 takes no subscription while its memory is full.
+    NotYet,
+    Forbidden,
+}
+
 pub(crate) struct Link {
     caller: Caller,
     endpoint: Arc<str>,
@@ -64,12 +73,13 @@ impl Link {
         Ok((Self { caller, endpoint, bulk, control, signals, steps: AtomicU64::new(0) }, server))
     }
 
-    /// Subscribes to this client's wake-ups. Returns false if its user may not.
-    pub(crate) async fn listen(&self) -> Result<bool> {
+    /// Subscribes to this client's wake-ups.
+    pub(crate) async fn listen(&self) -> Result<Listening> {
         let channel = format!("{}wake:{}", self.caller.prefix, self.caller.client);
         match redis::cmd("SSUBSCRIBE").arg(channel).exec_async(&mut self.control.clone()).await {
-            Ok(()) => Ok(true),
-            Err(error) if error.code() == Some("NOPERM") => Ok(false),
+            Ok(()) => Ok(Listening::Yes),
+            Err(error) if error.code() == Some("NOPERM") => Ok(Listening::Forbidden),
+            Err(error) if error.code() == Some("OOM") => Ok(Listening::NotYet),
             Err(error) => Err(self.explain(&error, None)),
         }
     }

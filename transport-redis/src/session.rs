@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::{
     endpoint::{Endpoint, Server},
-    link::{Call, Caller, Link, random_id, within},
+    link::{Call, Caller, Link, Listening, random_id, within},
     script,
 };
 
@@ -25,12 +25,13 @@ const POLLING_BEAT: Duration = Duration::from_millis(100);
 struct Timing {
     liveness: Duration,
     timeout: Duration,
-    listening: bool,
+    listening: Listening,
 }
 
 impl Timing {
     fn beat(self) -> Duration {
-        (self.liveness / 6).min(if self.listening { LONGEST_BEAT } else { POLLING_BEAT })
+        let longest = if self.listening == Listening::Yes { LONGEST_BEAT } else { POLLING_BEAT };
+        (self.liveness / 6).min(longest)
     }
 
     /// With a beat, this leaves a third of the liveness limit for reconnecting.
@@ -64,7 +65,7 @@ impl Session {
         let mut session = Self {
             endpoint,
             caller: Caller::new(settings.exchange()),
-            timing: Timing { liveness, timeout, listening: true },
+            timing: Timing { liveness, timeout, listening: Listening::Yes },
             epoch: String::new(),
             server: Server::default(),
             ended: None,
@@ -135,7 +136,8 @@ impl Session {
     async fn settle_in(&mut self, link: &Link, server: Server) -> Result<()> {
         let endpoint = &*self.endpoint.name;
         let listening = link.listen().await?;
-        if std::mem::replace(&mut self.timing.listening, listening) && !listening {
+        let is_news = std::mem::replace(&mut self.timing.listening, listening) != listening;
+        if is_news && listening == Listening::Forbidden {
             tracing::warn!(
                 endpoint,
                 "this Redis user may not subscribe, so consumers poll; grant it &dotroute:*"
@@ -168,9 +170,12 @@ impl Session {
     }
 }
 
-async fn keep_beating(link: &Link, timing: Timing, endpoint: &str) -> Result<Infallible> {
+async fn keep_beating(link: &Link, mut timing: Timing, endpoint: &str) -> Result<Infallible> {
     loop {
         sleep(within(timing.silence(), endpoint, beat(link, timing)).await?).await;
+        if timing.listening == Listening::NotYet {
+            timing.listening = within(timing.silence(), endpoint, link.listen()).await?;
+        }
     }
 }
 
