@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -52,11 +52,16 @@ pub struct Proxy {
 impl Proxy {
     /// Listens on a free port. While `server` is down, each new connection is closed at once.
     pub async fn start(server: SocketAddr) -> io::Result<Self> {
+        Self::sparing(server, None).await
+    }
+
+    /// Like [`start`](Self::start), but no fault touches the connections that come from `spared`.
+    pub async fn sparing(server: SocketAddr, spared: Option<IpAddr>) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let (faults, watched) = watch::channel(Faults::default());
         let accepted = Arc::default();
-        let task = tokio::spawn(accept(listener, server, watched, Arc::clone(&accepted)));
+        let task = tokio::spawn(accept(listener, server, spared, watched, Arc::clone(&accepted)));
         Ok(Self { address, faults, accepted, task })
     }
 
@@ -122,20 +127,23 @@ impl Drop for Proxy {
 async fn accept(
     listener: TcpListener,
     server: SocketAddr,
+    spared: Option<IpAddr>,
     faults: watch::Receiver<Faults>,
     accepted: Arc<AtomicU64>,
 ) {
     let mut connections = JoinSet::new();
+    let no_faults = watch::Sender::new(Faults::default());
     loop {
-        let client = match listener.accept().await {
-            Ok((client, _)) => client,
+        let (client, from) = match listener.accept().await {
+            Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => return eprintln!("the proxy stops, as it cannot accept: {error}"),
         };
         let number = accepted.fetch_add(1, Ordering::SeqCst);
         // A failure on one side has closed the other, which is all the report that it needs.
         while connections.try_join_next().is_some() {}
-        connections.spawn(Connection { number, faults: faults.clone() }.serve(client, server));
+        let faults = if Some(from.ip()) == spared { no_faults.subscribe() } else { faults.clone() };
+        connections.spawn(Connection { number, faults }.serve(client, server));
     }
 }
 
