@@ -2,6 +2,7 @@
 
 mod bench;
 mod browser;
+mod chaos;
 mod integration;
 mod lint;
 mod no_io;
@@ -21,6 +22,8 @@ enum Task {
     Test,
     /// Test transports against real servers, which are started and stopped for each test.
     Integration(integration::Integration),
+    /// Break publishers, consumers and servers, and check what was promised.
+    Chaos(chaos::Chaos),
     /// Check formatting, clippy, the docs, each feature alone, the Python, and that core does no I/O.
     Lint,
     /// Measure dotroute beside its peers, and print the ratios.
@@ -34,6 +37,7 @@ fn main() -> anyhow::Result<()> {
     match task {
         Task::Test => test::run(&sh),
         Task::Integration(integration) => integration.run(&sh),
+        Task::Chaos(chaos) => chaos.run(&sh),
         Task::Lint => lint::run(&sh),
         Task::Bench(bench) => bench.run(&sh),
     }

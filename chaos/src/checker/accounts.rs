@@ -1,0 +1,125 @@
+//! Work goes on after each fault, and in the end all has drained, adds up and is given back.
+
+use super::{
+    Breach,
+    facts::{Facts, Publish},
+};
+use crate::{
+    history::{News, SECOND, Time, Upheaval},
+    summary::Summary,
+    workload::{NAMED, Queue},
+};
+
+/// Faults can follow each other closely, but not for this long.
+const LONGEST_STALL: Time = 45 * SECOND;
+/// What a process may grow by: buffers for the backlog after an outage, and the allocator's spare.
+const MEMORY_ALLOWANCE_KIB: u64 = 8 * 1024;
+
+pub(super) fn check(facts: &Facts, summary: &mut Summary) {
+    for queue in NAMED {
+        check_counters(facts, queue, summary);
+    }
+    check_progress(facts, summary);
+    check_usage(facts, summary);
+}
+
+fn check_counters(facts: &Facts, queue: Queue, summary: &mut Summary) {
+    let Some(drained) = facts.drained.get(&queue) else {
+        return summary.breach(Breach::Stall, format!("{queue} was not there at the end"));
+    };
+    if drained.depth > 0 {
+        return summary.breach(Breach::Stall, format!("{queue} still holds {}", drained.depth));
+    }
+    // It has drained, so all that it took since the last wipe has been seen, and nothing else.
+    let wipe = facts.windows.iter().rfind(|window| window.kind == Upheaval::Wipe);
+    let seen = facts
+        .fates
+        .get(&queue)
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, _)| facts.publishes.get(key));
+    let (mut least, mut most) = (0, 0);
+    for publish in seen.filter(|it| wipe.is_none_or(|wipe| it.answered() >= wipe.from)) {
+        let is_safe = publish.replicated && publish.confirmed().is_some();
+        least += u64::from(is_safe || facts.threats(queue, publish).next().is_none());
+        most += 1;
+    }
+    if !(least..=most).contains(&drained.enqueued) || drained.unaccounted > 0 {
+        let what = format!(
+            "{queue} took {} and dropped {}, but {least} to {most} came out of it",
+            drained.enqueued, drained.unaccounted
+        );
+        summary.breach(
+            if drained.enqueued > most { Breach::Duplicate } else { Breach::Miscount },
+            what,
+        );
+    }
+}
+
+fn check_progress(facts: &Facts, summary: &mut Summary) {
+    let Some(calm) = facts.calm else {
+        return summary.breach(Breach::Stall, "the run did not reach its end".to_owned());
+    };
+    let mut publishes: Vec<_> = facts.publishes.iter().collect();
+    publishes.sort_by_key(|(key, _)| **key);
+    let mut survivors = 0;
+    for own in publishes.chunk_by(|(one, _), (other, _)| one.0 == other.0) {
+        let (process, began) = (own[0].0.0, own[0].1.sent);
+        let confirmed = own.iter().filter_map(|(_, publish)| Publish::confirmed(publish));
+        let mut last = began;
+        for time in confirmed.chain([facts.gone(process).min(calm)]) {
+            if time.saturating_sub(last) > LONGEST_STALL {
+                summary.breach(
+                    Breach::Stall,
+                    format!("process {process} had no confirmation from {last} to {time}"),
+                );
+            }
+            last = last.max(time);
+        }
+        if facts.gone(process) > calm {
+            survivors += 1;
+            if own[own.len() - 1].1.confirmed().is_none() {
+                summary.breach(
+                    Breach::Stall,
+                    format!("process {process} could not publish after the faults"),
+                );
+            }
+        }
+    }
+    if survivors == 0 {
+        summary.breach(Breach::Stall, "nobody published to the end".to_owned());
+    }
+    for (queue, audits) in &facts.audits {
+        if let Some((time, since)) =
+            audits.iter().find(|(time, since)| time - since > LONGEST_STALL)
+        {
+            summary.breach(
+                Breach::Stall,
+                format!("at {time}, {queue} still had a message from {since}"),
+            );
+        }
+    }
+}
+
+fn check_usage(facts: &Facts, summary: &mut Summary) {
+    for (&process, life) in &facts.lives {
+        let [(began, before), (_, after)] = life.usage[..] else { continue };
+        // A client that started among faults may have measured itself between two connections.
+        let is_client = facts.heard(process, &[News::Connected], 0).is_some();
+        if is_client && facts.first_fault.is_some_and(|fault| fault < began) {
+            continue;
+        }
+        let growth = after.memory_kib.saturating_sub(before.memory_kib);
+        summary.measured += 1;
+        summary.growth_kib = summary.growth_kib.max(growth);
+        if after.tasks > before.tasks
+            || after.descriptors > before.descriptors
+            || growth > MEMORY_ALLOWANCE_KIB
+        {
+            summary.breach(
+                Breach::Leak,
+                format!("process {process} went from {before:?} to {after:?}"),
+            );
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The histories, sorted by what they are about.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Breach;
+use crate::{
+    history::{Answer, Entry, News, ProcessId, Record, SECOND, Stage, Time, Upheaval, Usage},
+    summary::Summary,
+    workload::{Key, Queue},
+};
+
+/// How far a replica may be behind its master.
+const REPLICATION_LAG: Time = SECOND;
+/// How long a client may take to come back and report, with further faults in its way.
+pub(super) const TIME_TO_REPORT: Time = 20 * SECOND;
+
+#[derive(Clone, Copy)]
+pub(super) struct Publish {
+    pub(super) sent: Time,
+    /// `None` if the publisher died first.
+    pub(super) answer: Option<(Time, Answer)>,
+    pub(super) replicated: bool,
+    /// The first number of its `publish_all`.
+    pub(super) burst: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Handling {
+    pub(super) by: ProcessId,
+    pub(super) began: Time,
+    pub(super) deliveries: u32,
+}
+
+/// What became of one queue's copy of a message.
+#[derive(Default)]
+pub(super) struct Fate {
+    /// Earliest first.
+    pub(super) handlings: Vec<Handling>,
+    /// When it was first listed as each dead letter.
+    pub(super) letters: BTreeMap<u64, Time>,
+}
+
+#[derive(Default)]
+pub(super) struct Life {
+    pub(super) news: Vec<(Time, News)>,
+    pub(super) gone: Option<Time>,
+    pub(super) usage: Vec<(Time, Usage)>,
+}
+
+/// A time in which the backend lost state.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub(super) kind: Upheaval,
+    pub(super) from: Time,
+    pub(super) to: Time,
+}
+
+pub(super) struct Drained {
+    pub(super) depth: u64,
+    pub(super) enqueued: u64,
+    pub(super) unaccounted: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Facts {
+    pub(super) publishes: HashMap<Key, Publish>,
+    pub(super) fates: HashMap<Queue, HashMap<Key, Fate>>,
+    pub(super) stages: BTreeMap<Queue, HashMap<Stage, Time>>,
+    pub(super) lives: BTreeMap<ProcessId, Life>,
+    pub(super) windows: Vec<Window>,
+    /// When each audit ended, and up to when it found the queue cleared.
+    pub(super) audits: HashMap<Queue, Vec<(Time, Time)>>,
+    pub(super) drained: HashMap<Queue, Drained>,
+    pub(super) first_fault: Option<Time>,
+    pub(super) calm: Option<Time>,
+}
+
+impl Facts {
+    pub(super) fn gather(mut entries: Vec<Entry>, summary: &mut Summary) -> Self {
+        entries.sort_by_key(|entry| entry.0);
+        let mut facts = Self::default();
+        entries.into_iter().for_each(|entry| facts.add(entry, summary));
+        for fate in facts.fates.values_mut().flat_map(HashMap::values_mut) {
+            fate.handlings.sort_by_key(|handling| handling.began);
+        }
+        facts
+    }
+
+    fn add(&mut self, Entry(time, process, record): Entry, summary: &mut Summary) {
+        match record {
+            Record::Sending { first, count, replicated } => {
+                let publish = Publish { sent: time, answer: None, replicated, burst: first };
+                self.publishes.extend((first..first + count).map(|it| (Key(process, it), publish)));
+            }
+            Record::Answered { first, answers } => {
+                for (number, answer) in (first..).zip(answers) {
+                    let publish = self.publishes.entry(Key(process, number));
+                    publish.and_modify(|publish| publish.answer = Some((time, answer)));
+                }
+            }
+            Record::Handled { queue, key, deliveries, began } => {
+                self.fate(queue, key).handlings.push(Handling { by: process, began, deliveries });
+            }
+            Record::Buried { queue, key, letter } => {
+                self.fate(queue, key).letters.entry(letter).or_insert(time);
+            }
+            Record::Subscription { queue, stage } => {
+                self.stages.entry(queue).or_default().insert(stage, time);
+            }
+            Record::Heard(news) => {
+                summary.lapses += u64::from(news == News::Lapsed);
+                self.lives.entry(process).or_default().news.push((time, news));
+            }
+            Record::Resting(usage) => {
+                self.lives.entry(process).or_default().usage.push((time, usage))
+            }
+            Record::Gone(process) => self.lives.entry(process).or_default().gone = Some(time),
+            Record::Upheaval { kind, since } => {
+                summary.upheavals += 1;
+                let lag = if kind == Upheaval::Failover { REPLICATION_LAG } else { 0 };
+                self.windows.push(Window { kind, from: since.saturating_sub(lag), to: time });
+            }
+            Record::Cleared { queue, before } => {
+                self.audits.entry(queue).or_default().push((time, before))
+            }
+            Record::Drained { queue, depth, enqueued, unaccounted } => {
+                self.drained.insert(queue, Drained { depth, enqueued, unaccounted });
+            }
+            Record::Planned(plan) => summary.plan = Some(plan),
+            Record::Began(fault) => {
+                self.first_fault.get_or_insert(time);
+                *summary.faults.entry(fault).or_default() += 1;
+            }
+            Record::Ended(_) => {}
+            Record::Calm => self.calm = Some(time),
+            Record::Wrong(what) => {
+                summary.breach(Breach::Complaint, format!("process {process} at {time}: {what}"))
+            }
+            Record::LeftBehind(what) => {
+                summary.breach(Breach::Leak, format!("left behind: {what}"))
+            }
+        }
+    }
+
+    fn fate(&mut self, queue: Queue, key: Key) -> &mut Fate {
+        self.fates.entry(queue).or_default().entry(key).or_default()
+    }
+
+    pub(super) fn stage(&self, queue: Queue, stage: Stage) -> Option<Time> {
+        self.stages.get(&queue)?.get(&stage).copied()
+    }
+
+    pub(super) fn gone(&self, process: ProcessId) -> Time {
+        self.lives.get(&process).and_then(|life| life.gone).unwrap_or(Time::MAX)
+    }
+
+    /// When `process` first heard one of `news`, from `since` on.
+    pub(super) fn heard(&self, process: ProcessId, news: &[News], since: Time) -> Option<Time> {
+        let all = &self.lives.get(&process)?.news;
+        all.iter().find(|(time, it)| *time >= since && news.contains(it)).map(|(time, _)| *time)
+    }
+
+    /// Whether `process` reported the lost state of `window`, or died before it was back to see it.
+    pub(super) fn is_candid(&self, process: ProcessId, window: &Window) -> bool {
+        let deadline = window.to + TIME_TO_REPORT;
+        match self.heard(process, &[News::StateLost], window.from) {
+            Some(reported) => reported <= deadline,
+            None => {
+                self.gone(process) <= deadline
+                    && self.heard(process, &[News::Reconnected], window.to).is_none()
+            }
+        }
+    }
+
+    /// The windows that could have taken `queue`'s copy of this publish with them.
+    pub(super) fn threats(&self, queue: Queue, publish: &Publish) -> impl Iterator<Item = &Window> {
+        let (sent, answered) = (publish.sent, publish.answered());
+        self.windows.iter().filter(move |window| {
+            sent <= window.to
+                && match window.kind {
+                    Upheaval::Failover => answered >= window.from,
+                    Upheaval::Wipe => answered >= self.cleared(queue, window.from),
+                }
+        })
+    }
+
+    /// How far `queue` was known to be cleared at `time`.
+    fn cleared(&self, queue: Queue, time: Time) -> Time {
+        let audits = self.audits.get(&queue).map_or(&[][..], Vec::as_slice);
+        let earlier = &audits[..audits.partition_point(|(ended, _)| *ended < time)];
+        earlier.last().map_or(0, |(_, before)| *before)
+    }
+}
+
+impl Publish {
+    pub(super) fn answered(&self) -> Time {
+        self.answer.map_or(Time::MAX, |(time, _)| time)
+    }
+
+    pub(super) fn confirmed(&self) -> Option<Time> {
+        self.answer.filter(|(_, answer)| *answer == Answer::Confirmed).map(|(time, _)| time)
+    }
+}

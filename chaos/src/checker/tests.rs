@@ -1,0 +1,287 @@
+//! Each test plants one thing in the history of a sound run.
+
+use super::{Breach, check};
+use crate::{
+    history::{
+        Answer, DIRECTOR, Entry, News, ProcessId, Record, SECOND, Stage, Time, Upheaval, Usage,
+    },
+    summary::Summary,
+    workload::{Key, NAMED, Nature, Queue},
+};
+
+const PUBLISHER: ProcessId = 1;
+const CONSUMER: ProcessId = 2;
+const SUCCESSOR: ProcessId = 3;
+const PRIVATE: Queue = Queue::Private(CONSUMER, 1);
+const MESSAGES: u32 = 120;
+const END: Time = sent(MESSAGES);
+const USAGE: Usage = Usage { tasks: 9, descriptors: 12, memory_kib: 2_000 };
+/// It is routed to the shared, the ordered and the private queue.
+const VICTIM: u32 = 51;
+const POISON: u32 = 96;
+
+/// One message a second.
+const fn sent(number: u32) -> Time {
+    (number as Time + 1) * SECOND
+}
+
+fn key(number: u32) -> Key {
+    Key(PUBLISHER, number)
+}
+
+struct Run(Vec<Entry>);
+
+impl Run {
+    fn sound() -> Self {
+        let mut run = Self(Vec::new());
+        for process in [PUBLISHER, CONSUMER] {
+            run.add(0, process, Record::Heard(News::Connected));
+            run.add(1, process, Record::Resting(USAGE));
+        }
+        run.add(2, CONSUMER, Record::Subscription { queue: PRIVATE, stage: Stage::Subscribing });
+        run.add(3, CONSUMER, Record::Subscription { queue: PRIVATE, stage: Stage::Subscribed });
+        for first in 0..MESSAGES {
+            let (time, key) = (sent(first), key(first));
+            run.add(time, PUBLISHER, Record::Sending { first, count: 1, replicated: false });
+            run.add(
+                time + 1,
+                PUBLISHER,
+                Record::Answered { first, answers: vec![Answer::Confirmed] },
+            );
+            for queue in NAMED.into_iter().chain([PRIVATE]).filter(|queue| key.is_for(*queue)) {
+                run.handle(time + 2, CONSUMER, queue, first, 1);
+                if key.nature() == Nature::Poison {
+                    run.add(time + 3, DIRECTOR, Record::Buried { queue, key, letter: 1 });
+                }
+                run.add(time + 5, DIRECTOR, Record::Cleared { queue, before: time + 4 });
+            }
+        }
+        run.add(END, DIRECTOR, Record::Calm);
+        run
+    }
+
+    fn add(&mut self, time: Time, process: ProcessId, record: Record) -> &mut Self {
+        self.0.push(Entry(time, process, record));
+        self
+    }
+
+    fn handle(
+        &mut self,
+        began: Time,
+        by: ProcessId,
+        queue: Queue,
+        number: u32,
+        deliveries: u32,
+    ) -> &mut Self {
+        self.add(began, by, Record::Handled { queue, key: key(number), deliveries, began })
+    }
+
+    fn lose(&mut self, from: Queue, number: u32) -> &mut Self {
+        self.0.retain(|Entry(.., record)| {
+            !matches!(record, Record::Handled { queue, key, .. } if *queue == from && key.1 == number)
+        });
+        self
+    }
+
+    fn edit(&mut self, change: impl Fn(&mut Record)) -> &mut Self {
+        self.0.iter_mut().for_each(|entry| change(&mut entry.2));
+        self
+    }
+
+    /// The backend loses state at `since`, and these processes say so.
+    fn upheaval(&mut self, kind: Upheaval, since: Time, reporters: &[ProcessId]) -> &mut Self {
+        for &process in reporters {
+            self.add(since + 20, process, Record::Heard(News::StateLost));
+        }
+        self.add(since + 10, DIRECTOR, Record::Upheaval { kind, since })
+    }
+
+    /// Adds final counters that match what came out of each queue since any wipe, but for `surplus`.
+    fn summary(&mut self, surplus: i64) -> Summary {
+        let mut entries = self.0.clone();
+        let wipe = entries.iter().find_map(|Entry(.., record)| match record {
+            Record::Upheaval { kind: Upheaval::Wipe, since } => Some(*since),
+            _ => None,
+        });
+        for queue in NAMED {
+            let came_out = |number: &u32| {
+                self.0.iter().any(|Entry(.., record)| {
+                    matches!(record, Record::Handled { queue: it, key, .. } if *it == queue && key.1 == *number)
+                })
+            };
+            let since_wipe = (0..MESSAGES).filter(|it| wipe.is_none_or(|wipe| sent(*it) > wipe));
+            let enqueued =
+                (since_wipe.filter(came_out).count() as u64).saturating_add_signed(surplus);
+            entries.push(Entry(
+                END,
+                DIRECTOR,
+                Record::Drained { queue, depth: 0, enqueued, unaccounted: 0 },
+            ));
+        }
+        check(entries)
+    }
+
+    fn breaches(&mut self) -> Vec<Breach> {
+        self.summary(0).violations.into_keys().collect()
+    }
+}
+
+#[test]
+fn a_sound_run_passes() {
+    let summary = Run::sound().summary(0);
+    assert!(summary.violations.is_empty(), "{summary}");
+    assert_eq!((summary.confirmed, summary.handled, summary.dead_letters), (120, 210, 1));
+}
+
+#[test]
+fn an_empty_history_does_not_pass() {
+    assert!(check(Vec::new()).violations.contains_key(&Breach::Stall));
+}
+
+#[test]
+fn a_loss_is_caught_in_any_queue() {
+    for queue in [Queue::Shared, Queue::Ordered, PRIVATE] {
+        assert_eq!(Run::sound().lose(queue, VICTIM).breaches(), [Breach::Loss], "{queue}");
+    }
+}
+
+#[test]
+fn a_missing_dead_letter_is_a_loss() {
+    let mut run = Run::sound();
+    run.0.retain(|Entry(.., record)| !matches!(record, Record::Buried { .. }));
+    assert_eq!(run.breaches(), [Breach::Loss]);
+}
+
+#[test]
+fn lost_state_excuses_a_loss_only_in_its_window_and_if_reported() {
+    let (both, at) = ([PUBLISHER, CONSUMER], sent(VICTIM) + 2);
+    for kind in [Upheaval::Wipe, Upheaval::Failover] {
+        let lossy = |at, reporters: &[_]| {
+            Run::sound().lose(Queue::Shared, VICTIM).upheaval(kind, at, reporters).summary(0)
+        };
+        let excused = lossy(at, &both);
+        assert_eq!((excused.lost_with_state, excused.violations.len()), (1, 0), "{excused}");
+        for (at, reporters, breach) in [
+            (at, &[CONSUMER][..], Breach::Silence),
+            (at + 2 * SECOND, &both, Breach::Loss),
+            (at - 2 * SECOND, &both, Breach::Loss),
+        ] {
+            assert_eq!(lossy(at, reporters).violations.into_keys().collect::<Vec<_>>(), [breach]);
+        }
+    }
+}
+
+#[test]
+fn a_failover_does_not_excuse_the_loss_of_what_replicas_confirmed() {
+    let mut run = Run::sound();
+    run.lose(Queue::Shared, VICTIM).upheaval(Upheaval::Failover, sent(VICTIM), &[PUBLISHER]);
+    run.edit(|record| {
+        if let Record::Sending { replicated, .. } = record {
+            *replicated = true;
+        }
+    });
+    assert_eq!(run.breaches(), [Breach::Loss]);
+}
+
+#[test]
+fn every_client_must_report_a_wipe() {
+    let mut run = Run::sound();
+    assert_eq!(
+        run.upheaval(Upheaval::Wipe, sent(9) + 9, &[PUBLISHER]).breaches(),
+        [Breach::Silence]
+    );
+}
+
+#[test]
+fn a_lapse_excuses_a_private_queue_only_and_only_before_it_has_moved_on() {
+    let lapse = |queue, at| {
+        Run::sound().lose(queue, VICTIM).add(at, CONSUMER, Record::Heard(News::Lapsed)).breaches()
+    };
+    assert_eq!(lapse(PRIVATE, sent(VICTIM) + 9), []);
+    assert_eq!(lapse(PRIVATE, sent(VICTIM + 3)), [Breach::Loss]);
+    assert_eq!(lapse(PRIVATE, sent(VICTIM) - 9), [Breach::Loss]);
+    assert_eq!(lapse(Queue::Shared, sent(VICTIM) + 9), [Breach::Loss]);
+}
+
+#[test]
+fn a_duplicate_is_caught_by_its_handling_its_dead_letter_or_the_counters() {
+    let handled =
+        Run::sound().handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, 1).breaches();
+    assert_eq!(handled, [Breach::Duplicate]);
+    let letter = Record::Buried { queue: Queue::Shared, key: key(POISON), letter: 2 };
+    assert_eq!(Run::sound().add(END, DIRECTOR, letter).breaches(), [Breach::Duplicate]);
+    assert!(Run::sound().summary(1).violations.contains_key(&Breach::Duplicate));
+}
+
+#[test]
+fn counters_that_are_too_low_are_caught() {
+    assert!(Run::sound().summary(-1).violations.contains_key(&Breach::Miscount));
+}
+
+#[test]
+fn a_repeat_needs_a_mark_and_a_cause() {
+    let repeat = |deliveries, lapses| {
+        let mut run = Run::sound();
+        if lapses {
+            run.add(sent(VICTIM) + 8, CONSUMER, Record::Heard(News::Lapsed));
+        }
+        run.handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, deliveries).breaches()
+    };
+    assert_eq!(repeat(2, true), []);
+    assert_eq!(repeat(1, true), [Breach::UnmarkedRepeat]);
+    assert_eq!(repeat(2, false), [Breach::NeedlessRepeat]);
+}
+
+#[test]
+fn an_inversion_is_caught_in_the_ordered_queue_alone() {
+    let late = |queue| {
+        Run::sound()
+            .lose(queue, VICTIM)
+            .handle(sent(VICTIM + 9), CONSUMER, queue, VICTIM, 1)
+            .breaches()
+    };
+    assert_eq!(late(Queue::Ordered), [Breach::Inversion]);
+    assert_eq!(late(Queue::Shared), []);
+}
+
+#[test]
+fn an_inversion_within_one_publish_all_is_caught() {
+    let mut run = Run::sound();
+    run.add(sent(50) - 9, PUBLISHER, Record::Sending { first: 49, count: 2, replicated: false });
+    run.0.retain(|Entry(.., it)| !matches!(it, Record::Sending { first: 49 | 50, count: 1, .. }));
+    run.add(sent(50), PUBLISHER, Record::Answered { first: 49, answers: vec![Answer::Confirmed] });
+    run.lose(Queue::Ordered, 49).handle(sent(50) + 9, CONSUMER, Queue::Ordered, 49, 1);
+    assert_eq!(run.breaches(), [Breach::Inversion]);
+}
+
+#[test]
+fn an_invention_is_caught() {
+    let unpublished = Run::sound().handle(END, CONSUMER, Queue::Shared, MESSAGES, 1).breaches();
+    let unbound = Run::sound().handle(END, CONSUMER, Queue::Narrow, VICTIM, 1).breaches();
+    let refusal = Record::Answered { first: VICTIM, answers: vec![Answer::Refused] };
+    let refused = Run::sound().add(sent(VICTIM) + 2, PUBLISHER, refusal).breaches();
+    assert_eq!([unpublished, unbound, refused], [[Breach::Invention]; 3]);
+
+    let mut run = Run::sound();
+    for stage in [Stage::Unsubscribing, Stage::Unsubscribed] {
+        run.add(sent(VICTIM) - 9, CONSUMER, Record::Subscription { queue: PRIVATE, stage });
+    }
+    assert_eq!(run.breaches(), [Breach::Invention]);
+}
+
+#[test]
+fn a_queue_that_stands_still_is_caught() {
+    let stuck = Record::Cleared { queue: Queue::Shared, before: sent(VICTIM) };
+    assert_eq!(Run::sound().add(END, DIRECTOR, stuck).breaches(), [Breach::Stall]);
+}
+
+#[test]
+fn a_leak_of_any_kind_is_caught() {
+    let ends_with = |usage| Run::sound().add(END, CONSUMER, Record::Resting(usage)).breaches();
+    assert_eq!(ends_with(USAGE), []);
+    assert_eq!(ends_with(Usage { tasks: 10, ..USAGE }), [Breach::Leak]);
+    assert_eq!(ends_with(Usage { descriptors: 13, ..USAGE }), [Breach::Leak]);
+    assert_eq!(ends_with(Usage { memory_kib: 20_000, ..USAGE }), [Breach::Leak]);
+    let key = Record::LeftBehind("a key".to_owned());
+    assert_eq!(Run::sound().add(END, DIRECTOR, key).breaches(), [Breach::Leak]);
+}

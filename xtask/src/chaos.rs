@@ -1,0 +1,38 @@
+//! `cargo xtask chaos`
+
+use anyhow::Result;
+use clap::Args;
+use xshell::{Shell, cmd};
+
+use crate::redis_server;
+
+const SERVER_VARIABLE: &str = "DOTROUTE_REDIS_SERVER";
+
+/// The fault run reads its own arguments, `--help` included.
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+pub(crate) struct Chaos {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<String>,
+}
+
+impl Chaos {
+    pub(crate) fn run(self, sh: &Shell) -> Result<()> {
+        let arguments = &self.arguments;
+        let mut run = cmd!(sh, "cargo run --locked --package dotroute-chaos -- {arguments...}");
+        let needs_no_redis = ["hub", "--setup=hub", "check", "--help", "-h"];
+        if !arguments.iter().any(|argument| needs_no_redis.contains(&argument.as_str())) {
+            run = run.env(SERVER_VARIABLE, redis_server::find_or_install(sh)?);
+        }
+        Ok(run.quiet().run()?)
+    }
+}
+
+/// The test kit's Sentinel set-up and Cluster, and a short run with a fixed seed.
+pub(crate) fn test(sh: &Shell) -> Result<()> {
+    let tests = ["--test", "redis_setups", "--test", "short_run"];
+    cmd!(sh, "cargo test --locked --workspace --all-features {tests...} -- --ignored")
+        .env(SERVER_VARIABLE, redis_server::find_or_install(sh)?)
+        .run()?;
+    Ok(())
+}
