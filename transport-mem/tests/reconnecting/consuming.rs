@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use dotroute_mem::{ErrorKind, Message, QueueBuilder, Subscription};
+use dotroute_mem::{ErrorKind, Event, Message, QueueBuilder, Subscription};
+use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -146,6 +147,20 @@ async fn a_shutdown_with_no_connection_takes_two_seconds_more_at_most() -> Resul
     let began = Instant::now();
     assert!(bus.shutdown(TIMEOUT).await?.cut_off);
     assert_eq!(began.elapsed(), TIMEOUT + Duration::from_secs(2));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_that_is_cut_off_announces_no_failed_subscription() -> Result<()> {
+    let (bus, wire) = Scripted::start().await?;
+    handle(bus.queue("jobs")).await?;
+    handle(bus.subscribe("job")).await?;
+    wire.unplug().await;
+
+    let events = bus.events();
+    assert!(bus.shutdown(TIMEOUT).await?.cut_off);
+    let events: Vec<_> = events.collect().await;
+    assert!(!events.iter().any(|it| matches!(it, Event::SubscriptionFailed { .. })), "{events:?}");
     Ok(())
 }
 

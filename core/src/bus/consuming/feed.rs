@@ -228,7 +228,8 @@ impl Feed {
         } else {
             cause
         };
-        if has_started {
+        // A shutdown asked for the end, and its report says whether it was cut off.
+        if has_started && !link.is_closed() {
             tracing::error!(?queue, %cause, "the subscription has ended");
             link.events
                 .announce(Event::SubscriptionFailed { queue: queue.clone(), cause: cause.clone() });
