@@ -2,7 +2,8 @@
 
 use super::link::wrong_answer;
 use crate::{
-    Bus, DeadLetter, HandlerStats, Message, Pattern, QueueName, Result, Route, Stats, Topic,
+    Bus, DeadLetter, ErrorKind, HandlerStats, Message, Pattern, QueueName, Result, Route, Stats,
+    Topic,
     transport::{Answer, Command, Query},
 };
 
@@ -71,9 +72,12 @@ impl Bus {
     /// Returns how many messages were still queued.
     pub async fn delete(&self, queue: impl AsRef<str>) -> Result<u64> {
         let queue = QueueName::new(queue.as_ref())?;
-        let discarded = self.inner.link.manage(&Command::Delete(queue.clone())).await?;
-        self.inner.link.declared.lock().remove(&queue);
-        Ok(discarded)
+        let discarded = self.inner.link.manage(&Command::Delete(queue.clone())).await;
+        // If an earlier try lost its answer, lost state must not bring the queue back either.
+        if discarded.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {
+            self.inner.link.declared.lock().remove(&queue);
+        }
+        discarded
     }
 
     /// The dead letters of a queue.

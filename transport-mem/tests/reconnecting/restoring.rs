@@ -65,6 +65,20 @@ async fn a_lapse_restores_private_queues_and_no_others() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_queue_whose_deletion_lost_its_answer_stays_deleted() -> Result<()> {
+    let (bus, wire) = Scripted::start().await?;
+    bus.queue("deleted").bind("job").declare().await?;
+    wire.script(Call::Manage, [Fault::LoseReply]);
+    assert_eq!(bus.delete("deleted").await.unwrap_err().kind(), ErrorKind::Disconnected);
+    assert_eq!(bus.delete("deleted").await.unwrap_err().kind(), ErrorKind::NotFound);
+
+    wire.lose_state()?;
+    reconnected(&mut bus.events()).await;
+    assert!(bus.stats().await?.queue("deleted").is_none());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn lost_state_restores_queues_as_this_bus_left_them() -> Result<()> {
     let (bus, wire) = Scripted::start().await?;
     bus.queue("jobs").bind("mistake").capacity(7).declare().await?;
