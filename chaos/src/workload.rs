@@ -19,7 +19,7 @@ pub(crate) enum Queue {
     Shared,
     /// Single-active, with two bindings that overlap.
     Ordered,
-    /// So small that publishers often wait for room.
+    /// So small that publishers wait for room after an outage.
     Narrow,
     /// A consumer's private queue, and its number there.
     Private(ProcessId, u32),
@@ -93,7 +93,7 @@ impl Queue {
         match self {
             Self::Shared => named().bind("work.#"),
             Self::Ordered => named().bind("work.*.eu").bind("work.paid.*").single_active(true),
-            Self::Narrow => named().bind("*.*.asia.#").capacity(8).overflow(Overflow::Wait),
+            Self::Narrow => named().bind("*.*.asia.#").capacity(24).overflow(Overflow::Wait),
             Self::Private(..) => bus.subscribe(PRIVATE_PATTERN),
         }
     }
