@@ -114,7 +114,13 @@ fn lost_session(facts: &Facts, handling: &Handling, again: Time) -> bool {
     let since = handling.began.saturating_sub(TIME_TO_LET_GO);
     let reported = facts.heard(handling.by, &[News::Lapsed, News::StateLost], since);
     let lost = reported.unwrap_or(Time::MAX).min(facts.gone(handling.by));
-    // A session that was resumed after the repeat cannot have lapsed before it.
-    let resumed = facts.heard(handling.by, &[News::Reconnected], again.max(handling.began));
-    lost <= handling.began + TIME_TO_REPORT && resumed.is_none_or(|resumed| lost <= resumed)
+    // A session that was resumed or used after the repeat cannot have lapsed before it.
+    let again = again.max(handling.began);
+    let resumed = facts.heard(handling.by, &[News::Reconnected], again);
+    let own = Queue::Private(handling.by, 0)..=Queue::Private(handling.by, u32::MAX);
+    let used = facts.stages.range(own).find_map(|(_, stages)| {
+        stages.get(&Stage::Subscribed).filter(|_| stages.get(&Stage::Subscribing) > Some(&again))
+    });
+    lost <= handling.began + TIME_TO_REPORT
+        && resumed.iter().chain(used).all(|&alive| lost <= alive)
 }

@@ -233,6 +233,19 @@ fn a_repeat_needs_a_mark_and_a_cause() {
 }
 
 #[test]
+fn a_death_does_not_excuse_a_repeat_that_came_while_the_consumer_was_well() {
+    let mut run = Run::sound();
+    run.handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, 2);
+    run.add(sent(VICTIM + 1) - 9, DIRECTOR, Record::Gone(CONSUMER));
+    assert_eq!(run.breaches(), []);
+    for (after, stage) in [(10, Stage::Subscribing), (11, Stage::Subscribed)] {
+        let queue = Queue::Private(CONSUMER, 2);
+        run.add(sent(VICTIM) + after, CONSUMER, Record::Subscription { queue, stage });
+    }
+    assert_eq!(run.breaches(), [Breach::NeedlessRepeat]);
+}
+
+#[test]
 fn an_inversion_is_caught_in_the_ordered_queue_alone() {
     let late = |queue| {
         Run::sound()

@@ -107,7 +107,7 @@ impl Servers {
     /// The proxies that a network fault strikes: one client's, or everyone's.
     pub(super) fn proxies(&self, lot: usize) -> impl Iterator<Item = &Proxy> {
         let is_by_client = matches!(self.backend, Backend::Redis(_) | Backend::Hub(..));
-        let chosen = lot % (self.proxies.len() + 2);
+        let chosen = lot % (self.proxies.len() + 3);
         let is_struck =
             move |place| !is_by_client || chosen >= self.proxies.len() || place == chosen;
         self.proxies

@@ -12,7 +12,8 @@ use crate::{
     workload::{Key, NAMED, Nature, Queue},
 };
 
-const SLOW_HANDLER: Duration = Duration::from_millis(15);
+/// Long enough that a consumer which is killed usually holds something.
+const SLOW_HANDLER: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 struct Consumer<'a> {
