@@ -1,6 +1,6 @@
 """Publishes an order to a hub's plain-in port.
 
-python publish.py tcp://127.0.0.1:7471 order.created.eu.de
+python publish.py tcp://127.0.0.1:7472 order.created.eu.de
 """
 
 import argparse

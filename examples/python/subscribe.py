@@ -1,6 +1,6 @@
 """Prints the messages from a hub's plain-out port whose topics start with a prefix.
 
-python subscribe.py tcp://127.0.0.1:7472 order.
+python subscribe.py tcp://127.0.0.1:7473 order.
 """
 
 import argparse

@@ -57,12 +57,12 @@ impl Hub {
         self.clients.iter().map(endpoint::url).collect()
     }
 
-    /// Where plain publishers connect, as ZeroMQ writes it: `tcp://127.0.0.1:7471`.
+    /// Where plain publishers connect, as ZeroMQ writes it: `tcp://127.0.0.1:7472`.
     pub fn plain_in(&self) -> Option<String> {
         self.plain_in.as_ref().map(Endpoint::to_string)
     }
 
-    /// Where plain subscribers connect, as ZeroMQ writes it: `tcp://127.0.0.1:7472`.
+    /// Where plain subscribers connect, as ZeroMQ writes it: `tcp://127.0.0.1:7473`.
     pub fn plain_out(&self) -> Option<String> {
         self.plain_out.as_ref().map(Endpoint::to_string)
     }
