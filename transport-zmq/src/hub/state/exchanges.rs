@@ -33,7 +33,7 @@ const CONSUMER_BYTES: u64 = 1_024;
 const WORD_BYTES: u64 = 96;
 
 /// An exchange's place among the [`Exchanges`]. It is valid from `enter` until `leave`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ExchangeId(usize);
 
 #[derive(Debug)]

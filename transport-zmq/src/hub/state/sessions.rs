@@ -1,7 +1,7 @@
 //! Who is connected, which session is theirs, and what each must be sent.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -145,8 +145,7 @@ impl Sessions {
             return Err(Error::new(ErrorKind::InvalidInput, message));
         };
         if let Some(old) = session.connection {
-            self.detach(now, old);
-            self.dismiss(old, NO_CALL, hang_up("a newer connection replaced this one"));
+            self.hang_up(now, old, "a newer connection replaced it");
         }
         Ok(number)
     }
@@ -330,6 +329,13 @@ impl Sessions {
         self.push_to_woken(exchange);
     }
 
+    /// Ends the connection, but not its session, and tells the client why.
+    fn hang_up(&mut self, now: Now, id: ConnectionId, reason: &str) {
+        self.detach(now, id);
+        let message = format!("the hub closed this connection: {reason}");
+        self.dismiss(id, NO_CALL, Error::new(ErrorKind::Disconnected, message).into());
+    }
+
     /// Leaves the connection nothing to transmit but a last word.
     fn dismiss(&mut self, id: ConnectionId, call: u64, last_word: Reply) {
         if let Some(connection) = self.connections.get_mut(&id) {
@@ -355,25 +361,25 @@ impl Sessions {
 
     /// Ends the sessions that have been silent for their liveness limit.
     pub(in crate::hub) fn expire(&mut self, now: Now) {
-        let is_silent = |(_, session): &(&u64, &Session)| {
-            now.instant.duration_since(session.heard) >= session.settings.liveness()
-        };
-        let silent = self.sessions.iter().filter(is_silent);
-        let silent: Vec<_> = silent.map(|(&n, s)| (n, s.settings.clone(), s.connection)).collect();
-        for (number, settings, connection) in silent {
+        let silence = |session: &Session| now.instant.duration_since(session.heard);
+        let lapsed = self.sessions.iter().filter(|(_, s)| silence(s) >= s.settings.liveness());
+        let lapsed: Vec<_> = lapsed.map(|(&n, s)| (n, s.settings.clone(), s.exchange)).collect();
+        // Clients that were cut off together lapse one after another. With their windows open, each
+        // would inherit the messages of the last, and use up one more of their deliveries.
+        let struck: HashSet<_> = lapsed.iter().map(|&(.., exchange)| exchange).collect();
+        let is_fading =
+            |s: &&Session| struck.contains(&s.exchange) && silence(s) > s.settings.liveness() / 2;
+        let fading = self.sessions.values().filter(is_fading).filter_map(|s| s.connection);
+        for id in fading.collect::<Vec<_>>() {
+            self.hang_up(now, id, "it was silent for too long");
+        }
+        for (number, settings, _) in lapsed {
             let (exchange, liveness) = (settings.exchange(), settings.liveness());
             tracing::warn!(?exchange, ?liveness, "a client went silent, so its session lapsed");
-            if let Some(id) = connection {
-                self.dismiss(id, NO_CALL, hang_up("the session lapsed"));
-            }
             let forget_at = now.instant + settings.timeout() + CONFIRMATION_GRACE;
             self.confirmations.keep_until(settings.client(), Some(forget_at));
             self.end(now, number);
         }
         self.confirmations.expire(now.instant);
     }
-}
-
-fn hang_up(reason: &str) -> Reply {
-    Error::new(ErrorKind::Disconnected, reason).into()
 }

@@ -222,6 +222,22 @@ fn a_lapse_hands_what_was_held_to_another_consumer() {
 }
 
 #[test]
+fn clients_that_were_cut_off_together_do_not_pass_a_message_along() {
+    let mut hub = Hub::new();
+    let [first, second, alive] = ["a", "b", "c"].map(|client| hub.connect_with_queue(client));
+    hub.open_window(first, None, 1);
+    hub.tell(alive, messages(1, 1));
+    let moment = Duration::from_secs(1);
+    hub.pass(moment, &[alive]);
+    hub.open_window(second, None, 1);
+    hub.open_window(alive, None, 1);
+    hub.pass(LIVENESS - moment, &[alive]);
+    assert_eq!(hub.pushed(alive), [(1, 2)]);
+    // The second keeps its session until its own limit.
+    assert_eq!(hub.queue(alive).consumers.len(), 2);
+}
+
+#[test]
 fn a_full_hub_refuses_publishes_until_it_is_drained() {
     let mut hub = Hub::new();
     let id = hub.connect_with_queue("c");
