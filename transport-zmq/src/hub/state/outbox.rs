@@ -68,6 +68,11 @@ impl Outbox {
         parcel
     }
 
+    pub(super) fn keep_only_answers(&mut self) {
+        self.replies.retain(|((call, _), _)| *call != NO_CALL);
+        self.weight = self.replies.iter().map(|(_, weight)| weight).sum();
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.replies.is_empty()
     }

@@ -336,10 +336,11 @@ impl Sessions {
         self.dismiss(id, NO_CALL, Error::new(ErrorKind::Disconnected, message).into());
     }
 
-    /// Leaves the connection nothing to transmit but a last word.
+    /// Leaves the connection nothing to transmit but the answers that it is owed, and a last word.
     fn dismiss(&mut self, id: ConnectionId, call: u64, last_word: Reply) {
         if let Some(connection) = self.connections.get_mut(&id) {
-            *connection = Connection { session: None, outbox: Outbox::default() };
+            connection.session = None;
+            connection.outbox.keep_only_answers();
         }
         self.reply(id, call, last_word);
     }

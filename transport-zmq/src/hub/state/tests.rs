@@ -238,6 +238,17 @@ fn clients_that_were_cut_off_together_do_not_pass_a_message_along() {
 }
 
 #[test]
+fn calls_before_a_goodbye_are_still_answered() {
+    let mut hub = Hub::new();
+    let id = hub.connect_with_queue("c");
+    hub.open_window(id, None, 1);
+    hub.sessions.receive(hub.now, id, 1, messages(1, 1));
+    hub.sessions.receive(hub.now, id, 2, Request::Goodbye);
+    assert!(matches!(hub.replies(id)[..], [Reply::Published(_), Reply::Done]));
+    assert!(hub.sessions.transmit(hub.now, id).is_none());
+}
+
+#[test]
 fn a_full_hub_refuses_publishes_until_it_is_drained() {
     let mut hub = Hub::new();
     let id = hub.connect_with_queue("c");
