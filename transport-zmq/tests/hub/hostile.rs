@@ -194,3 +194,24 @@ async fn each_is_disconnected_and_nobody_else_notices() -> Result<()> {
     assert!(grown < 24 * MIB, "the hub grew by {grown} bytes");
     Ok(())
 }
+
+/// Sends `bytes`, and returns the open connection once the hub has said `text` on it.
+async fn hear_back(url: &str, bytes: &[u8], text: &str) -> Result<TcpStream> {
+    let mut stream = TcpStream::connect(location(url)).await?;
+    stream.write_all(bytes).await?;
+    let mut heard = Vec::new();
+    while !String::from_utf8_lossy(&heard).contains(text) {
+        let count = in_time(text, stream.read_buf(&mut heard)).await??;
+        anyhow::ensure!(count > 0, "the hub hung up without saying {text:?}");
+    }
+    Ok(stream)
+}
+
+#[tokio::test]
+async fn a_client_that_breaks_the_protocol_is_told_how() -> Result<()> {
+    let hub = local_hub().start().await?;
+    let misspelt = admitted("a", &packed(json!([1, {"inspekt": "stats"}]))?)?;
+    hear_back(&hub.url(), &misspelt, "unknown variant `inspekt`").await?;
+    hear_back(&hub.url(), &admitted("b", &header(LAST, 1 << 30))?, "the limit is 25165824").await?;
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! The connection of a dotroute client, to which the hub is a ROUTER.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, pin::pin, time::Duration};
 
 use tokio::{
     sync::Notify,
@@ -45,12 +45,20 @@ pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, Han
     inbound.allow(&[protocol::REQUEST_BYTES]);
     let conversation = Conversation { shared: &port.shared, seat, drained: Notify::new() };
     let heartbeat = protocol::heartbeat_period(Duration::from_millis(liveness_ms));
-    tokio::select! {
+    let mut writing = pin!(conversation.write(outbound, heartbeat));
+    let Err(reason) = tokio::select! {
         // Reading first lets an answer leave in the same poll as its request came.
         biased;
         end = conversation.read(inbound) => end,
-        end = conversation.write(outbound, heartbeat) => end,
+        end = &mut writing => return end,
+    };
+    if reason.is_peers_fault() {
+        let (connection, why) = (conversation.seat.connection, reason.to_string());
+        port.shared.with(|sessions, now| sessions.hang_up(now, connection, &why));
+        // Whether or not the peer listens, its fault is why the connection ends.
+        drop(timeout(LINGER, writing).await);
     }
+    Err(reason)
 }
 
 struct Conversation<'a> {

@@ -28,3 +28,9 @@ enum HangUp {
     #[error("it was too slow to {0}")]
     Slow(&'static str),
 }
+
+impl HangUp {
+    fn is_peers_fault(&self) -> bool {
+        !matches!(self, Self::Ended | Self::Io(_))
+    }
+}

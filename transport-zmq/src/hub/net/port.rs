@@ -8,7 +8,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{HangUp, Listener, client, listener::Stream, plain};
+use super::{Listener, client, listener::Stream, plain};
 use crate::hub::shared::Shared;
 
 /// What all the connections of a port may buffer in one direction, beyond a little each.
@@ -84,9 +84,10 @@ impl Port {
             Role::PlainIn => plain::serve_publisher(&self, stream).await,
             Role::PlainOut => plain::serve_subscriber(&self, stream).await,
         };
-        match reason {
-            HangUp::Ended | HangUp::Io(_) => tracing::debug!(origin, %reason, "a connection ended"),
-            _ => tracing::warn!(origin, port = ?self.role, "disconnected a peer: {reason}"),
+        if reason.is_peers_fault() {
+            tracing::warn!(origin, port = ?self.role, "disconnected a peer: {reason}");
+        } else {
+            tracing::debug!(origin, %reason, "a connection ended");
         }
     }
 }

@@ -330,7 +330,7 @@ impl Sessions {
     }
 
     /// Ends the connection, but not its session, and tells the client why.
-    fn hang_up(&mut self, now: Now, id: ConnectionId, reason: &str) {
+    pub(in crate::hub) fn hang_up(&mut self, now: Now, id: ConnectionId, reason: &str) {
         self.detach(now, id);
         let message = format!("the hub closed this connection: {reason}");
         self.dismiss(id, NO_CALL, Error::new(ErrorKind::Disconnected, message).into());
