@@ -215,3 +215,25 @@ async fn a_client_that_breaks_the_protocol_is_told_how() -> Result<()> {
     hear_back(&hub.url(), &admitted("b", &header(LAST, 1 << 30))?, "the limit is 25165824").await?;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_client_that_waits_for_the_hubs_buffers_keeps_its_session() -> Result<()> {
+    let liveness = Duration::from_secs(2);
+    let hub = local_hub().patience(Duration::from_secs(600)).start().await?;
+    let mut uploads = Vec::new();
+    for client in ["a", "b", "c", "d", "e", "f", "g", "h"] {
+        let unfinished = admitted(client, &header(LAST, 16 * MIB as u64 - 9))?;
+        uploads.push(hear_back(&hub.url(), &unfinished, "welcome").await?);
+    }
+    let bus = connect(&format!("{}?liveness={liveness:?}", hub.url())).await?;
+    let mut events = bus.events();
+    let mut publish = Box::pin(bus.publish("large", vec![0; MIB]).into_future());
+    let early = tokio::time::timeout(liveness * 3 / 2, &mut publish).await;
+    assert!(early.is_err(), "the uploads left room: {early:?}");
+    drop(uploads);
+    publish.await?;
+    while let Some(Some(event)) = events.next().now_or_never() {
+        assert!(!matches!(event, dotroute_zmq::Event::Lapsed { .. }), "the session lapsed");
+    }
+    Ok(())
+}

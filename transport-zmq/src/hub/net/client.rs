@@ -49,7 +49,7 @@ pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, Han
     let Err(reason) = tokio::select! {
         // Reading first lets an answer leave in the same poll as its request came.
         biased;
-        end = conversation.read(inbound) => end,
+        end = conversation.read(inbound, heartbeat) => end,
         end = &mut writing => return end,
     };
     if reason.is_peers_fault() {
@@ -69,7 +69,11 @@ struct Conversation<'a> {
 }
 
 impl Conversation<'_> {
-    async fn read(&self, mut inbound: Inbound<'_>) -> Result<Infallible, HangUp> {
+    async fn read(
+        &self,
+        mut inbound: Inbound<'_>,
+        heartbeat: Duration,
+    ) -> Result<Infallible, HangUp> {
         let (shared, connection) = (self.shared, self.seat.connection);
         loop {
             while let Some(parts) = inbound.buffered()? {
@@ -86,8 +90,15 @@ impl Conversation<'_> {
                 consume_budget().await;
             }
             if inbound.is_mid_message() {
-                // A large request on a slow link keeps the heartbeats waiting behind it.
-                shared.with(|sessions, now| sessions.hear(now, connection));
+                // A large request keeps the heartbeats waiting behind it, both on a slow link and
+                // while the hub has no room to read it.
+                let mut room = pin!(inbound.make_room());
+                loop {
+                    shared.with(|sessions, now| sessions.hear(now, connection));
+                    if timeout(heartbeat, &mut room).await.is_ok() {
+                        break;
+                    }
+                }
             }
             inbound.fill().await?;
         }

@@ -127,7 +127,8 @@ impl Inbound<'_> {
         if count == 0 { Err(HangUp::Ended) } else { Ok(()) }
     }
 
-    async fn make_room(&mut self) {
+    /// Waits until the port can spare the memory for the frame that is arriving.
+    pub(super) async fn make_room(&mut self) {
         let arriving = self.guard.arriving();
         // The message that the loan was for is complete, so its large buffer goes too.
         if self.loan.is_some() && self.due.is_none() {
@@ -137,7 +138,7 @@ impl Inbound<'_> {
         if self.loan.is_none() && arriving > OWN_BYTES {
             self.loan = borrow(&self.port.read_pool, arriving).await;
             // The wait was not the peer's doing.
-            self.due = None;
+            self.due = Some((Instant::now() + self.port.patience, OWN_BYTES));
         }
         let missing = arriving.saturating_sub(self.buffer.len());
         self.buffer.reserve(if missing > 0 { missing } else { READ_BYTES });
