@@ -7,6 +7,7 @@
 mod client;
 mod guard;
 mod listener;
+mod log_budget;
 mod peer;
 mod plain;
 mod port;

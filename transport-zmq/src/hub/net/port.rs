@@ -1,14 +1,19 @@
 //! One address of a hub: accepting connections, and what they share.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinSet,
     time::sleep,
 };
 
-use super::{Listener, client, listener::Stream, plain};
+use super::{Listener, client, listener::Stream, log_budget::LogBudget, plain};
 use crate::hub::shared::Shared;
 
 /// What all the connections of a port may buffer in one direction, beyond a little each.
@@ -26,6 +31,7 @@ pub(in crate::hub) enum Role {
 pub(in crate::hub) struct Port {
     role: Role,
     max_connections: usize,
+    warnings: Mutex<LogBudget>,
     pub(super) shared: Arc<Shared>,
     pub(super) patience: Duration,
     pub(super) read_pool: Semaphore,
@@ -40,7 +46,8 @@ impl Port {
         patience: Duration,
     ) -> Arc<Self> {
         let (read_pool, write_pool) = (Semaphore::new(POOL_BYTES), Semaphore::new(POOL_BYTES));
-        Arc::new(Self { role, max_connections, shared, patience, read_pool, write_pool })
+        let warnings = Mutex::new(LogBudget::new(Instant::now()));
+        Arc::new(Self { role, max_connections, warnings, shared, patience, read_pool, write_pool })
     }
 
     pub(in crate::hub) async fn serve(
@@ -64,10 +71,11 @@ impl Port {
                     }
                     Ok(Stream { origin, .. }) => {
                         let limit = self.max_connections;
-                        tracing::warn!(origin, limit, "turned a peer away: too many connections");
+                        let why = format!("turned a peer away: too many connections (over {limit})");
+                        self.warn(Some(&origin), why);
                     }
                     Err(cause) => {
-                        tracing::warn!(%cause, "cannot accept a connection");
+                        self.warn(None, format!("cannot accept a connection: {cause}"));
                         sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
                     }
                 },
@@ -75,6 +83,14 @@ impl Port {
         }
         drop(listener);
         connections.shutdown().await;
+    }
+
+    fn warn(&self, origin: Option<&str>, what: impl fmt::Display) {
+        let skipped = self.warnings.lock().spend(Instant::now());
+        match skipped {
+            Some(skipped) => tracing::warn!(origin, port = ?self.role, skipped, "{what}"),
+            None => tracing::debug!(origin, port = ?self.role, "{what}"),
+        }
     }
 
     async fn converse(self: Arc<Self>, stream: Stream) {
@@ -85,7 +101,7 @@ impl Port {
             Role::PlainOut => plain::serve_subscriber(&self, stream).await,
         };
         if reason.is_peers_fault() {
-            tracing::warn!(origin, port = ?self.role, "disconnected a peer: {reason}");
+            self.warn(Some(&origin), format_args!("disconnected a peer: {reason}"));
         } else {
             tracing::debug!(origin, %reason, "a connection ended");
         }
