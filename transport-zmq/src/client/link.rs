@@ -74,7 +74,7 @@ impl Link {
     }
 
     pub(super) fn send(&self, call: u64, request: &Request<'_>) -> Result<()> {
-        let mut frame = Vec::with_capacity(128);
+        let mut frame = Vec::with_capacity(request.size_hint());
         protocol::encode(&(call, request), &mut frame)?;
         protocol::check_request_size(&frame, self.welcome.max_request_bytes)?;
         // The crate's `send` is not cancel-safe, but it waits only when 100,000 frames are queued.

@@ -104,7 +104,9 @@ impl Transport for ZmqTransport {
         };
         match link.call(request).await? {
             Reply::Published(routings) => {
-                Ok(routings.iter().take(messages.len()).cloned().collect())
+                let mut each = Vec::with_capacity(messages.len());
+                each.extend(routings.iter().take(messages.len()).cloned());
+                Ok(each)
             }
             _ => Err(link.misanswered()),
         }

@@ -102,6 +102,22 @@ pub(crate) enum Request<'a> {
     Goodbye,
 }
 
+impl Request<'_> {
+    /// Room for the usual frame of this request, so that encoding does not copy it as it grows.
+    pub(crate) fn size_hint(&self) -> usize {
+        const FRAME_BYTES: usize = 128;
+        const BYTES_AROUND_MESSAGE: usize = 64;
+        const OUTCOME_BYTES: usize = 16;
+        let message = |one: &Publication| BYTES_AROUND_MESSAGE + one.message.size() as usize;
+        let items = match self {
+            Self::Publish { messages, .. } => messages.iter().map(message).sum(),
+            Self::Trade { outcomes, .. } => OUTCOME_BYTES * outcomes.len(),
+            _ => 0,
+        };
+        FRAME_BYTES + items
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Reply {

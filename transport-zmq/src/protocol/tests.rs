@@ -98,6 +98,15 @@ fn every_request_comes_back_as_it_went() {
 }
 
 #[test]
+fn a_usual_batch_fits_the_room_reserved_for_it() {
+    let acks = (0..1_000).map(|n| Outcome::new(Tag(u64::MAX - n, 0), Verdict::Ack));
+    for request in [publish(1, vec![publication("a.b", 64); 1_000]), trade(1, acks.collect(), 8)] {
+        let length = frame(&(u64::MAX, &request)).len();
+        assert!((length..2 * length).contains(&request.size_hint()), "{length}");
+    }
+}
+
+#[test]
 fn unknown_fields_are_ignored() {
     let request = serde_json::json!([1, {"close": {"consumer": 2, "since": ["later"]}}]);
     assert!(matches!(decode_request(&frame(&request)), Ok((1, Request::Close { consumer: 2 }))));

@@ -154,7 +154,8 @@ impl Outbound<'_> {
     ) -> Result<R, HangUp> {
         let loan = borrow(&self.port.write_pool, weight as usize).await;
         self.buffer.clear();
-        self.buffer.reserve(weight as usize);
+        // Doubling would take the buffer past what a connection keeps.
+        self.buffer.reserve_exact(weight as usize);
         if self.pings.has_changed().unwrap_or(false) {
             guard::write_pong(&mut self.buffer, &self.pings.borrow_and_update());
         }

@@ -268,6 +268,7 @@ impl Exchanges {
         // A part is so short that it stays within a step even if it reaches every queue.
         let part_length = (STEP_COPIES / self.exchange(id).queues().len().max(1)).max(1);
         let mut part = Batch::default();
+        part.messages.reserve(rest.len().min(part_length));
         part.blocked = blocked;
         let (mut routings, mut copies) = (Routings::default(), 0);
         while copies < STEP_COPIES && rest.peek().is_some() {

@@ -52,6 +52,10 @@ impl Outbox {
     }
 
     pub(super) fn push_deliveries(&mut self, consumer: u64, deliveries: Vec<RawDelivery>) {
+        if deliveries.iter().map(|delivery| weight(&delivery.message)).sum::<u64>() <= PARCEL_BYTES
+        {
+            return self.push(NO_CALL, Reply::Deliveries { consumer, deliveries });
+        }
         let mut weighed = deliveries.into_iter().map(|delivery| {
             let weight = weight(&delivery.message);
             (delivery, weight)
