@@ -1,14 +1,20 @@
 //! What is stored.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    collections::HashMap,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use anyhow::Result;
-use dotroute_redis::{Bytes, ContentType, Overflow};
+use dotroute_redis::{
+    Bytes, ContentType, Overflow,
+    transport::{Transport, Window},
+};
 use dotroute_testkit::in_time;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
-use crate::site::{JOB, JOBS, JOBS_STREAM, Site};
+use crate::site::{JOB, JOBS, JOBS_STREAM, Site, acks, batch, consume_jobs, jobs};
 
 /// A snapshot of an exchange in format 1, which must never be made again. It has the queue `orders`
 /// with the numbers 1 to 8, of which 1 was acknowledged, 2 and 3 were rejected, 4 was abandoned
@@ -89,5 +95,24 @@ async fn no_name_reaches_another_exchange_or_hash_slot() -> Result<()> {
     let tags = keys.iter().filter_map(|key| Some(key.split_once('{')?.1.split_once('}')?.0));
     let expected = ["%257D:0", "%7D:0", "a%3A0%7D%3Aqueue%3Ab:0", "a:0"];
     assert_eq!(Vec::from_iter(std::collections::BTreeSet::from_iter(tags)), expected);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn acks_out_of_order_leave_a_stream_that_redis_can_load() -> Result<()> {
+    let mut site = Site::start(&[])?;
+    let client = site.transport("").await?;
+    let mut consumer = consume_jobs(&client).await?;
+    client.publish(&batch(1, 0..3)?).await?;
+    let held = consumer.trade(&[], Window::of(3)).await?;
+    consumer.trade(&acks(&held[2..]), Window::of(0)).await?;
+    consumer.trade(&acks(&held[..2]), Window::of(0)).await?;
+
+    let stream: HashMap<String, redis::Value> = site.ask(&["XINFO", "STREAM", JOBS_STREAM])?;
+    assert_eq!(stream["radix-tree-keys"], redis::Value::Int(0));
+    site.tell(&["SAVE"])?;
+    site.server.restart()?;
+    assert_eq!(jobs(&site.transport("").await?).await?.counters.acked, 3);
     Ok(())
 }

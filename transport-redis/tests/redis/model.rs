@@ -271,7 +271,7 @@ impl Twins {
 #[tokio::test]
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 async fn redis_answers_as_cores_exchange_does() -> Result<()> {
-    let site = Site::start(&[])?;
+    let site = Site::start(&["--enable-debug-command", "local"])?;
     let mut deliveries = 0;
     for seed in 0..6 {
         let mut twins = Twins {
@@ -285,6 +285,10 @@ async fn redis_answers_as_cores_exchange_does() -> Result<()> {
         };
         for step in 0..700 {
             twins.step().await.with_context(|| format!("seed {seed}, step {step}"))?;
+            // Whatever the scripts leave, Redis must be able to save and load.
+            if step % 100 == 99 {
+                site.tell(&["DEBUG", "RELOAD"]).with_context(|| format!("seed {seed}"))?;
+            }
         }
         deliveries += twins.deliveries;
     }

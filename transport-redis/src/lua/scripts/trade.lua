@@ -24,6 +24,8 @@ end
 -- Trimming costs a tenth of deleting one by one, and does most of the work when acks come in order.
 local function remove(ids)
   local floor = #ids > 1 and first_needed()
+  -- Trimming up to a deleted entry can leave an empty node, and Redis 8.8 cannot load that again.
+  floor = floor and read_entry(queue.stream, floor) and floor
   local trimmed = floor and call('XTRIM', queue.stream, 'MINID', floor) or 0
   if floor and consumer.held == 0 then
     trimmed = trimmed + call('XDEL', queue.stream, queue.cursor)
