@@ -68,9 +68,13 @@ impl Backlog {
         self.returned.first_key_value().map(|(_, entry)| entry).or(self.fresh.front())
     }
 
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<Entry> {
-        let returned = self.returned.pop_first().map(|(_, entry)| entry);
-        let entry = returned.or_else(|| self.fresh.pop_front())?;
+        let entry = if self.returned.is_empty() {
+            self.fresh.pop_front()?
+        } else {
+            self.returned.pop_first()?.1
+        };
         self.bytes -= entry.message.size();
         self.footprint -= entry.message.footprint();
         if self.fresh.is_empty() {

@@ -66,9 +66,13 @@ impl Consumer {
         self.held.push_back(entry);
     }
 
+    #[inline]
     pub(super) fn let_go(&mut self, tag: Tag) -> Option<Entry> {
-        let place = self.held.iter().position(|entry| entry.tag() == tag)?;
-        self.held.remove(place).inspect(|entry| self.held_bytes -= entry.message.size())
+        let entry = self.held.pop_front_if(|first| first.tag() == tag).or_else(|| {
+            let place = self.held.iter().position(|entry| entry.tag() == tag)?;
+            self.held.remove(place)
+        });
+        entry.inspect(|entry| self.held_bytes -= entry.message.size())
     }
 
     pub(super) fn let_go_of_all_but(&mut self, kept: &[Tag]) -> VecDeque<Entry> {

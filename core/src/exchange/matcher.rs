@@ -2,7 +2,6 @@
 
 use std::hash::BuildHasher;
 
-use compact_str::CompactString;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use slab::Slab;
 use smallvec::SmallVec;
@@ -21,7 +20,7 @@ pub struct Matcher<V> {
     nodes: Slab<Node<V>>,
     /// Every child under a plain word, keyed by its parent and that word. One table for the whole
     /// trie costs far less memory than one in each node.
-    plain_children: HashTable<NodeId>,
+    plain_children: HashTable<Edge>,
     hasher: DefaultHashBuilder,
     /// Numbers the matches, so that marks on nodes need no clearing.
     search: u64,
@@ -29,9 +28,24 @@ pub struct Matcher<V> {
     visits: usize,
 }
 
+/// A word of up to this many bytes is its own key.
+const SHORT_WORD: usize = 7;
+/// Marks the key of a longer word, which is a hash.
+const LONG: u64 = 1 << 63;
+
+/// It has the key, so that following a short word reads no node and compares no text.
+#[derive(Debug)]
+struct Edge {
+    key: u64,
+    parent: NodeId,
+    child: NodeId,
+}
+
 #[derive(Debug)]
 struct Node<V> {
-    word: CompactString,
+    /// The word that leads here, if its key cannot stand for it.
+    long_word: Box<[u8]>,
+    key: u64,
     parent: NodeId,
     star: NodeId,
     hash: NodeId,
@@ -43,9 +57,10 @@ struct Node<V> {
 }
 
 impl<V> Node<V> {
-    fn new(parent: NodeId, word: &str) -> Self {
+    fn new(parent: NodeId, key: u64, word: &[u8]) -> Self {
         Self {
-            word: word.into(),
+            long_word: if key & LONG == 0 { Box::default() } else { word.into() },
+            key,
             parent,
             star: ROOT,
             hash: ROOT,
@@ -63,7 +78,7 @@ impl<V> Node<V> {
 impl<V> Default for Matcher<V> {
     fn default() -> Self {
         let mut nodes = Slab::new();
-        nodes.insert(Node::new(ROOT, ""));
+        nodes.insert(Node::new(ROOT, 0, &[]));
         Self {
             nodes,
             plain_children: HashTable::new(),
@@ -111,38 +126,41 @@ impl<V: Ord> Matcher<V> {
     /// Calls `found` once for each value of each pattern that matches `topic`.
     pub fn for_each_match(&mut self, topic: &Topic, mut found: impl FnMut(&V)) {
         self.search += 1;
-        let words = Some(topic.as_str()).filter(|text| !text.is_empty());
+        let words = Some(topic.as_str().as_bytes()).filter(|text| !text.is_empty());
         self.visit(ROOT, words, &mut found);
     }
 
-    /// Visits `id` with `rest` of the topic unread. It recurses once for each word of a pattern,
-    /// so 256 deep at most.
-    fn visit(&mut self, id: NodeId, rest: Option<&str>, found: &mut impl FnMut(&V)) {
-        #[cfg(test)]
-        (self.visits += 1);
-        let node = &self.nodes[id as usize];
-        let (star, hash, has_plain) = (node.star, node.hash, node.plain_children > 0);
-        match rest {
-            None => node.values.iter().for_each(&mut *found),
-            Some(rest) if has_plain || star != ROOT => {
-                let (word, after) = split_word(rest);
-                if has_plain && let Some(child) = self.plain_child(id, word) {
-                    self.visit(child, after, found);
-                }
-                if star != ROOT {
-                    self.visit(star, after, found);
-                }
+    /// Visits `id` with `rest` of the topic unread, and all below it. It recurses only at wildcards,
+    /// so 128 deep at most.
+    fn visit(&mut self, mut id: NodeId, mut rest: Option<&[u8]>, found: &mut impl FnMut(&V)) {
+        loop {
+            #[cfg(test)]
+            (self.visits += 1);
+            let node = &self.nodes[id as usize];
+            let (star, hash, has_plain) = (node.star, node.hash, node.plain_children > 0);
+            if rest.is_none() {
+                node.values.iter().for_each(&mut *found);
             }
-            Some(_) => {}
-        }
-        if hash != ROOT {
-            self.enter_hash(hash, rest, found);
+            if hash != ROOT {
+                self.enter_hash(hash, rest, found);
+            }
+            let Some(words) = rest.filter(|_| has_plain || star != ROOT) else { return };
+            let (word, after) = split_word(words);
+            let plain = if has_plain { self.plain_child(id, word) } else { None };
+            (id, rest) = match (plain, star) {
+                (None, ROOT) => return,
+                (Some(only), ROOT) | (None, only) => (only, after),
+                (Some(plain), star) => {
+                    self.visit(star, after, found);
+                    (plain, after)
+                }
+            };
         }
     }
 
     /// Lets a `#` swallow every possible number of words, fewest first. The first entry therefore
     /// has the most words left and covers all later ones, which bounds a search by nodes × words.
-    fn enter_hash(&mut self, id: NodeId, mut rest: Option<&str>, found: &mut impl FnMut(&V)) {
+    fn enter_hash(&mut self, id: NodeId, mut rest: Option<&[u8]>, found: &mut impl FnMut(&V)) {
         let node = &mut self.nodes[id as usize];
         if std::mem::replace(&mut node.entered_by, self.search) == self.search {
             return;
@@ -161,31 +179,41 @@ impl<V: Ord> Matcher<V> {
         match word {
             "*" => Some(node.star).filter(|&child| child != ROOT),
             "#" => Some(node.hash).filter(|&child| child != ROOT),
-            _ => self.plain_child(parent, word),
+            _ => self.plain_child(parent, word.as_bytes()),
         }
     }
 
-    fn plain_child(&self, parent: NodeId, word: &str) -> Option<NodeId> {
-        let is_it = |&child: &NodeId| {
-            let node = &self.nodes[child as usize];
-            node.parent == parent && node.word == word
+    #[inline]
+    fn key_of(&self, word: &[u8]) -> u64 {
+        if word.len() > SHORT_WORD {
+            return self.hasher.hash_one(word) | LONG;
+        }
+        // The leading 1 keeps a word apart from itself behind a zero byte.
+        word.iter().fold(1, |key, &byte| key << 8 | u64::from(byte))
+    }
+
+    #[inline]
+    fn plain_child(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
+        let key = self.key_of(word);
+        let is_it = |edge: &Edge| {
+            (edge.key, edge.parent) == (key, parent)
+                && (key & LONG == 0 || *self.nodes[edge.child as usize].long_word == *word)
         };
-        self.plain_children.find(self.hasher.hash_one((parent, word)), is_it).copied()
+        self.plain_children.find(self.hasher.hash_one((key, parent)), is_it).map(|edge| edge.child)
     }
 
     fn add_child(&mut self, parent: NodeId, word: &str) -> NodeId {
-        let child = self.nodes.insert(Node::new(parent, word)) as NodeId;
+        let key = self.key_of(word.as_bytes());
+        let child = self.nodes.insert(Node::new(parent, key, word.as_bytes())) as NodeId;
         let node = &mut self.nodes[parent as usize];
         match word {
             "*" => node.star = child,
             "#" => node.hash = child,
             _ => {
                 node.plain_children += 1;
-                let hash_of = |&id: &NodeId| {
-                    let node = &self.nodes[id as usize];
-                    self.hasher.hash_one((node.parent, node.word.as_str()))
-                };
-                self.plain_children.insert_unique(hash_of(&child), child, hash_of);
+                let hash_of = |edge: &Edge| self.hasher.hash_one((edge.key, edge.parent));
+                let edge = Edge { key, parent, child };
+                self.plain_children.insert_unique(hash_of(&edge), edge, hash_of);
             }
         }
         child
@@ -195,24 +223,24 @@ impl<V: Ord> Matcher<V> {
     fn remove_leaf(&mut self, id: NodeId) -> NodeId {
         let leaf = self.nodes.remove(id as usize);
         let parent = &mut self.nodes[leaf.parent as usize];
-        match leaf.word.as_str() {
-            "*" => parent.star = ROOT,
-            "#" => parent.hash = ROOT,
-            word => {
-                parent.plain_children -= 1;
-                let hash = self.hasher.hash_one((leaf.parent, word));
-                if let Ok(entry) = self.plain_children.find_entry(hash, |&child| child == id) {
-                    entry.remove();
-                }
+        if parent.star == id {
+            parent.star = ROOT;
+        } else if parent.hash == id {
+            parent.hash = ROOT;
+        } else {
+            parent.plain_children -= 1;
+            let hash = self.hasher.hash_one((leaf.key, leaf.parent));
+            if let Ok(entry) = self.plain_children.find_entry(hash, |edge| edge.child == id) {
+                entry.remove();
             }
         }
         leaf.parent
     }
 }
 
-fn split_word(words: &str) -> (&str, Option<&str>) {
-    // Words are short, so a plain scan beats `split_once` and its set-up.
-    match words.bytes().position(|byte| byte == b'.') {
+#[inline]
+fn split_word(words: &[u8]) -> (&[u8], Option<&[u8]>) {
+    match words.iter().position(|&byte| byte == b'.') {
         Some(dot) => (&words[..dot], Some(&words[dot + 1..])),
         None => (words, None),
     }

@@ -3,10 +3,12 @@
 use std::any::type_name;
 
 use bytes::Bytes;
+use rmp_serde::decode::Error as DecodeError;
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+use smallvec::SmallVec;
 
 use super::ContentType;
 use crate::{Error, ErrorKind, Result, limits};
@@ -42,12 +44,14 @@ pub struct Raw;
 
 impl<T: Serialize + ?Sized> IntoPayload for &T {
     fn into_payload(self) -> Result<(ContentType, Bytes)> {
-        let mut bytes = Vec::with_capacity(128);
+        // Most values fit on the stack, and then cost one allocation of exactly their size.
+        let mut bytes = SmallVec::<[u8; 512]>::new();
         // Human-readable mode writes a UUID or an address as text, which any language can read.
         let mut encoder =
             rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable();
         self.serialize(&mut encoder).map_err(|cause| unencodable::<T>("MessagePack", &cause))?;
-        Ok((ContentType::MESSAGE_PACK, bytes.into_boxed_slice().into()))
+        let bytes = if bytes.spilled() { bytes.into_boxed_slice() } else { bytes[..].into() };
+        Ok((ContentType::MESSAGE_PACK, bytes.into()))
     }
 }
 
@@ -108,12 +112,12 @@ fn unencodable<T: ?Sized>(format: &str, cause: &dyn std::error::Error) -> Error 
 
 fn from_message_pack<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
     check_nesting(payload)?;
-    let mut rest = payload;
-    let value = T::deserialize(&mut rmp_serde::Deserializer::new(&mut rest).with_human_readable())
-        .map_err(|cause| cause.to_string())?;
-    match rest.len() {
-        0 => Ok(value),
-        extra => Err(format!("{extra} bytes follow the value")),
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(payload).with_human_readable();
+    let value = T::deserialize(&mut decoder).map_err(|cause| cause.to_string())?;
+    // The decoder does not tell its position, so this asks it for one more plain value.
+    match <()>::deserialize(&mut decoder) {
+        Err(DecodeError::InvalidMarkerRead(_)) => Ok(value),
+        _ => Err("more bytes follow the value".to_owned()),
     }
 }
 
@@ -121,14 +125,16 @@ fn from_message_pack<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
 /// A pass that ignores the types counts every level.
 fn check_nesting(payload: &[u8]) -> Result<(), String> {
     let opens_a_level = |byte: &&u8| matches!(byte, 0x80..=0x9f | 0xdc..=0xdf);
-    if payload.iter().filter(opens_a_level).nth(limits::NESTING).is_none() {
+    if payload.len() <= limits::NESTING
+        || payload.iter().filter(opens_a_level).count() <= limits::NESTING
+    {
         return Ok(());
     }
     let mut decoder = rmp_serde::Deserializer::from_read_ref(payload);
     decoder.set_max_depth(limits::NESTING + 1);
     match IgnoredAny::deserialize(&mut decoder) {
         Ok(_) => Ok(()),
-        Err(rmp_serde::decode::Error::DepthLimitExceeded) => {
+        Err(DecodeError::DepthLimitExceeded) => {
             Err(format!("it nests deeper than {} levels", limits::NESTING))
         }
         Err(cause) => Err(cause.to_string()),
@@ -171,7 +177,7 @@ mod tests {
     #[test]
     fn text_that_starts_like_a_number_is_not_one() {
         let error = decode::<u32>("application/msgpack", b"garbage").unwrap_err();
-        assert!(error.to_string().contains("6 bytes follow"), "{error}");
+        assert!(error.to_string().contains("more bytes follow"), "{error}");
     }
 
     #[test]

@@ -115,6 +115,7 @@ impl Worker {
     }
 
     /// Takes a delivery in, with its key or the reason why that could not be found.
+    #[inline]
     pub(crate) fn accept(&mut self, delivery: RawDelivery, key: Result<Option<u64>, HandlerError>) {
         match key {
             _ if self.intake != Intake::Open => self.tell(delivery.tag, Verdict::Release),
@@ -134,6 +135,7 @@ impl Worker {
         }
     }
 
+    #[inline]
     pub(crate) fn start(&mut self, now: Instant) -> Option<Run> {
         if !self.has_free_slot() {
             return None;
@@ -157,11 +159,13 @@ impl Worker {
     }
 
     /// Notes how long the handler, or a stream's reader, took over a message.
+    #[inline]
     pub(crate) fn observe(&mut self, elapsed: Duration) {
-        self.pace.observe(elapsed, self.rules.concurrency.unwrap_or(1));
+        let slots = self.rules.concurrency.unwrap_or(1);
+        self.pace.observe(elapsed, slots);
         // Messages fetched while the work was quick should not sit here now that it is slow.
         let waiting = self.schedule.runnable();
-        if self.pace.is_too_many(waiting)
+        if self.pace.is_too_many(waiting, slots)
             && self.rules.shared
             && self.schedule.blocked() == 0
             && waiting > self.window().messages
@@ -171,6 +175,7 @@ impl Worker {
     }
 
     /// Ends a run. If it will be retried, returns the pause until then.
+    #[inline]
     pub(crate) fn finish(&mut self, now: Instant, run: Run, ending: Ending) -> Option<Duration> {
         let Run { job, slot } = run;
         let running = self.running.try_remove(slot)?;

@@ -5,33 +5,42 @@ use std::time::Duration;
 use crate::limits;
 
 /// A worker fetches ahead what it can handle in this time.
-const HORIZON: Duration = Duration::from_millis(50);
+const HORIZON_NANOS: u64 = 50_000_000;
+/// More work than this is too much to sit on.
+const HOARD_NANOS: u64 = 1_000_000_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {
-    /// The seconds that the worker needs for each message, as a moving average.
-    seconds_each: Option<f32>,
+    /// How long one run takes, as a moving average.
+    nanos_each: Option<u64>,
     lookahead: usize,
 }
 
 impl Pace {
     /// Notes that a message took `elapsed`, in one of `slots` that run side by side.
     pub(super) fn observe(&mut self, elapsed: Duration, slots: usize) {
-        let sample = elapsed.as_secs_f32() / slots as f32;
-        let average =
-            self.seconds_each.map_or(sample, |average| average + (sample - average) / 8.0);
-        self.seconds_each = Some(average);
-        let affordable = (HORIZON.as_secs_f32() / average) as usize;
+        let sample = elapsed
+            .as_secs()
+            .saturating_mul(1_000_000_000)
+            .saturating_add(elapsed.subsec_nanos().into());
+        let average = self.nanos_each.map_or(sample, |average| average - average / 8 + sample / 8);
+        self.nanos_each = Some(average);
         // One more for each message doubles the window each round, so one lucky message earns little.
-        self.lookahead = (self.lookahead + 1).min(affordable).min(limits::PACED_PREFETCH);
+        self.lookahead = (self.lookahead + 1).min(limits::PACED_PREFETCH);
+        if self.takes_longer(self.lookahead, slots, HORIZON_NANOS) {
+            self.lookahead = (HORIZON_NANOS * slots as u64 / average) as usize;
+        }
+    }
+
+    fn takes_longer(&self, messages: usize, slots: usize, nanos: u64) -> bool {
+        self.nanos_each.unwrap_or(0).saturating_mul(messages as u64) > nanos * slots as u64
     }
 
     pub(super) fn lookahead(&self) -> usize {
         self.lookahead
     }
 
-    /// Whether so many messages are more than a second of work.
-    pub(super) fn is_too_many(&self, messages: usize) -> bool {
-        self.seconds_each.is_some_and(|seconds| seconds * messages as f32 > 1.0)
+    pub(super) fn is_too_many(&self, messages: usize, slots: usize) -> bool {
+        self.takes_longer(messages, slots, HOARD_NANOS)
     }
 }

@@ -58,6 +58,7 @@ impl Schedule {
         self.in_lanes + self.pausing.len()
     }
 
+    #[inline]
     pub(super) fn push(&mut self, job: Job) {
         match job.key.map(|key| self.lanes.entry(key)) {
             Some(Entry::Occupied(mut lane)) => {
@@ -81,6 +82,7 @@ impl Schedule {
     }
 
     /// The next job: a retry that is due, or else, if they may `overtake` retries, the oldest.
+    #[inline]
     pub(super) fn pop(&mut self, now: Instant, overtake: bool) -> Option<Job> {
         match self.pausing.first_entry() {
             Some(first) if first.key().0 <= now => Some(first.remove()),

@@ -91,8 +91,11 @@ fn naive(pattern: &[&str], topic: &[&str]) -> bool {
 }
 
 fn text(most_words: usize) -> impl Strategy<Value = String> {
-    vec(select(&["a", "a", "b", "", "*", "#", "#", "a*"][..]), 0..=most_words)
-        .prop_map(|words| words.join("."))
+    vec(
+        select(&["a", "a", "b", "", "*", "#", "#", "a*", "\0a", "sevenby", "eightbyt"][..]),
+        0..=most_words,
+    )
+    .prop_map(|words| words.join("."))
 }
 
 proptest! {

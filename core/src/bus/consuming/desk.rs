@@ -114,18 +114,34 @@ impl Desk {
         ending: Ending,
         elapsed: Option<Duration>,
     ) -> Option<Duration> {
+        self.finish_within(&mut self.state.lock(), now, run, ending, elapsed)
+    }
+
+    /// Acknowledges a run and starts the next, if there is one, under one lock.
+    pub(super) fn move_on(&self, now: Instant, run: Run, elapsed: Duration) -> Option<Run> {
         let mut state = self.state.lock();
-        let feed_knows = state.worker.has_report();
+        self.finish_within(&mut state, now, run, Ending::Done, Some(elapsed));
+        state.worker.start(now.into_std())
+    }
+
+    #[inline]
+    fn finish_within(
+        &self,
+        state: &mut State,
+        now: Instant,
+        run: Run,
+        ending: Ending,
+        elapsed: Option<Duration>,
+    ) -> Option<Duration> {
+        if !state.worker.has_report() {
+            self.feed_bell.notify_one();
+        }
         let failed = matches!(ending, Ending::Failed(_));
         let pause = state.worker.finish(now.into_std(), run, ending);
         if let Some(elapsed) = elapsed {
             state.worker.observe(elapsed);
             state.stats.iter_mut().for_each(|stats| stats.record(elapsed, failed));
             state.wake_reader();
-        }
-        drop(state);
-        if !feed_knows {
-            self.feed_bell.notify_one();
         }
         pause
     }

@@ -34,14 +34,28 @@ impl<H> Runner<H> {
         T: FromPayload,
     {
         let mut now = Instant::now();
-        let (mut turn_began, mut handled) = (now, 0);
-        while let Some(run) = next_run(&self.desk, &mut now).await {
-            now = self.handle(run, now).await;
+        let (mut turn_ends, mut handled) = (now + TURN, 0);
+        let mut started = None;
+        loop {
+            let run = match started.take() {
+                Some(run) => run,
+                None => match next_run(&self.desk, &mut now).await {
+                    Some(run) => run,
+                    None => return,
+                },
+            };
+            let result = self.call(&run.job).await;
+            let began = std::mem::replace(&mut now, Instant::now());
             handled += 1;
-            if handled == TURN_MESSAGES || now - turn_began > TURN {
+            let has_time = handled < TURN_MESSAGES && now < turn_ends;
+            match result {
+                Ok(()) if has_time => started = self.desk.move_on(now, run, now - began),
+                result => self.conclude(run, result, began, now),
+            }
+            if !has_time {
                 tokio::task::yield_now().await;
                 now = Instant::now();
-                (turn_began, handled) = (now, 0);
+                (turn_ends, handled) = (now + TURN, 0);
             }
         }
     }
@@ -59,46 +73,44 @@ impl<H> Runner<H> {
         while let Some(run) = next_run(&this.desk, &mut Instant::now()).await {
             while tasks.try_join_next().is_some() {}
             let this = Arc::clone(&this);
-            tasks.spawn(async move { this.handle(run, Instant::now()).await });
+            tasks.spawn(async move {
+                let began = Instant::now();
+                let result = this.call(&run.job).await;
+                this.conclude(run, result, began, Instant::now());
+            });
             tokio::task::coop::consume_budget().await;
         }
         while tasks.join_next().await.is_some() {}
     }
 
-    /// Returns when it ended.
-    async fn handle<T, F>(&self, run: Run, began: Instant) -> Instant
-    where
-        H: Fn(Message<T>) -> F,
-        F: Future<Output = HandlerResult>,
-        T: FromPayload,
-    {
-        let result = AssertUnwindSafe(self.call(&run.job)).catch_unwind().await;
-        let result = result.unwrap_or_else(|panic| Err(HandlerError::from_panic(&*panic)));
-        let now = Instant::now();
+    fn conclude(&self, run: Run, result: HandlerResult, began: Instant, now: Instant) {
         let Err(error) = result else {
             self.desk.finish(now, run, Ending::Done, Some(now - began));
-            return now;
+            return;
         };
         let (message, attempt, reason) =
             (run.job.delivery.message.clone(), run.job.attempts, error.reason.clone());
         let retry_in = self.desk.finish(now, run, Ending::Failed(error), Some(now - began));
         let (queue, topic, id) = (&self.desk.queue, message.topic(), message.id());
         tracing::warn!(?queue, ?topic, ?id, attempt, ?retry_in, ?reason, "the handler failed");
-        now
     }
 
-    async fn call<T, F>(&self, job: &Job) -> HandlerResult
+    fn call<T, F>(&self, job: &Job) -> impl Future<Output = HandlerResult>
     where
         H: Fn(Message<T>) -> F,
         F: Future<Output = HandlerResult>,
         T: FromPayload,
     {
-        let handling = (self.handler)(job.open()?);
-        let Some(limit) = self.timeout else {
-            return handling.await;
+        let call = async {
+            let handling = (self.handler)(job.open()?);
+            let Some(limit) = self.timeout else {
+                return handling.await;
+            };
+            let result = Box::pin(tokio::time::timeout(limit, handling)).await;
+            result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
         };
-        let result = Box::pin(tokio::time::timeout(limit, handling)).await;
-        result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
+        let unwound = |panic: Box<dyn std::any::Any + Send>| Err(HandlerError::from_panic(&*panic));
+        AssertUnwindSafe(call).catch_unwind().map(move |result| result.unwrap_or_else(unwound))
     }
 }
 

@@ -16,10 +16,16 @@ struct Parts {
     topic: Topic,
     content_type: ContentType,
     payload: Bytes,
+    /// Boxed, because most messages have none and all are moved about.
+    extras: Option<Box<Extras>>,
+    mandatory: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Extras {
     id: Option<MessageId>,
     headers: Headers,
     queue: Option<QueueName>,
-    mandatory: bool,
 }
 
 /// A finished message, with what its publisher asked for.
@@ -34,32 +40,26 @@ impl Outgoing {
     pub fn new(topic: impl AsRef<str>, body: impl IntoPayload) -> Self {
         Self(Topic::new(topic.as_ref()).and_then(|topic| {
             let (content_type, payload) = body.into_payload()?;
-            let headers = Headers::new();
-            Ok(Parts {
-                topic,
-                content_type,
-                payload,
-                id: None,
-                headers,
-                queue: None,
-                mandatory: false,
-            })
+            Ok(Parts { topic, content_type, payload, extras: None, mandatory: false })
         }))
     }
 
-    fn with(self, change: impl FnOnce(&mut Parts) -> Result<()>) -> Self {
-        Self(self.0.and_then(|mut parts| change(&mut parts).map(|()| parts)))
+    fn with(self, change: impl FnOnce(&mut Extras) -> Result<()>) -> Self {
+        Self(
+            self.0
+                .and_then(|mut parts| change(parts.extras.get_or_insert_default()).map(|()| parts)),
+        )
     }
 
     /// Gives it this id instead of a random one. Equal ids are not deduplicated.
     pub fn id(self, id: impl AsRef<str>) -> Self {
-        self.with(|parts| MessageId::new(id.as_ref()).map(|id| parts.id = Some(id)))
+        self.with(|extras| MessageId::new(id.as_ref()).map(|id| extras.id = Some(id)))
     }
 
     /// Sets a header.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         if let Ok(parts) = &mut self.0 {
-            parts.headers.insert(name.into(), value.into());
+            parts.extras.get_or_insert_default().headers.insert(name.into(), value.into());
         }
         self
     }
@@ -76,11 +76,13 @@ impl Outgoing {
     /// Offers it to this queue alone, whatever the bindings say: the way to make up for a copy that
     /// one full queue refused.
     pub fn to_queue(self, queue: impl AsRef<str>) -> Self {
-        self.with(|parts| QueueName::new(queue.as_ref()).map(|queue| parts.queue = Some(queue)))
+        self.with(|extras| QueueName::new(queue.as_ref()).map(|queue| extras.queue = Some(queue)))
     }
 
+    #[inline]
     pub(super) fn seal(self) -> Result<Request> {
-        let Parts { topic, content_type, payload, id, headers, queue, mandatory } = self.0?;
+        let Parts { topic, content_type, payload, extras, mandatory } = self.0?;
+        let Extras { id, headers, queue } = extras.map(|extras| *extras).unwrap_or_default();
         let id = id.unwrap_or_else(MessageId::generate);
         let message = Envelope::new(id, topic, Timestamp::now(), content_type, headers, payload)?;
         Ok(Request { publication: Publication::new(message, queue), mandatory })
