@@ -2,18 +2,32 @@
 #![cfg(test)]
 #![cfg(feature = "mem")]
 
-use std::process::Output;
+// These two have tests of their own.
+#[expect(dead_code)]
+#[path = "../examples/distant_transport.rs"]
+mod distant_transport;
+#[expect(dead_code)]
+#[path = "../examples/shop.rs"]
+mod shop;
+
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    path::PathBuf,
+    process::{Command, Output, Stdio},
+};
 
 /// `cargo test` builds the examples beside the tests, unless it is told to build one target alone.
+fn program(example: &str) -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(example)
+}
+
 fn run(example: &str, arguments: &[&str], input: &[u8]) -> Output {
     run_on(None, example, arguments, input)
 }
 
 fn run_on(url: Option<&str>, example: &str, arguments: &[&str], input: &[u8]) -> Output {
-    let test = std::env::current_exe().unwrap();
-    let program = test.ancestors().nth(2).unwrap().join("examples").join(example);
     let sh = xshell::Shell::new().unwrap();
-    let command = sh.cmd(program).args(arguments).env_remove("DOTROUTE_URL").stdin(input);
+    let command = sh.cmd(program(example)).args(arguments).env_remove("DOTROUTE_URL").stdin(input);
     let command = command.envs(url.map(|url| ("DOTROUTE_URL", url)));
     command.ignore_status().output().expect("build the examples first: cargo build --examples")
 }
@@ -78,4 +92,56 @@ fn route_names_a_bad_line() {
     let complaint = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && output.stdout.is_empty());
     assert!(complaint.contains("line 3") && complaint.contains("256 bytes"), "{complaint}");
+}
+
+#[test]
+fn logs_go_by_facility_and_severity() {
+    let output = stdout(run("logs", &[], b""));
+    let topics_of = |sink| {
+        let lines =
+            output.lines().filter_map(|line| line.strip_prefix(sink)?.split(['[', ']']).nth(1));
+        lines.collect::<Vec<_>>()
+    };
+    assert_eq!(topics_of("archive").len(), 4);
+    assert_eq!(topics_of("pager"), ["kern.critical", "auth.emergency"]);
+    assert_eq!(
+        (topics_of("kernel team"), topics_of("mail team")),
+        (vec!["kern.critical"], vec!["mail.warning"])
+    );
+}
+
+#[test]
+fn the_batch_writer_writes_each_reading_once_in_few_batches() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("readings.txt");
+    let output = stdout(run("batch_writer", &[file.to_str().unwrap()], b""));
+    let expected: String =
+        (0..2_000).map(|step| format!("sensor.boiler {}\n", f64::from(step) / 4.0)).collect();
+    assert_eq!(std::fs::read_to_string(file).unwrap(), expected);
+    assert!(output.lines().count() < 200, "{output}");
+}
+
+#[test]
+fn the_distant_transport_stores_what_it_is_given() {
+    assert!(stdout(run("distant_transport", &[], b"")).ends_with("40 stored\n"));
+}
+
+#[test]
+fn the_shop_takes_an_order_and_stops_on_sigterm() {
+    let mut command = Command::new(program("shop"));
+    command.env_remove("DOTROUTE_URL").env("LISTEN", "127.0.0.1:0").stdout(Stdio::piped());
+    let mut shop = dotroute_testkit::Process::spawn(&mut command).unwrap();
+    let mut lines = BufReader::new(shop.take_stdout().unwrap()).lines().map(Result::unwrap);
+    let address = lines.next().unwrap().replace("listening on ", "");
+
+    let mut connection = std::net::TcpStream::connect(address).unwrap();
+    let order = r#"{"id": 1, "region": "eu", "cents": 1999}"#;
+    let head = "POST /orders HTTP/1.0\r\ncontent-type: application/json\r\ncontent-length";
+    write!(connection, "{head}: {}\r\n\r\n{order}", order.len()).unwrap();
+    let mut response = String::new();
+    connection.read_to_string(&mut response).unwrap();
+    assert!(response.starts_with("HTTP/1.0 202"), "{response}");
+
+    shop.terminate().unwrap();
+    assert_eq!(lines.collect::<Vec<_>>(), ["stopped cleanly"]);
 }
