@@ -14,7 +14,7 @@ pub enum Overflow {
     /// The publish fails with [`ErrorKind::QueueFull`].
     #[default]
     Reject,
-    /// The publish waits for room, until it times out.
+    /// The publish waits for room, until it times out. A message that could never fit is rejected.
     Wait,
     /// The oldest waiting message is dropped and counted; if none waits, the newcomer is.
     DropOldest,

@@ -40,6 +40,7 @@ macro_rules! __conformance_scenarios {
                 wait_loses_nothing_and_keeps_order
                 publishes_in_flight_wait_their_turn
                 a_waiting_publisher_holds_up_no_other
+                wait_refuses_what_could_never_fit
                 a_refusal_covers_the_rest_of_the_batch
                 drop_oldest_spares_what_consumers_hold
                 drop_oldest_makes_room_by_bytes

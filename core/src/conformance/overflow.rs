@@ -125,6 +125,24 @@ pub(super) async fn a_waiting_publisher_holds_up_no_other(world: &World) -> Resu
     Ok(())
 }
 
+pub(super) async fn wait_refuses_what_could_never_fit(world: &World) -> Result<()> {
+    let bus = world.bus().await?;
+    let mut events = bus.events();
+    bus.queue("q").bind("a").max_bytes(1_000).overflow(Overflow::Wait).declare().await?;
+    let mut answers = bus.publish_all([10, 2_000, 11].map(|size| ("a", vec![0; size]))).await;
+    refusal(answers.remove(1), ErrorKind::QueueFull, "\"q\"");
+    assert!(answers.iter().all(Result::is_ok));
+    let policy = |event| match event {
+        Event::Overflow { overflow, .. } => Some(overflow),
+        _ => None,
+    };
+    assert_eq!(event(&mut events, policy).await, Overflow::Reject);
+    let sizes: Vec<_> = bus.peek("q", 10).await?.iter().map(|it| it.payload().len()).collect();
+    assert_eq!(sizes, [10, 11]);
+    assert_eq!(queue_stats(&bus, "q").await?.counters.rejected, 1);
+    Ok(())
+}
+
 pub(super) async fn a_refusal_covers_the_rest_of_the_batch(world: &World) -> Result<()> {
     let bus = world.bus().await?;
     bus.queue("small").bind("a").max_bytes(1_000).declare().await?;

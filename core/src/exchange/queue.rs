@@ -97,6 +97,10 @@ impl Queue {
         message: &Envelope,
     ) -> Option<Overflow> {
         let overflow = self.rules.overflow;
+        if overflow == Overflow::Wait && message.size() > self.rules.max_bytes {
+            self.counters.rejected += 1;
+            return Some(Overflow::Reject);
+        }
         let refused_already = self.refused_in == batch && overflow != Overflow::DropOldest;
         if self.has_room(message.size()) && !refused_already {
             self.counters.enqueued += 1;

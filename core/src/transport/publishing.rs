@@ -29,6 +29,9 @@ impl Publication {
 /// messages included. Under [`Overflow::DropOldest`] it drops its oldest ready messages until the
 /// newcomer fits, or only the newcomer if it never would. Under the other policies it refuses that
 /// copy and every later one in the batch, so that order holds.
+///
+/// No wait makes room for a message above the whole byte limit. A queue under [`Overflow::Wait`]
+/// counts it as rejected, reports [`Overflow::Reject`], and treats later copies as if it never came.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Batch {

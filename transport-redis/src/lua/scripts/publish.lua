@@ -76,15 +76,17 @@ local function make_room(queue, size)
   return true
 end
 
--- Returns the messages for which the queue was full.
+-- Returns the messages for which the queue was full, and those that no wait could make room for.
 local function offer(queue, target)
-  local full, sizes = {}, plan.sizes
+  local full, too_large, sizes = {}, {}, plan.sizes
   local drops = queue.overflow == 'drop-oldest'
   local refusing = target.blocked and not drops
   for _, i in ipairs(target.messages) do
     local size = sizes[i]
     local stores = not refusing and has_room(queue, size)
-    if not stores then
+    if queue.overflow == 'wait' and size > queue.max_bytes then
+      too_large[#too_large + 1] = i
+    elseif not stores then
       full[#full + 1] = i
       stores, refusing = drops and make_room(queue, size), not drops
     end
@@ -93,20 +95,25 @@ local function offer(queue, target)
       append(queue, size, ARGV[3 * i + 3], ARGV[3 * i + 4], ARGV[3 * i + 5])
     end
   end
-  if queue.overflow == 'reject' then
-    queue.rejected = queue.rejected + #full
-  end
+  queue.rejected = queue.rejected + (queue.overflow == 'reject' and #full or #too_large)
   commit(queue)
-  return full
+  return full, too_large
 end
 
 local exceptions = {}
-for _, target in ipairs(plan.targets) do
-  local queue = target.queue
-  local messages = queue and offer(queue, target) or target.messages
-  if #messages > 0 and (queue or target.counted) then
-    local overflow = queue and queue.overflow or nil
+local function except(target, overflow, messages)
+  if #messages > 0 then
     exceptions[#exceptions + 1] = { queue = target.name, overflow = overflow, messages = messages }
+  end
+end
+
+for _, target in ipairs(plan.targets) do
+  if target.queue then
+    local full, too_large = offer(target.queue, target)
+    except(target, target.queue.overflow, full)
+    except(target, 'reject', too_large)
+  elseif target.counted then
+    except(target, nil, target.messages)
   end
 end
 exceptions = #exceptions > 0 and cjson.encode(exceptions) or '[]'
