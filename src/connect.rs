@@ -10,9 +10,13 @@ use dotroute_core::{Bus, Error, ErrorKind, Result, transport::Address};
 /// | `mem://NAME` | the one of that name in this process | `mem` |
 /// | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` | in Redis or Valkey | `redis` |
 /// | `redis+unix:///PATH` | the same, over a Unix socket | `redis` |
+/// | `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/MASTER_NAME` | on the master that these sentinels name | `redis` |
+/// | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT` | on one node of a Redis Cluster | `redis` |
+/// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | the same over TLS, with the options `ca`, `cert` and `key` | `redis` |
 /// | `zmq://HOST:PORT`, `zmq+ipc://PATH` | one in a hub, with the option `token` | `zmq` |
 ///
-/// Every URL takes these options, as in `mem://app?timeout=5s`. Any other is an error.
+/// Every URL takes these options, as in `mem://app?timeout=5s`. A Redis URL also takes
+/// `replicas`, the number that must hold a publish before it is confirmed. Any other is an error.
 ///
 /// | option | default | meaning |
 /// | --- | --- | --- |
@@ -27,17 +31,24 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
         #[cfg(feature = "mem")]
         "mem" => dotroute_mem::MemTransport::connect(url).map(Bus::new),
         #[cfg(feature = "redis")]
-        "redis" | "redis+unix" => dotroute_redis::RedisTransport::connect(url).await.map(Bus::new),
+        redis if is_redis(redis) => {
+            dotroute_redis::RedisTransport::connect(url).await.map(Bus::new)
+        }
         #[cfg(feature = "zmq")]
         "zmq" | "zmq+ipc" => dotroute_zmq::ZmqTransport::connect(url).await.map(Bus::new),
         _ => Err(unavailable(&scheme)),
     }
 }
 
+/// The transport knows which of these it speaks, and names the others in its refusal.
+fn is_redis(scheme: &str) -> bool {
+    matches!(scheme.split('+').next(), Some("redis" | "rediss"))
+}
+
 fn unavailable(scheme: &str) -> Error {
     let feature = match scheme {
         "mem" => "mem",
-        "redis" | "redis+unix" => "redis",
+        redis if is_redis(redis) => "redis",
         "zmq" | "zmq+ipc" => "zmq",
         _ => {
             let cause =

@@ -7,6 +7,7 @@
 //! | [`Server`] | what the scenarios need of the server under test |
 //! | [`RedisServer`] | a throwaway Redis or Valkey, which is a `Server` |
 //! | [`RedisSentinel`], [`RedisCluster`] | throwaway set-ups of several servers, to fail over or move a slot in |
+//! | [`RedisTls`] | a private authority, and throwaway servers that take only its clients |
 //! | [`Proxy`] | cuts, refuses or silences loopback connections, or loses their replies |
 //! | [`Process`] | a child process to kill, freeze and thaw, which never outlives its handle |
 //! | [`eventually`] | waits for a condition, and fails by naming it |
@@ -41,6 +42,7 @@ mod redis_cluster;
 mod redis_node;
 mod redis_sentinel;
 mod redis_server;
+mod redis_tls;
 pub mod scenarios;
 mod server;
 mod waiting;
@@ -52,5 +54,6 @@ pub use redis_cluster::{RedisCluster, SlotMove};
 pub use redis_node::{Front, RedisNode, call_redis};
 pub use redis_sentinel::RedisSentinel;
 pub use redis_server::RedisServer;
+pub use redis_tls::RedisTls;
 pub use server::Server;
 pub use waiting::{eventually, in_time};

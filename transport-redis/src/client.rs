@@ -12,11 +12,11 @@ use dotroute_core::{
 use tokio::sync::Mutex;
 
 use crate::{
-    catalog::Catalog, consumer::RedisConsumer, endpoint::Endpoint, link::Link, operating,
-    publishing::Publisher, script, session::Session, spec, topic_report::TopicReporter,
+    catalog::Catalog, consumer::RedisConsumer, link::Link, operating, publishing::Publisher,
+    script, session::Session, spec, topic_report::TopicReporter, url,
 };
 
-/// One client of an exchange in Redis or Valkey. It keeps two connections, whatever it subscribes to.
+/// One client of an exchange in Redis or Valkey. Its subscriptions share its connections.
 pub struct RedisTransport {
     settings: Settings,
     link: parking_lot::Mutex<Arc<Link>>,
@@ -27,13 +27,23 @@ pub struct RedisTransport {
 }
 
 impl RedisTransport {
-    /// Connects to `redis://[USER:PASSWORD@]HOST[:PORT][/DB]`, or to `redis+unix:///PATH` with the
-    /// options `user`, `pass` and `db`. Both take the options of [`Settings`].
+    /// Connects to the exchange that `url` names.
+    ///
+    /// | URL | its own options |
+    /// | --- | --- |
+    /// | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` | |
+    /// | `redis+unix:///PATH` | `user`, `pass`, `db` |
+    /// | `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/MASTER_NAME[/DB]` | `sentinel_user`, `sentinel_pass` |
+    /// | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT` | |
+    /// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://`: the same over TLS | `ca`, `cert`, `key`: PEM files |
+    ///
+    /// All take the options of [`Settings`], and `replicas`: how many replicas must hold a publish
+    /// before it is confirmed.
     ///
     /// This makes one attempt, of at most five seconds, so that a mistake shows at once. A
     /// connection that is lost later is made again by the bus.
     pub async fn connect(url: &str) -> Result<Self> {
-        let (endpoint, settings) = Endpoint::parse(url)?;
+        let (endpoint, settings) = url::parse(url)?;
         let (session, link) = Session::begin(endpoint, &settings).await?;
         let topics = Arc::default();
         let link = tend(link, &session, &topics).into();
@@ -77,9 +87,10 @@ impl Transport for RedisTransport {
     }
 
     async fn publish(&self, batch: &Batch) -> Result<Vec<Routing>> {
-        let routings = self.publisher.lock().await.publish(&self.link(), batch).await?;
+        let link = self.link();
+        let routings = self.publisher.lock().await.publish(&link, batch).await?;
         self.topics.count(batch, &routings);
-        Ok(routings)
+        link.await_replicas().await.map(|()| routings)
     }
 
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>> {

@@ -23,18 +23,24 @@
 
 mod catalog;
 mod client;
+mod cluster;
 mod consumer;
 mod endpoint;
 mod entry;
 mod link;
+mod node;
 mod operating;
 mod publishing;
 mod refusal;
+mod replicas;
 mod script;
+mod sentinel;
 mod session;
 mod signals;
 mod spec;
+mod tls;
 mod topic_report;
+mod url;
 
 pub use client::RedisTransport;
 pub use dotroute_core::*;

@@ -1,4 +1,4 @@
-//! One attempt's pair of connections, and calls to scripts over them.
+//! One attempt's connections, and calls to scripts over them.
 
 use std::{
     sync::{
@@ -14,10 +14,7 @@ use dotroute_core::{
 use redis::{Arg, Cmd, FromRedisValue, RedisError, ToRedisArgs, Value, aio::MultiplexedConnection};
 
 use crate::{
-    endpoint::{Endpoint, Server},
-    refusal,
-    script::Lua,
-    signals::Signals,
+    endpoint::Endpoint, node::Server, refusal, replicas::Replicas, script::Lua, signals::Signals,
 };
 
 /// Who calls a script. Redis obeys only a client's latest connection, which fences off whatever is
@@ -36,6 +33,10 @@ impl Caller {
         let exchange: String = form_urlencoded::byte_serialize(exchange.as_bytes()).collect();
         Self { prefix: format!("dotroute:{{{exchange}:0}}:"), client: random_id(), connection: 0 }
     }
+
+    fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
 }
 
 pub(crate) fn random_id() -> String {
@@ -53,24 +54,41 @@ pub(crate) enum Listening {
 
 pub(crate) struct Link {
     caller: Caller,
-    endpoint: Arc<str>,
+    /// The name of the server that it leads to.
+    pub(crate) endpoint: Arc<str>,
     bulk: MultiplexedConnection,
     /// For heartbeats and wake-ups, which must not queue behind large messages. Redis also cuts a
     /// subscribed connection that is sent a large reply.
     control: MultiplexedConnection,
+    replicas: Option<Replicas>,
     pub(crate) signals: Arc<Signals>,
     /// The most steps that Redis has confirmed: see `reply` in `call.lua`.
     steps: AtomicU64,
 }
 
 impl Link {
-    pub(crate) async fn open(endpoint: &Endpoint, caller: Caller) -> Result<(Self, Server)> {
-        let signals = Arc::new(Signals::new(Arc::clone(&endpoint.name)));
-        let (mut bulk, control) =
-            tokio::try_join!(endpoint.connect(&signals), endpoint.connect(&signals))?;
-        let server = endpoint.examine(&mut bulk).await?;
-        let endpoint = Arc::clone(&endpoint.name);
-        Ok((Self { caller, endpoint, bulk, control, signals, steps: AtomicU64::new(0) }, server))
+    /// `patience` is how long a publish waits for replicas.
+    pub(crate) async fn open(
+        endpoint: &mut Endpoint,
+        caller: Caller,
+        patience: Duration,
+    ) -> Result<(Self, Server)> {
+        let (node, mode) = endpoint.locate(&caller.key("meta")).await?;
+        let (wanted, endpoint) = (endpoint.replicas, Arc::clone(&node.name));
+        let signals = Arc::new(Signals::new(Arc::clone(&endpoint)));
+        let connect = || node.connect(Arc::clone(&signals));
+        let (mut bulk, control) = tokio::try_join!(connect(), connect())?;
+        node.check(&mut bulk, mode).await?;
+        let server = node.describe(&mut bulk).await?;
+        let replicas = match wanted {
+            0 => None,
+            _ => Some(Replicas { wanted, patience, connection: connect().await? }),
+        };
+        if let Some(replicas) = &replicas {
+            replicas.check(&endpoint).await?;
+        }
+        let steps = AtomicU64::new(0);
+        Ok((Self { caller, endpoint, bulk, control, replicas, signals, steps }, server))
     }
 
     /// Subscribes to this client's wake-ups.
@@ -84,19 +102,59 @@ impl Link {
         }
     }
 
-    pub(crate) async fn ping(&self) -> Result<()> {
-        match redis::cmd("PING").exec_async(&mut self.bulk.clone()).await {
-            // A refusal is an answer too.
-            Err(error) if error.code().is_none() => Err(self.explain(&error, None)),
-            _ => Ok(()),
+    /// Fails unless the connections that carry messages answer within `limit`, not counting a wait
+    /// for replicas.
+    pub(crate) async fn ping(&self, limit: Duration) -> Result<()> {
+        let ping = async |mut connection: MultiplexedConnection| {
+            match redis::cmd("PING").exec_async(&mut connection).await {
+                // A refusal is an answer too.
+                Err(error) if error.code().is_none() => Err(self.explain(&error, None)),
+                _ => Ok(()),
+            }
+        };
+        within(limit, &self.endpoint, ping(self.bulk.clone())).await?;
+        match &self.replicas {
+            Some(Replicas { patience, connection, .. }) => {
+                within(limit + *patience, &self.endpoint, ping(connection.clone())).await
+            }
+            None => Ok(()),
         }
     }
 
     pub(crate) fn call<'a>(&'a self, script: &'a Lua) -> Call<'a> {
-        let Caller { prefix, client, connection } = &self.caller;
+        let caller = &self.caller;
         let mut command = redis::cmd("EVALSHA");
-        command.arg(&script.hash).arg(1).arg(format!("{prefix}meta")).arg(client).arg(connection);
+        command.arg(&script.hash).arg(2).arg(caller.key("meta")).arg(caller.key("absent"));
+        command.arg(&caller.client).arg(caller.connection);
         Call { link: self, connection: &self.bulk, script, command, queue: None }
+    }
+
+    /// Returns once as many replicas as the URL asks for hold what was sent
+    /// [for them](Call::for_replicas).
+    pub(crate) async fn await_replicas(&self) -> Result<()> {
+        match &self.replicas {
+            Some(replicas) => self.unless_lost(replicas.confirm(&self.endpoint)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Awaits `work` unless the link is lost first, and gives the link up if `work` finds it lost.
+    async fn unless_lost<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let result = tokio::select! {
+            biased;
+            cause = self.signals.lost() => Err(cause),
+            result = work => result,
+        };
+        result.inspect_err(|error| {
+            if error.kind() == ErrorKind::Disconnected {
+                self.signals.lose(error.clone());
+            }
+        })
+    }
+
+    /// Which of its client's attempts to connect this is.
+    pub(crate) fn number(&self) -> u64 {
+        self.caller.connection
     }
 
     pub(crate) fn steps(&self) -> u64 {
@@ -159,19 +217,17 @@ impl<'a> Call<'a> {
         self
     }
 
+    /// Sends it where [`Link::await_replicas`] covers it.
+    pub(crate) fn for_replicas(mut self) -> Self {
+        if let Some(replicas) = &self.link.replicas {
+            self.connection = &replicas.connection;
+        }
+        self
+    }
+
     /// Runs the script, unless the link is lost first.
     pub(crate) async fn run<T: FromRedisValue>(self) -> Result<T> {
-        let signals = &self.link.signals;
-        let result = tokio::select! {
-            biased;
-            cause = signals.lost() => Err(cause),
-            result = self.run_regardless() => result,
-        };
-        result.inspect_err(|error| {
-            if error.kind() == ErrorKind::Disconnected {
-                signals.lose(error.clone());
-            }
-        })
+        self.link.unless_lost(self.run_regardless()).await
     }
 
     /// Runs the script even on a link that has been given up.

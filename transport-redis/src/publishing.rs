@@ -105,7 +105,8 @@ impl Publisher {
         let mut just_read = false;
         loop {
             let plan = Plan::new(&mut self.catalog, batch, just_read);
-            let call = link.call(&script::PUBLISH).arg(batch.sequence).args(|command| {
+            let call = link.call(&script::PUBLISH).for_replicas();
+            let call = call.arg(batch.sequence).args(|command| {
                 write_json(command, &plan);
                 write_json(command, &plan.routed);
                 for publication in &batch.messages[..plan.routed.len()] {

@@ -51,14 +51,32 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
                 "Redis at {endpoint} has reached its maxmemory; let consumers catch up, or raise it"
             ),
         ),
-        (Some("READONLY"), _) => (
+        // `WAIT` has no code of its own for this.
+        (Some(code), _) if code == "READONLY" || cause.contains("with replica instances") => (
             Disconnected,
-            format!("Redis at {endpoint} is a read-only replica; point the URL at its master"),
+            format!(
+                "Redis at {endpoint} is a read-only replica; point the URL at its master or sentinels"
+            ),
+        ),
+        // Reconnecting finds the slot's node again.
+        (Some("MOVED"), _) => {
+            (Disconnected, format!("the exchange's slot is no longer on Redis at {endpoint}"))
+        }
+        (Some("ASK" | "TRYAGAIN"), _) => (
+            Disconnected,
+            format!(
+                "the exchange's slot is moving from Redis at {endpoint}; if that does not end, run \
+                 `redis-cli --cluster fix`"
+            ),
         ),
         // These pass, and the bus waits for that as it does for a connection.
-        (Some("LOADING" | "BUSY" | "MASTERDOWN" | "MISCONF" | "NOREPLICAS"), _) => {
-            (Disconnected, format!("Redis at {endpoint} cannot serve now: {cause}"))
-        }
+        (
+            Some(
+                "LOADING" | "BUSY" | "MASTERDOWN" | "MISCONF" | "NOREPLICAS" | "CLUSTERDOWN"
+                | "UNBLOCKED",
+            ),
+            _,
+        ) => (Disconnected, format!("Redis at {endpoint} cannot serve now: {cause}")),
         (Some(_), _) => (Backend, format!("Redis at {endpoint} failed: {error}")),
         (None, _) => (
             Disconnected,

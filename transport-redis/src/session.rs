@@ -9,8 +9,9 @@ use dotroute_core::{
 use tokio::time::sleep;
 
 use crate::{
-    endpoint::{Endpoint, Server},
+    endpoint::Endpoint,
     link::{Call, Caller, Link, Listening, random_id, within},
+    node::Server,
     script,
 };
 
@@ -84,7 +85,7 @@ impl Session {
         within(limit, &Arc::clone(&self.endpoint.name), async {
             let (link, server) = self.open().await?;
             if self.ended.is_none() {
-                self.ended = self.resume_on(&link, &server, old.steps()).await?;
+                self.ended = self.resume_on(&link, &server, old).await?;
             }
             if self.ended.is_some() {
                 end(&link, false).await?;
@@ -101,12 +102,13 @@ impl Session {
 
     pub(crate) async fn close(&self, link: &Link) -> Result<()> {
         let limit = self.timing.timeout.max(SHORTEST_ATTEMPT);
-        within(limit, &self.endpoint.name, end(link, true)).await
+        within(limit, &link.endpoint, end(link, true)).await
     }
 
     async fn open(&mut self) -> Result<(Link, Server)> {
         self.caller.connection += 1;
-        Link::open(&self.endpoint, self.caller.clone()).await
+        // Half, so that a publish fails with its cause before the bus gives it up.
+        Link::open(&mut self.endpoint, self.caller.clone(), self.timing.timeout / 2).await
     }
 
     /// Returns the epoch.
@@ -120,10 +122,10 @@ impl Session {
         &self,
         link: &Link,
         server: &Server,
-        steps: u64,
+        old: &Link,
     ) -> Result<Option<Reconnection>> {
         let call = self.timing.tell(link.call(&script::RESUME_SESSION));
-        let found: String = call.arg(&self.epoch).arg(steps).run().await?;
+        let found: String = call.arg(&self.epoch).arg(old.steps()).arg(old.number()).run().await?;
         let never_restarted = server.run_id.is_some() && server.run_id == self.server.run_id;
         Ok(match found.as_str() {
             "resumed" => None,
@@ -134,7 +136,7 @@ impl Session {
     }
 
     async fn settle_in(&mut self, link: &Link, server: Server) -> Result<()> {
-        let endpoint = &*self.endpoint.name;
+        let endpoint = &*link.endpoint;
         let listening = link.listen().await?;
         let is_news = std::mem::replace(&mut self.timing.listening, listening) != listening;
         if is_news && listening == Listening::Forbidden {
@@ -157,20 +159,22 @@ impl Session {
         beat(link, self.timing).await.map(drop)
     }
 
-    /// Sends heartbeats over `link` until it fails, and returns the cause.
+    /// Sends heartbeats over `link` until it fails or its server is deposed, and returns the cause.
     pub(crate) fn keep_alive(&self, link: Arc<Link>) -> impl Future<Output = Error> + use<> {
-        let (timing, endpoint) = (self.timing, Arc::clone(&self.endpoint.name));
+        let (timing, deposed) = (self.timing, self.endpoint.deposed());
         async move {
             let Err(cause) = tokio::select! {
-                failed = keep_beating(&link, timing, &endpoint) => failed,
-                failed = keep_pinging(&link, timing, &endpoint) => failed,
+                failed = keep_beating(&link, timing) => failed,
+                failed = keep_pinging(&link, timing) => failed,
+                cause = deposed => Err(cause),
             };
             cause
         }
     }
 }
 
-async fn keep_beating(link: &Link, mut timing: Timing, endpoint: &str) -> Result<Infallible> {
+async fn keep_beating(link: &Link, mut timing: Timing) -> Result<Infallible> {
+    let endpoint = &link.endpoint;
     loop {
         sleep(within(timing.silence(), endpoint, beat(link, timing)).await?).await;
         if timing.listening == Listening::NotYet {
@@ -180,10 +184,10 @@ async fn keep_beating(link: &Link, mut timing: Timing, endpoint: &str) -> Result
 }
 
 /// The bulk connection can go silent by itself, but may also be busy with large messages.
-async fn keep_pinging(link: &Link, timing: Timing, endpoint: &str) -> Result<Infallible> {
+async fn keep_pinging(link: &Link, timing: Timing) -> Result<Infallible> {
     loop {
         sleep(LONGEST_BEAT).await;
-        within(timing.silence().max(timing.timeout / 2), endpoint, link.ping()).await?;
+        link.ping(timing.silence().max(timing.timeout / 2)).await?;
     }
 }
 

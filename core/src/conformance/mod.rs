@@ -73,6 +73,9 @@ macro_rules! __conformance_tests {
 
 macro_rules! define_play {
     ($($module:ident: [$($name:ident)*])*) => {
+        /// The name of every scenario, to [`run`] them all on a backend that is slow to start.
+        pub const SCENARIOS: &[&str] = &[$($(stringify!($name),)*)*];
+
         async fn play(scenario: &str, world: &World) -> Result<()> {
             match scenario {
                 $($(stringify!($name) => $module::$name(world).boxed_local().await,)*)*

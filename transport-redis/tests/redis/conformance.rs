@@ -1,17 +1,22 @@
 //! The conformance suite, on the server that `DOTROUTE_REDIS_URL` names or else on one per scenario.
 
+use std::thread;
+
 use dotroute_redis::{
     Error, ErrorKind, RedisTransport, Result,
-    conformance::Backend,
+    conformance::{self, Backend},
     conformance_suite,
     transport::{Transport, async_trait},
 };
+use parking_lot::Mutex;
 use redis::Commands;
 
 use crate::site::Site;
 
 enum Redis {
     Given(String),
+    /// Servers that go when all scenarios have run.
+    Shared(String),
     Throwaway(anyhow::Result<Site>),
 }
 
@@ -23,7 +28,7 @@ fn failure(cause: impl std::fmt::Display) -> Error {
 impl Backend for Redis {
     async fn connect(&self, options: &str) -> Result<Box<dyn Transport>> {
         let url = match self {
-            Self::Given(url) => {
+            Self::Given(url) | Self::Shared(url) => {
                 format!("{url}{}{options}", if url.contains('?') { '&' } else { '?' })
             }
             Self::Throwaway(site) => site.as_ref().map_err(failure)?.url(options),
@@ -34,7 +39,7 @@ impl Backend for Redis {
     async fn remove(&self, exchange: &str) -> Result<()> {
         match self {
             Self::Given(url) => delete_keys(url, exchange).map_err(failure),
-            Self::Throwaway(_) => Ok(()),
+            Self::Shared(_) | Self::Throwaway(_) => Ok(()),
         }
     }
 }
@@ -45,6 +50,27 @@ fn delete_keys(url: &str, exchange: &str) -> redis::RedisResult<()> {
     let pattern = format!("dotroute:{{{}:0}}:*", exchange.replace('*', r"\*"));
     let keys: Vec<Vec<u8>> = connection.scan_match(pattern)?.collect::<Result<_, _>>()?;
     keys.chunks(1000).try_for_each(|keys| connection.unlink(keys))
+}
+
+/// Runs the suite as one test, so that a set-up of many servers starts once and is always stopped.
+pub(crate) fn run_every_scenario(url: &str) -> anyhow::Result<()> {
+    let scenarios = Mutex::new(conformance::SCENARIOS.iter());
+    let failures = || {
+        let fails = |scenario: &&'static str| {
+            let (scenario, backend) = (*scenario, std::future::ready(Redis::Shared(url.into())));
+            let thread = thread::Builder::new().name(scenario.into());
+            let running = thread.spawn(move || conformance::run(scenario, backend));
+            !running.is_ok_and(|running| running.join().is_ok())
+        };
+        std::iter::from_fn(|| scenarios.lock().next().copied()).filter(fails).collect::<Vec<_>>()
+    };
+    let failed = thread::scope(|scope| {
+        let lanes = [(); 3].map(|()| scope.spawn(failures));
+        lanes.map(|lane| lane.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let failed = failed.concat();
+    anyhow::ensure!(failed.is_empty(), "these scenarios failed: {failed:?}");
+    Ok(())
 }
 
 async fn start() -> Redis {

@@ -18,7 +18,7 @@ use crate::site::{JOB, JOBS, Site, connect};
 const SECRET: &str = "hunter2";
 
 /// Checks the refusal's kind and cause, and that it keeps the secret.
-async fn assert_refused(url: &str, kind: ErrorKind, cause: &str) -> Result<()> {
+pub(crate) async fn assert_refused(url: &str, kind: ErrorKind, cause: &str) -> Result<()> {
     let error: Error = in_time("a refusal", connect(url)).await?.err().context("it connected")?;
     let text = format!("{error:?}");
     assert!(error.kind() == kind && text.contains(cause) && !text.contains(SECRET), "{text}");
@@ -26,7 +26,7 @@ async fn assert_refused(url: &str, kind: ErrorKind, cause: &str) -> Result<()> {
 }
 
 /// Uses most of what the scripts can do.
-async fn exercise(url: &str) -> Result<()> {
+pub(crate) async fn exercise(url: &str) -> Result<()> {
     let bus = connect(url).await?;
     let mut jobs = bus.queue(JOBS).bind(JOB).stream::<u32>().await?;
     bus.subscribe("#").handle(|_: Message| async { Ok(()) }).await?;

@@ -1,6 +1,7 @@
 //! The Redis transport against real servers. `cargo xtask integration redis` runs these.
 #![cfg(unix)]
 
+mod cluster;
 mod conformance;
 mod connecting;
 mod crash;
@@ -9,7 +10,11 @@ mod load;
 mod model;
 mod publishing;
 mod recovery;
+mod replicas;
+mod sentinel;
 mod site;
+mod tls;
+mod traffic;
 
 mod faults {
     dotroute_testkit::fault_scenarios! {

@@ -1,6 +1,8 @@
 -- The start of every script: who is calling, where the keys are, and how to answer.
 --
 -- KEYS[1]  the exchange's `meta` hash. All other keys share its prefix, and so its hash slot.
+-- KEYS[2]  a key that never exists. A cluster runs no call that misses a key while its slot moves,
+--          which keeps the scripts from seeing half of the keys that they do not declare.
 -- ARGV[1]  the client's id
 -- ARGV[2]  the number of the client's connection, which rises with each attempt to connect
 --

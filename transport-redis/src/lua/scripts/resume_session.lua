@@ -4,15 +4,19 @@
 -- ARGV[4]  how long the client's record is kept, in milliseconds
 -- ARGV[5]  the epoch that the client knows
 -- ARGV[6]  the steps that the client has seen
+-- ARGV[7]  the connection on which it saw them
 -- Returns 'resumed', 'lapsed', 'lost', or 'forgotten' if nothing is left to tell which of the last
 -- two it is. This is no step, lest repeating it hide a loss.
 
 local epoch = check_format()
 check_not_superseded()
-local record = call('HMGET', client_key, 'steps', 'live')
+local record = call('HMGET', client_key, 'steps', 'live', 'connection')
 local steps = tonumber(record[1])
+-- A deposed master can have more steps than its successor, but never knew the later connection.
+local is_behind = steps
+  and (steps < tonumber(ARGV[6]) or (tonumber(record[3]) or 0) < tonumber(ARGV[7]))
 
-if epoch ~= ARGV[5] or (steps and steps < tonumber(ARGV[6])) then
+if epoch ~= ARGV[5] or is_behind then
   return reply('lost', 0)
 elseif not steps then
   return reply('forgotten', 0)

@@ -1,0 +1,166 @@
+//! One server: how to connect to it, and whether it will do.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use dotroute_core::{Error, ErrorKind, Result};
+use redis::{
+    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, InfoDict, ProtocolVersion, PushInfo,
+    RedisError, Value,
+    aio::{AsyncPushSender, MultiplexedConnection, SendError},
+    io::tcp::TcpSettings,
+};
+
+use crate::{refusal, tls::Tls};
+
+const OLDEST_MAJOR_VERSION: u32 = 7;
+/// How long a sentinel or a node of a cluster may take to say where the master is.
+pub(crate) const ANSWER_TIME: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    info: Arc<ConnectionInfo>,
+    tls: Option<Arc<Tls>>,
+    /// The host and port, or the socket's path: no secret.
+    pub(crate) name: Arc<str>,
+}
+
+/// What a server runs as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Standalone,
+    Sentinel,
+    Cluster,
+}
+
+/// What a server says of itself, if this user may ask.
+#[derive(Default)]
+pub(crate) struct Server {
+    /// Changes when it restarts.
+    pub(crate) run_id: Option<String>,
+    pub(crate) memory_policy: Option<String>,
+}
+
+impl Node {
+    pub(crate) fn new(info: ConnectionInfo, tls: Option<Arc<Tls>>) -> Self {
+        let mut login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        // With no password at all, the user would be passed over for the default one.
+        if login.username().is_some() && login.password().is_none() {
+            login = login.set_password("");
+        }
+        let tcp = TcpSettings::default().set_nodelay(true);
+        let name = info.addr().to_string().into();
+        Self { info: Arc::new(info.set_redis_settings(login).set_tcp_settings(tcp)), tls, name }
+    }
+
+    /// Another server, with the same login and certificates.
+    pub(crate) fn at(&self, host: &str, port: u16) -> Self {
+        let address = ConnectionAddr::Tcp(host.to_owned(), port);
+        Self::new(ConnectionInfo::clone(&self.info).set_addr(address), self.tls.clone())
+    }
+
+    pub(crate) fn host(&self) -> Option<&str> {
+        match self.info.addr() {
+            ConnectionAddr::Tcp(host, _) => Some(host),
+            _ => None,
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn login(&self) -> &redis::RedisConnectionInfo {
+        self.info.redis_settings()
+    }
+
+    /// Makes a connection that never times out or reconnects by itself, and tells `listener` what
+    /// the server pushes and when it breaks.
+    pub(crate) async fn connect(
+        &self,
+        listener: impl AsyncPushSender,
+    ) -> Result<MultiplexedConnection> {
+        let info = ConnectionInfo::clone(&self.info);
+        let client = match &self.tls {
+            Some(tls) => tls.client(info)?,
+            None => redis::Client::open(info).map_err(|error| self.explain(&error))?,
+        };
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None)
+            .set_push_sender(listener);
+        client.get_multiplexed_async_connection_with_config(&config).await.map_err(|error| {
+            // A server that knows no HELLO quotes it back, password and all.
+            let text = error.to_string();
+            if text.contains("unknown command") || text.contains("HELLO command") {
+                return self.too_old("older than 6.0");
+            }
+            let of_tls = Tls::explain(self.tls.as_deref(), &error, &self.name);
+            of_tls.unwrap_or_else(|| self.explain(&error))
+        })
+    }
+
+    /// Refuses a server that is too old, or not what the URL says.
+    pub(crate) async fn check(
+        &self,
+        connection: &mut MultiplexedConnection,
+        expected: Mode,
+    ) -> Result<()> {
+        let hello = redis::cmd("HELLO").arg(3).query_async(connection).await;
+        let hello: HashMap<String, Value> = hello.map_err(|error| self.explain(&error))?;
+        let fact = |name: &str| {
+            let text = hello.get(name).map(redis::from_redis_value_ref::<String>);
+            text.and_then(Result::ok).unwrap_or_default()
+        };
+        let version = fact("version");
+        let major = version.split('.').next().and_then(|major| major.parse().ok());
+        if major < Some(OLDEST_MAJOR_VERSION) {
+            return Err(self.too_old(&format!("version {version}")));
+        }
+        let (mode, what, url) = match fact("mode").as_str() {
+            "cluster" => (Mode::Cluster, "a node of a cluster", "+cluster://HOST:PORT"),
+            "sentinel" => (Mode::Sentinel, "a sentinel", "+sentinel://HOST:PORT/MASTER_NAME"),
+            _ => (Mode::Standalone, "a standalone server", "://HOST:PORT"),
+        };
+        if mode != expected {
+            let scheme = if self.tls.is_some() { "rediss" } else { "redis" };
+            let message = format!("Redis at {} is {what}; write {scheme}{url}", self.name);
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn describe(&self, connection: &mut MultiplexedConnection) -> Result<Server> {
+        let info = redis::cmd("INFO").arg(&["server", "memory"]).query_async(connection).await;
+        match info {
+            Ok::<InfoDict, _>(info) => Ok(Server {
+                run_id: info.get("run_id"),
+                memory_policy: info.get("maxmemory_policy"),
+            }),
+            Err(error) if error.code().is_some() => {
+                tracing::info!(%error, "Redis withholds INFO, so its memory policy goes unchecked");
+                Ok(Server::default())
+            }
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    pub(crate) fn explain(&self, error: &RedisError) -> Error {
+        refusal::explain(error, &self.name, None)
+    }
+
+    fn too_old(&self, age: &str) -> Error {
+        let message = format!("Redis at {} is {age}; use Redis 7.0 or later, or Valkey", self.name);
+        Error::new(ErrorKind::Unsupported, message)
+    }
+}
+
+/// For a connection that subscribes to nothing.
+pub(crate) fn no_listener(_: PushInfo) -> Result<(), SendError> {
+    Ok(())
+}
+
+/// Sums up why none of several servers would do. A refusal says more than any silence.
+pub(crate) fn most_telling(failures: Vec<Error>) -> Error {
+    let refusal = failures.iter().find(|failure| failure.kind() != ErrorKind::Disconnected);
+    refusal.cloned().unwrap_or_else(|| {
+        let causes: Vec<_> = failures.iter().take(3).map(Error::to_string).collect();
+        Error::new(ErrorKind::Disconnected, causes.join(". And "))
+    })
+}
