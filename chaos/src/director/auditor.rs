@@ -24,6 +24,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(30);
 /// Redis tells a message's age in whole milliseconds, and by another clock.
 const AGE_ERROR: u64 = SECOND / 100;
 const BALLAST: &str = "ballast";
+const LARGEST_BALLAST: usize = HUB_MEMORY as usize / 4;
 
 #[derive(Clone)]
 struct Books {
@@ -69,12 +70,14 @@ impl Auditor {
     pub(super) async fn take_on_ballast(&self) -> Result<()> {
         let bus = &self.books.bus;
         insist(async || bus.queue(BALLAST).bind(BALLAST).declare().await).await?;
-        let mut size = HUB_MEMORY as usize / 4;
+        let mut size = LARGEST_BALLAST;
         while size > 0 {
             match bus.publish(BALLAST, vec![0; size]).await {
-                Err(error) if error.kind() == ErrorKind::BackendFull => size /= 2,
+                Err(error) if error.kind() == ErrorKind::BackendFull => size /= 8,
                 Err(error) if !error.is_transient() => bail!(error),
-                _ => {}
+                Err(_) => {}
+                // Consumers make room meanwhile.
+                Ok(_) => size = (2 * size).min(LARGEST_BALLAST),
             }
         }
         Ok(())

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// For publishers to show that they have recovered.
-const LAST_CALM: Duration = Duration::from_secs(1);
+const LAST_CALM: Duration = Duration::from_secs(3);
 
 struct Director {
     setup: Setup,
