@@ -6,7 +6,7 @@ use dotroute_core::{
     Error, Result,
     transport::{Reconnection, Settings},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     endpoint::Endpoint,
@@ -57,6 +57,8 @@ pub(crate) struct Session {
     /// That the old session is over. It is kept until a new one has begun, since ending the old one
     /// wipes the evidence.
     ended: Option<Reconnection>,
+    /// The longest that an attempt has taken since the last one that succeeded.
+    slowest_failure: Duration,
 }
 
 impl Session {
@@ -70,6 +72,7 @@ impl Session {
             epoch: String::new(),
             server: Server::default(),
             ended: None,
+            slowest_failure: Duration::ZERO,
         };
         let link = within(LONGEST_ATTEMPT, &name, async {
             let (link, server) = session.open().await?;
@@ -81,8 +84,11 @@ impl Session {
 
     /// Replaces `old`, and says what survived.
     pub(crate) async fn reconnect(&mut self, old: &Link) -> Result<(Link, Reconnection)> {
-        let limit = self.timing.silence().clamp(SHORTEST_ATTEMPT, LONGEST_ATTEMPT);
-        within(limit, &Arc::clone(&self.endpoint.name), async {
+        // The first is brief, to leave time for another before the session lapses. Later ones get
+        // longer, or a slow link that `begin` managed could never be made again.
+        let limit = self.timing.silence().max(2 * self.slowest_failure);
+        let (limit, began) = (limit.clamp(SHORTEST_ATTEMPT, LONGEST_ATTEMPT), Instant::now());
+        let result = within(limit, &Arc::clone(&self.endpoint.name), async {
             let (link, server) = self.open().await?;
             if self.ended.is_none() {
                 self.ended = self.resume_on(&link, &server, old).await?;
@@ -97,7 +103,10 @@ impl Session {
             self.settle_in(&link, server).await?;
             Ok((link, self.ended.take().unwrap_or(Reconnection::Resumed)))
         })
-        .await
+        .await;
+        self.slowest_failure =
+            if result.is_ok() { Duration::ZERO } else { self.slowest_failure.max(began.elapsed()) };
+        result
     }
 
     pub(crate) async fn close(&self, link: &Link) -> Result<()> {
