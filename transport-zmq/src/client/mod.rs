@@ -12,6 +12,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::{Duration, Instant},
 };
 
 use consumer::ZmqConsumer;
@@ -36,6 +37,8 @@ pub struct ZmqTransport {
     hello: Hello,
     settings: Settings,
     link: Mutex<Arc<Link>>,
+    /// The longest that an attempt to reconnect has taken since the last one that succeeded.
+    slowest_failure: Mutex<Duration>,
     closed: AtomicBool,
 }
 
@@ -62,7 +65,8 @@ impl ZmqTransport {
             timeout_ms: settings.timeout().as_millis() as u64,
         };
         let link = Mutex::new(dial::dial(&endpoint, &hello, settings.timeout()).await?);
-        Ok(Self { endpoint, hello, settings, link, closed: AtomicBool::new(false) })
+        let (slowest_failure, closed) = Default::default();
+        Ok(Self { endpoint, hello, settings, link, slowest_failure, closed })
     }
 
     fn link(&self) -> Arc<Link> {
@@ -145,8 +149,13 @@ impl Transport for ZmqTransport {
         let old = self.link();
         old.lose("it is being replaced");
         // An attempt that meets silence must leave time for another before the session lapses.
-        let patience = self.settings.liveness() / 4;
-        let new = dial::dial(&self.endpoint, &self.hello, patience).await?;
+        // Later ones get longer, or a slow link that `connect` managed could never be made again.
+        let (slowest, began) = (*self.slowest_failure.lock(), Instant::now());
+        let patience = (self.settings.liveness() / 4).max(2 * slowest);
+        let new = dial::dial(&self.endpoint, &self.hello, patience).await;
+        *self.slowest_failure.lock() =
+            if new.is_ok() { Duration::ZERO } else { slowest.max(began.elapsed()) };
+        let new = new?;
         let reconnection = if new.welcome.epoch != old.welcome.epoch {
             Reconnection::StateLost
         } else if new.welcome.session != old.welcome.session {
