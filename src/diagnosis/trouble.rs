@@ -205,13 +205,14 @@ fn no_consumer(queue: &QueueStats) -> Option<Trouble> {
         }
         None => format!("Nothing consumes {name:?}. It is empty so far."),
     };
-    let remedy = if queue.spec.catch_unrouted() {
-        "It caught them unrouted. Bind their topics, save them with `dotroute consume --json`, and \
-         send that file to `dotroute publish --jsonl`."
+    let (remedy, verb) = if queue.spec.catch_unrouted() {
+        let remedy = "It caught them unrouted. Bind their topics, or correct them with `--rename`, \
+                      and republish them.";
+        (remedy, "republish")
     } else {
-        "Start its service. The messages are kept until then."
+        ("Start its service. The messages are kept until then.", "peek")
     };
-    Some(Trouble::new(TroubleKind::NoConsumer, problem, remedy).run("peek", &[name.as_str()]))
+    Some(Trouble::new(TroubleKind::NoConsumer, problem, remedy).run(verb, &[name.as_str()]))
 }
 
 fn stuck(queue: &QueueStats) -> Option<Trouble> {
@@ -243,8 +244,9 @@ fn dead_letters(queue: &QueueStats) -> Option<Trouble> {
     (queue.dead > 0).then(|| {
         let name = &queue.name;
         let problem = format!("{name:?} has {}.", count(queue.dead, "dead letter"));
-        let remedy = "Fix the cause that `dotroute dead list` shows, then redrive them.";
-        Trouble::new(TroubleKind::DeadLetters, problem, remedy)
+        let list = command_line("dead list", &[name.as_str()]);
+        let remedy = format!("Fix the cause that `{list}` shows, then redrive them.");
+        Trouble::new(TroubleKind::DeadLetters, problem, &remedy)
             .run("dead redrive", &[name.as_str()])
     })
 }
@@ -266,29 +268,32 @@ fn overflow(queue: &QueueStats) -> Option<Trouble> {
     let losses = (!losses.is_empty()).then(|| losses.join(" and "));
     let is_near = |used: u64, bound: u64| used >= bound - bound / 10;
     let by_bytes = is_near(queue.bytes, spec.max_bytes());
-    let (kind, problem) = if by_bytes || is_near(queue.depth(), spec.capacity()) {
-        let held = if by_bytes {
-            format!("{} of its {} bytes", queue.bytes, spec.max_bytes())
-        } else {
-            format!("{} of its {}", queue.depth(), count(spec.capacity(), "message"))
-        };
-        let effect = match (losses, spec.overflow()) {
-            (Some(losses), _) => format!("It has {losses}"),
-            (None, Overflow::DropOldest) => "When full, it drops the oldest".to_owned(),
-            (None, Overflow::Wait) => "When it is full, publishers wait".to_owned(),
-            (None, _) => "When it is full, publishes fail".to_owned(),
-        };
-        (TroubleKind::Full, format!("{name:?} holds {held}. {effect}."))
+    if !by_bytes && !is_near(queue.depth(), spec.capacity()) {
+        // The counters do not tell which bound it met, nor whether that has been raised since.
+        let problem = format!("{name:?} has {} since it was created.", losses?);
+        let remedy = "If that goes on, consume it faster, or raise its capacity or byte limit.";
+        return Some(Trouble::new(TroubleKind::Overflowed, problem, remedy));
+    }
+    let (used, bound, unit, limit, flag) = if by_bytes {
+        (queue.bytes, spec.max_bytes(), "byte", "byte limit", "--max-bytes")
     } else {
-        (TroubleKind::Overflowed, format!("{name:?} has {} since it was created.", losses?))
+        (queue.depth(), spec.capacity(), "message", "capacity", "--capacity")
     };
-    let bound = if by_bytes { "`max_bytes`" } else { "capacity" };
-    let trouble = Trouble::new(kind, problem, &format!("Consume it faster, or raise its {bound}."));
-    if by_bytes || name.is_private() {
+    let effect = match (losses, spec.overflow()) {
+        (Some(losses), _) => format!("It has {losses}"),
+        (None, Overflow::DropOldest) => "When full, it drops the oldest".to_owned(),
+        (None, Overflow::Wait) => "When it is full, publishers wait".to_owned(),
+        (None, _) => "When it is full, publishes fail".to_owned(),
+    };
+    let problem = format!("{name:?} holds {used} of its {}. {effect}.", count(bound, unit));
+    let remedy = format!("Consume it faster, or raise its {limit}.");
+    let trouble = Trouble::new(TroubleKind::Full, problem, &remedy);
+    if name.is_private() {
         return Some(trouble);
     }
-    let doubled = spec.capacity().saturating_mul(2);
-    Some(trouble.run(&format!("declare --capacity {doubled}"), &[name.as_str()]))
+    // A bound that was lowered may be far below what the queue holds.
+    let doubled = used.max(bound).saturating_mul(2);
+    Some(trouble.run(&format!("declare {flag} {doubled}"), &[name.as_str()]))
 }
 
 fn no_bindings(queue: &QueueStats) -> Option<Trouble> {

@@ -15,6 +15,7 @@ on_every_backend! {
     no_consumer,
     a_stuck_consumer,
     a_failing_handler,
+    the_suggested_commands_end_their_troubles,
 }
 
 async fn open_shop(site: &Site) {
@@ -29,6 +30,10 @@ async fn start_charging(site: &Site) -> Invocation {
 async fn trouble(site: &Site, kind: &str) -> Option<Value> {
     let stats = site.ok("stats --json").await.object();
     stats["troubles"].as_array().unwrap().iter().find(|trouble| trouble["kind"] == kind).cloned()
+}
+
+async fn follow(site: &Site, trouble: &Value) {
+    site.ok(trouble["command"].as_str().unwrap().strip_prefix("dotroute ").unwrap()).await;
 }
 
 /// Checks that orders 1 to `count` are charged once each, and that `stats` has no complaint left.
@@ -52,7 +57,7 @@ async fn a_mistyped_topic(site: &Site) {
 
     site.ok("republish lost --rename order.craeted=order.created").await.prints("republished 3");
     // The suggested binding covers the time until the publisher is corrected.
-    site.ok(found["command"].as_str().unwrap().strip_prefix("dotroute ").unwrap()).await;
+    follow(site, &found).await;
     site.publish("order.craeted.eu.de", [4]).await;
     assert_all_charged(site, charging, 4).await;
 }
@@ -112,10 +117,30 @@ async fn a_failing_handler(site: &Site) {
     let broken = "sh -c 'echo the API key expired >&2; exit 1'";
     site.ok(&format!("consume payments --count 3 --attempts 2 -- {broken}")).await;
 
-    site.ok("stats").await.prints(r#""payments" has 3 dead letters"#);
+    site.ok("stats").await.prints(r#""payments" has 3 dead letters"#).prints("dead list payments");
     site.ok("dead list payments").await.prints("the API key expired");
 
     let charging = start_charging(site).await;
-    site.ok("dead redrive payments").await.prints("redrove 3");
+    follow(site, &trouble(site, "dead_letters").await.unwrap()).await;
     assert_all_charged(site, charging, 3).await;
+}
+
+async fn the_suggested_commands_end_their_troubles(site: &Site) {
+    site.ok("declare lost --unrouted").await;
+    site.publish("-a", 1..=9).await;
+    site.ok("republish lost").await.says("`dotroute route -- -a`");
+    let caught = trouble(site, "no_consumer").await.unwrap();
+    assert_eq!(caught["command"], "dotroute republish lost");
+    site.ok("declare -- q -a").await;
+    follow(site, &caught).await;
+    assert_eq!(site.waiting("q").await, Vec::from_iter(1..=9));
+
+    for bound in ["--capacity 2", "--max-bytes 20"] {
+        site.ok(&format!("declare q {bound}")).await;
+        site.run("publish -- -a 0").await.fails(1, "is full");
+        follow(site, &trouble(site, "full").await.unwrap()).await;
+        assert_eq!(trouble(site, "full").await, None);
+        site.ok("publish -- -a 0").await;
+    }
+    assert_eq!(trouble(site, "overflowed").await.unwrap()["command"], Value::Null);
 }

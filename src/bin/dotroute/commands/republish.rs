@@ -15,7 +15,7 @@ use super::{
 use crate::{
     connection,
     exit::Exit,
-    format::text::{counted, shell_word},
+    format::text::{counted, route_command},
     output::Output,
     signals::Signals,
     terminal,
@@ -80,9 +80,9 @@ impl Republish {
         let (moved, kept) = (progress.moved, progress.kept.len() as u64);
         if let Some(first) = progress.kept.first() {
             terminal::warn(format_args!(
-                "{source} keeps {} with nowhere else to go; for the first, see `dotroute route {}`",
+                "{source} keeps {} with nowhere else to go; for the first, see `{}`",
                 counted(kept, "message"),
-                shell_word(self.renamed(first.topic())?),
+                route_command(&self.renamed(first.topic())?),
             ));
         }
         drop(deliveries);

@@ -5,6 +5,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use dotroute::Topic;
+
 /// Control characters, and those that break or reorder a line.
 fn steers_a_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -60,6 +62,12 @@ pub(crate) fn time(time: SystemTime) -> String {
 pub(crate) fn shell_word(text: impl AsRef<str>) -> String {
     let text = printable(text.as_ref());
     shell_words::quote(&text).into_owned()
+}
+
+/// The command that explains where `topic` goes.
+pub(crate) fn route_command(topic: &Topic) -> String {
+    let dashes = if topic.as_str().starts_with('-') { "-- " } else { "" };
+    format!("dotroute route {dashes}{}", shell_word(topic))
 }
 
 #[cfg(test)]

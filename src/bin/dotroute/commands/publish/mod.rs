@@ -19,7 +19,7 @@ use crate::{
     exit::Exit,
     format::{
         message_pack,
-        text::{counted, listed, shell_word},
+        text::{counted, listed, route_command},
     },
     output::Output,
     signals::Signals,
@@ -113,8 +113,8 @@ impl Publish {
         if queues == 0 {
             let fate = if caught { "a queue for unrouted messages kept it" } else { "it is gone" };
             terminal::warn(format_args!(
-                "no queue is bound for {topic:?}, and {fate}; `dotroute route {}` says why",
-                shell_word(&topic)
+                "no queue is bound for {topic:?}, and {fate}; `{}` says why",
+                route_command(&topic)
             ));
         }
         out.answer(
@@ -180,8 +180,8 @@ pub(super) fn copy(message: &Envelope, topic: &Topic, queue: Option<&QueueName>)
 pub(super) fn explain(error: &Error) -> anyhow::Error {
     match error.receipt().filter(|_| error.kind() == dotroute::ErrorKind::QueueFull) {
         Some(receipt) => anyhow!(
-            "the queue {} is full ({} took the message); consume it or raise its --capacity, \
-             then offer it the message alone with --queue",
+            "the queue {} is full ({} took the message); consume it or raise its --capacity \
+             or --max-bytes, then offer it the message alone with --queue",
             listed(receipt.refused()),
             counted(receipt.queues() as u64, "other queue"),
         ),
