@@ -78,6 +78,10 @@ impl Invocation {
         kill_process(Pid::from_raw(id).unwrap(), signal).unwrap();
     }
 
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
     /// Waits for it to end, with its input open and its output unread.
     pub(crate) async fn exited(mut self) -> Outcome {
         in_time("it to exit", self.child.wait()).await.unwrap().unwrap();

@@ -29,6 +29,7 @@ mod managing;
 mod publishing;
 mod repairs;
 mod servers;
+mod signals;
 mod site;
 mod terminal;
 mod usage;

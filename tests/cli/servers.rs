@@ -43,7 +43,8 @@ fn start_hub(queues: &str, options: &str) -> (Invocation, Site) {
 #[tokio::test]
 async fn a_hub_starts_with_its_queues_and_says_what_goes_with_it() {
     let queues = "\u{feff}[queues.payments]\r\nbindings = ['order.#']\r\nmax_bytes = '1MiB'\r\n\
-                  overflow = 'wait'\n[exchanges.staging.queues.lost]\nunrouted = true\n";
+                  overflow = 'wait'\n[exchanges.staging.queues.lost]\nunrouted = true\n\
+                  [exchanges.other.queues.lost]\ncatch_unrouted = true\n";
     let options =
         "--token hunter2 --max-memory 64KiB --plain-in 127.0.0.1:0 --plain-out 127.0.0.1:0";
     let (hub, _files) = start_hub(queues, &format!("{options} --json"));

@@ -11,7 +11,7 @@ use tokio::process::Command;
 
 use crate::{
     invocation::BINARY,
-    site::{Site, lines},
+    site::{NO_BUS, Site, lines},
 };
 
 /// Runs the binary on a terminal at which `keys` are typed. Returns its status and the screen.
@@ -61,4 +61,12 @@ async fn a_file_has_a_progress_bar_only_there() {
     let (status, screen) = on_a_terminal(&site, &command, "").await;
     assert!(status == Some(0) && screen.contains(" left"), "{screen}");
     assert_eq!(site.ok(&command).await.stderr, "");
+}
+
+#[tokio::test]
+async fn a_wrong_argument_is_not_repeated_raw() {
+    let site = Site::of(NO_BUS.to_owned(), ());
+    let (status, screen) = on_a_terminal(&site, "tail a --idle \x1b[2J\u{9b}", "").await;
+    assert!(status == Some(2) && screen.contains("--idle"), "{screen:?}");
+    assert!(!screen.contains(['\x1b', '\u{9b}']), "{screen:?}");
 }

@@ -4,6 +4,8 @@ use std::{fmt, process::ExitCode};
 
 use crate::terminal;
 
+const WRONG_USAGE: u8 = 2;
+
 /// The endings that are not a plain failure.
 #[derive(Debug)]
 pub(crate) enum Exit {
@@ -27,6 +29,12 @@ impl fmt::Display for Exit {
 
 impl std::error::Error for Exit {}
 
+/// The parser's own printing would repeat an argument's control characters on a terminal.
+pub(crate) fn wrong_usage(error: &clap::Error) -> ExitCode {
+    error.render().to_string().lines().for_each(terminal::note);
+    ExitCode::from(WRONG_USAGE)
+}
+
 pub(crate) fn status_of(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else {
         return ExitCode::SUCCESS;
@@ -34,7 +42,7 @@ pub(crate) fn status_of(result: anyhow::Result<()>) -> ExitCode {
     let status = match error.downcast_ref() {
         Some(Exit::ClosedPipe) => return ExitCode::SUCCESS,
         Some(Exit::No) => return ExitCode::FAILURE,
-        Some(Exit::Usage(_)) => ExitCode::from(2),
+        Some(Exit::Usage(_)) => ExitCode::from(WRONG_USAGE),
         None => ExitCode::FAILURE,
     };
     terminal::note(format_args!("error: {error:#}"));

@@ -45,7 +45,11 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => return exit::wrong_usage(&error),
+        Err(help) => help.exit(),
+    };
     logging::start(cli.verbose);
     exit::status_of(run(cli))
 }

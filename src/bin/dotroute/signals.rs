@@ -1,9 +1,12 @@
 //! Ctrl-C and SIGTERM: the first asks a command to stop, and the second to hurry.
 
-use std::io;
+use std::{io, time::Duration};
 
 use anyhow::{Result, bail};
 use tokio::sync::watch;
+
+/// How long the process may live after the second signal.
+const LAST_CHANCE: Duration = Duration::from_secs(5);
 
 /// How many have come.
 #[derive(Clone)]
@@ -30,7 +33,16 @@ impl Signals {
                 count.send_modify(|count| *count = count.saturating_add(1));
             }
         });
+        tokio::spawn(Self(signals.clone()).exit_if_ignored());
         Ok(Self(signals))
+    }
+
+    /// A command that is blocked, as on a standard error that nobody reads, sees no signal. For the
+    /// same reason, this says nothing.
+    async fn exit_if_ignored(self) {
+        self.hurry().await;
+        tokio::time::sleep(LAST_CHANCE).await;
+        std::process::exit(1);
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

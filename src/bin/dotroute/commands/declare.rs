@@ -56,6 +56,7 @@ pub(super) struct QueueOptions {
     /// Also give it the messages that match no queue
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", hide_possible_values = true)]
+    #[serde(alias = "catch_unrouted")]
     unrouted: Option<bool>,
     /// Give it copies that do not count as routes, as for an audit
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]

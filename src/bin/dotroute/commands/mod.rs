@@ -16,7 +16,7 @@ mod route;
 mod stats;
 mod tail;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Subcommand;
 use dotroute::{Bus, QueueName, QueueStats, transport::queue_not_found};
 
@@ -61,7 +61,7 @@ impl Command {
         let flushed = tokio::select! {
             biased;
             flushed = out.flush() => flushed,
-            () = reading::out_of_patience(signals) => Ok(()),
+            () = reading::out_of_patience(signals) => Err(anyhow!("interrupted; the output is cut short")),
         };
         result.and(flushed)
     }

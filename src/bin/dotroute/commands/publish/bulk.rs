@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, IsTerminal, Read},
-    path::Path,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     format::{
         json_line::Defaults,
-        text::{counted, shell_word},
+        text::{counted, route_command},
     },
     output::Output,
     signals::Signals,
@@ -50,7 +50,10 @@ pub(super) async fn publish(
     out: &mut Output,
     signals: &Signals,
 ) -> Result<()> {
-    let (input, bar) = open(options.topic_or_file.as_deref().map(Path::new))?;
+    let path = options.topic_or_file.clone().map(PathBuf::from);
+    // Opening a named pipe waits for its writer.
+    let opening = tokio::task::spawn_blocking(|| open(path));
+    let (input, bar) = signals.interrupt(async { opening.await? }).await?;
     let defaults = Defaults {
         content_type: options.content_type.clone(),
         headers: options.headers.iter().cloned().collect(),
@@ -83,20 +86,21 @@ pub(super) async fn publish(
     result
 }
 
-fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
-    let (input, length): (Box<dyn Read + Send>, _) = match path.filter(|path| *path != "-") {
-        Some(path) => {
-            let file =
-                File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-            let length = file.metadata()?.len();
-            (Box::new(file), length)
-        }
-        None if io::stdin().is_terminal() => {
-            terminal::note("type one message a line, and end with Ctrl-D");
-            return Ok((Box::new(io::stdin()), ProgressBar::hidden()));
-        }
-        None => (Box::new(io::stdin()), 0),
-    };
+fn open(path: Option<PathBuf>) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
+    let (input, length): (Box<dyn Read + Send>, _) =
+        match path.filter(|path| path.as_os_str() != "-") {
+            Some(path) => {
+                let file =
+                    File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+                let length = file.metadata()?.len();
+                (Box::new(file), length)
+            }
+            None if io::stdin().is_terminal() => {
+                terminal::note("type one message a line, and end with Ctrl-D");
+                return Ok((Box::new(io::stdin()), ProgressBar::hidden()));
+            }
+            None => (Box::new(io::stdin()), 0),
+        };
     let template = match length {
         0 => "{spinner} {msg}, {bytes}",
         _ => "{wide_bar} {percent}%  {msg}, {eta} left",
@@ -108,6 +112,7 @@ fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
 
 impl Bulk<'_> {
     async fn take(&mut self, batch: Vec<Line>) -> Result<()> {
+        let last = batch.last().map_or(self.line, |(line, _)| *line);
         let mut good = Vec::with_capacity(batch.len());
         for (line, message) in batch {
             match message {
@@ -119,7 +124,9 @@ impl Bulk<'_> {
                 }
             }
         }
-        self.send(&good).await
+        self.send(&good).await?;
+        self.line = last;
+        Ok(())
     }
 
     async fn send(&mut self, batch: &[(u64, Envelope)]) -> Result<()> {
@@ -175,9 +182,9 @@ impl Bulk<'_> {
         let Tally { published, unrouted, skipped, .. } = self.tally;
         if let Some(topic) = &self.first_unrouted {
             terminal::warn(format_args!(
-                "no queue is bound for {} of them; for the first, see `dotroute route {}`",
+                "no queue is bound for {} of them; for the first, see `{}`",
                 unrouted,
-                shell_word(topic)
+                route_command(topic)
             ));
         }
         let mut summary = format!("published {}", counted(published, "message"));
