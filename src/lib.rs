@@ -53,6 +53,8 @@ mod manual {
     struct ZeroMq;
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;
+    #[doc = include_str!("../docs/redis-production.md")]
+    struct RedisInProduction;
     #[cfg(feature = "dashboard")]
     #[doc = include_str!("../docs/monitoring.md")]
     struct Monitoring;

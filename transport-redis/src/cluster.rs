@@ -8,7 +8,7 @@ use redis::{Value, from_redis_value_ref};
 
 use crate::{
     link::within,
-    node::{ANSWER_TIME, Mode, Node, most_telling, no_listener},
+    node::{ANSWER_TIME, Node, most_telling, no_listener},
 };
 
 /// How long a node has to answer before the next is asked too.
@@ -74,7 +74,7 @@ impl Cluster {
 /// Returns the master of `key`, and the whole cluster, as `node` sees them.
 async fn ask(node: &Node, key: &str) -> Result<(Node, Vec<Shard>)> {
     let mut connection = node.connect(no_listener).await?;
-    node.check(&mut connection, Mode::Cluster).await?;
+    node.check(&mut connection).await?;
     let slot = redis::cmd("CLUSTER").arg("KEYSLOT").arg(key).query_async(&mut connection).await;
     let slot: u16 = slot.map_err(|error| node.explain(&error))?;
     let rows = redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut connection).await;

@@ -4,11 +4,7 @@ use std::sync::Arc;
 
 use dotroute_core::{Error, Result};
 
-use crate::{
-    cluster::Cluster,
-    node::{Mode, Node},
-    sentinel::Sentinels,
-};
+use crate::{cluster::Cluster, node::Node, sentinel::Sentinels};
 
 pub(crate) struct Endpoint {
     pub(crate) topology: Topology,
@@ -27,12 +23,12 @@ pub(crate) enum Topology {
 impl Endpoint {
     /// Finds the master that has `key`. A wrong guess does no harm: that server refuses the
     /// scripts, which is a lost connection, and the next attempt asks again.
-    pub(crate) async fn locate(&mut self, key: &str) -> Result<(Node, Mode)> {
-        Ok(match &mut self.topology {
-            Topology::Single(node) => (node.clone(), Mode::Standalone),
-            Topology::Sentinel(sentinels) => (sentinels.locate().await?, Mode::Standalone),
-            Topology::Cluster(cluster) => (cluster.locate(key).await?, Mode::Cluster),
-        })
+    pub(crate) async fn locate(&mut self, key: &str) -> Result<Node> {
+        match &mut self.topology {
+            Topology::Single(node) => Ok(node.clone()),
+            Topology::Sentinel(sentinels) => sentinels.locate().await,
+            Topology::Cluster(cluster) => cluster.locate(key).await,
+        }
     }
 
     /// Resolves when the master that was last located is replaced without knowing it. Only under

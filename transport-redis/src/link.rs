@@ -73,12 +73,12 @@ impl Link {
         caller: Caller,
         patience: Duration,
     ) -> Result<(Self, Server)> {
-        let (node, mode) = endpoint.locate(&caller.key("meta")).await?;
+        let node = endpoint.locate(&caller.key("meta")).await?;
         let (wanted, endpoint) = (endpoint.replicas, Arc::clone(&node.name));
         let signals = Arc::new(Signals::new(Arc::clone(&endpoint)));
         let connect = || node.connect(Arc::clone(&signals));
         let (mut bulk, control) = tokio::try_join!(connect(), connect())?;
-        node.check(&mut bulk, mode).await?;
+        node.check(&mut bulk).await?;
         let server = node.describe(&mut bulk).await?;
         let replicas = match wanted {
             0 => None,

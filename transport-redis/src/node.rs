@@ -20,6 +20,8 @@ pub(crate) const ANSWER_TIME: Duration = Duration::from_secs(4);
 pub(crate) struct Node {
     info: Arc<ConnectionInfo>,
     tls: Option<Arc<Tls>>,
+    /// What the URL says that it is.
+    mode: Mode,
     /// The host and port, or the socket's path: no secret.
     pub(crate) name: Arc<str>,
 }
@@ -41,7 +43,7 @@ pub(crate) struct Server {
 }
 
 impl Node {
-    pub(crate) fn new(info: ConnectionInfo, tls: Option<Arc<Tls>>) -> Self {
+    pub(crate) fn new(info: ConnectionInfo, tls: Option<Arc<Tls>>, mode: Mode) -> Self {
         let mut login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         // With no password at all, the user would be passed over for the default one.
         if login.username().is_some() && login.password().is_none() {
@@ -49,13 +51,18 @@ impl Node {
         }
         let tcp = TcpSettings::default().set_nodelay(true);
         let name = info.addr().to_string().into();
-        Self { info: Arc::new(info.set_redis_settings(login).set_tcp_settings(tcp)), tls, name }
+        Self {
+            info: Arc::new(info.set_redis_settings(login).set_tcp_settings(tcp)),
+            tls,
+            mode,
+            name,
+        }
     }
 
     /// Another server, with the same login and certificates.
     pub(crate) fn at(&self, host: &str, port: u16) -> Self {
         let address = ConnectionAddr::Tcp(host.to_owned(), port);
-        Self::new(ConnectionInfo::clone(&self.info).set_addr(address), self.tls.clone())
+        Self::new(ConnectionInfo::clone(&self.info).set_addr(address), self.tls.clone(), self.mode)
     }
 
     pub(crate) fn host(&self) -> Option<&str> {
@@ -97,11 +104,7 @@ impl Node {
     }
 
     /// Refuses a server that is too old, or not what the URL says.
-    pub(crate) async fn check(
-        &self,
-        connection: &mut MultiplexedConnection,
-        expected: Mode,
-    ) -> Result<()> {
+    pub(crate) async fn check(&self, connection: &mut MultiplexedConnection) -> Result<()> {
         let hello = redis::cmd("HELLO").arg(3).query_async(connection).await;
         let hello: HashMap<String, Value> = hello.map_err(|error| self.explain(&error))?;
         let fact = |name: &str| {
@@ -118,7 +121,7 @@ impl Node {
             "sentinel" => (Mode::Sentinel, "a sentinel", "+sentinel://HOST:PORT/MASTER_NAME"),
             _ => (Mode::Standalone, "a standalone server", "://HOST:PORT"),
         };
-        if mode != expected {
+        if mode != self.mode {
             let scheme = if self.tls.is_some() { "rediss" } else { "redis" };
             let message = format!("Redis at {} is {what}; write {scheme}{url}", self.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -142,6 +145,14 @@ impl Node {
     }
 
     pub(crate) fn explain(&self, error: &RedisError) -> Error {
+        if self.mode == Mode::Sentinel && matches!(error.code(), Some("NOAUTH" | "WRONGPASS")) {
+            let message = format!(
+                "the sentinel at {} refused the login; set `sentinel_pass`, and `sentinel_user` if \
+                 it has users",
+                self.name
+            );
+            return Error::new(ErrorKind::Unauthorized, message);
+        }
         refusal::explain(error, &self.name, None)
     }
 

@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     link::within,
-    node::{ANSWER_TIME, Mode, Node, most_telling, no_listener},
+    node::{ANSWER_TIME, Node, most_telling, no_listener},
 };
 
 /// How long the first answer waits for others, which may be newer.
@@ -76,16 +76,10 @@ impl Sentinels {
     async fn connect_and_ask(&self, sentinel: &Node) -> Result<Master> {
         let asking = within(ANSWER_TIME, &sentinel.name, async {
             let mut connection = sentinel.connect(no_listener).await?;
-            sentinel.check(&mut connection, Mode::Sentinel).await?;
+            sentinel.check(&mut connection).await?;
             self.ask(sentinel, &mut connection).await
         });
-        asking.await.map_err(|error| match error.kind() {
-            ErrorKind::Unauthorized => {
-                let hint = "A sentinel's own login goes in `sentinel_user` and `sentinel_pass`";
-                Error::new(error.kind(), format!("{error}. {hint}"))
-            }
-            _ => error,
-        })
+        asking.await
     }
 
     async fn ask(&self, sentinel: &Node, connection: &mut MultiplexedConnection) -> Result<Master> {

@@ -12,7 +12,7 @@ use redis::{ConnectionInfo, IntoConnectionInfo};
 use crate::{
     cluster::Cluster,
     endpoint::{Endpoint, Topology},
-    node::Node,
+    node::{Mode, Node},
     sentinel::Sentinels,
     tls::Tls,
 };
@@ -82,7 +82,7 @@ impl Url {
             let cause = "several hosts need redis+cluster:// or redis+sentinel://";
             return Err(self.unreadable(cause));
         }
-        Ok(single(self.node(self.info(&format!("redis://{location}"))?)))
+        Ok(single(self.node(self.info(&format!("redis://{location}"))?, Mode::Standalone)))
     }
 
     fn socket(&self) -> Result<(Topology, Arc<str>)> {
@@ -90,7 +90,7 @@ impl Url {
         let mut query = form_urlencoded::Serializer::new(String::new());
         let query = query.extend_pairs(SOCKET_OPTIONS.into_iter().filter_map(option)).finish();
         let info = self.info(&format!("redis+unix://{}?{query}", self.address.location()))?;
-        Ok(single(self.node(info)))
+        Ok(single(self.node(info, Mode::Standalone)))
     }
 
     fn sentinels(&self) -> Result<(Topology, Arc<str>)> {
@@ -100,7 +100,8 @@ impl Url {
             return Err(self.unreadable("it names no master"));
         }
         let master_name = percent_decode_str(master_name).decode_utf8_lossy().into_owned();
-        let template = self.node(self.info(&format!("redis://{login}master/{db}"))?);
+        let template =
+            self.node(self.info(&format!("redis://{login}master/{db}"))?, Mode::Standalone);
 
         let [user, password] = SENTINEL_OPTIONS.map(|name| self.address.option(name));
         let sentinel = |host| {
@@ -108,7 +109,7 @@ impl Url {
             let login = info.redis_settings().clone();
             let login = user.into_iter().fold(login, |login, it| login.set_username(it));
             let login = password.into_iter().fold(login, |login, it| login.set_password(it));
-            Ok(self.node(info.set_redis_settings(login)))
+            Ok(self.node(info.set_redis_settings(login), Mode::Sentinel))
         };
         let sentinels = hosts.into_iter().map(sentinel).collect::<Result<Vec<_>>>()?;
         let name = names(&sentinels);
@@ -121,7 +122,8 @@ impl Url {
             return Err(self.unreadable("a cluster has only database 0"));
         }
         let seed = |host| {
-            Ok(self.node(self.info(&format!("redis://{login}{}", with_port(host, REDIS_PORT)))?))
+            let info = self.info(&format!("redis://{login}{}", with_port(host, REDIS_PORT)))?;
+            Ok(self.node(info, Mode::Cluster))
         };
         let seeds = hosts.into_iter().map(seed).collect::<Result<Vec<_>>>()?;
         let name = names(&seeds);
@@ -145,8 +147,8 @@ impl Url {
         url.into_connection_info().map_err(|error| self.unreadable(&error.to_string()))
     }
 
-    fn node(&self, info: ConnectionInfo) -> Node {
-        Node::new(info, self.tls.clone())
+    fn node(&self, info: ConnectionInfo, mode: Mode) -> Node {
+        Node::new(info, self.tls.clone(), mode)
     }
 
     fn unreadable(&self, cause: &str) -> Error {

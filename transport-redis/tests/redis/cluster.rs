@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use dotroute_redis::ErrorKind;
-use dotroute_testkit::RedisCluster;
+use dotroute_testkit::{RedisCluster, RedisNode};
 
 use crate::{
     conformance::run_every_scenario,
-    connecting::assert_refused,
+    connecting::{MANUAL, PRODUCTION_MANUAL, SECRET, acl_rule, assert_refused},
     site::{JOBS, JOBS_STREAM, connect},
     traffic::{Traffic, await_disconnection},
 };
@@ -64,7 +64,13 @@ async fn failovers_under_load_lose_nothing_that_the_replica_confirmed() -> Resul
     let mut cluster = RedisCluster::start(&[])?;
     let slot = cluster.slot_of(JOBS_STREAM)?;
     let heir = cluster.partner_of(cluster.master_of(slot)?);
-    let url = format!("redis+cluster://{}?timeout=120s", cluster.nodes[heir].address());
+    let grant = |node: &RedisNode| {
+        node.call::<()>(&acl_rule(MANUAL, "dotroute")?)?;
+        node.call::<()>(&acl_rule(PRODUCTION_MANUAL, "dotroute")?)
+    };
+    cluster.nodes.iter().try_for_each(grant)?;
+    let seed = cluster.nodes[heir].address();
+    let url = format!("redis+cluster://dotroute:{SECRET}@{seed}?timeout=120s");
     let traffic = Traffic::start(&format!("{url}&replicas=1")).await?;
     let bystander = connect(&format!("{url}&liveness=120s")).await?;
 
@@ -78,6 +84,7 @@ async fn failovers_under_load_lose_nothing_that_the_replica_confirmed() -> Resul
     // The only node in its URL is gone.
     assert!(bystander.stats().await?.queue(JOBS).is_some());
     cluster.nodes[heir].restart()?;
+    grant(&cluster.nodes[heir])?;
     traffic.flows().await?;
     traffic.finish().await
 }

@@ -65,7 +65,7 @@ pub(crate) fn run_every_scenario(url: &str) -> anyhow::Result<()> {
         std::iter::from_fn(|| scenarios.lock().next().copied()).filter(fails).collect::<Vec<_>>()
     };
     let failed = thread::scope(|scope| {
-        let lanes = [(); 3].map(|()| scope.spawn(failures));
+        let lanes = [(); 2].map(|()| scope.spawn(failures));
         lanes.map(|lane| lane.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     let failed = failed.concat();

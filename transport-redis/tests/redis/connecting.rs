@@ -15,7 +15,17 @@ use tracing::instrument::WithSubscriber;
 
 use crate::site::{JOB, JOBS, Site, connect};
 
-const SECRET: &str = "hunter2";
+pub(crate) const SECRET: &str = "hunter2";
+pub(crate) const MANUAL: &str = include_str!("../../../docs/redis.md");
+pub(crate) const PRODUCTION_MANUAL: &str = include_str!("../../../docs/redis-production.md");
+
+/// The words of the command with which a page of the manual sets up `user`.
+pub(crate) fn acl_rule<'a>(page: &'a str, user: &str) -> Result<Vec<&'a str>> {
+    let start = page.find(&format!("ACL SETUSER {user} ")).context("the page has no such ACL")?;
+    let words = page[start..].split_whitespace().take_while(|&word| word != "```");
+    let words = words.filter(|&word| word != "\\").map(|word| word.trim_matches('\''));
+    Ok(words.map(|word| if word == ">PASSWORD" { ">hunter2" } else { word }).collect())
+}
 
 /// Checks the refusal's kind and cause, and that it keeps the secret.
 pub(crate) async fn assert_refused(url: &str, kind: ErrorKind, cause: &str) -> Result<()> {
@@ -82,13 +92,8 @@ async fn a_password_a_database_and_a_socket_are_used() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 async fn the_manuals_acl_is_enough_and_a_missing_right_is_named() -> Result<()> {
-    let manual = include_str!("../../../docs/redis.md");
-    let rule = manual.split("ACL SETUSER").nth(1).and_then(|rest| rest.split("```").next());
-    let rule = rule.context("the manual has no ACL")?.replace("PASSWORD", SECRET);
-    let words =
-        rule.split_whitespace().filter(|&word| word != "\\").map(|it| it.trim_matches('\''));
     let site = Site::start(&[])?;
-    site.tell(&["ACL", "SETUSER"].into_iter().chain(words).collect::<Vec<_>>())?;
+    site.tell(&acl_rule(MANUAL, "dotroute")?)?;
     let url = format!("redis://dotroute:{SECRET}@{}", site.server.address());
     exercise(&url).await?;
     assert_eq!(log_of_connecting(&url).await?, "");

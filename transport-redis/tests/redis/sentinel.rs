@@ -6,7 +6,7 @@ use dotroute_testkit::RedisSentinel;
 
 use crate::{
     conformance::run_every_scenario,
-    connecting::assert_refused,
+    connecting::{PRODUCTION_MANUAL, SECRET, acl_rule, assert_refused},
     site::{JOB, JOBS, JOBS_STREAM, connect},
     traffic::{Traffic, await_disconnection, await_event},
 };
@@ -27,7 +27,12 @@ fn the_conformance_suite_passes_with_a_replica_to_wait_for() -> Result<()> {
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 async fn a_deposed_master_that_still_answers_is_left_and_its_loss_reported() -> Result<()> {
     let mut setup = RedisSentinel::start(&[])?;
-    let url = setup.url("");
+    for sentinel in &setup.sentinels {
+        sentinel.call::<()>(&acl_rule(PRODUCTION_MANUAL, "watcher")?)?;
+    }
+    assert_refused(&setup.url("sentinel_user=watcher"), ErrorKind::Unauthorized, "sentinel_pass")
+        .await?;
+    let url = setup.url(&format!("sentinel_user=watcher&sentinel_pass={SECRET}"));
     assert_refused(&url.replace("/dotroute", "/other"), ErrorKind::NotFound, "\"other\"").await?;
     let direct = format!("redis://{}", setup.sentinels[0].address());
     assert_refused(&direct, ErrorKind::Unsupported, "write redis+sentinel://").await?;
