@@ -83,6 +83,7 @@ pub enum Command {
         /// The queue.
         queue: QueueName,
         /// Which ones; `None` for all that are there when the command begins.
+        #[serde(deserialize_with = "stated_ids")]
         ids: Option<Vec<u64>>,
     },
     /// Removes dead letters, and counts them.
@@ -90,6 +91,18 @@ pub enum Command {
         /// The queue.
         queue: QueueName,
         /// Which ones; `None` for all.
+        #[serde(deserialize_with = "stated_ids")]
         ids: Option<Vec<u64>>,
     },
+}
+
+/// A missing or mistyped field must not read as "all". Untagged, because MessagePack's decoder would
+/// otherwise take binary data for a list eight times its size.
+fn stated_ids<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<u64>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Ids {
+        ListOrNull(Option<Vec<u64>>),
+    }
+    Ids::deserialize(from).map(|Ids::ListOrNull(ids)| ids)
 }

@@ -131,6 +131,18 @@ fn a_list_that_would_swell_is_refused_before_it_is_decoded() {
 }
 
 #[test]
+fn a_purge_must_state_its_ids_as_a_list_or_null() {
+    let purge = |ids: &[u8]| {
+        decode_request(
+            &[b"\x92\x01\x81\xa6manage\x81\xaapurge_dead\x82\xa5queue\xa1q", ids].concat(),
+        )
+    };
+    assert!(purge(b"\xa3ids\x91\x03").is_ok() && purge(b"\xa3ids\xc0").is_ok());
+    assert!(purge(b"\xa2id\x91\x03").is_err(), "a mistyped field would purge everything");
+    assert!(purge(b"\xa3ids\xc4\x01\x03").is_err(), "binary data escapes the limit on values");
+}
+
+#[test]
 fn a_large_payload_is_one_value() {
     let request = publish(1, vec![publication("a", 2 * REQUEST_VALUES)]);
     assert!(decode_request(&frame(&(1, request))).is_ok());
