@@ -155,7 +155,12 @@ impl Guard {
             (Stage::Traffic, b"PING", [_, _, context @ ..]) => {
                 Ok(Some(Event::Ping(context.iter().copied().take(PING_CONTEXT_BYTES).collect())))
             }
-            (Stage::Traffic, b"PONG", _) => Ok(None),
+            // Unknown commands are ignored, as in libzmq, but a 3.1 subscription must not be.
+            (Stage::Traffic, name, _)
+                if !matches!(name, b"READY" | b"SUBSCRIBE" | b"CANCEL" | b"ERROR") =>
+            {
+                Ok(None)
+            }
             _ => Err(Violation::Malformed("an unexpected command")),
         }
     }

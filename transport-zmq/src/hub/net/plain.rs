@@ -94,6 +94,7 @@ fn content_type_of(payload: &[u8]) -> ContentType {
     }
 }
 
+/// A set and no counts, because libzmq sends every subscription but only the last cancellation.
 type Prefixes = Mutex<BTreeSet<Vec<u8>>>;
 
 pub(super) async fn serve_subscriber(port: &Port, stream: Stream) -> Result<Infallible, HangUp> {
@@ -112,7 +113,8 @@ async fn track_prefixes(mut from: Inbound<'_>, prefixes: &Prefixes) -> Result<In
         match &parts[0][..] {
             [SUBSCRIBE, prefix @ ..] => prefixes.insert(prefix.to_vec()),
             [UNSUBSCRIBE, prefix @ ..] => prefixes.remove(prefix),
-            _ => return Err(Violation::Malformed("a message that is no subscription").into()),
+            // An XSUB may send other messages, which a PUB is to discard (RFC 29).
+            _ => continue,
         };
         if prefixes.len() > MAX_PREFIXES {
             return Err(Violation::Malformed("more than 1,024 subscriptions").into());
