@@ -250,7 +250,9 @@ impl QueueBuilder {
             // The feed does the rest, so that it can clean up if this call is dropped.
             let mut unless_started = StopOnDrop(Some(Arc::clone(&desk)));
             let consumer = ConsumerSpec::new(queue, id, name);
-            tokio::spawn(Feed::new(bus, Arc::clone(&desk), declarations, consumer, key).run());
+            tokio::spawn(
+                Box::new(Feed::new(bus, Arc::clone(&desk), declarations, consumer, key)).run(),
+            );
             desk.reached(Phase::Consuming).await?;
             unless_started.0 = None;
             Ok(Subscription(desk))

@@ -16,7 +16,8 @@ use crate::{
 /// Finds the hash of a message's ordering key.
 pub(super) type KeyFn = Box<dyn Fn(&Envelope, u32) -> Result<u64> + Send + Sync>;
 
-/// Its progress is kept here rather than in its futures, which a lost connection drops.
+/// Its progress is kept here rather than in its futures, which a lost connection drops. The rare
+/// steps are boxed, because an idle subscription pays for the largest future that it could await.
 pub(super) struct Feed {
     bus: Bus,
     desk: Arc<Desk>,
@@ -54,13 +55,13 @@ impl Feed {
         }
     }
 
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(mut self: Box<Self>) {
         if let Err(cause) = self.consume().await {
             self.fail(cause);
         }
         self.desk.advance(Phase::Ending);
         if self.desk.queue.is_private() {
-            self.delete_queue().await;
+            Box::pin(self.delete_queue()).await;
         }
         while self.desk.state.lock().worker.running() > 0 {
             self.desk.feed_bell.notified().await;
@@ -70,8 +71,10 @@ impl Feed {
     async fn consume(&mut self) -> Result<()> {
         let link = Arc::clone(&self.desk.link);
         loop {
-            let connection = link.up().await?;
-            let Err(cause) = link.attempt(connection, self.serve(connection.session)).await else {
+            let connection = Box::pin(link.up()).await?;
+            let Err(cause) =
+                link.attempt(connection, Box::pin(self.serve(connection.session))).await
+            else {
                 return Ok(());
             };
             let has_started = self.desk.state.lock().phase > Phase::Starting;
@@ -91,7 +94,7 @@ impl Feed {
 
     /// Consumes over one connection, until the subscription is over.
     async fn serve(&mut self, session: u64) -> Result<()> {
-        let mut consumer = self.attach(session).await?;
+        let mut consumer = Box::pin(self.attach(session)).await?;
         let mut traded_window = None;
         loop {
             tokio::task::coop::consume_budget().await;
@@ -108,7 +111,7 @@ impl Feed {
                 )
             };
             if stop.is_some() && self.desk.queue.is_private() && !self.unbound {
-                self.unbind().await?;
+                Box::pin(self.unbind()).await?;
             }
             if !self.unconfirmed.outcomes.is_empty() || traded_window != Some(window) {
                 self.trade(&mut *consumer, window).await?;
@@ -144,6 +147,7 @@ impl Feed {
             link.declare(declaration).await?;
             self.undeclared.remove(0);
         }
+        self.undeclared.shrink_to_fit();
         self.consumer.resume = {
             let worker = &mut self.desk.state.lock().worker;
             if self.session == Some(session) {
