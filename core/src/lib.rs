@@ -34,7 +34,7 @@ pub use message::{
     ContentType, Envelope, FromPayload, Headers, IntoPayload, Json, Message, MessageId, Raw,
 };
 pub use name::{Pattern, QueueName, Topic};
-pub use queue_spec::{Overflow, QueueSpec};
+pub use queue_spec::{Declaration, Overflow, QueueSpec};
 pub use receipt::Receipt;
 pub use retry::Retry;
 pub use stats::{ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Stats, TopicStats};

@@ -1,4 +1,4 @@
-//! The limits and defaults that hold on every transport.
+//! The limits and defaults that hold on every transport. A later version may raise them.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ pub const NAME_BYTES: usize = 255;
 pub const PAYLOAD_BYTES: usize = 16 * MIB;
 /// The most bytes in the names and values of one message's headers.
 pub const HEADER_BYTES: usize = 64 * 1024;
-/// The deepest nesting of arrays and maps that a subscriber decodes.
+/// The deepest nesting of arrays and maps that a subscriber decodes; one less in JSON.
 pub const NESTING: usize = 128;
 /// The longest reason kept with a dead letter, in bytes.
 pub const REASON_BYTES: usize = 16 * 1024;
@@ -20,10 +20,10 @@ pub const QUEUE_MESSAGES: u64 = 1_000_000;
 /// How many bytes a queue holds unless told otherwise.
 pub const QUEUE_BYTES: u64 = 256 * MIB as u64;
 /// The most dead letters that a private queue keeps.
-pub const PRIVATE_DEAD_LETTERS: u64 = 1_000;
+pub(crate) const PRIVATE_DEAD_LETTERS: u64 = 1_000;
 
 /// The most messages that a consumer prefetches unless told otherwise.
-pub const PACED_PREFETCH: usize = 1_024;
+pub(crate) const PACED_PREFETCH: usize = 1_024;
 /// The largest prefetch or concurrency that can be asked for.
 pub const MAX_PREFETCH: usize = 65_535;
 /// Fetching pauses while a consumer holds this many bytes.
@@ -34,7 +34,7 @@ pub const ALONE_FROM_DELIVERY: u32 = 3;
 pub const MAX_DELIVERIES: u32 = 20;
 
 /// Publishers wait while one bus has this many bytes unconfirmed.
-pub const UNCONFIRMED_BYTES: usize = 64 * MIB;
+pub(crate) const UNCONFIRMED_BYTES: usize = 64 * MIB;
 /// The most messages in a batch of publishes or a page of answers.
 pub const BATCH_MESSAGES: usize = 1_024;
 /// A batch of publishes or a page of answers ends with the message that reaches this size.

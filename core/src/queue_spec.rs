@@ -137,3 +137,11 @@ pub fn queue_not_found(queue: &QueueName) -> Error {
         format!("there is no queue {queue:?}; check the name, or declare it with a binding"),
     )
 }
+
+/// The error for a private queue that is another session's.
+pub fn queue_is_private(queue: &QueueName) -> Error {
+    Error::new(
+        ErrorKind::Unauthorized,
+        format!("the queue {queue:?} is private to another client; subscribe to get your own"),
+    )
+}

@@ -1,6 +1,9 @@
 //! What Redis's errors, and the scripts' own, mean to a user.
 
-use dotroute_core::{Error, ErrorKind, QueueName, transport::queue_not_found};
+use dotroute_core::{
+    Error, ErrorKind, QueueName,
+    transport::{queue_is_private, queue_not_found},
+};
 use redis::RedisError;
 
 use crate::script::FORMAT;
@@ -13,10 +16,7 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
     let cause = detail.split(" script: ").next().unwrap_or(detail).trim_end_matches('.');
     let (kind, message) = match (error.code(), queue) {
         (Some("NOQUEUE"), Some(queue)) => return queue_not_found(queue),
-        (Some("PRIVATE"), Some(queue)) => (
-            Unauthorized,
-            format!("the queue {queue:?} is private to another client; subscribe to get your own"),
-        ),
+        (Some("PRIVATE"), Some(queue)) => return queue_is_private(queue),
         (Some("ATTACHED"), Some(queue)) => {
             (InvalidInput, format!("this consumer is attached to another queue than {queue:?}"))
         }

@@ -15,17 +15,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use consumer::ConsumerKey;
 pub use matcher::Matcher;
-pub use operating::page;
+pub(crate) use operating::page;
 use queue::Queue;
 pub use router::{Router, Target};
 pub use topic_counts::TopicCounts;
 
 use crate::{
-    Error, ErrorKind, QueueName, QueueSpec, Result,
+    Error, QueueName, QueueSpec, Result,
     name::check_name,
     transport::{
         Batch, ConsumerSpec, Declaration, FullQueue, Outcome, Publication, RawDelivery, Routing,
-        Timestamp, Window, queue_not_found,
+        Timestamp, Window, queue_is_private, queue_not_found,
     },
 };
 
@@ -79,12 +79,7 @@ impl Exchange {
 
     fn check_owner(&self, session: u64, name: &QueueName) -> Result<()> {
         match self.router.get(name).and_then(|target| target.state.owner) {
-            Some(owner) if owner != session => Err(Error::new(
-                ErrorKind::Unauthorized,
-                format!(
-                    "the queue {name:?} is private to another client; subscribe to get your own"
-                ),
-            )),
+            Some(owner) if owner != session => Err(queue_is_private(name)),
             _ => Ok(()),
         }
     }

@@ -7,7 +7,11 @@ use crate::{
 };
 
 /// The start of `items` that makes one page of an answer: see [`Query`].
-pub fn page<T>(items: impl Iterator<Item = T>, limit: usize, size: impl Fn(&T) -> u64) -> Vec<T> {
+pub(crate) fn page<T>(
+    items: impl Iterator<Item = T>,
+    limit: usize,
+    size: impl Fn(&T) -> u64,
+) -> Vec<T> {
     let mut bytes = 0;
     let starts_in_page = |item: &T| {
         let before = bytes;

@@ -98,17 +98,17 @@ impl<Q> Router<Q> {
     }
 
     /// The queue of this name.
-    pub fn get(&self, name: &QueueName) -> Option<&Target<Q>> {
+    pub(super) fn get(&self, name: &QueueName) -> Option<&Target<Q>> {
         self.by_name.get(name).map(|&slot| &self.queues[slot])
     }
 
     /// The queue of this name.
-    pub fn get_mut(&mut self, name: &QueueName) -> Option<&mut Target<Q>> {
+    pub(super) fn get_mut(&mut self, name: &QueueName) -> Option<&mut Target<Q>> {
         self.by_name.get(name).map(|&slot| &mut self.queues[slot])
     }
 
     /// Every queue, in no particular order.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Target<Q>> {
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &Target<Q>> {
         self.queues.iter().map(|(_, target)| target)
     }
 

@@ -40,7 +40,7 @@ pub use operating::{Answer, Command, Query};
 pub use publishing::{Batch, FullQueue, Publication, Routing};
 pub use settings::Settings;
 
-pub use crate::queue_spec::{Declaration, queue_not_found};
+pub use crate::queue_spec::{Declaration, queue_is_private, queue_not_found};
 pub use crate::timestamp::Timestamp;
 use crate::{Error, QueueSpec, Result};
 

@@ -32,7 +32,7 @@ impl Publication {
 ///
 /// No wait makes room for a message above the whole byte limit. A queue under [`Overflow::Wait`]
 /// counts it as rejected, reports [`Overflow::Reject`], and treats later copies as if it never came.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Batch {
     /// Rises with each new batch from this client, from 1.
@@ -40,7 +40,6 @@ pub struct Batch {
     /// The messages.
     pub messages: Vec<Publication>,
     /// Queues that earlier messages still wait for. They count as having refused a copy already.
-    #[serde(default)]
     pub blocked: Vec<QueueName>,
 }
 
@@ -59,7 +58,8 @@ pub struct Routing {
 }
 
 impl Routing {
-    pub(crate) fn refusals(&self) -> impl Iterator<Item = &FullQueue> {
+    /// The full queues that refused their copy, rather than drop something.
+    pub fn refusals(&self) -> impl Iterator<Item = &FullQueue> {
         self.full.iter().filter(|full| full.overflow != Overflow::DropOldest)
     }
 }

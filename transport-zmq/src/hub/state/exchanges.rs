@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use dotroute_core::{
-    Error, ErrorKind, Failure, Overflow, Pattern, QueueName, QueueSpec, Result,
+    Error, ErrorKind, Failure, Pattern, QueueName, QueueSpec, Result,
     exchange::{ConsumerKey, Exchange},
     limits,
     transport::{
         Answer, Batch, ConsumerSpec, Declaration, Outcome, Publication, Query, RawDelivery,
-        Routing, Settings, Timestamp, Verdict, Window,
+        Settings, Timestamp, Verdict, Window,
     },
 };
 use slab::Slab;
@@ -55,11 +55,6 @@ struct Hosted {
     users: usize,
     consumers: BTreeMap<ConsumerKey, QueueName>,
     consumers_by_queue: HashMap<QueueName, usize>,
-}
-
-/// The queues that refused their copy, as opposed to dropping another.
-pub(super) fn refusals(routing: &Routing) -> impl Iterator<Item = &QueueName> {
-    routing.full.iter().filter(|full| full.overflow != Overflow::DropOldest).map(|full| &full.queue)
 }
 
 fn queue_footprint(spec: &QueueSpec) -> u64 {
@@ -284,7 +279,7 @@ impl Exchanges {
             copies += part.blocked.len();
             for routing in self.exchange(id).publish(now, &part) {
                 copies += (routing.matched + routing.catchers) as usize + routing.full.len();
-                part.blocked.extend(refusals(&routing).cloned());
+                part.blocked.extend(routing.refusals().map(|full| full.queue.clone()));
                 routings.push(routing);
             }
             part.blocked.sort_unstable();

@@ -14,10 +14,7 @@ use dotroute_core::{
 use subtle::ConstantTimeEq;
 
 use super::{
-    Exchanges, Now, Parcel,
-    confirmations::Confirmations,
-    exchanges::{ExchangeId, refusals},
-    hub_full,
+    Exchanges, Now, Parcel, confirmations::Confirmations, exchanges::ExchangeId, hub_full,
     outbox::Outbox,
 };
 use crate::protocol::{self, Hello, NO_CALL, Reply, Request, Welcome};
@@ -239,7 +236,7 @@ impl Sessions {
                 break;
             };
             for routing in routings.iter() {
-                refused += usize::from(refusals(routing).next().is_some());
+                refused += usize::from(routing.refusals().next().is_some());
                 rest = &rest[1..];
             }
         }
