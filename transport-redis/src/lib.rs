@@ -27,6 +27,8 @@ mod cluster;
 mod consumer;
 mod endpoint;
 mod entry;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod link;
 mod node;
 mod operating;

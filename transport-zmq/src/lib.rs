@@ -28,4 +28,6 @@ mod protocol;
 
 pub use client::ZmqTransport;
 pub use dotroute_core::*;
+#[cfg(any(test, fuzzing))]
+pub use hub::fuzzing;
 pub use hub::{Hub, HubBuilder};

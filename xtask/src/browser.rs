@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::package;
+use crate::system_package;
 
 const PROGRAMS: [&str; 4] = [
     "chromium",
@@ -25,5 +25,5 @@ pub(crate) fn find_or_install(sh: &Shell) -> Result<String> {
         return Ok(program);
     }
     eprintln!("There is no Chromium or Chrome on the PATH: installing one.");
-    package::install(sh, "Chromium", &INSTALLS, find)
+    system_package::install(sh, "Chromium", &INSTALLS, find)
 }

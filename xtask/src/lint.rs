@@ -1,19 +1,22 @@
 //! `cargo xtask lint`
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    // Only its formatting, since clippy would compile the peers.
-    cmd!(sh, "cargo fmt --check --manifest-path").arg(crate::bench::MANIFEST).run()?;
+    // Only their formatting, since clippy would compile the peers and libFuzzer.
+    for manifest in [crate::bench::MANIFEST, crate::fuzz::MANIFEST] {
+        cmd!(sh, "cargo fmt --check --manifest-path {manifest}").run()?;
+    }
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
     cmd!(sh, "cargo doc --locked --workspace --lib --all-features --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
     check_each_feature_alone(sh)?;
+    check_default_build_is_light(sh)?;
     crate::python::lint(sh)?;
     crate::no_io::check(sh)
 }
@@ -31,6 +34,17 @@ fn check_each_feature_alone(sh: &Shell) -> Result<()> {
             cmd!(sh, "cargo clippy --locked -p {name} --no-default-features --features={feature} -- -D warnings")
                 .run()?;
         }
+    }
+    Ok(())
+}
+
+fn check_default_build_is_light(sh: &Shell) -> Result<()> {
+    let tree = cmd!(sh, "cargo tree --locked -p dotroute -e normal,build --prefix none").read()?;
+    for heavy in ["redis ", "zeromq ", "clap ", "axum "] {
+        ensure!(
+            !tree.lines().any(|line| line.starts_with(heavy)),
+            "the default build compiles {heavy}"
+        );
     }
     Ok(())
 }

@@ -3,12 +3,14 @@
 mod bench;
 mod browser;
 mod chaos;
+mod fuzz;
+mod install;
 mod integration;
 mod lint;
 mod no_io;
-mod package;
 mod python;
 mod redis_server;
+mod system_package;
 mod test;
 
 use clap::Parser;
@@ -28,6 +30,10 @@ enum Task {
     Lint,
     /// Measure dotroute beside its peers, and print the ratios.
     Bench(bench::Bench),
+    /// Fuzz what dotroute parses itself. It needs Linux and a C++ compiler.
+    Fuzz(fuzz::Fuzz),
+    /// Try each way to install dotroute, from a folder outside the checkout.
+    Install,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -38,6 +44,8 @@ fn main() -> anyhow::Result<()> {
         Task::Test => test::run(&sh),
         Task::Integration(integration) => integration.run(&sh),
         Task::Chaos(chaos) => chaos.run(&sh),
+        Task::Fuzz(fuzz) => fuzz.run(&sh),
+        Task::Install => install::run(&sh),
         Task::Lint => lint::run(&sh),
         Task::Bench(bench) => bench.run(&sh),
     }

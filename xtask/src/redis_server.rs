@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::package;
+use crate::system_package;
 
 const OLDEST_MAJOR_VERSION: u32 = 7;
 /// Where a server from conda-forge goes.
@@ -31,7 +31,7 @@ pub(crate) fn find_or_install(sh: &Shell) -> Result<String> {
     let condas = CONDAS.map(from_conda_forge);
     let commands: Vec<_> =
         [APT, BREW].into_iter().chain(condas.iter().map(String::as_str)).collect();
-    package::install(sh, "a Redis server", &commands, || find(sh))
+    system_package::install(sh, "a Redis server", &commands, || find(sh))
 }
 
 fn find(sh: &Shell) -> Option<String> {

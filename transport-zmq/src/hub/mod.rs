@@ -4,6 +4,8 @@
 //! each connection. The tasks meet in `shared`.
 
 mod builder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod net;
 mod shared;
 mod state;
