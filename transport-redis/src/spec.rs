@@ -60,7 +60,7 @@ async fn change(
             && current.as_ref() != Some(spec)
         {
             let stored = Stored { spec: spec.clone(), unknown: unknown.unwrap_or_default() };
-            call = call.args(|command| write(command, queue, &stored));
+            call = call.args(|command| write(command, queue, &stored, current.as_ref()));
         }
         let found: String = call.run().await?;
         if found == expected {
@@ -70,12 +70,16 @@ async fn change(
     }
 }
 
-fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored) {
-    let spec = &stored.spec;
+fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&QueueSpec>) {
+    let (spec, unbound) = (&stored.spec, QueueSpec::default());
+    let before = before.unwrap_or(&unbound);
+    let gains_routes = !spec.bindings.is_subset(&before.bindings)
+        || (spec.catch_unrouted() && !before.catch_unrouted());
     command
         .arg(json!(stored).to_string())
         .arg(queue.is_private())
         .arg(spec.bindings.is_empty() && !spec.catch_unrouted())
+        .arg(gains_routes)
         .arg(("capacity", spec.capacity()))
         .arg(("max_bytes", spec.max_bytes()))
         .arg(("dead_capacity", spec.dead_capacity(queue)))

@@ -1,17 +1,24 @@
 //! Publishes that are repeated, too large for one step, or routed while bindings change.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    cell::Cell,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use anyhow::Result;
 use dotroute_redis::{
-    Message,
+    Message, RedisTransport,
     transport::{Command, Reconnection, Transport, Window},
 };
-use dotroute_testkit::{eventually, in_time};
+use dotroute_testkit::{Server, eventually, in_time};
 use futures::future::try_join_all;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
 
 use crate::site::{JOB, JOBS, JOBS_STREAM, Site, batch, bound, consume_jobs, ids, jobs};
 
@@ -135,5 +142,65 @@ async fn subscriptions_that_come_and_go_starve_no_publisher_and_lose_no_copy() -
     let both = async { tokio::try_join!(publish, try_join_all(churn)) };
     let (copies, _) = in_time("the publishes", both).await??;
     assert_eq!(handled.load(Relaxed), copies);
+    Ok(())
+}
+
+/// Relays connections to `site`. Before the first plan made from bindings just read goes on, it
+/// waits for `meanwhile`.
+async fn relay(
+    listener: &TcpListener,
+    site: &Site,
+    meanwhile: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    const FRESH_PLAN: &[u8] = br#""just_read":true"#;
+    let meanwhile = Cell::new(Some(meanwhile));
+    let pass_on = async || {
+        let (mut from_client, mut to_client) = listener.accept().await?.0.into_split();
+        let server = TcpStream::connect(site.server.address()).await?;
+        let (mut from_server, mut to_server) = server.into_split();
+        let requests = async {
+            let mut bytes = Vec::with_capacity(1 << 16);
+            while from_client.read_buf(&mut bytes).await? > 0 {
+                if bytes.windows(FRESH_PLAN.len()).any(|window| window == FRESH_PLAN)
+                    && let Some(meanwhile) = meanwhile.take()
+                {
+                    meanwhile.await?;
+                }
+                to_server.write_all(&bytes).await?;
+                bytes.clear();
+            }
+            anyhow::Ok(())
+        };
+        let replies = async { Ok(tokio::io::copy(&mut from_server, &mut to_client).await?) };
+        tokio::try_join!(requests, replies)
+    };
+    tokio::try_join!(pass_on(), pass_on()).map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_queue_that_takes_anothers_place_during_a_publish_gets_the_message() -> Result<()> {
+    let site = Site::start(&[])?;
+    let operator = site.transport("").await?;
+    for queue in ["steady", "leaving"] {
+        operator.declare(&bound(queue, JOB)?).await?;
+    }
+    let hand_over = async {
+        operator.declare(&bound(JOBS, JOB)?).await?;
+        let unbind = Command::Unbind { queue: "leaving".parse()?, pattern: JOB.parse()? };
+        operator.manage(&unbind).await?;
+        Ok(())
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let publish = async {
+        let client = RedisTransport::connect(&site.server.url(listener.local_addr()?, "")).await?;
+        anyhow::Ok(client.publish(&batch(1, 0..1)?).await?)
+    };
+    tokio::select! {
+        biased;
+        routings = publish => assert_eq!(routings?[0].matched, 2),
+        ended = relay(&listener, &site, hand_over) => panic!("{ended:?}"),
+    }
+    assert_eq!(jobs(&operator).await?.ready, 1);
     Ok(())
 }

@@ -46,7 +46,13 @@ local function strands_a_message()
     end
   end
 end
-if any_left and strands_a_message() then
+
+-- Nor may a plan both miss a queue and pass one over: the one may have taken the other's place.
+local function may_miss_a_queue()
+  return (tonumber(call('HGET', meta_key, 'bound_at')) or 0) > plan.revision
+end
+
+if any_left and (may_miss_a_queue() or strands_a_message()) then
   return reply(false)
 end
 

@@ -6,7 +6,8 @@
 -- ARGV[6]   the new spec. Without this and the rest, nothing changes.
 -- ARGV[7]   1 if it is private
 -- ARGV[8]   1 if no topic is routed to it now
--- ARGV[9…]  the options in force, as fields and values
+-- ARGV[9]   1 if it gains a binding, or begins to catch unrouted messages
+-- ARGV[10…] the options in force, as fields and values
 -- Returns the spec that was there.
 
 check_session()
@@ -21,11 +22,14 @@ if current ~= ARGV[5] or not spec then
 end
 
 call('HSET', specs_key, name, spec)
-call('HSET', key('queue', name), unpack(ARGV, 9))
+call('HSET', key('queue', name), unpack(ARGV, 10))
 call('ZREM', prefix .. 'deleted', name)
 local revision = revise(name)
 if not queue or ARGV[8] == '1' then
   call('HSET', key('queue', name), 'unbound_at', digits(revision))
+end
+if ARGV[9] == '1' then
+  call('HSET', meta_key, 'bound_at', digits(revision))
 end
 if not queue and ARGV[7] == '1' then
   call('HSET', key('queue', name), 'owner', client)
