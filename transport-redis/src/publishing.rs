@@ -113,24 +113,30 @@ impl Publisher {
                     entry::write(command, &publication.message);
                 }
             });
-            if let Some((routed, exceptions)) = call.run::<Option<(String, String)>>().await? {
-                return routings(&routed, &exceptions)
-                    .ok_or_else(|| unreadable("a publish's answer"));
-            }
-            self.catalog.refresh(link).await?;
-            just_read = true;
+            let (state, first_routed, exceptions): (String, String, String) = call.run().await?;
+            let routed = match state.as_str() {
+                "stored" => Some(plan.routed),
+                "repeat" => serde_json::from_str(&first_routed).ok(),
+                "again" => continue,
+                _ => {
+                    self.catalog.refresh(link).await?;
+                    just_read = true;
+                    continue;
+                }
+            };
+            let routings = routed.and_then(|routed| routings(routed, &exceptions));
+            return routings.ok_or_else(|| unreadable("a publish's answer"));
         }
     }
 }
 
-/// Made from Redis's answer alone, which for a repeat is that of the first attempt.
-fn routings(routed: &str, exceptions: &str) -> Option<Vec<Routing>> {
+/// For a repeat, both arguments are those of the first attempt.
+fn routings(routed: Vec<(u32, u32)>, exceptions: &str) -> Option<Vec<Routing>> {
     let unhindered = |(matched, catchers)| {
         let mut routing = Routing::default();
         (routing.matched, routing.catchers) = (matched, catchers);
         routing
     };
-    let routed: Vec<(u32, u32)> = serde_json::from_str(routed).ok()?;
     let mut routings: Vec<_> = routed.into_iter().map(unhindered).collect();
     for exception in serde_json::from_str::<Vec<Exception>>(exceptions).ok()? {
         for number in exception.messages {

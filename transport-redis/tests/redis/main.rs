@@ -5,6 +5,7 @@ mod cluster;
 mod conformance;
 mod connecting;
 mod crash;
+mod dropping;
 mod format;
 mod load;
 mod model;

@@ -10,6 +10,22 @@ local function remove_letter(queue, letter)
   queue.dead, queue.dead_bytes = queue.dead - 1, queue.dead_bytes - letter_size(letter)
 end
 
+-- Drops the oldest letters that are over the limits. If they are too many for one call, it sets
+-- `trimming_dead`, and the queue's trades go on with it.
+local function trim_dead(queue)
+  local letters, dropped = key('dead', queue.name), queue.dead_dropped
+  -- Counted anew, in case some were deleted by hand.
+  queue.dead, queue.trimming_dead = call('XLEN', letters), 0
+  while queue.dead > 1 and (queue.dead > queue.dead_capacity or queue.dead_bytes > queue.max_bytes) do
+    if queue.dead_dropped > dropped and not may_drop_more() then
+      queue.trimming_dead = 1
+      return
+    end
+    remove_letter(queue, entry_after(letters, START))
+    queue.dead_dropped = queue.dead_dropped + 1
+  end
+end
+
 -- Moves an entry that nobody holds any more to the dead letters.
 local function bury(queue, id, reason, attempts)
   local entry = read_entry(queue.stream, id)
@@ -25,11 +41,6 @@ local function bury(queue, id, reason, attempts)
   call('XDEL', queue.stream, id)
   queue.dead_lettered = queue.dead_lettered + 1
 
-  -- Counted anew, in case some were deleted by hand.
-  queue.dead = call('XLEN', letters)
-  queue.dead_bytes = (queue.dead > 1 and queue.dead_bytes or 0) + size + #reason
-  while queue.dead > 1 and (queue.dead > queue.dead_capacity or queue.dead_bytes > queue.max_bytes) do
-    remove_letter(queue, entry_after(letters, START))
-    queue.dead_dropped = queue.dead_dropped + 1
-  end
+  queue.dead_bytes = (call('XLEN', letters) > 1 and queue.dead_bytes or 0) + size + #reason
+  trim_dead(queue)
 end

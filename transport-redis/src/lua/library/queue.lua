@@ -9,7 +9,7 @@ local START = '0-0'
 local NUMBERS = {
   'capacity', 'max_bytes', 'dead_capacity', 'single_active', 'unbound_at',
   'fresh', 'fresh_bytes', 'returned', 'returned_bytes', 'held', 'held_bytes',
-  'dead', 'dead_bytes', 'last_dead', 'largest', 'tickets',
+  'dead', 'dead_bytes', 'last_dead', 'trimming_dead', 'largest', 'tickets',
   'enqueued', 'redriven', 'acked', 'dead_lettered', 'dropped', 'purged', 'rejected', 'dead_dropped',
 }
 local IDS = { 'cursor', 'last_large' }
@@ -98,6 +98,15 @@ end
 
 local function has_room(queue, size)
   return depth(queue) < queue.capacity and weight(queue) + size <= queue.max_bytes
+end
+
+-- A newcomer may always push out one message. What one call drops beyond that is limited, so that
+-- a lowered limit or a large newcomer cannot hold the server.
+local drops_left = 4096
+
+local function may_drop_more()
+  drops_left = drops_left - 1
+  return drops_left >= 0
 end
 
 -- An entry id as text that sorts in stored order.

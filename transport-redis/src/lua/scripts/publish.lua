@@ -4,21 +4,22 @@
 -- ARGV[4]   the plan, in JSON: see `Plan` in `publishing.rs`
 -- ARGV[5]   the caller's own account of the routing, kept for a repeat
 -- ARGV[6…]  each message's topic, meta and payload
--- Returns nil if the plan is out of date. Otherwise that account and, in JSON, the exceptions to
--- it: see `Exception`.
+-- Returns a state, the account if this is a repeat, and in JSON the exceptions to it: see
+-- `Exception`. The state is 'stored' or 'repeat', or else nothing was stored: 'stale' if the plan
+-- is out of date, or 'again' if making room takes another call.
 
 check_session()
 local sequence = tonumber(ARGV[3])
 local last = tonumber(call('HGET', client_key, 'sequence')) or -1
 if sequence == last then
-  return reply(call('HMGET', client_key, 'routed', 'exceptions'))
+  return reply({ 'repeat', unpack(call('HMGET', client_key, 'routed', 'exceptions')) })
 elseif sequence < last then
   refuse('ERR', 'a later batch has overtaken this one')
 end
 
 local plan = cjson.decode(ARGV[4])
 if not plan.just_read and plan.revision ~= (tonumber(call('HGET', meta_key, 'revision')) or 0) then
-  return reply(false)
+  return reply({ 'stale', '', '' })
 end
 
 -- A plan made from bindings read during this publish may miss queues that came since, so churn
@@ -53,7 +54,7 @@ local function may_miss_a_queue()
 end
 
 if any_left and (may_miss_a_queue() or strands_a_message()) then
-  return reply(false)
+  return reply({ 'stale', '', '' })
 end
 
 local function drop_oldest(queue)
@@ -72,9 +73,45 @@ local function drop_oldest(queue)
   return true
 end
 
--- Returns whether the newcomer is to be stored.
+local function fits_beside_held(queue, size)
+  return queue.held < queue.capacity and queue.held_bytes + size <= queue.max_bytes
+end
+
+-- Drops the earlier messages that the batch pushes out of a queue, which can be any number, and
+-- marks the newcomers that did so. Returns false if there are more than one call may drop.
+local function clear_way(queue, target)
+  local count, bytes = 0, 0
+  for _, i in ipairs(target.messages) do
+    if fits_beside_held(queue, plan.sizes[i]) then
+      count, bytes = count + 1, bytes + plan.sizes[i]
+      while depth(queue) + count > queue.capacity or weight(queue) + bytes > queue.max_bytes do
+        if target.pushed[i] and not may_drop_more() then
+          return false
+        elseif not drop_oldest(queue) then
+          return true
+        end
+        target.pushed[i] = true
+      end
+    end
+  end
+  return true
+end
+
+for at, target in ipairs(plan.targets) do
+  target.pushed = {}
+  if target.queue and target.queue.overflow == 'drop-oldest' and not clear_way(target.queue, target) then
+    for cleared = 1, at do
+      if plan.targets[cleared].queue then
+        commit(plan.targets[cleared].queue)
+      end
+    end
+    return reply({ 'again', '', '' })
+  end
+end
+
+-- Returns whether the newcomer is to be stored. Only this batch's messages are left to drop.
 local function make_room(queue, size)
-  if queue.held >= queue.capacity or queue.held_bytes + size > queue.max_bytes then
+  if not fits_beside_held(queue, size) then
     queue.enqueued, queue.dropped = queue.enqueued + 1, queue.dropped + 1
     return false
   end
@@ -95,6 +132,8 @@ local function offer(queue, target)
     elseif not stores then
       full[#full + 1] = i
       stores, refusing = drops and make_room(queue, size), not drops
+    elseif target.pushed[i] then
+      full[#full + 1] = i
     end
     if stores then
       queue.enqueued = queue.enqueued + 1
@@ -124,4 +163,4 @@ for _, target in ipairs(plan.targets) do
 end
 exceptions = #exceptions > 0 and cjson.encode(exceptions) or '[]'
 call('HSET', client_key, 'sequence', ARGV[3], 'routed', ARGV[5], 'exceptions', exceptions)
-return reply({ ARGV[5], exceptions })
+return reply({ 'stored', '', exceptions })

@@ -43,6 +43,11 @@ let_go(queue, consumer, outcomes.failed, function(i)
   bury(queue, outcomes.failed[i], outcomes.failures[i].reason, outcomes.failures[i].attempts)
 end)
 save_consumer(consumer)
+if queue.trimming_dead == 1 then
+  trim_dead(queue)
+  -- For another trade, in case that was not all.
+  ring(consumer.id)
+end
 
 local function has_room_for_more(most)
   return consumer.held < most and consumer.bytes < window_bytes and not consumer.alone
