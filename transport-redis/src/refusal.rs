@@ -20,6 +20,13 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
         (Some("ATTACHED"), Some(queue)) => {
             (InvalidInput, format!("this consumer is attached to another queue than {queue:?}"))
         }
+        (Some("DAMAGED"), _) => (
+            ErrorKind::NotFound,
+            format!(
+                "Redis at {endpoint} has lost the record of the queue {cause}; declare or delete \
+                 that queue, and check that maxmemory-policy is noeviction"
+            ),
+        ),
         (Some("NOSESSION"), _) => (
             Disconnected,
             format!("Redis at {endpoint} no longer has this session: it lapsed, or data was lost"),

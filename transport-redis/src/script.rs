@@ -55,7 +55,7 @@ scripts! {
     RESUME_SESSION = "resume_session.lua", ALWAYS, [session];
     END_SESSION = "end_session.lua", ALWAYS, [queue, waking, dead_letters, consumer, catalog, session];
     HEARTBEAT = "heartbeat.lua", ALWAYS, [queue, waking, dead_letters, consumer, catalog, session];
-    SET_SPEC = "set_spec.lua", ALWAYS, [queue, waking, catalog];
+    SET_SPEC = "set_spec.lua", ALWAYS, [queue, waking, consumer, catalog];
     CHANGED_SPECS = "changed_specs.lua", ALWAYS, [catalog];
     PUBLISH = "publish.lua", NEEDS_ROOM, [queue, waking];
     ATTACH = "attach.lua", ALWAYS, [queue, waking, consumer];

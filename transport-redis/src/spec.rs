@@ -56,10 +56,11 @@ async fn change(
         let (current, unknown) = parse(queue, &expected)?.map(|it| (it.spec, it.unknown)).unzip();
         let result = apply(current.as_ref());
         let mut call = link.call(&script::SET_SPEC).queue(queue).arg(owner_only).arg(&expected);
-        if let Ok(spec) = &result
-            && current.as_ref() != Some(spec)
-        {
+        // Even one that changes nothing, since it mends a queue that has lost its hash.
+        if let Ok(spec) = &result {
             let stored = Stored { spec: spec.clone(), unknown: unknown.unwrap_or_default() };
+            let is_same = current.as_ref() == Some(spec);
+            call = if is_same { call.arg(&expected) } else { call.arg(json!(stored).to_string()) };
             call = call.args(|command| write(command, queue, &stored, current.as_ref()));
         }
         let found: String = call.run().await?;
@@ -76,7 +77,6 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
     let gains_routes = !spec.bindings.is_subset(&before.bindings)
         || (spec.catch_unrouted() && !before.catch_unrouted());
     command
-        .arg(json!(stored).to_string())
         .arg(queue.is_private())
         .arg(spec.bindings.is_empty() && !spec.catch_unrouted())
         .arg(gains_routes)

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dotroute_redis::{
-    ErrorKind, Event, Message,
-    transport::{ConsumerSpec, Outcome, RawDelivery, Reconnection, Transport, Verdict, Window},
+    ErrorKind, Event, Failure, Message,
+    transport::{
+        Command, ConsumerSpec, Outcome, RawDelivery, Reconnection, Transport, Verdict, Window,
+    },
 };
 use dotroute_testkit::{eventually, in_time};
 use futures::{FutureExt, StreamExt};
@@ -241,5 +243,44 @@ async fn a_silent_server_is_noticed() -> Result<()> {
     site.server.process().thaw()?;
     eventually("a reconnect", async || Ok(client.reconnect().await.is_ok())).await?;
     client.declare(&bound(JOBS, JOB)?).await?;
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_queue_that_lost_its_hash_fails_publishes_until_declared_or_deleted() -> Result<()> {
+    let site = Site::start(&[])?;
+    let evict = |queue| site.tell(&["DEL", &format!("dotroute:{{default:0}}:queue:{queue}")]);
+    let reject = |held: &[RawDelivery]| {
+        [Outcome::new(held[0].tag, Verdict::DeadLetter(Box::new(Failure::new("no", 1))))]
+    };
+    let client = site.transport("").await?;
+    client.declare(&bound("sound", JOB)?).await?;
+    let mut consumer = consume_jobs(&client).await?;
+    client.publish(&batch(1, 0..4)?).await?;
+    let held = consumer.trade(&[], Window::of(3)).await?;
+    consumer.trade(&reject(&held), Window::of(0)).await?;
+
+    evict(JOBS)?;
+    let error = client.publish(&batch(2, 4..5)?).await.unwrap_err();
+    assert!(error.to_string().contains(r#"lost the record of the queue "jobs";"#), "{error}");
+    let mut consumer = consume_jobs(&client).await?;
+    assert_eq!(client.publish(&batch(3, 5..6)?).await?[0].matched, 2);
+    let held = consumer.trade(&[], Window::of(9)).await?;
+    assert_eq!(ids(&held), [1, 2, 3, 5]);
+    consumer.trade(&reject(&held), Window::of(0)).await?;
+    assert_eq!(jobs(&client).await?.dead, 2);
+
+    evict(JOBS)?;
+    assert_eq!(client.manage(&Command::Delete(JOBS.parse()?)).await?, 3);
+    assert_eq!(site.ask::<Vec<String>>(&["KEYS", "*:jobs"])?, [""; 0]);
+
+    let owner = site.transport("").await?;
+    owner.declare(&bound("~mine", JOB)?).await?;
+    evict("~mine")?;
+    let theft = client.declare(&bound("~mine", JOB)?).await;
+    assert_eq!(theft.unwrap_err().kind(), ErrorKind::Unauthorized);
+    owner.close().await?;
+    assert_eq!(client.publish(&batch(4, 6..7)?).await?[0].matched, 1);
     Ok(())
 }

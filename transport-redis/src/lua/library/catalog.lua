@@ -34,11 +34,22 @@ local function remember_deletion(name)
   end
 end
 
-local function delete_queue(queue)
+-- Finds a queue, or enough to delete one that has lost its hash, to eviction say.
+local function find_remains(name)
+  return find_queue(name) or call('HGET', specs_key, name) and {
+    name = name, stored = {}, fresh = call('XLEN', key('stream', name)), returned = 0, held = 0,
+  }
+end
+
+local function dismiss_consumers(queue)
   for _, consumer in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
     forget_consumer(queue, consumer)
     ring(consumer)
   end
+end
+
+local function delete_queue(queue)
+  dismiss_consumers(queue)
   for _, kind in ipairs({ 'queue', 'stream', 'returned', 'dead' }) do
     call('UNLINK', key(kind, queue.name))
   end

@@ -7,7 +7,7 @@ end
 
 local function remove_letter(queue, letter)
   call('XDEL', key('dead', queue.name), letter[1])
-  queue.dead, queue.dead_bytes = queue.dead - 1, queue.dead_bytes - letter_size(letter)
+  queue.dead, queue.dead_bytes = queue.dead - 1, math.max(queue.dead_bytes - letter_size(letter), 0)
 end
 
 -- Drops the oldest letters that are over the limits. If they are too many for one call, it sets

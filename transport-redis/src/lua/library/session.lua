@@ -42,7 +42,7 @@ local function end_session(owner)
       return true
     end
     local kind, name = string.match(owned, '^(%a+):(.*)')
-    local queue = kind == 'queue' and find_queue(name)
+    local queue = kind == 'queue' and find_remains(name)
     if queue then
       if depth(queue) > 0 then
         note('left_behind', queue, 0, depth(queue))

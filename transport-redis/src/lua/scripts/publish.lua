@@ -27,6 +27,9 @@ end
 local any_left = false
 for _, target in ipairs(plan.targets) do
   local queue = find_queue(target.name)
+  if not queue and call('HGET', prefix .. 'specs', target.name) then
+    refuse('DAMAGED', cjson.encode(target.name))
+  end
   target.queue = queue and queue.unbound_at <= plan.revision and queue
   any_left = any_left or not target.queue
 end

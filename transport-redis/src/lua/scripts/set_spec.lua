@@ -17,8 +17,28 @@ if ARGV[4] == '1' then
   check_owner(queue)
 end
 local current = call('HGET', specs_key, name) or ''
-if current ~= ARGV[5] or not spec then
+if current ~= ARGV[5] or not spec or (queue and spec == current) then
   return reply(current)
+end
+
+-- A queue that has lost its hash has lost its owner too, but the owner's own list still knows.
+local is_damaged = not queue and current ~= ''
+if is_damaged and ARGV[7] == '1' and call('SREM', key('owned', client), 'queue:' .. name) == 0 then
+  refuse('PRIVATE')
+end
+
+-- Makes all that is left in the stream fresh again. Its bytes go uncounted.
+local function take_stock(queue)
+  dismiss_consumers(queue)
+  call('UNLINK', key('returned', name))
+  queue.fresh, queue.dead = call('XLEN', queue.stream), call('XLEN', key('dead', name))
+  queue.enqueued = queue.fresh
+  if queue.dead > 0 then
+    -- A number beyond any that a letter can have.
+    queue.last_dead = now_micros()
+  else
+    call('UNLINK', key('dead', name))
+  end
 end
 
 call('HSET', specs_key, name, spec)
@@ -35,5 +55,9 @@ if not queue and ARGV[7] == '1' then
   call('HSET', key('queue', name), 'owner', client)
   call('SADD', key('owned', client), 'queue:' .. name)
 end
-commit(get_queue(name))
+queue = get_queue(name)
+if is_damaged then
+  take_stock(queue)
+end
+commit(queue)
 return reply(current)
