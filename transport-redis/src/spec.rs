@@ -1,7 +1,7 @@
 //! Queue specs as they are stored, and changed by compare-and-set so that core alone merges them.
 
 use dotroute_core::{
-    Pattern, QueueName, QueueSpec, Result,
+    Overflow, Pattern, QueueName, QueueSpec, Result,
     transport::{Declaration, queue_not_found},
 };
 use redis::Cmd;
@@ -14,13 +14,42 @@ use crate::{link::Link, refusal::unreadable, script};
 struct Stored {
     #[serde(flatten)]
     spec: QueueSpec,
-    /// The options of later versions, which this one must not wipe.
+    /// The options of later versions, which this one must not wipe. They are written last, and so win.
     #[serde(flatten)]
     unknown: Map<String, Value>,
 }
 
+impl Stored {
+    /// A later version's overflow policy counts as not stated, and so as [`Overflow::Reject`].
+    fn parse(text: &str) -> serde_json::Result<Self> {
+        let mut fields: Map<String, Value> = serde_json::from_str(text)?;
+        let is_known = |policy| Option::<Overflow>::deserialize(policy).is_ok();
+        let is_later = !fields.get("overflow").is_none_or(is_known);
+        let later = is_later.then(|| fields.remove_entry("overflow")).flatten();
+        let mut stored = Self::deserialize(Value::Object(fields))?;
+        stored.unknown.extend(later);
+        Ok(stored)
+    }
+
+    fn new(spec: &QueueSpec, mut unknown: Map<String, Value>) -> Self {
+        if spec.overflow.is_some() {
+            unknown.remove("overflow");
+        }
+        Self { spec: spec.clone(), unknown }
+    }
+
+    /// The policy in force, as the version that set it names it.
+    fn overflow(&self) -> String {
+        let later = self.unknown.get("overflow").filter(|_| !self.spec.observer());
+        match later.cloned().unwrap_or_else(|| json!(self.spec.overflow())) {
+            Value::String(name) => name,
+            policy => policy.to_string(),
+        }
+    }
+}
+
 fn parse(queue: &QueueName, text: &str) -> Result<Option<Stored>> {
-    let stored = (!text.is_empty()).then(|| serde_json::from_str(text)).transpose();
+    let stored = (!text.is_empty()).then(|| Stored::parse(text)).transpose();
     stored.map_err(|error| unreadable(format_args!("the spec of the queue {queue:?} ({error})")))
 }
 
@@ -58,7 +87,7 @@ async fn change(
         let mut call = link.call(&script::SET_SPEC).queue(queue).arg(owner_only).arg(&expected);
         // Even one that changes nothing, since it mends a queue that has lost its hash.
         if let Ok(spec) = &result {
-            let stored = Stored { spec: spec.clone(), unknown: unknown.unwrap_or_default() };
+            let stored = Stored::new(spec, unknown.unwrap_or_default());
             let is_same = current.as_ref() == Some(spec);
             call = if is_same { call.arg(&expected) } else { call.arg(json!(stored).to_string()) };
             call = call.args(|command| write(command, queue, &stored, current.as_ref()));
@@ -83,7 +112,7 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
         .arg(("capacity", spec.capacity()))
         .arg(("max_bytes", spec.max_bytes()))
         .arg(("dead_capacity", spec.dead_capacity(queue)))
-        .arg(("overflow", json!(spec.overflow()).as_str()))
+        .arg(("overflow", stored.overflow()))
         .arg(("single_active", spec.single_active()));
 }
 

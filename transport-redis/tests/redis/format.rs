@@ -14,7 +14,10 @@ use dotroute_testkit::in_time;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
-use crate::site::{JOB, JOBS, JOBS_STREAM, Site, acks, batch, consume_jobs, jobs};
+use crate::site::{JOB, JOBS, JOBS_STREAM, Site, acks, batch, bound, consume_jobs, jobs};
+
+const SPECS: &str = "dotroute:{default:0}:specs";
+const JOBS_HASH: &str = "dotroute:{default:0}:queue:jobs";
 
 /// A snapshot of an exchange in format 1, which must never be made again. It has the queue `orders`
 /// with the numbers 1 to 8, of which 1 was acknowledged, 2 and 3 were rejected, 4 was abandoned
@@ -114,5 +117,32 @@ async fn acks_out_of_order_leave_a_stream_that_redis_can_load() -> Result<()> {
     site.tell(&["SAVE"])?;
     site.server.restart()?;
     assert_eq!(jobs(&site.transport("").await?).await?.counters.acked, 3);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_later_versions_overflow_policy_is_followed_as_reject_and_kept() -> Result<()> {
+    let site = Site::start(&[])?;
+    let client = site.transport("").await?;
+    let mut declaration = bound(JOBS, JOB)?;
+    client.declare(&declaration).await?;
+    site.tell(&["HSET", SPECS, JOBS, r#"{"bindings":["job"],"overflow":"spill"}"#])?;
+    site.tell(&["HSET", JOBS_HASH, "overflow", "spill"])?;
+    let stored = || -> Result<(Value, String)> {
+        let spec: Value = serde_json::from_str(&site.ask::<String>(&["HGET", SPECS, JOBS])?)?;
+        Ok((spec["overflow"].clone(), site.ask(&["HGET", JOBS_HASH, "overflow"])?))
+    };
+
+    declaration.spec.capacity = Some(1);
+    client.declare(&declaration).await?;
+    assert_eq!(stored()?, (json!("spill"), "spill".into()));
+    assert_eq!(client.publish(&batch(1, 0..2)?).await?[1].full[0].overflow, Overflow::Reject);
+    let queue = jobs(&client).await?;
+    assert_eq!((queue.spec.overflow(), queue.counters.rejected), (Overflow::Reject, 1));
+
+    declaration.spec.overflow = Some(Overflow::Reject);
+    client.declare(&declaration).await?;
+    assert_eq!(stored()?, (json!("reject"), "reject".into()));
     Ok(())
 }

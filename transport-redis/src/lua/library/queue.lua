@@ -13,6 +13,8 @@ local NUMBERS = {
   'enqueued', 'redriven', 'acked', 'dead_lettered', 'dropped', 'purged', 'rejected', 'dead_dropped',
 }
 local IDS = { 'cursor', 'last_large' }
+-- Any other is a later version's.
+local POLICIES = { reject = true, wait = true, ['drop-oldest'] = true }
 
 -- Takes messages off the fresh ones. Entries added or deleted by hand have put the tallies out,
 -- so they are set right here: one too many has come in, and none weigh nothing.
@@ -42,7 +44,7 @@ local function find_queue(name)
   end
   local queue = {
     name = name, stream = key('stream', name), stored = stored,
-    owner = stored.owner, overflow = stored.overflow,
+    owner = stored.owner, overflow = POLICIES[stored.overflow] and stored.overflow or 'reject',
   }
   for _, field in ipairs(NUMBERS) do
     stored[field] = tonumber(stored[field]) or 0
