@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::Result;
 use dotroute_redis::{
-    Bytes, ContentType, Overflow,
-    transport::{Transport, Window},
+    Bytes, ContentType, ErrorKind, Overflow,
+    transport::{Command, Transport, Window},
 };
 use dotroute_testkit::in_time;
 use futures::StreamExt;
@@ -144,5 +144,35 @@ async fn a_later_versions_overflow_policy_is_followed_as_reject_and_kept() -> Re
     declaration.spec.overflow = Some(Overflow::Reject);
     client.declare(&declaration).await?;
     assert_eq!(stored()?, (json!("reject"), "reject".into()));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_running_client_writes_nothing_once_the_format_has_changed() -> Result<()> {
+    let site = Site::start(&[])?;
+    let client = site.transport("").await?;
+    client.declare(&bound(JOBS, JOB)?).await?;
+    site.tell(&["HSET", "dotroute:{default:0}:meta", "format", "2"])?;
+    // A heartbeat may find it first, and give up the connection.
+    let error = client.publish(&batch(1, 0..1)?).await.unwrap_err();
+    assert!(error.to_string().contains("format 2"), "{error}");
+    assert_eq!(client.reconnect().await.unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!(site.ask::<u64>(&["XLEN", JOBS_STREAM])?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_later_versions_keys_go_with_their_queue() -> Result<()> {
+    let site = Site::start(&[])?;
+    let client = site.transport("").await?;
+    client.declare(&bound(JOBS, JOB)?).await?;
+    site.tell(&["HSET", JOBS_HASH, "extra_keys", "delayed index"])?;
+    for kind in ["delayed", "index"] {
+        site.tell(&["SET", &format!("dotroute:{{default:0}}:{kind}:jobs"), "1"])?;
+    }
+    client.manage(&Command::Delete(JOBS.parse()?)).await?;
+    assert_eq!(site.ask::<Vec<String>>(&["KEYS", "*:jobs"])?, [""; 0]);
     Ok(())
 }

@@ -26,8 +26,18 @@ local function refuse(code, detail)
   error(redis.error_reply(code .. ' ' .. (detail or 'refused')))
 end
 
+-- Returns the exchange's epoch, if it has been used before.
+local function check_format()
+  local meta = call('HMGET', meta_key, 'format', 'epoch')
+  if meta[1] and meta[1] ~= FORMAT then
+    refuse('FORMAT', meta[1])
+  end
+  return meta[2]
+end
+
 -- A command from a replaced connection, or from a session that is over, must do nothing.
 local function check_session()
+  check_format()
   local record = call('HMGET', client_key, 'connection', 'live')
   if tonumber(record[1]) ~= connection or not record[2] then
     refuse('NOSESSION')

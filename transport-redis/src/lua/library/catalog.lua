@@ -50,7 +50,8 @@ end
 
 local function delete_queue(queue)
   dismiss_consumers(queue)
-  for _, kind in ipairs({ 'queue', 'stream', 'returned', 'dead' }) do
+  -- A later version lists in `extra_keys` the kinds of key that it has added.
+  for kind in string.gmatch('queue stream returned dead ' .. (queue.stored.extra_keys or ''), '%S+') do
     call('UNLINK', key(kind, queue.name))
   end
   if queue.owner then

@@ -1,14 +1,5 @@
 -- How a session lives and ends.
 
--- Returns the exchange's epoch, if it has been used before.
-local function check_format()
-  local meta = call('HMGET', meta_key, 'format', 'epoch')
-  if meta[1] and meta[1] ~= FORMAT then
-    refuse('FORMAT', meta[1])
-  end
-  return meta[2]
-end
-
 -- An attempt to connect that was given up may arrive after a later one.
 local function check_not_superseded()
   if (tonumber(call('HGET', client_key, 'connection')) or 0) > connection then
