@@ -57,6 +57,8 @@ pub(crate) struct Session {
     /// That the old session is over. It is kept until a new one has begun, since ending the old one
     /// wipes the evidence.
     ended: Option<Reconnection>,
+    /// The run of the server that said so. Another may have lost writes since.
+    ended_in: Option<String>,
     /// The longest that an attempt has taken since the last one that succeeded.
     slowest_failure: Duration,
 }
@@ -72,6 +74,7 @@ impl Session {
             epoch: String::new(),
             server: Server::default(),
             ended: None,
+            ended_in: None,
             slowest_failure: Duration::ZERO,
         };
         let link = within(LONGEST_ATTEMPT, &name, async {
@@ -90,6 +93,10 @@ impl Session {
         let (limit, began) = (limit.clamp(SHORTEST_ATTEMPT, LONGEST_ATTEMPT), Instant::now());
         let result = within(limit, &Arc::clone(&self.endpoint.name), async {
             let (link, server) = self.open().await?;
+            let run_id = std::mem::replace(&mut self.ended_in, server.run_id.clone());
+            if self.ended.is_some() && (run_id.is_none() || run_id != server.run_id) {
+                self.ended = Some(Reconnection::StateLost);
+            }
             if self.ended.is_none() {
                 self.ended = self.resume_on(&link, &server, old).await?;
             }

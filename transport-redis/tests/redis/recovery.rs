@@ -284,3 +284,25 @@ async fn a_queue_that_lost_its_hash_fails_publishes_until_declared_or_deleted() 
     assert_eq!(client.publish(&batch(4, 6..7)?).await?[0].matched, 1);
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_restart_between_two_attempts_to_reconnect_is_lost_state() -> Result<()> {
+    for expected in [Reconnection::Lapsed, Reconnection::StateLost] {
+        let mut site = Site::start(&[])?;
+        let client = site.transport("").await?;
+        site.tell(&["SAVE"])?;
+        client.declare(&bound(JOBS, JOB)?).await?;
+
+        // The attempt finds the session lapsed, and lacks a right to begin the next.
+        site.tell(&["DEL", "dotroute:{default:0}:sessions"])?;
+        site.tell(&["ACL", "SETUSER", "default", "-xtrim"])?;
+        assert_eq!(client.reconnect().await.unwrap_err().kind(), ErrorKind::Unauthorized);
+        site.tell(&["ACL", "SETUSER", "default", "+xtrim"])?;
+        if expected == Reconnection::StateLost {
+            site.server.restart()?;
+        }
+        assert_eq!(client.reconnect().await?, expected);
+    }
+    Ok(())
+}
