@@ -9,6 +9,11 @@ const OLDEST_MAJOR_VERSION: u32 = 7;
 /// Where a server from conda-forge goes.
 const PREFIX: &str = "target/redis-server";
 
+const INSTALLING: &str = "\
+There is no redis-server 7 or later, or valkey-server, on the PATH: installing one.
+If apt does it, that normally also enables a permanent service on port 6379. The tests do not use
+it, and `sudo systemctl disable --now redis-server` turns it off.";
+
 const APT: &str = "apt-get install -y --no-install-recommends redis-server";
 const BREW: &str = "brew install redis";
 const CONDAS: [&str; 3] = ["micromamba", "mamba", "conda"];
@@ -25,9 +30,7 @@ pub(crate) fn find_or_install(sh: &Shell) -> Result<String> {
         return Ok(program);
     }
 
-    eprintln!(
-        "There is no redis-server 7 or later, or valkey-server, on the PATH: installing one."
-    );
+    eprintln!("{INSTALLING}");
     let condas = CONDAS.map(from_conda_forge);
     let commands: Vec<_> =
         [APT, BREW].into_iter().chain(condas.iter().map(String::as_str)).collect();
