@@ -42,14 +42,61 @@ local function held_ids(consumer)
   return ids
 end
 
+local function put_claims_back(consumer, claims)
+  local packs = pack_claims(claims)
+  for i = #packs, 1, -1 do
+    call('LPUSH', consumer.claims, packs[i])
+  end
+end
+
+local function count_out(queue, consumer, count, bytes)
+  queue.held, queue.held_bytes = queue.held - count, queue.held_bytes - bytes
+  consumer.held, consumer.bytes = consumer.held - count, consumer.bytes - bytes
+  if consumer.held == 0 then
+    consumer.alone, consumer.shuffled = false, false
+  end
+end
+
+-- Takes `ids` out of the consumer's hands for as long as each is the first that it holds, which
+-- needs no search. Returns how many that was.
+local function let_go_in_order(queue, consumer, ids)
+  local count, bytes = 0, 0
+  while ids[count + 1] do
+    local pack = call('LPOP', consumer.claims)
+    if not pack then
+      break
+    end
+    local claims, at = cmsgpack.unpack(pack), 1
+    local length = #claims
+    while at < length and claims[at] == ids[count + 1] do
+      count, bytes, at = count + 1, bytes + claims[at + 1], at + 3
+    end
+    if at < length then
+      put_claims_back(consumer, { unpack(claims, at, length) })
+      break
+    end
+  end
+  count_out(queue, consumer, count, bytes)
+  return count
+end
+
 -- Takes those of `ids` that the consumer holds out of its hands, and returns them. If there is a
 -- `land(index, size, deliveries)`, it is called for each, in the order of `ids`.
 local function let_go(queue, consumer, ids, land)
-  local index_of, landed, landings, kept, bytes = {}, {}, {}, {}, 0
-  for i = 1, #ids do
-    index_of[ids[i]] = i
+  local skipped = land and 0 or let_go_in_order(queue, consumer, ids)
+  if skipped == #ids then
+    return ids
   end
-  while #landed < #ids do
+  local index_of, landed, landings, kept = {}, {}, {}, {}
+  for i = 1, #ids do
+    if i <= skipped then
+      landed[i] = ids[i]
+    else
+      index_of[ids[i]] = i
+    end
+  end
+  local count, bytes, items_kept = skipped, 0, 0
+  while count < #ids do
     local pack = call('LPOP', consumer.claims)
     if not pack then
       break
@@ -58,24 +105,16 @@ local function let_go(queue, consumer, ids, land)
     for i = 1, #claims, 3 do
       local id, size, deliveries = claims[i], claims[i + 1], claims[i + 2]
       if index_of[id] then
-        landed[#landed + 1], bytes = id, bytes + size
-        landings[index_of[id]] = land and { size, deliveries }
+        count, bytes = count + 1, bytes + size
+        landed[count], landings[index_of[id]] = id, land and { size, deliveries }
       else
-        local at = #kept
-        kept[at + 1], kept[at + 2], kept[at + 3] = id, size, deliveries
+        kept[items_kept + 1], kept[items_kept + 2], kept[items_kept + 3] = id, size, deliveries
+        items_kept = items_kept + 3
       end
     end
   end
-  local packs = pack_claims(kept)
-  for i = #packs, 1, -1 do
-    call('LPUSH', consumer.claims, packs[i])
-  end
-
-  queue.held, queue.held_bytes = queue.held - #landed, queue.held_bytes - bytes
-  consumer.held, consumer.bytes = consumer.held - #landed, consumer.bytes - bytes
-  if consumer.held == 0 then
-    consumer.alone, consumer.shuffled = false, false
-  end
+  put_claims_back(consumer, kept)
+  count_out(queue, consumer, count - skipped, bytes)
   for i = 1, land and #ids or 0 do
     if landings[i] then
       land(i, unpack(landings[i]))

@@ -118,16 +118,18 @@ local function sortable(id)
 end
 
 local function precedes(id, other)
-  return sortable(id) < sortable(other)
+  return other ~= START and sortable(id) < sortable(other)
 end
+
+local match = string.match
 
 -- An entry's size, topic, meta and payload. One of another shape becomes a payload with no meta,
 -- which the consumer cannot read and so dead-letters.
 local function parts(entry)
   local fields = entry[2]
   if fields[1] == 'topic' and fields[3] == 'meta' and fields[5] == 'payload' then
-    local size = string.match(fields[4], '^{"size":(%d%d?%d?%d?%d?%d?%d?%d?%d?),')
-    return tonumber(size) or #fields[6], fields[2], fields[4], fields[6]
+    local size = match(fields[4], '^{"size":(%d+),')
+    return size and #size < 10 and size + 0 or #fields[6], fields[2], fields[4], fields[6]
   end
   local payload = cjson.encode(fields)
   return #payload, '', '', payload

@@ -122,11 +122,39 @@ local function make_room(queue, size)
   return true
 end
 
+-- The usual case needs no care for each message: all are small, and there is room for them all.
+-- Returns whether it was so.
+local function take_all(queue, target)
+  local messages, sizes, bytes = target.messages, plan.sizes, 0
+  for at = 1, #messages do
+    local size = sizes[messages[at]]
+    if size > SMALL then
+      return false
+    end
+    bytes = bytes + size
+  end
+  if depth(queue) + #messages > queue.capacity or weight(queue) + bytes > queue.max_bytes then
+    return false
+  end
+  local stream, words = queue.stream, ARGV
+  for at = 1, #messages do
+    local from = 3 * messages[at] + 3
+    call('XADD', stream, '*', 'topic', words[from], 'meta', words[from + 1], 'payload', words[from + 2])
+  end
+  queue.fresh, queue.fresh_bytes = queue.fresh + #messages, queue.fresh_bytes + bytes
+  queue.enqueued = queue.enqueued + #messages
+  return true
+end
+
 -- Returns the messages for which the queue was full, and those that no wait could make room for.
 local function offer(queue, target)
   local full, too_large, sizes = {}, {}, plan.sizes
   local drops = queue.overflow == 'drop-oldest'
   local refusing = target.blocked and not drops
+  if not refusing and not next(target.pushed) and take_all(queue, target) then
+    commit(queue)
+    return full, too_large
+  end
   for _, i in ipairs(target.messages) do
     local size = sizes[i]
     local stores = not refusing and has_room(queue, size)

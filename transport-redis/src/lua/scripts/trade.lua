@@ -42,7 +42,6 @@ release(queue, consumer, outcomes.released)
 let_go(queue, consumer, outcomes.failed, function(i)
   bury(queue, outcomes.failed[i], outcomes.failures[i].reason, outcomes.failures[i].attempts)
 end)
-save_consumer(consumer)
 if queue.trimming_dead == 1 then
   trim_dead(queue)
   -- For another trade, in case that was not all.
@@ -57,14 +56,31 @@ end
 local most = math.min(window, consumer.held + 4096)
 local messages, claims, count = {}, {}, 0
 
-local function hand_over(id, deliveries, size, topic, meta, payload)
-  local at = 5 * count
-  messages[at + 1], messages[at + 2], messages[at + 3] = id, deliveries, topic
-  messages[at + 4], messages[at + 5] = meta, payload
-  claims[3 * count + 1], claims[3 * count + 2], claims[3 * count + 3] = id, size, deliveries
-  count = count + 1
-  consumer.held, consumer.bytes = consumer.held + 1, consumer.bytes + size
-  queue.held, queue.held_bytes = queue.held + 1, queue.held_bytes + size
+-- Hands over entries until the window's bytes are spent. Returns how many, and their bytes.
+local function hand_over(entries, deliveries)
+  local room, taken, bytes = window_bytes - consumer.bytes, 0, 0
+  local messages, claims, part, item = messages, claims, 5 * count, 3 * count
+  for i = 1, #entries do
+    if bytes >= room then
+      break
+    end
+    local entry = entries[i]
+    local id, size, topic, meta, payload = entry[1], parts(entry)
+    -- One at a time, because Lua assigns a list from its end, and a table grows best in order.
+    messages[part + 1] = id
+    messages[part + 2] = deliveries
+    messages[part + 3] = topic
+    messages[part + 4] = meta
+    messages[part + 5] = payload
+    claims[item + 1] = id
+    claims[item + 2] = size
+    claims[item + 3] = deliveries
+    part, item, taken, bytes = part + 5, item + 3, i, bytes + size
+  end
+  count = count + taken
+  consumer.held, consumer.bytes = consumer.held + taken, consumer.bytes + bytes
+  queue.held, queue.held_bytes = queue.held + taken, queue.held_bytes + bytes
+  return taken, bytes
 end
 
 -- Returns whether none is left.
@@ -82,7 +98,7 @@ local function take_returned()
     local entry = read_entry(queue.stream, head.id)
     if entry then
       consumer.alone, consumer.shuffled = travels_alone(deliveries), consumer.held > 0
-      hand_over(head.id, deliveries, parts(entry))
+      hand_over({ entry }, deliveries)
     else
       queue.dropped = queue.dropped + 1
     end
@@ -91,24 +107,26 @@ end
 
 local function take_fresh()
   while has_room_for_more(most) do
-    local held, bytes = consumer.held, consumer.bytes
-    local entries, at_end = read_after(queue, queue.cursor, most - held, window_bytes - bytes)
-    for _, entry in ipairs(entries) do
-      if consumer.bytes >= window_bytes then
-        at_end = false
-        break
-      end
-      hand_over(entry[1], 1, parts(entry))
-      queue.cursor = entry[1]
-    end
-    spend_fresh(queue, consumer.held - held, consumer.bytes - bytes)
-    if at_end then
+    local entries, at_end = read_after(queue, queue.cursor, most - consumer.held, window_bytes - consumer.bytes)
+    local taken, bytes = hand_over(entries, 1)
+    queue.cursor = taken > 0 and entries[taken][1] or queue.cursor
+    spend_fresh(queue, taken, bytes)
+    if at_end and taken == #entries then
       return write_off_fresh(queue, queue.fresh)
     end
   end
 end
 
-if (queue.single_active == 0 or active_consumer(queue) == consumer.id) and take_returned() then
+local function has_turn()
+  if queue.single_active == 0 then
+    return true
+  end
+  -- What it holds now is read from Redis.
+  save_consumer(consumer)
+  return active_consumer(queue) == consumer.id
+end
+
+if has_turn() and take_returned() then
   take_fresh()
 end
 call_with_all('RPUSH', consumer.claims, pack_claims(claims))
