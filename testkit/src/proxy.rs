@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use tokio::{
@@ -36,6 +37,7 @@ struct Faults {
     mode: Mode,
     cut_below: u64,
     stranded_below: u64,
+    delay: Duration,
 }
 
 /// A loopback port that leads to a server, through faults that a test turns on and off.
@@ -102,9 +104,16 @@ impl Proxy {
         self.enter(Mode::LosingReplies);
     }
 
+    /// Makes each new connection wait so long before anything passes, as a slow link does.
+    pub fn delay(&self, delay: Duration) {
+        self.faults.send_modify(|faults| faults.delay = delay);
+    }
+
     /// Ends every fault.
     pub fn heal(&self) {
-        self.faults.send_modify(|faults| (faults.mode, faults.stranded_below) = (Mode::Healthy, 0));
+        self.faults.send_modify(|faults| {
+            *faults = Faults { cut_below: faults.cut_below, ..Faults::default() }
+        });
     }
 
     fn enter(&self, mode: Mode) {
@@ -155,6 +164,10 @@ struct Connection {
 impl Connection {
     async fn serve(self, mut client: TcpStream, server: SocketAddr) -> io::Result<()> {
         let relay = async {
+            let delay = self.faults.borrow().delay;
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
             self.audible().await;
             let mut server = TcpStream::connect(server).await?;
             client.set_nodelay(true)?;

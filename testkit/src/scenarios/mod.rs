@@ -44,6 +44,7 @@ macro_rules! fault_scenarios {
             a_reconnect_keeps_the_single_active_turn
             a_reconnect_does_not_undo_an_unbind
             a_queue_deleted_during_an_outage_stays_deleted
+            a_slow_link_is_made_again
             reconnecting_backs_off
             shutdown_keeps_its_deadline_without_a_server
             a_lapse_redelivers_and_ignores_late_outcomes

@@ -10,7 +10,7 @@ use super::{
     Stage,
     client::News,
     journal::{Journal, calls},
-    stage::{JOB, JOBS, LASTING, publish},
+    stage::{BRIEF, JOB, JOBS, LASTING, publish},
 };
 use crate::{Proxy, in_time};
 
@@ -117,6 +117,15 @@ pub async fn a_queue_deleted_during_an_outage_stays_deleted(stage: &mut Stage) -
     assert_eq!(ended.map_err(|error| error.kind()), Err(ErrorKind::NotFound));
     assert!(stage.operator.stats().await?.queues.is_empty());
     Ok(())
+}
+
+/// A brief liveness limit makes the first attempt to reconnect brief too. When connecting takes
+/// longer than that, later attempts allow for it.
+pub async fn a_slow_link_is_made_again(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client(BRIEF).await?;
+    client.proxy.delay(Duration::from_millis(1_200));
+    client.proxy.cut();
+    client.hear(News::Reconnected).await.map(drop)
 }
 
 /// For three seconds every connection is closed at once. The client keeps trying, but not in a
