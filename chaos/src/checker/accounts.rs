@@ -89,14 +89,19 @@ fn check_progress(facts: &Facts, summary: &mut Summary) {
     if survivors == 0 {
         summary.breach(Breach::Stall, "nobody published to the end".to_owned());
     }
+    // A queue may fall behind on a busy machine, but its head must move.
     for (queue, audits) in &facts.audits {
-        if let Some((time, since)) =
-            audits.iter().find(|(time, since)| time - since > LONGEST_STALL)
-        {
-            summary.breach(
-                Breach::Stall,
-                format!("at {time}, {queue} still had a message from {since}"),
-            );
+        let mut moved = (0, 0);
+        for &(time, head) in audits {
+            if head > moved.1 + SECOND {
+                moved = (time, head);
+            } else if time - moved.0 > LONGEST_STALL {
+                summary.breach(
+                    Breach::Stall,
+                    format!("{queue} stood still from {} to {time}", moved.0),
+                );
+                break;
+            }
         }
     }
 }

@@ -162,14 +162,9 @@ impl Facts {
 
     /// Whether `process` reported the lost state of `window`, or died before it was back to see it.
     pub(super) fn is_candid(&self, process: ProcessId, window: &Window) -> bool {
-        let deadline = window.to + TIME_TO_REPORT;
-        match self.heard(process, &[News::StateLost], window.from) {
-            Some(reported) => reported <= deadline,
-            None => {
-                self.gone(process) <= deadline
-                    && self.heard(process, &[News::Reconnected], window.to).is_none()
-            }
-        }
+        let reported = self.heard(process, &[News::StateLost], window.from);
+        let back = self.heard(process, &[News::Reconnected], window.to).unwrap_or(Time::MAX);
+        reported.unwrap_or(self.gone(process)) <= back.min(window.to + TIME_TO_REPORT)
     }
 
     /// The windows that could have taken `queue`'s copy of this publish with them.

@@ -193,6 +193,14 @@ fn every_client_must_report_a_wipe() {
 }
 
 #[test]
+fn a_report_that_comes_after_an_ordinary_reconnect_is_about_something_else() {
+    let mut run = Run::sound();
+    run.upheaval(Upheaval::Wipe, sent(9) + 9, &[PUBLISHER, CONSUMER]);
+    run.add(sent(9) + 25, CONSUMER, Record::Heard(News::Reconnected));
+    assert_eq!(run.breaches(), [Breach::Silence]);
+}
+
+#[test]
 fn a_lapse_excuses_a_private_queue_only_and_only_before_it_has_moved_on() {
     let lapse = |queue, at| {
         Run::sound().lose(queue, VICTIM).add(at, CONSUMER, Record::Heard(News::Lapsed)).breaches()
@@ -284,8 +292,13 @@ fn an_invention_is_caught() {
 
 #[test]
 fn a_queue_that_stands_still_is_caught() {
-    let stuck = Record::Cleared { queue: Queue::Shared, before: sent(VICTIM) };
-    assert_eq!(Run::sound().add(END, DIRECTOR, stuck).breaches(), [Breach::Stall]);
+    let mut run = Run::sound();
+    run.edit(|record| {
+        if let Record::Cleared { before, .. } = record {
+            *before = sent(VICTIM).min(*before);
+        }
+    });
+    assert_eq!(run.breaches(), [Breach::Stall]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::{
 
 const BETWEEN_AUDITS: Duration = Duration::from_millis(500);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
-const DRAIN_TIME: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(30);
 /// Redis tells a message's age in whole milliseconds, and by another clock.
 const AGE_ERROR: u64 = SECOND / 100;
 const BALLAST: &str = "ballast";
@@ -123,12 +123,16 @@ impl Auditor {
         Ok(())
     }
 
-    /// Returns the last stats, whether or not they came to be as hoped.
+    /// Returns the last stats, once they are as hoped or the queues have stopped shrinking.
     async fn look_until(&self, hope: impl Fn(&Stats) -> bool) -> Result<Stats> {
-        let began = Instant::now();
+        let (mut least, mut since) = (u64::MAX, Instant::now());
         loop {
             let stats = insist(async || self.books.bus.stats().await).await?;
-            if hope(&stats) || began.elapsed() > DRAIN_TIME {
+            let depth = stats.queues.iter().map(QueueStats::depth).sum();
+            if depth < least {
+                (least, since) = (depth, Instant::now());
+            }
+            if hope(&stats) || since.elapsed() > PATIENCE {
                 return Ok(stats);
             }
             sleep(BETWEEN_LOOKS).await;

@@ -51,8 +51,9 @@ pub(super) async fn play(url: &str, history: &History, orders: &Orders) -> Resul
 impl Consumer<'_> {
     async fn consume(&self, queue: Queue) -> dotroute_core::Result<Subscription> {
         let history = self.history.clone();
-        queue
-            .describe(&self.bus)
+        let builder = queue.describe(&self.bus);
+        // At its own pace, one consumer on a busy machine falls ever further behind.
+        (if queue == Queue::Ordered { builder.prefetch(64) } else { builder })
             .concurrency(if queue == Queue::Shared { 4 } else { 1 })
             .retry(Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE))
             .handle(move |message| handle(history.clone(), queue, message))
