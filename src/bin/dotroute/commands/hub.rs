@@ -39,6 +39,12 @@ pub(crate) struct Hub {
     /// Refuse publishes while messages take this much
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     max_memory: ByteSize,
+    /// Close connections beyond this many at each address [default: 1024]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<usize>,
+    /// Refuse exchanges beyond this many [default: 256]
+    #[arg(long, value_name = "N")]
+    max_exchanges: Option<usize>,
     /// A TOML file of queues that exist before anyone can publish
     #[arg(long, value_name = "FILE")]
     declare: Option<PathBuf>,
@@ -75,6 +81,8 @@ impl Hub {
             .allow_unauthenticated(self.allow_unauthenticated)
             .max_memory(self.max_memory.as_u64());
         hub = self.listen.into_iter().fold(hub, HubBuilder::listen);
+        hub = self.max_connections.into_iter().fold(hub, HubBuilder::max_connections);
+        hub = self.max_exchanges.into_iter().fold(hub, HubBuilder::max_exchanges);
         hub = self.token.into_iter().fold(hub, HubBuilder::token);
         hub = self.plain_in.into_iter().fold(hub, HubBuilder::plain_in);
         hub = self.plain_out.into_iter().fold(hub, HubBuilder::plain_out);
