@@ -6,7 +6,7 @@ use dotroute_core::{
     Error, Result,
     transport::{Reconnection, Settings},
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::{
     endpoint::Endpoint,
@@ -59,8 +59,6 @@ pub(crate) struct Session {
     ended: Option<Reconnection>,
     /// The run of the server that said so. Another may have lost writes since.
     ended_in: Option<String>,
-    /// The longest that an attempt has taken since the last one that succeeded.
-    slowest_failure: Duration,
 }
 
 impl Session {
@@ -75,7 +73,6 @@ impl Session {
             server: Server::default(),
             ended: None,
             ended_in: None,
-            slowest_failure: Duration::ZERO,
         };
         let link = within(LONGEST_ATTEMPT, &name, async {
             let (link, server) = session.open().await?;
@@ -87,11 +84,7 @@ impl Session {
 
     /// Replaces `old`, and says what survived.
     pub(crate) async fn reconnect(&mut self, old: &Link) -> Result<(Link, Reconnection)> {
-        // The first is brief, to leave time for another before the session lapses. Later ones get
-        // longer, or a slow link that `begin` managed could never be made again.
-        let limit = self.timing.silence().max(2 * self.slowest_failure);
-        let (limit, began) = (limit.clamp(SHORTEST_ATTEMPT, LONGEST_ATTEMPT), Instant::now());
-        let result = within(limit, &Arc::clone(&self.endpoint.name), async {
+        within(LONGEST_ATTEMPT, &Arc::clone(&self.endpoint.name), async {
             let (link, server) = self.open().await?;
             let run_id = std::mem::replace(&mut self.ended_in, server.run_id.clone());
             if self.ended.is_some() && (run_id.is_none() || run_id != server.run_id) {
@@ -110,10 +103,7 @@ impl Session {
             self.settle_in(&link, server).await?;
             Ok((link, self.ended.take().unwrap_or(Reconnection::Resumed)))
         })
-        .await;
-        self.slowest_failure =
-            if result.is_ok() { Duration::ZERO } else { self.slowest_failure.max(began.elapsed()) };
-        result
+        .await
     }
 
     pub(crate) async fn close(&self, link: &Link) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Event,
@@ -10,11 +10,13 @@ use super::{
     throttle::Throttle,
 };
 use crate::{
-    QueueSpec, Result, Retry, limits,
+    Error, ErrorKind, QueueSpec, Result, Retry, limits,
     transport::{Declaration, Reconnection},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 
 /// The pause after so many failures in a row to reach the backend.
 pub(super) fn pause_after(failures: u32) -> Duration {
@@ -52,10 +54,13 @@ async fn supervise(link: &Link) {
             failures = 0;
         }
         let mut found = Reconnection::Resumed;
+        // An attempt that meets silence must leave time for another before the session lapses.
+        let mut patience =
+            (link.transport.settings().liveness() / 4).clamp(SHORTEST_ATTEMPT, LONGEST_ATTEMPT);
         loop {
             failures = failures.saturating_add(1);
             sleep(pause_after(failures)).await;
-            let Err(cause) = reconnect(link, &mut found).await else { break };
+            let Err(cause) = reconnect(link, &mut patience, &mut found).await else { break };
             if let Some(skipped) = log.admit() {
                 tracing::warn!(%cause, skipped, "cannot reconnect yet");
             }
@@ -69,8 +74,16 @@ async fn supervise(link: &Link) {
 }
 
 /// One attempt. `found` keeps the worst news of all attempts, since a transport tells it only once.
-async fn reconnect(link: &Link, found: &mut Reconnection) -> Result<()> {
-    let news = link.transport.reconnect().await?;
+async fn reconnect(link: &Link, patience: &mut Duration, found: &mut Reconnection) -> Result<()> {
+    let Ok(news) = timeout(*patience, link.transport.reconnect()).await else {
+        let cause = format!(
+            "the backend gave no answer in {patience:?}; check that it runs and can be reached"
+        );
+        // Later attempts get longer, or a slow link could be made once and never again.
+        *patience = (*patience * 2).min(LONGEST_ATTEMPT);
+        return Err(Error::new(ErrorKind::Disconnected, cause));
+    };
+    let news = news?;
     if *found != Reconnection::StateLost && news != Reconnection::Resumed {
         *found = news;
     }

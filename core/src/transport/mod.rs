@@ -92,7 +92,8 @@ pub trait Transport: Send + Sync + 'static {
         std::future::pending().await
     }
 
-    /// Makes one attempt, of bounded length, to replace the connection, and says what survived.
+    /// Makes one attempt to replace the connection, and says what survived. The bus drops an attempt
+    /// that takes too long.
     /// Nothing sent on the old connection may take effect after this returns, publishes excepted.
     async fn reconnect(&self) -> Result<Reconnection> {
         Ok(Reconnection::Resumed)

@@ -13,7 +13,7 @@ use crate::{
 };
 
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 
 /// A hub nearby has answered by then, and is spared the probe.
 const PROBE_AFTER: Duration = Duration::from_millis(40);

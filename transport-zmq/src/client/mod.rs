@@ -12,7 +12,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
 };
 
 use consumer::ZmqConsumer;
@@ -37,8 +36,6 @@ pub struct ZmqTransport {
     hello: Hello,
     settings: Settings,
     link: Mutex<Arc<Link>>,
-    /// The longest that an attempt to reconnect has taken since the last one that succeeded.
-    slowest_failure: Mutex<Duration>,
     closed: AtomicBool,
 }
 
@@ -65,8 +62,7 @@ impl ZmqTransport {
             timeout_ms: settings.timeout().as_millis() as u64,
         };
         let link = Mutex::new(dial::dial(&endpoint, &hello, settings.timeout()).await?);
-        let (slowest_failure, closed) = Default::default();
-        Ok(Self { endpoint, hello, settings, link, slowest_failure, closed })
+        Ok(Self { endpoint, hello, settings, link, closed: AtomicBool::new(false) })
     }
 
     fn link(&self) -> Arc<Link> {
@@ -148,14 +144,7 @@ impl Transport for ZmqTransport {
     async fn reconnect(&self) -> Result<Reconnection> {
         let old = self.link();
         old.lose("it is being replaced");
-        // An attempt that meets silence must leave time for another before the session lapses.
-        // Later ones get longer, or a slow link that `connect` managed could never be made again.
-        let (slowest, began) = (*self.slowest_failure.lock(), Instant::now());
-        let patience = (self.settings.liveness() / 4).max(2 * slowest);
-        let new = dial::dial(&self.endpoint, &self.hello, patience).await;
-        *self.slowest_failure.lock() =
-            if new.is_ok() { Duration::ZERO } else { slowest.max(began.elapsed()) };
-        let new = new?;
+        let new = dial::dial(&self.endpoint, &self.hello, dial::LONGEST_ATTEMPT).await?;
         let reconnection = if new.welcome.epoch != old.welcome.epoch {
             Reconnection::StateLost
         } else if new.welcome.session != old.welcome.session {
