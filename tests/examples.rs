@@ -55,19 +55,33 @@ fn orders_reach_the_right_services() {
     assert_eq!(lines, expected);
 }
 
+#[cfg(any(feature = "redis", feature = "zmq"))]
+fn assert_same_as_in_memory(url: &str) {
+    for (example, arguments) in [("orders", &[][..]), ("route", &["a.*", "#.x"])] {
+        let [in_memory, elsewhere] = [None, Some(url)].map(|url| {
+            let input = if arguments.is_empty() { "" } else { "a.x\nb.x\nc\n" };
+            let output = stdout(run_on(url, example, arguments, input.as_bytes()));
+            output.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>()
+        });
+        assert_eq!(elsewhere, in_memory);
+    }
+}
+
 #[cfg(feature = "zmq")]
 #[tokio::test(flavor = "multi_thread")]
 async fn examples_say_the_same_through_a_hub() {
     let hub = dotroute::Hub::builder().listen("127.0.0.1:0").start().await.unwrap();
-    for (example, arguments) in [("orders", &[][..]), ("route", &["a.*", "#.x"])] {
-        let [in_memory, through_hub] = [None, Some(hub.url())].map(|url| {
-            let input = if arguments.is_empty() { "" } else { "a.x\nb.x\nc\n" };
-            let output = stdout(run_on(url.as_deref(), example, arguments, input.as_bytes()));
-            output.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>()
-        });
-        assert_eq!(through_hub, in_memory);
-    }
+    assert_same_as_in_memory(&hub.url());
     assert_eq!(hub.shutdown().await, 0);
+}
+
+#[cfg(feature = "redis")]
+#[test]
+#[ignore = "needs Redis: run `cargo xtask test`"]
+fn examples_say_the_same_over_redis() {
+    use dotroute_testkit::{RedisServer, Server};
+    let server = RedisServer::start(&[]).unwrap();
+    assert_same_as_in_memory(&server.url(server.address(), "exchange=examples"));
 }
 
 #[test]

@@ -27,12 +27,3 @@ impl Chaos {
         Ok(run.quiet().run()?)
     }
 }
-
-/// The test kit's Sentinel set-up and Cluster, and a short run with a fixed seed.
-pub(crate) fn test(sh: &Shell) -> Result<()> {
-    let tests = ["--test", "redis_setups", "--test", "short_run"];
-    cmd!(sh, "cargo test --locked --workspace --all-features {tests...} -- --ignored")
-        .env(SERVER_VARIABLE, redis_server::find_or_install(sh)?)
-        .run()?;
-    Ok(())
-}
