@@ -48,7 +48,7 @@ const HEADERS: [(HeaderName, &str); 3] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-/// The page at `/`, and the [metrics](crate::metrics) at `/metrics`. The paths under `/page/` are the
+/// The page at `/`, and the [metrics] at `/metrics`. The paths under `/page/` are the
 /// page's own, and change with it.
 ///
 /// It reads the exchange at most once a second however many look, and not at all while nobody does.
