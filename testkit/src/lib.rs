@@ -1,5 +1,5 @@
 //! What it takes to break a network transport of dotroute on purpose, and the scenarios that say how
-//! it must recover. It is for this workspace's tests, on Unix, and is not published.
+//! it must recover. It is for tests, on Unix.
 //!
 //! | part | what it does |
 //! | --- | --- |
