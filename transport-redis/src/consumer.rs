@@ -1,20 +1,19 @@
 //! One consumer's end of a queue.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use dotroute_core::{
     Failure, QueueName, Result,
     transport::{Consumer, ConsumerSpec, Outcome, RawDelivery, Verdict, Window, async_trait},
 };
 use futures::future::BoxFuture;
-use redis::Value;
 use serde::Serialize;
 use tokio::sync::Notify;
 
 use crate::{
-    entry::{Id, Listed, write_json},
+    entry::{self, EntryId, Row, Slot},
     link::Link,
-    script,
+    record, script,
 };
 
 pub(crate) struct RedisConsumer {
@@ -23,45 +22,41 @@ pub(crate) struct RedisConsumer {
     id: u64,
     doorbell: Arc<Notify>,
     /// The trade under way. It outlives a dropped call, or what it fetches would be held unseen.
-    fetching: Option<BoxFuture<'static, Result<Vec<Value>>>>,
+    fetching: Option<BoxFuture<'static, Result<Vec<Row>>>>,
     fetched: Vec<RawDelivery>,
-    /// For entries that are no messages: they go to the dead letters without reaching the bus.
+    /// For records that are no messages: they go to the dead letters without reaching the bus.
     unreadable: Vec<Outcome>,
 }
 
-/// Outcomes, sorted for `trade.lua`.
-#[derive(Default, Serialize)]
-struct Settlement {
-    acked: Vec<Id>,
-    released: Vec<Id>,
-    failed: Vec<Id>,
-    /// One for each of `failed`.
-    failures: Vec<Failure>,
-}
+/// Neighbours in an entry that have the same outcome: the entry, the first position, the last, and
+/// the verdict. `trade.lua` takes a verdict of a later core for a release, which loses nothing.
+#[derive(Serialize)]
+struct Run(EntryId, u8, u8, Verdict);
 
-impl Settlement {
-    fn of<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Self {
-        let mut settlement = Self::default();
-        let mut settled = HashSet::with_capacity(outcomes.size_hint().0);
-        for outcome in outcomes.filter(|outcome| settled.insert(outcome.tag)) {
-            let list = match &outcome.verdict {
-                Verdict::Ack => &mut settlement.acked,
-                Verdict::DeadLetter(why) => {
-                    settlement.failures.push(Failure::new(&why.reason, why.attempts));
-                    &mut settlement.failed
-                }
-                // A release, which is also what loses nothing for a verdict of a later core.
-                _ => &mut settlement.released,
-            };
-            list.push(Id(outcome.tag));
+fn runs_of<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<Run> {
+    let mut runs = Vec::new();
+    for Outcome { tag, verdict, .. } in outcomes {
+        let Slot { entry, position } = Slot::from(*tag);
+        match (runs.last_mut(), verdict) {
+            (Some(Run(of, _, last, same)), _)
+                if *of == entry && last.checked_add(1) == Some(position) && same == verdict =>
+            {
+                *last = position;
+            }
+            // Made anew, for the limit on its length.
+            (_, Verdict::DeadLetter(why)) => {
+                let why = Box::new(Failure::new(&why.reason, why.attempts));
+                runs.push(Run(entry, position, position, Verdict::DeadLetter(why)));
+            }
+            _ => runs.push(Run(entry, position, position, verdict.clone())),
         }
-        settlement
     }
+    runs
 }
 
 impl RedisConsumer {
     pub(crate) async fn attach(link: Arc<Link>, spec: &ConsumerSpec) -> Result<Self> {
-        let kept: Vec<_> = spec.resume.iter().flatten().copied().map(Id).collect();
+        let kept: Vec<_> = spec.resume.iter().flatten().copied().map(Slot::from).collect();
         let call = link.call(&script::ATTACH).queue(&spec.queue).arg(spec.id).arg(&spec.name);
         call.arg(spec.resume.is_some()).arg(kept).run::<()>().await?;
         // The queue may have been deleted before the doorbell hung, which the first trade finds.
@@ -78,13 +73,11 @@ impl RedisConsumer {
     }
 
     fn start_trade(&mut self, outcomes: &[Outcome], window: Window) {
-        let settlement =
-            Settlement::of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
+        let runs = runs_of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
         let (link, queue, id) = (Arc::clone(&self.link), self.queue.clone(), self.id);
         self.fetching = Some(Box::pin(async move {
             let call = link.call(&script::TRADE).about(&queue).arg(id);
-            let call = call.arg(window.messages).arg(window.bytes);
-            call.args(|command| write_json(command, &settlement)).run().await
+            call.arg(window.messages).arg(window.bytes).json(&runs).run().await
         }));
     }
 
@@ -92,21 +85,22 @@ impl RedisConsumer {
         let Some(fetching) = &mut self.fetching else {
             return Ok(());
         };
-        let values = fetching.await;
+        let rows = fetching.await;
         self.fetching = None;
-        for listed in Listed::all(values?) {
-            let listed = listed?;
-            match listed.entry.read() {
-                Ok(message) => self.fetched.push(listed.deliver(message)),
+        entry::each_record(rows?, |slot, deliveries, record| {
+            match record::read(record) {
+                Ok(message) => {
+                    self.fetched.push(RawDelivery::new(slot.into(), message, deliveries))
+                }
                 Err(cause) => {
-                    let reason = format!("the entry {} is no message: {cause}", Id(listed.tag));
+                    let reason = format!("the record {slot} is no message: {cause}");
                     tracing::error!(queue = ?self.queue, "dead letter: {reason}");
                     let verdict = Verdict::DeadLetter(Box::new(Failure::new(&reason, 1)));
-                    self.unreadable.push(Outcome::new(listed.tag, verdict));
+                    self.unreadable.push(Outcome::new(slot.into(), verdict));
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 

@@ -1,140 +1,91 @@
-//! A message as a stream entry: its topic, a `meta` in JSON, and its payload.
+//! Where a message is in a stream: which entry, and which position among that one's messages.
 
-use std::borrow::Cow;
+use std::fmt;
 
-use dotroute_core::{
-    Bytes, ContentType, Envelope, Headers, MessageId, Result, Topic, limits,
-    transport::{RawDelivery, Tag, Timestamp},
-};
-use redis::{Cmd, RedisWrite, Value};
-use serde::{Deserialize, Serialize};
+use dotroute_core::{Result, transport::Tag};
+use redis::RedisWrite;
+use serde::Serialize;
 
 use crate::refusal::unreadable;
 
-#[derive(Serialize, Deserialize)]
-struct Meta<'a> {
-    /// First, because the scripts read it without parsing the rest.
-    size: u64,
-    id: Cow<'a, MessageId>,
-    time: Timestamp,
-    #[serde(rename = "type")]
-    content_type: Cow<'a, ContentType>,
-    #[serde(default, skip_serializing_if = "Headers::is_empty")]
-    headers: Cow<'a, Headers>,
+/// A stream entry's id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct EntryId {
+    pub(crate) time: u64,
+    serial: u64,
 }
 
-/// Adds the message to a command, as three arguments.
-pub(crate) fn write(command: &mut Cmd, message: &Envelope) {
-    let meta = Meta {
-        size: message.size(),
-        id: Cow::Borrowed(message.id()),
-        time: message.timestamp(),
-        content_type: Cow::Borrowed(message.content_type()),
-        headers: Cow::Borrowed(message.headers()),
-    };
-    command.write_arg(message.topic().as_str().as_bytes());
-    write_json(command, &meta);
-    command.write_arg(message.payload());
-}
-
-/// Adds one argument, in JSON.
-pub(crate) fn write_json(command: &mut Cmd, value: &impl Serialize) {
-    let written = serde_json::to_writer(command.writer_for_next_arg(), value);
-    debug_assert!(written.is_ok(), "text, numbers and lists of them always go into memory");
-}
-
-/// The fields of an entry, which anyone may have written.
-pub(crate) struct Entry {
-    pub(crate) topic: Vec<u8>,
-    pub(crate) meta: Vec<u8>,
-    pub(crate) payload: Bytes,
-}
-
-impl Entry {
-    /// The message, or why there is none.
-    pub(crate) fn read(&self) -> Result<Envelope, Box<dyn std::error::Error>> {
-        let topic = Topic::new(str::from_utf8(&self.topic)?)?;
-        let Meta { id, time, content_type, headers, .. } = serde_json::from_slice(&self.meta)?;
-        let (id, content_type) = (id.into_owned(), content_type.into_owned());
-        Ok(Envelope::new(
-            id,
-            topic,
-            time,
-            content_type,
-            headers.into_owned(),
-            self.payload.clone(),
-        )?)
-    }
-
-    /// The message, or for an operator's eyes what can be saved of one that cannot be read.
-    pub(crate) fn salvage(&self) -> Result<Envelope> {
-        self.read().or_else(|_| {
-            Envelope::new(
-                MessageId::new("unreadable")?,
-                Topic::new(&String::from_utf8_lossy(&self.topic)).or_else(|_| Topic::new(""))?,
-                Timestamp::default(),
-                ContentType::BYTES,
-                Headers::new(),
-                self.payload.slice(..self.payload.len().min(limits::PAYLOAD_BYTES)),
-            )
+impl EntryId {
+    /// The serial must leave room in a tag for a position. Redis counts it up from 0.
+    pub(crate) fn parse(id: &str) -> Result<Self> {
+        let halves = id.split_once('-').and_then(|(time, serial)| {
+            Some(Self { time: time.parse().ok()?, serial: serial.parse().ok()? })
+        });
+        halves.filter(|id| id.serial.leading_zeros() >= u8::BITS).ok_or_else(|| {
+            unreadable(format!("the id {:?} of an entry", &id[..id.floor_char_boundary(41)]))
         })
     }
 }
 
-/// An entry that a consumer was handed, or that was peeked at.
-pub(crate) struct Listed {
-    pub(crate) tag: Tag,
-    deliveries: u32,
-    pub(crate) entry: Entry,
-}
-
-impl Listed {
-    /// Reads the flat list that `trade.lua` and `peek.lua` return.
-    pub(crate) fn all(values: Vec<Value>) -> impl Iterator<Item = Result<Self>> {
-        let mut values = values.into_iter();
-        std::iter::from_fn(move || {
-            use Value::{BulkString as Text, Int};
-            let row = (values.next()?, values.next(), values.next(), values.next(), values.next());
-            let (Text(id), Some(Int(count)), Some(Text(topic)), Some(Text(meta)), Some(Text(body))) =
-                row
-            else {
-                return Some(Err(unreadable("a list of messages")));
-            };
-            let entry = Entry { topic, meta, payload: body.into() };
-            let deliveries = count.try_into().unwrap_or(u32::MAX);
-            Some(tag_of(&id).map(|tag| Self { tag, deliveries, entry }))
-        })
-    }
-
-    pub(crate) fn deliver(&self, message: Envelope) -> RawDelivery {
-        RawDelivery::new(self.tag, message, self.deliveries)
+impl fmt::Display for EntryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.time, self.serial)
     }
 }
 
-/// A tag is the two halves of the entry's id.
-pub(crate) fn tag_of(id: &[u8]) -> Result<Tag> {
-    let halves = str::from_utf8(id).ok().and_then(|id| id.split_once('-'));
-    let tag = halves.and_then(|(time, serial)| Some(Tag(time.parse().ok()?, serial.parse().ok()?)));
-    tag.ok_or_else(|| unreadable("an entry's id"))
-}
-
-/// Shows a tag as its entry's id.
-pub(crate) struct Id(pub(crate) Tag);
-
-impl std::fmt::Display for Id {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}-{}", self.0.0, self.0.1)
-    }
-}
-
-impl Serialize for Id {
+impl Serialize for EntryId {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(self)
     }
 }
 
-impl redis::ToRedisArgs for Id {
+/// What a [`Tag`] stands for. It is shown as `ENTRY/POSITION`.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    pub(crate) entry: EntryId,
+    /// From 1.
+    pub(crate) position: u8,
+}
+
+impl From<Tag> for Slot {
+    fn from(Tag(time, rest): Tag) -> Self {
+        Self { entry: EntryId { time, serial: rest >> u8::BITS }, position: rest as u8 }
+    }
+}
+
+impl From<Slot> for Tag {
+    fn from(Slot { entry, position }: Slot) -> Self {
+        Self(entry.time, entry.serial << u8::BITS | u64::from(position))
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.entry, self.position)
+    }
+}
+
+impl redis::ToRedisArgs for Slot {
     fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
         out.write_arg_fmt(self);
     }
+}
+
+/// Neighbours in an entry, as `trade.lua` and `peek.lua` return them: the entry's id, the first
+/// one's position, their deliveries, the length of each record, and the records.
+pub(crate) type Row = (String, u8, u32, Vec<usize>, Vec<u8>);
+
+/// Calls `visit` with each message's slot, deliveries and record.
+pub(crate) fn each_record(
+    rows: Vec<Row>,
+    mut visit: impl FnMut(Slot, u32, &[u8]) -> Result<()>,
+) -> Result<()> {
+    for (entry, first, deliveries, lengths, records) in rows {
+        let (entry, mut records) = (EntryId::parse(&entry)?, records.as_slice());
+        for (position, length) in (first..=u8::MAX).zip(lengths) {
+            let record = records.split_off(..length).ok_or_else(|| unreadable("a pack"))?;
+            visit(Slot { entry, position }, deliveries, record)?;
+        }
+    }
+    Ok(())
 }

@@ -1,36 +1,38 @@
 //! Ways in for `cargo xtask fuzz`. A fault shows as a panic.
 
-use dotroute_core::Bytes;
-
-use crate::entry::{self, Entry};
+use crate::{entry, record};
 
 /// Reads a URL, and connects to nothing.
 pub fn url(url: &str) {
     drop(crate::url::parse(url));
 }
 
-/// Reads an entry's id, topic, meta and payload, one on each line.
+/// Reads an entry's id from the first line, and a record from the rest.
 pub fn entry(input: &[u8]) {
-    let mut lines = input.splitn(4, |&byte| byte == b'\n');
-    let [id, topic, meta, payload] = [(); 4].map(|()| lines.next().unwrap_or_default().to_vec());
-    drop(entry::tag_of(&id));
-    let stored = Entry { topic, meta, payload: Bytes::from(payload) };
-    assert!(stored.salvage().is_ok(), "an operator could not see this entry");
+    let mut lines = input.splitn(2, |&byte| byte == b'\n');
+    let [id, records] = [(); 2].map(|()| lines.next().unwrap_or_default());
+    let id = String::from_utf8_lossy(id).into_owned();
+    let row = (id, u8::MAX, 1, vec![records.len(), 1], records.to_vec());
+    drop(entry::each_record(vec![row], |_, _, record| {
+        check(record);
+        Ok(())
+    }));
+}
 
-    let Ok(message) = stored.read() else { return };
+fn check(stored: &[u8]) {
+    assert!(record::salvage(stored).is_ok(), "an operator could not see this record");
+    let Ok(message) = record::read(stored) else { return };
     drop(message.decode::<serde_json::Value>());
-    let mut command = redis::Cmd::new();
-    entry::write(&mut command, &message);
-    let Some(redis::Arg::Simple(meta)) = command.args_iter().nth(1) else {
-        panic!("no meta was written")
-    };
-    let again = Entry { meta: meta.to_vec(), ..stored }.read().ok();
+    let mut written = Vec::new();
+    record::write(&mut written, &message);
+    let again = record::read(&written).ok();
     assert_eq!(serde_json::json!(again), serde_json::json!(message), "it changed on its way");
 }
 
 #[test]
 fn the_ways_in_take_good_and_bad_input() {
     url("redis://[");
-    entry(b"1-0\na.b\n{\"size\":1,\"id\":\"a\",\"time\":1,\"type\":\"application/json\"}\n7");
-    entry(b"-\n\xff\n{");
+    entry(b"1-0\n{\"topic\":\"a.b\",\"id\":\"a\",\"time\":1,\"type\":\"application/json\"}\n7\n");
+    entry(b"1-0\n\xff\n{");
+    entry(b"-");
 }

@@ -33,6 +33,7 @@ mod link;
 mod node;
 mod operating;
 mod publishing;
+mod record;
 mod refusal;
 mod replicas;
 mod script;

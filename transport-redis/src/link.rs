@@ -11,7 +11,10 @@ use std::{
 use dotroute_core::{
     Error, ErrorKind, Failure, QueueName, Result, exchange::log_dropped_dead_letters,
 };
-use redis::{Arg, Cmd, FromRedisValue, RedisError, ToRedisArgs, Value, aio::MultiplexedConnection};
+use redis::{
+    Arg, Cmd, FromRedisValue, RedisError, RedisWrite, ToRedisArgs, Value,
+    aio::MultiplexedConnection,
+};
 
 use crate::{
     endpoint::Endpoint, node::Server, refusal, replicas::Replicas, script::Lua, signals::Signals,
@@ -192,6 +195,13 @@ pub(crate) struct Call<'a> {
 impl<'a> Call<'a> {
     pub(crate) fn arg(mut self, argument: impl ToRedisArgs) -> Self {
         self.command.arg(argument);
+        self
+    }
+
+    /// Adds one argument, in JSON.
+    pub(crate) fn json(mut self, value: &impl serde::Serialize) -> Self {
+        let written = serde_json::to_writer(self.command.writer_for_next_arg(), value);
+        debug_assert!(written.is_ok(), "text, numbers and lists of them always go into memory");
         self
     }
 

@@ -12,8 +12,9 @@ use dotroute_core::{
 };
 
 use crate::{
-    entry::{Entry, Id, Listed, tag_of},
+    entry::{self, EntryId, Slot},
     link::Link,
+    record,
     refusal::unreadable,
     script, spec,
     topic_report::publishes,
@@ -23,7 +24,7 @@ type Figures = HashMap<String, u64>;
 /// A row of `queue_stats.lua`.
 type QueueRow = (String, String, Vec<(String, u64)>, Option<u64>, Figures);
 /// A row of `list_dead.lua`.
-type LetterRow = (Vec<u8>, Vec<u8>, Vec<u8>, Vec<u8>, String, u32, u64);
+type LetterRow = (String, Vec<u8>, String, u32, u64);
 
 pub(crate) async fn stats(link: &Link) -> Result<Stats> {
     let (other, other_unrouted, published, unrouted): (u64, u64, BTreeMap<String, u64>, Figures) =
@@ -83,10 +84,14 @@ pub(crate) async fn peek(
     after: Option<Tag>,
     limit: usize,
 ) -> Result<Vec<RawDelivery>> {
-    let call = link.call(&script::PEEK).queue(queue).arg(Id(after.unwrap_or(Tag(0, 0))));
-    let values = call.arg(limit.min(limits::BATCH_MESSAGES)).run().await?;
-    let show = |listed: Listed| Ok(listed.deliver(listed.entry.salvage()?));
-    Listed::all(values).map(|listed| listed.and_then(show)).collect()
+    let call = link.call(&script::PEEK).queue(queue).arg(Slot::from(after.unwrap_or(Tag(0, 0))));
+    let rows = call.arg(limit.min(limits::BATCH_MESSAGES)).run().await?;
+    let mut page = Vec::new();
+    entry::each_record(rows, |slot, deliveries, record| {
+        page.push(RawDelivery::new(slot.into(), record::salvage(record)?, deliveries));
+        Ok(())
+    })?;
+    Ok(page)
 }
 
 pub(crate) async fn dead_letters(
@@ -97,9 +102,9 @@ pub(crate) async fn dead_letters(
 ) -> Result<Vec<DeadLetter>> {
     let call = link.call(&script::LIST_DEAD).queue(queue).arg(after);
     let rows: Vec<LetterRow> = call.arg(limit.min(limits::BATCH_MESSAGES)).run().await?;
-    let letter = |(id, topic, meta, payload, reason, attempts, time): LetterRow| {
-        let message = Entry { topic, meta, payload: payload.into() }.salvage()?;
-        Ok(DeadLetter::new(tag_of(&id)?.0, message, Failure::new(&reason, attempts), time.into()))
+    let letter = |(id, record, reason, attempts, time): LetterRow| {
+        let (number, message) = (EntryId::parse(&id)?.time, record::salvage(&record)?);
+        Ok(DeadLetter::new(number, message, Failure::new(&reason, attempts), time.into()))
     };
     rows.into_iter().map(letter).collect()
 }

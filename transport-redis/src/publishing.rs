@@ -6,13 +6,7 @@ use dotroute_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    catalog::Catalog,
-    entry::{self, write_json},
-    link::Link,
-    refusal::unreadable,
-    script,
-};
+use crate::{catalog::Catalog, link::Link, record, refusal::unreadable, script};
 
 /// A script holds up every other client, so a step ends with the message whose copies reach either
 /// of these: some tens of milliseconds' work.
@@ -106,11 +100,12 @@ impl Publisher {
         loop {
             let plan = Plan::new(&mut self.catalog, batch, just_read);
             let call = link.call(&script::PUBLISH).for_replicas();
-            let call = call.arg(batch.sequence).args(|command| {
-                write_json(command, &plan);
-                write_json(command, &plan.routed);
+            let call = call.arg(batch.sequence).json(&plan).json(&plan.routed).args(|command| {
+                let mut record = Vec::new();
                 for publication in &batch.messages[..plan.routed.len()] {
-                    entry::write(command, &publication.message);
+                    record.clear();
+                    record::write(&mut record, &publication.message);
+                    command.arg(&record);
                 }
             });
             let (state, first_routed, exceptions): (String, String, String) = call.run().await?;

@@ -29,6 +29,7 @@ impl Lua {
             ("MAX_DELIVERIES", limits::MAX_DELIVERIES.to_string()),
             ("BATCH_MESSAGES", limits::BATCH_MESSAGES.to_string()),
             ("BATCH_BYTES", limits::BATCH_BYTES.to_string()),
+            ("PACK_MESSAGES", u8::MAX.to_string()),
             ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
         ];
         let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
@@ -53,21 +54,21 @@ macro_rules! scripts {
 scripts! {
     BEGIN_SESSION = "begin_session.lua", ALWAYS, [session];
     RESUME_SESSION = "resume_session.lua", ALWAYS, [session];
-    END_SESSION = "end_session.lua", ALWAYS, [queue, waking, dead_letters, consumer, catalog, session];
-    HEARTBEAT = "heartbeat.lua", ALWAYS, [queue, waking, dead_letters, consumer, catalog, session];
-    SET_SPEC = "set_spec.lua", ALWAYS, [queue, waking, consumer, catalog];
+    END_SESSION = "end_session.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, session];
+    HEARTBEAT = "heartbeat.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, session];
+    SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, catalog];
     CHANGED_SPECS = "changed_specs.lua", ALWAYS, [catalog];
-    PUBLISH = "publish.lua", NEEDS_ROOM, [queue, waking];
-    ATTACH = "attach.lua", ALWAYS, [queue, waking, consumer];
-    TRADE = "trade.lua", ALWAYS, [queue, waking, dead_letters, consumer];
-    DETACH = "detach.lua", ALWAYS, [queue, waking, dead_letters, consumer];
+    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking];
+    ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer];
+    TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer];
+    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer];
     COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
     TOPIC_STATS = "topic_stats.lua", ALWAYS, [];
-    QUEUE_STATS = "queue_stats.lua", ALWAYS, [queue, waking, catalog];
-    DEPTH = "depth.lua", ALWAYS, [queue];
-    PEEK = "peek.lua", ALWAYS, [queue];
-    LIST_DEAD = "list_dead.lua", ALWAYS, [queue, dead_letters];
-    CLEAR_DEAD = "clear_dead.lua", ALWAYS, [queue, waking, dead_letters];
-    PURGE = "purge.lua", ALWAYS, [queue, waking];
-    DELETE = "delete.lua", ALWAYS, [queue, waking, consumer, catalog];
+    QUEUE_STATS = "queue_stats.lua", ALWAYS, [pack, queue, waking, catalog];
+    DEPTH = "depth.lua", ALWAYS, [pack, queue];
+    PEEK = "peek.lua", ALWAYS, [pack, queue];
+    LIST_DEAD = "list_dead.lua", ALWAYS, [pack, queue, dead_letters];
+    CLEAR_DEAD = "clear_dead.lua", ALWAYS, [pack, queue, waking, dead_letters];
+    PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer];
+    DELETE = "delete.lua", ALWAYS, [pack, queue, waking, consumer, catalog];
 }

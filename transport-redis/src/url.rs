@@ -44,7 +44,7 @@ pub(crate) fn parse(url: &str) -> Result<(Endpoint, Settings)> {
                 "the Redis transport does not speak {scheme}://; use redis://, rediss://, \
                  redis+unix://, redis+sentinel:// or redis+cluster://"
             );
-            return Err(Error::new(ErrorKind::Unsupported, message));
+            return Err(Error::new(ErrorKind::InvalidInput, message));
         }
     };
     let address = Address::parse(url, &[own_options, &["replicas"], &Tls::OPTIONS].concat())?;

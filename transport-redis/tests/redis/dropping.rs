@@ -7,7 +7,7 @@ use dotroute_redis::{
 };
 use dotroute_testkit::in_time;
 
-use crate::site::{JOB, JOBS, JOBS_STREAM, Site, batch, bound, consume_jobs, ids, jobs, message};
+use crate::site::{JOB, JOBS, Site, batch, bound, consume_jobs, ids, jobs, message};
 
 /// More than two calls may drop.
 const MANY: u32 = 9000;
@@ -52,7 +52,7 @@ async fn a_publish_makes_much_room_in_several_calls_and_stores_once() -> Result<
         let (count, queue) = (u32::try_from(left.len())?, jobs(&client).await?);
         assert!((2..=10).contains(&count) && queue.bytes <= bytes, "{queue:?}");
         assert_eq!(left, Vec::from_iter(MANY + 1 - count..=MANY));
-        assert_eq!(site.ask::<u32>(&["XLEN", JOBS_STREAM])?, count);
+        assert_eq!(site.entries()?.len(), 2);
     }
     Ok(())
 }

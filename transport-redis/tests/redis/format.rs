@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use dotroute_redis::{
-    Bytes, ContentType, ErrorKind, Overflow,
+    Bytes, ContentType, ErrorKind, Json, Outgoing, Overflow,
     transport::{Command, Transport, Window},
 };
 use dotroute_testkit::in_time;
@@ -67,16 +67,25 @@ async fn an_entry_reads_as_the_manual_says() -> Result<()> {
     let site = Site::start(&[])?;
     let bus = site.bus("").await?;
     bus.queue(JOBS).bind(JOB).declare().await?;
-    bus.publish(JOB, Bytes::from("hello")).id("j1").header("a", "b").await?;
+    let hello = Outgoing::new(JOB, Bytes::from("hello")).id("j1").header("a", "b");
+    for answer in bus.publish_all([hello, Outgoing::new(JOB, Json(7)).id("j2")]).await {
+        answer?;
+    }
 
-    let entries: Vec<(String, Vec<String>)> = site.ask(&["XRANGE", JOBS_STREAM, "-", "+"])?;
-    let fields = &entries[0].1;
-    assert_eq!(*fields, ["topic", JOB, "meta", &fields[3], "payload", "hello"]);
-    let meta: Value = serde_json::from_str(&fields[3])?;
-    let (time, kind) = (meta["time"].as_u64().unwrap(), "application/octet-stream");
+    type Fields = (String, Vec<u8>, String, String);
+    let ((_, (first, index, second, text)),): ((String, Fields),) =
+        site.ask(&["XRANGE", JOBS_STREAM, "-", "+"])?;
+    assert_eq!([first, second], ["index", "messages"]);
+    let [head, "hello", next_head, "7"] = text.lines().collect::<Vec<_>>()[..] else {
+        panic!("{text}")
+    };
+    let lengths = [head.len() + 7, next_head.len() + 3].map(u8::try_from);
+    assert_eq!(index, [0x92, 12, 6, 0x92, lengths[0]?, lengths[1]?]);
+    let head: Value = serde_json::from_str(head)?;
+    let (time, kind) = (head["time"].as_u64().unwrap(), "application/octet-stream");
     assert_eq!(
-        meta,
-        json!({"size": 12, "id": "j1", "time": time, "type": kind, "headers": {"a": "b"}})
+        head,
+        json!({"topic": JOB, "id": "j1", "time": time, "type": kind, "headers": {"a": "b"}})
     );
     Ok(())
 }

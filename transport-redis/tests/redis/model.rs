@@ -141,7 +141,7 @@ impl Twins {
         batch.sequence = self.next().into();
         batch.blocked.extend(self.sometimes(&QUEUES).map(str::parse).transpose()?);
         let large = self.sometimes(&[17_000]).unwrap_or(40);
-        for _ in 0..self.pick(&[1, 2, 6]) {
+        for _ in 0..self.pick(&[1, 2, 6, 6, 25]) {
             let message = message(self.next(), self.pick(&TOPICS), self.pick(&[0, 9, 40, large]))?;
             let queue = self.sometimes(&QUEUES).map(str::parse).transpose()?;
             batch.messages.push(Publication::new(message, queue));

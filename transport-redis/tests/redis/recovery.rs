@@ -14,10 +14,6 @@ use futures::{FutureExt, StreamExt};
 
 use crate::site::{JOB, JOBS, JOBS_STREAM, Site, acks, batch, bound, consume_jobs, ids, jobs};
 
-fn delete_by_hand(site: &Site, delivery: &RawDelivery) -> Result<()> {
-    site.tell(&["XDEL", JOBS_STREAM, &format!("{}-{}", delivery.tag.0, delivery.tag.1)])
-}
-
 #[tokio::test]
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 async fn all_that_a_dead_consumer_held_is_recovered_and_nothing_of_a_live_one() -> Result<()> {
@@ -26,6 +22,7 @@ async fn all_that_a_dead_consumer_held_is_recovered_and_nothing_of_a_live_one() 
     let heir = site.transport("").await?;
     let mut keeper = consume_jobs(&live).await?;
     live.publish(&batch(1, 0..1000)?).await?;
+    let entries = site.entries()?.len();
     let kept = keeper.trade(&[], Window::of(200)).await?;
     assert_eq!(consume_jobs(&dead).await?.trade(&[], Window::of(800)).await?.len(), 800);
     let mut successor = consume_jobs(&heir).await?;
@@ -38,10 +35,11 @@ async fn all_that_a_dead_consumer_held_is_recovered_and_nothing_of_a_live_one() 
     assert!(recovered.iter().all(|delivery| delivery.deliveries == 2));
 
     successor.trade(&acks(&recovered), Window::of(0)).await?;
-    assert_eq!(site.ask::<u64>(&["XLEN", JOBS_STREAM])?, 200);
+    assert!((1..=entries / 3).contains(&site.entries()?.len()));
     keeper.trade(&acks(&kept), Window::of(0)).await?;
     assert_eq!(jobs(&live).await?.counters.acked, 1000);
-    assert_eq!(site.ask::<u64>(&["XLEN", JOBS_STREAM])?, 0);
+    assert!(site.entries()?.is_empty());
+    assert_eq!(site.ask::<Vec<String>>(&["KEYS", "*:spent:*"])?, [""; 0]);
     Ok(())
 }
 
@@ -51,28 +49,28 @@ async fn an_entry_deleted_by_hand_is_counted_once_and_blocks_nothing() -> Result
     let site = Site::start(&[])?;
     let client = site.transport("").await?;
     let mut consumer = consume_jobs(&client).await?;
-    client.publish(&batch(1, 0..6)?).await?;
+    for (sequence, ids) in (1..).zip([0..2, 2..4, 4..6, 6..7]) {
+        client.publish(&batch(sequence, ids)?).await?;
+    }
     let held = consumer.trade(&[], Window::of(3)).await?;
-    delete_by_hand(&site, &held[0])?;
-    delete_by_hand(&site, &held[1])?;
-    let unread: Vec<(String, Vec<Vec<u8>>)> = site.ask(&["XRANGE", JOBS_STREAM, "-", "+"])?;
-    site.tell(&["XDEL", JOBS_STREAM, &unread[2].0])?;
+    let entries = site.entries()?;
+    site.tell(&["XDEL", JOBS_STREAM, &entries[0], &entries[2]])?;
 
     consumer.trade(&acks(&held[..1]), Window::of(0)).await?;
     consumer.close().await?;
     let mut consumer = consume_jobs(&client).await?;
     let rest = consumer.trade(&[], Window::of(10)).await?;
-    assert_eq!(ids(&rest), [2, 3, 5]);
+    assert_eq!(ids(&rest), [2, 3, 6]);
     consumer.trade(&acks(&rest), Window::of(10)).await?;
     let queue = jobs(&client).await?;
-    assert_eq!((queue.counters.acked, queue.counters.dropped), (4, 2));
+    assert_eq!((queue.counters.acked, queue.counters.dropped), (4, 3));
     assert_eq!((queue.depth(), queue.bytes), (0, 0));
 
-    client.publish(&batch(2, 6..9)?).await?;
+    client.publish(&batch(5, 7..10)?).await?;
     site.tell(&["DEL", JOBS_STREAM])?;
-    client.publish(&batch(3, 9..10)?).await?;
-    assert_eq!(ids(&consumer.trade(&[], Window::of(10)).await?), [9]);
-    assert_eq!(jobs(&client).await?.counters.dropped, 5);
+    client.publish(&batch(6, 10..11)?).await?;
+    assert_eq!(ids(&consumer.trade(&[], Window::of(10)).await?), [10]);
+    assert_eq!(jobs(&client).await?.counters.dropped, 6);
     Ok(())
 }
 
@@ -84,7 +82,12 @@ async fn an_entry_that_is_no_message_becomes_a_dead_letter() -> Result<()> {
     bus.queue(JOBS).bind(JOB).declare().await?;
     bus.publish(JOB, &1).await?;
     site.tell(&["XADD", JOBS_STREAM, "*", "hello", "world"])?;
-    site.tell(&["XADD", JOBS_STREAM, "*", "topic", JOB, "meta", "{", "payload", "kept"])?;
+    // The index of one record of four bytes.
+    let index = b"\x91\x04\x91\x04";
+    for text in ["kept", "too long"] {
+        let fields = ("index", index, "messages", text);
+        site.run::<()>(redis::cmd("XADD").arg((JOBS_STREAM, "*", fields)))?;
+    }
     bus.publish(JOB, &2).await?;
 
     let mut numbers = bus.queue(JOBS).prefetch(1).stream::<u32>().await?;
@@ -96,7 +99,8 @@ async fn an_entry_that_is_no_message_becomes_a_dead_letter() -> Result<()> {
     bus.idle().await?;
     let letters = bus.dead_letters(JOBS).list(10).await?;
     let payloads: Vec<_> = letters.iter().map(|letter| &letter.message.payload()[..]).collect();
-    assert_eq!(payloads, [&br#"["hello","world"]"#[..], b"kept"]);
+    assert_eq!(payloads[..2], [&br#"["hello","world"]"#[..], b"kept"]);
+    assert!(payloads[2].ends_with(br#""messages","too long"]"#));
     assert!(letters.iter().all(|letter| letter.failure.reason.contains("is no message")));
     let stats = bus.stats().await?;
     assert!(stats.queues[0].adds_up() && stats.queues[0].bytes == 0, "{stats:?}");
@@ -257,7 +261,8 @@ async fn a_queue_that_lost_its_hash_fails_publishes_until_declared_or_deleted() 
     let client = site.transport("").await?;
     client.declare(&bound("sound", JOB)?).await?;
     let mut consumer = consume_jobs(&client).await?;
-    client.publish(&batch(1, 0..4)?).await?;
+    client.publish(&batch(0, 0..1)?).await?;
+    client.publish(&batch(1, 1..4)?).await?;
     let held = consumer.trade(&[], Window::of(3)).await?;
     consumer.trade(&reject(&held), Window::of(0)).await?;
 
@@ -272,7 +277,7 @@ async fn a_queue_that_lost_its_hash_fails_publishes_until_declared_or_deleted() 
     assert_eq!(jobs(&client).await?.dead, 2);
 
     evict(JOBS)?;
-    assert_eq!(client.manage(&Command::Delete(JOBS.parse()?)).await?, 3);
+    assert_eq!(client.manage(&Command::Delete(JOBS.parse()?)).await?, 4, "one shares an entry");
     assert_eq!(site.ask::<Vec<String>>(&["KEYS", "*:jobs"])?, [""; 0]);
 
     let owner = site.transport("").await?;
@@ -296,9 +301,9 @@ async fn a_restart_between_two_attempts_to_reconnect_is_lost_state() -> Result<(
 
         // The attempt finds the session lapsed, and lacks a right to begin the next.
         site.tell(&["DEL", "dotroute:{default:0}:sessions"])?;
-        site.tell(&["ACL", "SETUSER", "default", "-xtrim"])?;
+        site.tell(&["ACL", "SETUSER", "default", "-xdel"])?;
         assert_eq!(client.reconnect().await.unwrap_err().kind(), ErrorKind::Unauthorized);
-        site.tell(&["ACL", "SETUSER", "default", "+xtrim"])?;
+        site.tell(&["ACL", "SETUSER", "default", "+xdel"])?;
         if expected == Reconnection::StateLost {
             site.server.restart()?;
         }

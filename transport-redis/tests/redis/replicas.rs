@@ -63,6 +63,6 @@ async fn a_publish_waits_for_its_replica_and_holds_up_no_other_call() -> Result<
     }
     between.heal();
     assert_eq!(in_time("the confirmation", publish).await??.len(), 3);
-    assert_eq!(replica.ask::<u32>(&["XLEN", JOBS_STREAM])?, 3);
+    assert_eq!(replica.ask::<u32>(&["XLEN", JOBS_STREAM])?, 1);
     Ok(())
 }

@@ -50,8 +50,17 @@ impl Site {
 
     /// Runs a command, as an operator would in `redis-cli`.
     pub(crate) fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T> {
-        let mut connection = redis::Client::open(self.url(""))?.get_connection()?;
-        Ok(redis::Cmd::new().arg(words).query(&mut connection)?)
+        self.run(redis::Cmd::new().arg(words))
+    }
+
+    pub(crate) fn run<T: FromRedisValue>(&self, command: &redis::Cmd) -> Result<T> {
+        Ok(command.query(&mut redis::Client::open(self.url(""))?.get_connection()?)?)
+    }
+
+    /// The ids of the entries in [`JOBS_STREAM`].
+    pub(crate) fn entries(&self) -> Result<Vec<String>> {
+        let entries: Vec<(String, redis::Value)> = self.ask(&["XRANGE", JOBS_STREAM, "-", "+"])?;
+        Ok(entries.into_iter().map(|(id, _)| id).collect())
     }
 
     pub(crate) fn tell(&self, words: &[&str]) -> Result<()> {

@@ -61,6 +61,6 @@ pub(crate) fn hub_messages() -> Vec<Vec<u8>> {
 }
 
 pub(crate) fn redis_entries() -> Vec<Vec<u8>> {
-    let meta = r#"{"size":9,"id":"a","time":1,"type":"application/json","headers":{"h":"v"}}"#;
-    texts([&format!("17-0\na.b\n{meta}\n[7]"), "1-1\n\n\n"])
+    let head = r#"{"topic":"a.b","id":"a","time":1,"type":"application/json","headers":{"h":"v"}}"#;
+    texts([&format!("17-0\n{head}\n[7]\n"), "1-1\n\n\n"])
 }

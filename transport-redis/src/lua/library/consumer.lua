@@ -1,131 +1,104 @@
 -- What a consumer holds, and how it leaves.
 --
--- A claim is three items of a flat list: an entry's id, its size, and its deliveries. A consumer's
--- `held` list has its claims in the order of delivery, packed some at a time. That is nearly the
--- order of settling, so searches end early, and no command is spent on a single message.
-
-local ITEMS_IN_PACK = 3 * 128
-
-local function pack_claims(claims)
-  local packs = {}
-  for from = 1, #claims, ITEMS_IN_PACK do
-    local last = math.min(from + ITEMS_IN_PACK - 1, #claims)
-    packs[#packs + 1] = cmsgpack.pack({ unpack(claims, from, last) })
-  end
-  return packs
-end
+-- Its `held` hash has a claim on each entry of which it holds a message. A claim is three
+-- MessagePack values: how many it holds, and for each position the size and the deliveries, which
+-- are 0 where it holds nothing.
 
 -- Reads a consumer into a table that `save_consumer` writes back. Returns nil if there is none.
 local function find_consumer(id)
-  local record = call('HMGET', key('consumer', id), 'queue', 'held', 'bytes', 'alone', 'shuffled')
+  local record = call('HMGET', key('consumer', id), 'queue', 'held', 'bytes', 'alone')
   return record[1] and {
-    id = id, claims = key('held', id), queue = record[1],
+    id = id, held_key = key('held', id), queue = record[1],
     held = tonumber(record[2]) or 0, bytes = tonumber(record[3]) or 0,
-    -- Whether it holds a message that travels alone, and whether it holds any out of stored order.
-    alone = record[4] == '1', shuffled = record[5] == '1',
+    -- Whether it holds a message that travels alone.
+    alone = record[4] == '1',
+    -- Those that this call has read or made, by entry.
+    claims = {},
   } or nil
 end
 
 local function save_consumer(consumer)
-  call('HSET', key('consumer', consumer.id), 'held', consumer.held, 'bytes', consumer.bytes,
-    'alone', consumer.alone and 1 or 0, 'shuffled', consumer.shuffled and 1 or 0)
-end
-
-local function held_ids(consumer)
-  local ids = {}
-  for _, pack in ipairs(call('LRANGE', consumer.claims, 0, -1)) do
-    local claims = cmsgpack.unpack(pack)
-    for i = 1, #claims, 3 do
-      ids[#ids + 1] = claims[i]
-    end
-  end
-  return ids
-end
-
-local function put_claims_back(consumer, claims)
-  local packs = pack_claims(claims)
-  for i = #packs, 1, -1 do
-    call('LPUSH', consumer.claims, packs[i])
-  end
-end
-
-local function count_out(queue, consumer, count, bytes)
-  queue.held, queue.held_bytes = queue.held - count, queue.held_bytes - bytes
-  consumer.held, consumer.bytes = consumer.held - count, consumer.bytes - bytes
-  if consumer.held == 0 then
-    consumer.alone, consumer.shuffled = false, false
-  end
-end
-
--- Takes `ids` out of the consumer's hands for as long as each is the first that it holds, which
--- needs no search. Returns how many that was.
-local function let_go_in_order(queue, consumer, ids)
-  local count, bytes = 0, 0
-  while ids[count + 1] do
-    local pack = call('LPOP', consumer.claims)
-    if not pack then
-      break
-    end
-    local claims, at = cmsgpack.unpack(pack), 1
-    local length = #claims
-    while at < length and claims[at] == ids[count + 1] do
-      count, bytes, at = count + 1, bytes + claims[at + 1], at + 3
-    end
-    if at < length then
-      put_claims_back(consumer, { unpack(claims, at, length) })
-      break
-    end
-  end
-  count_out(queue, consumer, count, bytes)
-  return count
-end
-
--- Takes those of `ids` that the consumer holds out of its hands, and returns them. If there is a
--- `land(index, size, deliveries)`, it is called for each, in the order of `ids`.
-local function let_go(queue, consumer, ids, land)
-  local skipped = land and 0 or let_go_in_order(queue, consumer, ids)
-  if skipped == #ids then
-    return ids
-  end
-  local index_of, landed, landings, kept = {}, {}, {}, {}
-  for i = 1, #ids do
-    if i <= skipped then
-      landed[i] = ids[i]
+  local open, settled = {}, {}
+  for entry, claim in pairs(consumer.claims) do
+    if claim.held > 0 then
+      open[#open + 1] = entry
+      open[#open + 1] = cmsgpack.pack(claim.held, claim.sizes, claim.deliveries)
     else
-      index_of[ids[i]] = i
+      settled[#settled + 1] = entry
     end
   end
-  local count, bytes, items_kept = skipped, 0, 0
-  while count < #ids do
-    local pack = call('LPOP', consumer.claims)
-    if not pack then
-      break
-    end
-    local claims = cmsgpack.unpack(pack)
-    for i = 1, #claims, 3 do
-      local id, size, deliveries = claims[i], claims[i + 1], claims[i + 2]
-      if index_of[id] then
-        count, bytes = count + 1, bytes + size
-        landed[count], landings[index_of[id]] = id, land and { size, deliveries }
-      else
-        kept[items_kept + 1], kept[items_kept + 2], kept[items_kept + 3] = id, size, deliveries
-        items_kept = items_kept + 3
+  consumer.claims = {}
+  call_with_all('HSET', consumer.held_key, open)
+  call_with_all('HDEL', consumer.held_key, settled)
+  call('HSET', key('consumer', consumer.id), 'held', consumer.held, 'bytes', consumer.bytes,
+    'alone', consumer.alone and 1 or 0)
+end
+
+local function read_claim(stored)
+  local held, sizes, deliveries = cmsgpack.unpack(stored)
+  return { held = held, sizes = sizes, deliveries = deliveries }
+end
+
+local function find_claim(consumer, entry)
+  if not consumer.claims[entry] then
+    local stored = call('HGET', consumer.held_key, entry)
+    consumer.claims[entry] = stored and read_claim(stored) or nil
+  end
+  return consumer.claims[entry]
+end
+
+local function all_claims(consumer)
+  local stored = call('HGETALL', consumer.held_key)
+  for i = 1, #stored, 2 do
+    consumer.claims[stored[i]] = consumer.claims[stored[i]] or read_claim(stored[i + 1])
+  end
+  return consumer.claims
+end
+
+local function count_in(queue, consumer, claim, count, bytes)
+  claim.held = claim.held + count
+  queue.held, queue.held_bytes = queue.held + count, queue.held_bytes + bytes
+  consumer.held, consumer.bytes = consumer.held + count, consumer.bytes + bytes
+  consumer.alone = consumer.alone and consumer.held > 0
+end
+
+-- Puts a pack's messages from `first` to `last`, which weigh `bytes`, in the consumer's hands.
+local function hold(queue, consumer, pack, first, last, bytes, deliveries)
+  local is_whole = first == 1 and last == pack.count
+  local claim = not is_whole and find_claim(consumer, pack.id)
+    or { held = 0, sizes = pack.sizes, deliveries = {} }
+  local counts = claim.deliveries
+  for at = 1, pack.count do
+    counts[at] = at >= first and at <= last and deliveries or counts[at] or 0
+  end
+  consumer.claims[pack.id] = claim
+  count_in(queue, consumer, claim, last - first + 1, bytes)
+end
+
+-- Takes what the consumer holds of an entry, from `first` to `last`, out of its hands, and calls
+-- `land(position, size, deliveries)`, if given, for each. Returns how many, and the entry's total.
+local function let_go(queue, consumer, entry, first, last, land)
+  local claim = find_claim(consumer, entry)
+  if not claim then
+    return 0, 0
+  end
+  local sizes, counts, count, bytes = claim.sizes, claim.deliveries, 0, 0
+  for at = first, math.min(last, #sizes) do
+    local deliveries = counts[at] or 0
+    if deliveries > 0 then
+      counts[at], count, bytes = 0, count + 1, bytes + sizes[at]
+      if land then
+        land(at, sizes[at], deliveries)
       end
     end
   end
-  put_claims_back(consumer, kept)
-  count_out(queue, consumer, count - skipped, bytes)
-  for i = 1, land and #ids or 0 do
-    if landings[i] then
-      land(i, unpack(landings[i]))
-    end
-  end
-  return landed
+  count_in(queue, consumer, claim, -count, -bytes)
+  return count, #sizes
 end
 
-local function release(queue, consumer, ids)
-  let_go(queue, consumer, ids, function(i, size, deliveries)
-    put_back(queue, ids[i], size, deliveries - 1)
+local function release(queue, consumer, entry, first, last)
+  let_go(queue, consumer, entry, first, last, function(position, size, deliveries)
+    put_back(queue, entry, position, size, deliveries - 1)
   end)
 end
 
@@ -143,16 +116,18 @@ local function detach(id)
   if not queue then
     return 0
   end
-  local ids = held_ids(consumer)
-  let_go(queue, consumer, ids, function(i, size, deliveries)
-    if deliveries < MAX_DELIVERIES then
-      put_back(queue, ids[i], size, deliveries)
-    else
-      bury(queue, ids[i], ABANDONED_REASON, ABANDONED_ATTEMPTS)
-      note('abandoned', queue, 0, queue.last_dead)
-    end
-  end)
+  local held = consumer.held
+  for entry in pairs(all_claims(consumer)) do
+    let_go(queue, consumer, entry, 1, PACK_MESSAGES, function(position, size, deliveries)
+      if deliveries < MAX_DELIVERIES then
+        put_back(queue, entry, position, size, deliveries)
+      else
+        bury(queue, entry, position, ABANDONED_REASON, ABANDONED_ATTEMPTS)
+        note('abandoned', queue, 0, queue.last_dead)
+      end
+    end)
+  end
   forget_consumer(queue, id)
   commit(queue)
-  return #ids
+  return held
 end

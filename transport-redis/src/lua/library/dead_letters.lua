@@ -1,8 +1,8 @@
--- A queue's dead letters: a stream whose ids are `NUMBER-0`.
+-- A queue's dead letters: a stream whose ids are `NUMBER-0`, and whose packs have one message each.
 
 -- What a dead letter counts for in the byte limit.
 local function letter_size(letter)
-  return parts(letter) + #letter[2][8]
+  return open_pack(letter).sizes[1] + #(letter[2][6] or '')
 end
 
 local function remove_letter(queue, letter)
@@ -26,19 +26,19 @@ local function trim_dead(queue)
   end
 end
 
--- Moves an entry that nobody holds any more to the dead letters.
-local function bury(queue, id, reason, attempts)
-  local entry = read_entry(queue.stream, id)
-  if not entry then
+-- Moves a message that nobody holds any more to the dead letters.
+local function bury(queue, id, position, reason, attempts)
+  local pack = read_pack(queue, id)
+  if not pack then
     queue.dropped = queue.dropped + 1
     return
   end
-  local size, topic, meta, payload = parts(entry)
-  local letters = key('dead', queue.name)
+  local letters, size = key('dead', queue.name), pack.sizes[position]
+  local letter = pack_all({ size }, { records(pack, position, position) })[1]
   queue.last_dead = queue.last_dead + 1
-  call('XADD', letters, digits(queue.last_dead) .. '-0', 'topic', topic, 'meta', meta,
-    'payload', payload, 'reason', reason, 'attempts', attempts, 'time', digits(now_micros()))
-  call('XDEL', queue.stream, id)
+  call('XADD', letters, digits(queue.last_dead) .. '-0', 'index', letter.index, 'messages', letter.text,
+    'reason', reason, 'attempts', attempts, 'time', digits(now_micros()))
+  remove(queue, id, 1, pack.count)
   queue.dead_lettered = queue.dead_lettered + 1
 
   queue.dead_bytes = (call('XLEN', letters) > 1 and queue.dead_bytes or 0) + size + #reason

@@ -1,18 +1,18 @@
 -- A queue and its ready messages.
 --
--- Every message is an entry of the queue's stream, and is in one of three states:
+-- Every message is in a pack in the queue's stream, and in one of three states:
 --   fresh     behind the cursor; never handed out
---   held      in one consumer's `held` list
+--   held      claimed in one consumer's `held` hash
 --   returned  in the `returned` set; handed out again before any fresh one
+-- An entry goes with the last of its messages. Until then `spent` counts those that have gone.
 
 local START = '0-0'
 local NUMBERS = {
   'capacity', 'max_bytes', 'dead_capacity', 'single_active', 'unbound_at',
-  'fresh', 'fresh_bytes', 'returned', 'returned_bytes', 'held', 'held_bytes',
-  'dead', 'dead_bytes', 'last_dead', 'trimming_dead', 'largest', 'tickets',
+  'taken', 'fresh', 'fresh_bytes', 'returned', 'returned_bytes', 'held', 'held_bytes',
+  'dead', 'dead_bytes', 'last_dead', 'trimming_dead', 'tickets',
   'enqueued', 'redriven', 'acked', 'dead_lettered', 'dropped', 'purged', 'rejected', 'dead_dropped',
 }
-local IDS = { 'cursor', 'last_large' }
 -- Any other is a later version's.
 local POLICIES = { reject = true, wait = true, ['drop-oldest'] = true }
 
@@ -43,23 +43,17 @@ local function find_queue(name)
     stored[fields[i]] = fields[i + 1]
   end
   local queue = {
-    name = name, stream = key('stream', name), stored = stored,
+    name = name, stream = key('stream', name), stored = stored, cursor = stored.cursor or START,
+    spent = {}, pack_counts = {},
     owner = stored.owner, overflow = POLICIES[stored.overflow] and stored.overflow or 'reject',
   }
   for _, field in ipairs(NUMBERS) do
     stored[field] = tonumber(stored[field]) or 0
     queue[field] = stored[field]
   end
-  for _, field in ipairs(IDS) do
-    queue[field] = stored[field] or START
-  end
-
-  local length = call('XLEN', queue.stream)
-  if length < queue.fresh then
-    write_off_fresh(queue, queue.fresh - length)
-  end
-  if length == 0 then
-    queue.cursor, queue.last_large = START, START
+  if call('XLEN', queue.stream) == 0 then
+    write_off_fresh(queue, queue.fresh)
+    queue.cursor, queue.taken = START, 0
   end
   return queue
 end
@@ -74,14 +68,33 @@ local function check_owner(queue)
   end
 end
 
+-- Notes that `count` messages are done with, of the `total` in the entry `id`.
+local function remove(queue, id, count, total)
+  queue.spent[id], queue.pack_counts[id] = (queue.spent[id] or 0) + count, total
+end
+
+local function delete_spent_entries(queue)
+  local spent_key, emptied = key('spent', queue.name), {}
+  for id, count in pairs(queue.spent) do
+    if count == queue.pack_counts[id] then
+      emptied[#emptied + 1] = id
+    elseif call('HINCRBY', spent_key, id, count) >= queue.pack_counts[id] then
+      call('HDEL', spent_key, id)
+      emptied[#emptied + 1] = id
+    end
+  end
+  call_with_all('XDEL', queue.stream, emptied)
+  queue.spent = {}
+end
+
 local function save(queue)
-  local changes = {}
-  for _, fields in ipairs({ NUMBERS, IDS }) do
-    for _, field in ipairs(fields) do
-      if queue[field] ~= queue.stored[field] then
-        changes[#changes + 1] = field
-        changes[#changes + 1] = queue[field]
-      end
+  delete_spent_entries(queue)
+  local stored = queue.stored
+  local changes = queue.cursor == stored.cursor and {} or { 'cursor', queue.cursor }
+  for _, field in ipairs(NUMBERS) do
+    if queue[field] ~= stored[field] then
+      changes[#changes + 1] = field
+      changes[#changes + 1] = queue[field]
     end
   end
   call_with_all('HSET', key('queue', queue.name), changes)
@@ -111,68 +124,51 @@ local function may_drop_more()
   return drops_left >= 0
 end
 
--- An entry id as text that sorts in stored order.
-local function sortable(id)
-  local time, serial = string.match(id, '(%d+)-(%d+)')
-  return string.rep('0', 20 - #time) .. time .. string.rep('0', 20 - #serial) .. serial
-end
-
-local function precedes(id, other)
-  return other ~= START and sortable(id) < sortable(other)
-end
-
-local match = string.match
-
--- An entry's size, topic, meta and payload. One of another shape becomes a payload with no meta,
--- which the consumer cannot read and so dead-letters.
-local function parts(entry)
-  local fields = entry[2]
-  if fields[1] == 'topic' and fields[3] == 'meta' and fields[5] == 'payload' then
-    local size = match(fields[4], '^{"size":(%d+),')
-    return size and #size < 10 and size + 0 or #fields[6], fields[2], fields[4], fields[6]
+-- Adds what `pack_all` made of `count` messages that weigh `bytes`.
+local function append(queue, packs, count, bytes)
+  for _, pack in ipairs(packs) do
+    call('XADD', queue.stream, '*', 'index', pack.index, 'messages', pack.text)
   end
-  local payload = cjson.encode(fields)
-  return #payload, '', '', payload
+  queue.fresh, queue.fresh_bytes = queue.fresh + count, queue.fresh_bytes + bytes
 end
 
-local function read_entry(stream, id)
-  return call('XRANGE', stream, id, id)[1]
-end
-
-local function entry_after(stream, id)
-  return call('XRANGE', stream, '(' .. id, '+', 'COUNT', 1)[1]
-end
-
--- Redis cannot read by bytes, so the queue remembers how large its unread entries can be.
-local SMALL = 16384
-
-local function append(queue, size, topic, meta, payload)
-  local id = call('XADD', queue.stream, '*', 'topic', topic, 'meta', meta, 'payload', payload)
-  queue.fresh, queue.fresh_bytes = queue.fresh + 1, queue.fresh_bytes + size
-  if size > SMALL then
-    local unread = precedes(queue.cursor, queue.last_large) and queue.largest or 0
-    queue.largest, queue.last_large = math.max(unread, size), id
+-- Messages that are wanted one after another are mostly in one pack, so the last is kept.
+local function read_pack(queue, id)
+  if not queue.last_pack or queue.last_pack.id ~= id then
+    local entry = read_entry(queue.stream, id)
+    queue.last_pack = entry and open_pack(entry)
   end
+  return queue.last_pack
 end
 
--- Reads up to `count` entries behind `id`, and so few that all but the last fit in `bytes`.
--- Also returns whether it came to the end.
-local function read_after(queue, id, count, bytes)
-  local largest = precedes(id, queue.last_large) and queue.largest or SMALL
-  count = math.min(count, math.ceil(bytes / largest))
-  local entries = call('XRANGE', queue.stream, '(' .. id, '+', 'COUNT', count)
-  return entries, #entries < count
+-- The cursor is the entry of the last message that was taken, and `taken` is that one's position,
+-- or 0 if it ended its entry. This is the bound from which to read the fresh messages.
+local function fresh_bound(queue)
+  return queue.taken > 0 and queue.cursor or '(' .. queue.cursor
 end
 
-local function put_back(queue, id, size, deliveries)
-  local member = table.concat({ sortable(id), id, size, deliveries }, ' ')
+local function first_fresh(queue, pack)
+  return pack.id == queue.cursor and queue.taken + 1 or 1
+end
+
+-- Takes a pack's fresh messages up to the position `last`, which weigh `bytes`.
+local function take_through(queue, pack, last, bytes)
+  spend_fresh(queue, last - first_fresh(queue, pack) + 1, bytes)
+  queue.cursor, queue.taken = pack.id, last < pack.count and last or 0
+end
+
+local function put_back(queue, id, position, size, deliveries)
+  local member = table.concat({ sortable(id, position), id, position, size, deliveries }, ' ')
   call('ZADD', key('returned', queue.name), 0, member)
   queue.returned, queue.returned_bytes = queue.returned + 1, queue.returned_bytes + size
 end
 
 local function parse_returned(member)
-  local id, size, deliveries = string.match(member, ' (%S+) (%d+) (%d+)')
-  return { member = member, id = id, size = tonumber(size), deliveries = tonumber(deliveries) }
+  local id, position, size, deliveries = string.match(member, ' (%S+) (%d+) (%d+) (%d+)')
+  return {
+    member = member, id = id,
+    position = tonumber(position), size = tonumber(size), deliveries = tonumber(deliveries),
+  }
 end
 
 local function first_returned(queue)

@@ -1,11 +1,11 @@
 -- Attaches a consumer with a closed window. If it is there already, it releases all that it holds
--- but the given entries.
+-- but the given messages.
 --
 -- ARGV[3]   the queue
 -- ARGV[4]   the consumer's number
 -- ARGV[5]   its name
 -- ARGV[6]   1 if it must be there already
--- ARGV[7…]  the ids of the entries that it keeps
+-- ARGV[7…]  those that it keeps, each as `ENTRY/POSITION`
 
 check_session()
 local id = client .. ':' .. ARGV[4]
@@ -18,14 +18,17 @@ elseif consumer and consumer.queue ~= queue.name then
 end
 
 if consumer then
-  local kept, others = {}, {}
+  local kept = {}
   for i = 7, #ARGV do
     kept[ARGV[i]] = true
   end
-  for _, held in ipairs(held_ids(consumer)) do
-    others[#others + 1] = not kept[held] and held or nil
+  for entry, claim in pairs(all_claims(consumer)) do
+    for at, deliveries in ipairs(claim.deliveries) do
+      if deliveries > 0 and not kept[entry .. '/' .. at] then
+        release(queue, consumer, entry, at, at)
+      end
+    end
   end
-  release(queue, consumer, others)
   save_consumer(consumer)
   call('ZREM', key('line', queue.name), id)
 else

@@ -7,9 +7,8 @@
 
 -- What the scripts cannot do without, each with its fewest arguments, which Redis 8 counts.
 local COMMANDS = {
-  HDEL = 2, HGET = 2, HGETALL = 1, HINCRBY = 3, HMGET = 2, HSET = 3,
-  LINDEX = 2, LPOP = 1, LPUSH = 2, LRANGE = 3, RPUSH = 2, SADD = 2, SPOP = 1, SREM = 2,
-  XADD = 4, XDEL = 2, XLEN = 1, XRANGE = 3, XTRIM = 3, PEXPIRE = 2, TIME = 0, UNLINK = 1,
+  HDEL = 2, HGET = 2, HGETALL = 1, HINCRBY = 3, HMGET = 2, HSET = 3, SADD = 2, SPOP = 1, SREM = 2,
+  XADD = 4, XDEL = 2, XLEN = 1, XRANGE = 3, PEXPIRE = 2, TIME = 0, UNLINK = 1,
   ZADD = 3, ZCARD = 1, ZPOPMIN = 1, ZRANGE = 3, ZREM = 2, ZSCORE = 2,
 }
 

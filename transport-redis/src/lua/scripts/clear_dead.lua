@@ -38,12 +38,13 @@ local function next_letter()
 end
 
 for letter in next_letter do
-  local size, topic, meta, payload = parts(letter)
+  local pack = open_pack(letter)
+  local size = pack.sizes[1]
   if redrives then
     if not has_room(queue, size) then
       return finish('full')
     end
-    append(queue, size, topic, meta, payload)
+    append(queue, pack_all({ size }, { pack.text }), 1, size)
     queue.redriven = queue.redriven + 1
   end
   remove_letter(queue, letter)

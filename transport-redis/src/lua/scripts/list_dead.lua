@@ -3,7 +3,7 @@
 -- ARGV[3]  the queue
 -- ARGV[4]  the number to start behind
 -- ARGV[5]  the most to return
--- Returns each one's id, topic, meta, payload, reason, attempts and time.
+-- Returns each one's id, record, reason, attempts and time.
 
 check_session()
 local stream = key('dead', get_queue(ARGV[3]).name)
@@ -15,6 +15,6 @@ while #letters < tonumber(ARGV[5]) and bytes < BATCH_BYTES do
   end
   local fields = letter[2]
   after, bytes = letter[1], bytes + letter_size(letter)
-  letters[#letters + 1] = { after, fields[2], fields[4], fields[6], fields[8], fields[10], fields[12] }
+  letters[#letters + 1] = { after, fields[4], fields[6], fields[8], fields[10] }
 end
 return reply(letters)

@@ -1,40 +1,38 @@
 -- Reads a page of ready messages.
 --
 -- ARGV[3]  the queue
--- ARGV[4]  the id to start behind
+-- ARGV[4]  the message to start behind, as `ENTRY/POSITION`
 -- ARGV[5]  the most to return
 -- Returns what `trade.lua` does.
 
 check_session()
-local queue, after, left = get_queue(ARGV[3]), ARGV[4], tonumber(ARGV[5])
-local messages, bytes_left = {}, BATCH_BYTES
+local queue, left, bytes_left = get_queue(ARGV[3]), tonumber(ARGV[5]), BATCH_BYTES
+local after, position = string.match(ARGV[4], '(.*)/(.*)')
+local rows = {}
 
-local function show(entry, deliveries)
-  if entry and bytes_left > 0 then
-    local size, topic, meta, payload = parts(entry)
-    for _, part in ipairs({ entry[1], deliveries, topic, meta, payload }) do
-      messages[#messages + 1] = part
-    end
-    left, bytes_left = left - 1, bytes_left - size
+local function show(pack, first, most, deliveries)
+  local last, bytes = fitting(pack, first, most, bytes_left)
+  if last >= first then
+    rows[#rows + 1] = row(pack, first, last, deliveries)
+    left, bytes_left = left - (last - first + 1), bytes_left - bytes
   end
 end
 
 -- `!` sorts just behind the space that ends a member's first word.
-local from = '(' .. sortable(after) .. '!'
+local from = '(' .. sortable(after, position) .. '!'
 for _, member in ipairs(call('ZRANGE', key('returned', queue.name), from, '+', 'BYLEX', 'LIMIT', 0, left)) do
   local returned = parse_returned(member)
-  show(bytes_left > 0 and read_entry(queue.stream, returned.id), returned.deliveries)
+  local pack = bytes_left > 0 and read_pack(queue, returned.id)
+  if pack then
+    show(pack, returned.position, 1, returned.deliveries)
+  end
 end
 
-after = precedes(after, queue.cursor) and queue.cursor or after
-while left > 0 and bytes_left > 0 do
-  local entries, at_end = read_after(queue, after, left, bytes_left)
-  for _, entry in ipairs(entries) do
-    show(entry, 0)
-    after = entry[1]
-  end
-  if at_end then
-    break
-  end
+local is_among_fresh = sortable(after, 0) > sortable(queue.cursor, 0)
+if left > 0 and bytes_left > 0 then
+  each_pack(queue.stream, is_among_fresh and after or fresh_bound(queue), function(pack)
+    show(pack, math.max(first_fresh(queue, pack), pack.id == after and position + 1 or 1), left, 0)
+    return left, bytes_left
+  end)
 end
-return reply(messages)
+return reply(rows)

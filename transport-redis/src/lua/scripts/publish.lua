@@ -3,7 +3,7 @@
 -- ARGV[3]   the batch's sequence
 -- ARGV[4]   the plan, in JSON: see `Plan` in `publishing.rs`
 -- ARGV[5]   the caller's own account of the routing, kept for a repeat
--- ARGV[6…]  each message's topic, meta and payload
+-- ARGV[6…]  each message's record
 -- Returns a state, the account if this is a repeat, and in JSON the exceptions to it: see
 -- `Exception`. The state is 'stored' or 'repeat', or else nothing was stored: 'stale' if the plan
 -- is out of date, or 'again' if making room takes another call.
@@ -60,18 +60,25 @@ if any_left and (may_miss_a_queue() or strands_a_message()) then
   return reply({ 'stale', '', '' })
 end
 
+-- Returns whether there was a ready message to drop.
 local function drop_oldest(queue)
   local returned = first_returned(queue)
-  local entry = not returned and entry_after(queue.stream, queue.cursor)
+  local pack = (returned or queue.taken > 0) and read_pack(queue, returned and returned.id or queue.cursor)
   if returned then
     spend_returned(queue, returned)
-  elseif entry then
-    spend_fresh(queue, 1, (parts(entry)))
   else
-    write_off_fresh(queue, queue.fresh)
-    return false
+    local entry = not pack and entry_after(queue.stream, queue.cursor)
+    pack = pack or entry and open_pack(entry)
+    if not pack then
+      write_off_fresh(queue, queue.fresh)
+      return false
+    end
+    local position = first_fresh(queue, pack)
+    take_through(queue, pack, position, pack.sizes[position])
   end
-  call('XDEL', queue.stream, returned and returned.id or entry[1])
+  if pack then
+    remove(queue, pack.id, 1, pack.count)
+  end
   queue.dropped = queue.dropped + 1
   return true
 end
@@ -112,65 +119,51 @@ for at, target in ipairs(plan.targets) do
   end
 end
 
--- Returns whether the newcomer is to be stored. Only this batch's messages are left to drop.
-local function make_room(queue, size)
-  if not fits_beside_held(queue, size) then
-    queue.enqueued, queue.dropped = queue.enqueued + 1, queue.dropped + 1
-    return false
-  end
-  repeat until has_room(queue, size) or not drop_oldest(queue)
-  return true
-end
+-- Queues that take the same messages share the work of packing them.
+local packed = {}
 
--- The usual case needs no care for each message: all are small, and there is room for them all.
--- Returns whether it was so.
-local function take_all(queue, target)
-  local messages, sizes, bytes = target.messages, plan.sizes, 0
-  for at = 1, #messages do
-    local size = sizes[messages[at]]
-    if size > SMALL then
-      return false
+local function packs_of(messages)
+  local name = cmsgpack.pack(messages)
+  if not packed[name] then
+    local sizes, texts, all_sizes, words = {}, {}, plan.sizes, ARGV
+    for at = 1, #messages do
+      sizes[at], texts[at] = all_sizes[messages[at]], words[messages[at] + 5]
     end
-    bytes = bytes + size
+    packed[name] = pack_all(sizes, texts)
   end
-  if depth(queue) + #messages > queue.capacity or weight(queue) + bytes > queue.max_bytes then
-    return false
-  end
-  local stream, words = queue.stream, ARGV
-  for at = 1, #messages do
-    local from = 3 * messages[at] + 3
-    call('XADD', stream, '*', 'topic', words[from], 'meta', words[from + 1], 'payload', words[from + 2])
-  end
-  queue.fresh, queue.fresh_bytes = queue.fresh + #messages, queue.fresh_bytes + bytes
-  queue.enqueued = queue.enqueued + #messages
-  return true
+  return packed[name]
 end
 
 -- Returns the messages for which the queue was full, and those that no wait could make room for.
 local function offer(queue, target)
-  local full, too_large, sizes = {}, {}, plan.sizes
-  local drops = queue.overflow == 'drop-oldest'
+  local full, too_large, messages, sizes, pushed = {}, {}, target.messages, plan.sizes, target.pushed
+  local drops, waits = queue.overflow == 'drop-oldest', queue.overflow == 'wait'
   local refusing = target.blocked and not drops
-  if not refusing and not next(target.pushed) and take_all(queue, target) then
-    commit(queue)
-    return full, too_large
-  end
-  for _, i in ipairs(target.messages) do
+  local room, room_bytes = queue.capacity - depth(queue), queue.max_bytes - weight(queue)
+  -- The queue has taken `taken[first..last]`, of `bytes`. Only those are left to drop.
+  local taken, first, last, bytes = {}, 1, 0, 0
+  for at = 1, #messages do
+    local i = messages[at]
     local size = sizes[i]
-    local stores = not refusing and has_room(queue, size)
-    if queue.overflow == 'wait' and size > queue.max_bytes then
+    local stores = not refusing and last - first + 1 < room and bytes + size <= room_bytes
+    if waits and size > queue.max_bytes then
       too_large[#too_large + 1] = i
-    elseif not stores then
+    elseif not stores or pushed[i] then
       full[#full + 1] = i
-      stores, refusing = drops and make_room(queue, size), not drops
-    elseif target.pushed[i] then
-      full[#full + 1] = i
+      stores, refusing = drops and fits_beside_held(queue, size), not drops
+      while stores and first <= last and (last - first + 1 >= room or bytes + size > room_bytes) do
+        first, bytes = first + 1, bytes - sizes[taken[first]]
+      end
     end
     if stores then
-      queue.enqueued = queue.enqueued + 1
-      append(queue, size, ARGV[3 * i + 3], ARGV[3 * i + 4], ARGV[3 * i + 5])
+      last, bytes = last + 1, bytes + size
+      taken[last] = i
     end
   end
+  local count = last - first + 1
+  append(queue, packs_of(first == 1 and taken or { unpack(taken, first, last) }), count, bytes)
+  queue.enqueued = queue.enqueued + (drops and #messages or count)
+  queue.dropped = queue.dropped + (drops and #messages - count or 0)
   queue.rejected = queue.rejected + (queue.overflow == 'reject' and #full or #too_large)
   commit(queue)
   return full, too_large

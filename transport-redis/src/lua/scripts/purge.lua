@@ -5,17 +5,29 @@
 
 check_session()
 local queue = get_queue(ARGV[3])
-local returned_key = key('returned', queue.name)
-for _, member in ipairs(call('ZRANGE', returned_key, 0, -1)) do
-  call('XDEL', queue.stream, parse_returned(member).id)
+
+local held, entries = {}, {}
+for _, id in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
+  local consumer = find_consumer(id)
+  for entry, claim in pairs(consumer and all_claims(consumer) or {}) do
+    entries[#entries + 1] = not held[entry] and read_entry(queue.stream, entry) or nil
+    held[entry] = (held[entry] or 0) + claim.held
+  end
 end
+for _, entry in ipairs(entries) do
+  entry.place = sortable(entry[1], 0)
+end
+table.sort(entries, function(a, b) return a.place < b.place end)
 
 -- A stream cannot be cut from its tail, and the held entries are few, so they move to a new one.
-local held = call('XRANGE', queue.stream, '-', queue.cursor)
-call('UNLINK', queue.stream, returned_key)
-queue.cursor, queue.last_large = START, START
-for _, entry in ipairs(held) do
+call('UNLINK', queue.stream, key('returned', queue.name), key('spent', queue.name))
+queue.cursor, queue.taken = START, 0
+for _, entry in ipairs(entries) do
   queue.cursor = call('XADD', queue.stream, entry[1], unpack(entry[2]))
+  local total = open_pack(entry).count
+  if total > held[entry[1]] then
+    remove(queue, entry[1], total - held[entry[1]], total)
+  end
 end
 
 local purged = queue.fresh + queue.returned

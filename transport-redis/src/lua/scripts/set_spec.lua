@@ -27,12 +27,12 @@ if is_damaged and ARGV[7] == '1' and call('SREM', key('owned', client), 'queue:'
   refuse('PRIVATE')
 end
 
--- Makes all that is left in the stream fresh again. Its bytes go uncounted.
+-- Makes all that is left in the stream fresh again.
 local function take_stock(queue)
   dismiss_consumers(queue)
-  call('UNLINK', key('returned', name))
-  queue.fresh, queue.dead = call('XLEN', queue.stream), call('XLEN', key('dead', name))
-  queue.enqueued = queue.fresh
+  call('UNLINK', key('returned', name), key('spent', name))
+  queue.fresh, queue.fresh_bytes = count_stream(queue.stream)
+  queue.enqueued, queue.dead = queue.fresh, call('XLEN', key('dead', name))
   if queue.dead > 0 then
     -- A number beyond any that a letter can have.
     queue.last_dead = now_micros()

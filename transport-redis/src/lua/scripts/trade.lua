@@ -3,45 +3,30 @@
 -- ARGV[3]  the consumer's number
 -- ARGV[4]  the window, in messages
 -- ARGV[5]  the window, in bytes
--- ARGV[6]  the outcomes, in JSON: see `Settlement` in `consumer.rs`
--- Returns the id, deliveries, topic, meta and payload of each message, in one flat list.
+-- ARGV[6]  the outcomes, in JSON: see `Run` in `consumer.rs`
+-- Returns rows of messages: see `Row` in `entry.rs`.
 
 check_session()
 local consumer = find_consumer(client .. ':' .. ARGV[3]) or refuse('NOQUEUE')
 local queue = get_queue(consumer.queue)
 local window, window_bytes = tonumber(ARGV[4]), tonumber(ARGV[5])
-local outcomes = cjson.decode(ARGV[6])
 
--- The id before which no message is still needed, if that is easy to tell.
-local function first_needed()
-  if queue.returned > 0 or queue.held > consumer.held or consumer.shuffled then
-    return nil
-  end
-  local pack = call('LINDEX', consumer.claims, 0)
-  return pack and cmsgpack.unpack(pack)[1] or queue.cursor
-end
-
--- Trimming costs a tenth of deleting one by one, and does most of the work when acks come in order.
-local function remove(ids)
-  local floor = #ids > 1 and first_needed()
-  -- Trimming up to a deleted entry can leave an empty node, and Redis 8.8 cannot load that again.
-  floor = floor and read_entry(queue.stream, floor) and floor
-  local trimmed = floor and call('XTRIM', queue.stream, 'MINID', floor) or 0
-  if floor and consumer.held == 0 then
-    trimmed = trimmed + call('XDEL', queue.stream, queue.cursor)
-  end
-  if trimmed ~= #ids then
-    call_with_all('XDEL', queue.stream, ids)
+for _, run in ipairs(cjson.decode(ARGV[6])) do
+  local entry, first, last, verdict = unpack(run)
+  if verdict == 'ack' then
+    local count, total = let_go(queue, consumer, entry, first, last)
+    if count > 0 then
+      remove(queue, entry, count, total)
+      queue.acked = queue.acked + count
+    end
+  elseif verdict.dead_letter then
+    let_go(queue, consumer, entry, first, last, function(position)
+      bury(queue, entry, position, verdict.dead_letter.reason, verdict.dead_letter.attempts)
+    end)
+  else
+    release(queue, consumer, entry, first, last)
   end
 end
-
-local acked = let_go(queue, consumer, outcomes.acked)
-remove(acked)
-queue.acked = queue.acked + #acked
-release(queue, consumer, outcomes.released)
-let_go(queue, consumer, outcomes.failed, function(i)
-  bury(queue, outcomes.failed[i], outcomes.failures[i].reason, outcomes.failures[i].attempts)
-end)
 if queue.trimming_dead == 1 then
   trim_dead(queue)
   -- For another trade, in case that was not all.
@@ -54,36 +39,9 @@ end
 
 -- A wider window is filled over several calls, so that none holds the server for long.
 local most = math.min(window, consumer.held + 4096)
-local messages, claims, count = {}, {}, 0
+local rows = {}
 
--- Hands over entries until the window's bytes are spent. Returns how many, and their bytes.
-local function hand_over(entries, deliveries)
-  local room, taken, bytes = window_bytes - consumer.bytes, 0, 0
-  local messages, claims, part, item = messages, claims, 5 * count, 3 * count
-  for i = 1, #entries do
-    if bytes >= room then
-      break
-    end
-    local entry = entries[i]
-    local id, size, topic, meta, payload = entry[1], parts(entry)
-    -- One at a time, because Lua assigns a list from its end, and a table grows best in order.
-    messages[part + 1] = id
-    messages[part + 2] = deliveries
-    messages[part + 3] = topic
-    messages[part + 4] = meta
-    messages[part + 5] = payload
-    claims[item + 1] = id
-    claims[item + 2] = size
-    claims[item + 3] = deliveries
-    part, item, taken, bytes = part + 5, item + 3, i, bytes + size
-  end
-  count = count + taken
-  consumer.held, consumer.bytes = consumer.held + taken, consumer.bytes + bytes
-  queue.held, queue.held_bytes = queue.held + taken, queue.held_bytes + bytes
-  return taken, bytes
-end
-
--- Returns whether none is left.
+-- Returns whether there is room for fresh messages after them.
 local function take_returned()
   while has_room_for_more(most) do
     local head = first_returned(queue)
@@ -95,26 +53,24 @@ local function take_returned()
       return false
     end
     spend_returned(queue, head)
-    local entry = read_entry(queue.stream, head.id)
-    if entry then
-      consumer.alone, consumer.shuffled = travels_alone(deliveries), consumer.held > 0
-      hand_over({ entry }, deliveries)
+    local pack = read_pack(queue, head.id)
+    if pack then
+      hold(queue, consumer, pack, head.position, head.position, head.size, deliveries)
+      consumer.alone = travels_alone(deliveries)
+      rows[#rows + 1] = row(pack, head.position, head.position, deliveries)
     else
       queue.dropped = queue.dropped + 1
     end
   end
 end
 
-local function take_fresh()
-  while has_room_for_more(most) do
-    local entries, at_end = read_after(queue, queue.cursor, most - consumer.held, window_bytes - consumer.bytes)
-    local taken, bytes = hand_over(entries, 1)
-    queue.cursor = taken > 0 and entries[taken][1] or queue.cursor
-    spend_fresh(queue, taken, bytes)
-    if at_end and taken == #entries then
-      return write_off_fresh(queue, queue.fresh)
-    end
-  end
+local function take_fresh(pack)
+  local first = first_fresh(queue, pack)
+  local last, bytes = fitting(pack, first, most - consumer.held, window_bytes - consumer.bytes)
+  take_through(queue, pack, last, bytes)
+  hold(queue, consumer, pack, first, last, bytes, 1)
+  rows[#rows + 1] = row(pack, first, last, 1)
+  return most - consumer.held, window_bytes - consumer.bytes
 end
 
 local function has_turn()
@@ -126,10 +82,9 @@ local function has_turn()
   return active_consumer(queue) == consumer.id
 end
 
-if has_turn() and take_returned() then
-  take_fresh()
+if has_turn() and take_returned() and each_pack(queue.stream, fresh_bound(queue), take_fresh) then
+  write_off_fresh(queue, queue.fresh)
 end
-call_with_all('RPUSH', consumer.claims, pack_claims(claims))
 save_consumer(consumer)
 if has_room_for_more(window) then
   queue.tickets = queue.tickets + 1
@@ -138,4 +93,4 @@ else
   call('ZREM', key('line', queue.name), consumer.id)
 end
 commit(queue)
-return reply(messages)
+return reply(rows)

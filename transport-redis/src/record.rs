@@ -1,0 +1,66 @@
+//! A message as Redis stores it: a line of JSON, and a line with the payload's bytes.
+
+use std::borrow::Cow;
+
+use dotroute_core::{
+    Bytes, ContentType, Envelope, Headers, MessageId, Result, Topic, limits, transport::Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct Head<'a> {
+    topic: Cow<'a, Topic>,
+    id: Cow<'a, MessageId>,
+    time: Timestamp,
+    #[serde(rename = "type")]
+    content_type: Cow<'a, ContentType>,
+    #[serde(default, skip_serializing_if = "Headers::is_empty")]
+    headers: Cow<'a, Headers>,
+}
+
+/// Appends the message's record.
+pub(crate) fn write(to: &mut Vec<u8>, message: &Envelope) {
+    let head = Head {
+        topic: Cow::Borrowed(message.topic()),
+        id: Cow::Borrowed(message.id()),
+        time: message.timestamp(),
+        content_type: Cow::Borrowed(message.content_type()),
+        headers: Cow::Borrowed(message.headers()),
+    };
+    let written = serde_json::to_writer(&mut *to, &head);
+    debug_assert!(written.is_ok(), "text and numbers always go into memory");
+    to.push(b'\n');
+    to.extend_from_slice(message.payload());
+    to.push(b'\n');
+}
+
+/// The message, or why there is none: anyone may have written the record.
+pub(crate) fn read(record: &[u8]) -> Result<Envelope, Box<dyn std::error::Error>> {
+    let line = memchr::memchr(b'\n', record).ok_or("it has no line of JSON")?;
+    let payload = record[line + 1..].strip_suffix(b"\n").ok_or("its payload is cut short")?;
+    let Head { topic, id, time, content_type, headers } =
+        serde_json::from_str(str::from_utf8(&record[..line])?)?;
+    Ok(Envelope::new(
+        id.into_owned(),
+        topic.into_owned(),
+        time,
+        content_type.into_owned(),
+        headers.into_owned(),
+        // A copy, or a payload that a program keeps would keep its whole pack.
+        Bytes::copy_from_slice(payload),
+    )?)
+}
+
+/// The message, or for an operator's eyes one whose payload is the record that cannot be read.
+pub(crate) fn salvage(record: &[u8]) -> Result<Envelope> {
+    read(record).or_else(|_| {
+        Envelope::new(
+            MessageId::new("unreadable")?,
+            Topic::new("")?,
+            Timestamp::default(),
+            ContentType::BYTES,
+            Headers::new(),
+            Bytes::copy_from_slice(&record[..record.len().min(limits::PAYLOAD_BYTES)]),
+        )
+    })
+}
