@@ -6,7 +6,7 @@ use dotroute_core::{Result, transport::Tag};
 use redis::RedisWrite;
 use serde::Serialize;
 
-use crate::refusal::unreadable;
+use crate::{pack, refusal::unreadable};
 
 /// A stream entry's id.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,18 +72,17 @@ impl redis::ToRedisArgs for Slot {
 }
 
 /// Neighbours in an entry, as `trade.lua` and `peek.lua` return them: the entry's id, the first
-/// one's position, their deliveries, the length of each record, and the records.
-pub(crate) type Row = (String, u8, u32, Vec<usize>, Vec<u8>);
+/// one's position, their deliveries, and the index and text of a pack of them.
+pub(crate) type Row = (String, u8, u32, Vec<u8>, Vec<u8>);
 
 /// Calls `visit` with each message's slot, deliveries and record.
 pub(crate) fn each_record(
     rows: Vec<Row>,
     mut visit: impl FnMut(Slot, u32, &[u8]) -> Result<()>,
 ) -> Result<()> {
-    for (entry, first, deliveries, lengths, records) in rows {
-        let (entry, mut records) = (EntryId::parse(&entry)?, records.as_slice());
-        for (position, length) in (first..=u8::MAX).zip(lengths) {
-            let record = records.split_off(..length).ok_or_else(|| unreadable("a pack"))?;
+    for (entry, first, deliveries, index, text) in rows {
+        let entry = EntryId::parse(&entry)?;
+        for (position, record) in (first..=u8::MAX).zip(pack::records(&index, &text)) {
             visit(Slot { entry, position }, deliveries, record)?;
         }
     }

@@ -7,12 +7,12 @@ pub fn url(url: &str) {
     drop(crate::url::parse(url));
 }
 
-/// Reads an entry's id from the first line, and a record from the rest.
+/// Reads an entry's id from the first line, its index from the second, and its text from the rest.
 pub fn entry(input: &[u8]) {
-    let mut lines = input.splitn(2, |&byte| byte == b'\n');
-    let [id, records] = [(); 2].map(|()| lines.next().unwrap_or_default());
-    let id = String::from_utf8_lossy(id).into_owned();
-    let row = (id, u8::MAX, 1, vec![records.len(), 1], records.to_vec());
+    let mut lines = input.splitn(3, |&byte| byte == b'\n');
+    let [id, index, text] = [(); 3].map(|()| lines.next().unwrap_or_default().to_vec());
+    check(&text);
+    let row = (String::from_utf8_lossy(&id).into_owned(), 250, 1, index, text);
     drop(entry::each_record(vec![row], |_, _, record| {
         check(record);
         Ok(())
@@ -32,7 +32,7 @@ fn check(stored: &[u8]) {
 #[test]
 fn the_ways_in_take_good_and_bad_input() {
     url("redis://[");
-    entry(b"1-0\n{\"topic\":\"a.b\",\"id\":\"a\",\"time\":1,\"type\":\"application/json\"}\n7\n");
-    entry(b"1-0\n\xff\n{");
+    entry(b"1-0\n\n{\"topic\":\"a.b\",\"id\":\"a\",\"time\":1,\"type\":\"application/json\"}\n7\n");
+    entry(b"1-0\n00000009000000010000000A\n\xff\n{");
     entry(b"-");
 }

@@ -32,6 +32,7 @@ pub mod fuzzing;
 mod link;
 mod node;
 mod operating;
+mod pack;
 mod publishing;
 mod record;
 mod refusal;

@@ -200,8 +200,7 @@ impl<'a> Call<'a> {
 
     /// Adds one argument, in JSON.
     pub(crate) fn json(mut self, value: &impl serde::Serialize) -> Self {
-        let written = serde_json::to_writer(self.command.writer_for_next_arg(), value);
-        debug_assert!(written.is_ok(), "text, numbers and lists of them always go into memory");
+        write_json(&mut self.command, value);
         self
     }
 
@@ -268,6 +267,11 @@ impl<'a> Call<'a> {
             reply => reply,
         }
     }
+}
+
+pub(crate) fn write_json(command: &mut Cmd, value: &impl serde::Serialize) {
+    let written = serde_json::to_writer(command.writer_for_next_arg(), value);
+    debug_assert!(written.is_ok(), "text, numbers and lists of them always go into memory");
 }
 
 /// What happened, to which queue, and a figure before and after.

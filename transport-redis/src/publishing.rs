@@ -6,21 +6,20 @@ use dotroute_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{catalog::Catalog, link::Link, record, refusal::unreadable, script};
+use crate::{catalog::Catalog, link::Link, pack::Packer, refusal::unreadable, script};
 
 /// A script holds up every other client, so a step ends with the message whose copies reach either
 /// of these: some tens of milliseconds' work.
 const STEP_COPIES: usize = 8_192;
 const STEP_BYTES: u64 = 32 * 1024 * 1024;
 
-/// Which queues get which messages. Messages are numbered from 1, as Lua does.
+/// Which queues get which messages.
 #[derive(Serialize)]
 struct Plan {
     /// Of the bindings that it was made from.
     revision: u64,
     /// Whether those were read during this publish, and so are new enough whatever came since.
     just_read: bool,
-    sizes: Vec<u64>,
     targets: Vec<Target>,
     /// Each message's [`Routing::matched`] and [`Routing::catchers`].
     #[serde(skip)]
@@ -30,7 +29,10 @@ struct Plan {
 #[derive(Serialize)]
 struct Target {
     name: QueueName,
-    messages: Vec<usize>,
+    /// Its messages are in these packs, and so many, and count for these bytes.
+    packs: Vec<usize>,
+    count: usize,
+    bytes: u64,
     /// Whether it is among [`Batch::blocked`].
     blocked: bool,
     /// Whether its copies count as routes.
@@ -49,33 +51,38 @@ struct Exception {
 }
 
 impl Plan {
-    fn new(catalog: &mut Catalog, batch: &Batch, just_read: bool) -> Self {
-        let (mut sizes, mut targets, mut routed) = (Vec::new(), Vec::<Target>::new(), Vec::new());
+    /// Also returns the numbers of each target's messages, which are yet to be packed.
+    fn new(catalog: &mut Catalog, batch: &Batch, just_read: bool) -> (Self, Vec<Vec<usize>>) {
+        let (mut lists, mut targets, mut routed) = (Vec::new(), Vec::<Target>::new(), Vec::new());
         let (mut copies, mut bytes) = (0, 0);
         for (number, publication) in (1..).zip(&batch.messages) {
             let size = publication.message.size();
             let routing = catalog.router.route(publication, |queue| {
                 if targets.get(queue.state).is_none_or(|target| target.name != *queue.name()) {
                     queue.state = targets.len();
+                    lists.push(Vec::new());
                     targets.push(Target {
                         name: queue.name().clone(),
-                        messages: Vec::new(),
+                        packs: Vec::new(),
+                        count: 0,
+                        bytes: 0,
                         blocked: batch.blocked.contains(queue.name()),
                         counted: !queue.spec().observer(),
                         direct: false,
                     });
                 }
-                targets[queue.state].messages.push(number);
-                targets[queue.state].direct |= publication.queue.is_some();
+                lists[queue.state].push(number);
+                let target = &mut targets[queue.state];
+                (target.count, target.bytes) = (target.count + 1, target.bytes + size);
+                target.direct |= publication.queue.is_some();
                 (copies, bytes) = (copies + 1, bytes + size);
             });
-            sizes.push(size);
             routed.push((routing.matched, routing.catchers));
             if copies >= STEP_COPIES || bytes >= STEP_BYTES {
                 break;
             }
         }
-        Self { revision: catalog.revision, just_read, sizes, targets, routed }
+        (Self { revision: catalog.revision, just_read, targets, routed }, lists)
     }
 }
 
@@ -98,16 +105,14 @@ impl Publisher {
     async fn store(&mut self, link: &Link, batch: &Batch) -> Result<Vec<Routing>> {
         let mut just_read = false;
         loop {
-            let plan = Plan::new(&mut self.catalog, batch, just_read);
-            let call = link.call(&script::PUBLISH).for_replicas();
-            let call = call.arg(batch.sequence).json(&plan).json(&plan.routed).args(|command| {
-                let mut record = Vec::new();
-                for publication in &batch.messages[..plan.routed.len()] {
-                    record.clear();
-                    record::write(&mut record, &publication.message);
-                    command.arg(&record);
-                }
-            });
+            let (mut plan, lists) = Plan::new(&mut self.catalog, batch, just_read);
+            let mut packer = Packer::new(&batch.messages[..plan.routed.len()]);
+            for (target, messages) in plan.targets.iter_mut().zip(&lists) {
+                target.packs = packer.pack(messages);
+            }
+            let call = link.call(&script::PUBLISH).for_replicas().arg(batch.sequence);
+            let call = call.json(&plan).json(&plan.routed).args(|command| packer.write(command));
+            drop(packer);
             let (state, first_routed, exceptions): (String, String, String) = call.run().await?;
             let routed = match state.as_str() {
                 "stored" => Some(plan.routed),

@@ -18,6 +18,12 @@ struct Head<'a> {
     headers: Cow<'a, Headers>,
 }
 
+/// Room for the record of a message with few headers.
+pub(crate) fn usual_length(message: &Envelope) -> usize {
+    const BYTES_AROUND: usize = 96;
+    BYTES_AROUND + message.size() as usize
+}
+
 /// Appends the message's record.
 pub(crate) fn write(to: &mut Vec<u8>, message: &Envelope) {
     let head = Head {

@@ -29,7 +29,7 @@ impl Lua {
             ("MAX_DELIVERIES", limits::MAX_DELIVERIES.to_string()),
             ("BATCH_MESSAGES", limits::BATCH_MESSAGES.to_string()),
             ("BATCH_BYTES", limits::BATCH_BYTES.to_string()),
-            ("PACK_MESSAGES", u8::MAX.to_string()),
+            ("PACK_MESSAGES", crate::pack::MESSAGES.to_string()),
             ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
         ];
         let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();

@@ -76,11 +76,9 @@ async fn an_entry_reads_as_the_manual_says() -> Result<()> {
     let ((_, (first, index, second, text)),): ((String, Fields),) =
         site.ask(&["XRANGE", JOBS_STREAM, "-", "+"])?;
     assert_eq!([first, second], ["index", "messages"]);
-    let [head, "hello", next_head, "7"] = text.lines().collect::<Vec<_>>()[..] else {
-        panic!("{text}")
-    };
-    let lengths = [head.len() + 7, next_head.len() + 3].map(u8::try_from);
-    assert_eq!(index, [0x92, 12, 6, 0x92, lengths[0]?, lengths[1]?]);
+    let [head, "hello", _, "7"] = text.lines().collect::<Vec<_>>()[..] else { panic!("{text}") };
+    let totals = [0, 0, 12, head.len() + 7, 18, text.len()];
+    assert_eq!(index, totals.map(|total| (total as u32).to_be_bytes()).concat());
     let head: Value = serde_json::from_str(head)?;
     let (time, kind) = (head["time"].as_u64().unwrap(), "application/octet-stream");
     assert_eq!(

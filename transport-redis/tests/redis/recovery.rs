@@ -83,7 +83,7 @@ async fn an_entry_that_is_no_message_becomes_a_dead_letter() -> Result<()> {
     bus.publish(JOB, &1).await?;
     site.tell(&["XADD", JOBS_STREAM, "*", "hello", "world"])?;
     // The index of one record of four bytes.
-    let index = b"\x91\x04\x91\x04";
+    let index = &[0, 4 << 32 | 4_u64].map(u64::to_be_bytes).concat();
     for text in ["kept", "too long"] {
         let fields = ("index", index, "messages", text);
         site.run::<()>(redis::cmd("XADD").arg((JOBS_STREAM, "*", fields)))?;

@@ -62,5 +62,7 @@ pub(crate) fn hub_messages() -> Vec<Vec<u8>> {
 
 pub(crate) fn redis_entries() -> Vec<Vec<u8>> {
     let head = r#"{"topic":"a.b","id":"a","time":1,"type":"application/json","headers":{"h":"v"}}"#;
-    texts([&format!("17-0\n{head}\n[7]\n"), "1-1\n\n\n"])
+    let index = [0, 9 << 32 | (head.len() as u64 + 5)].map(u64::to_be_bytes).concat();
+    let pack = [&b"17-0\n"[..], &index, format!("\n{head}\n[7]\n").as_bytes()].concat();
+    vec![pack, b"1-1\n\n\n".to_vec()]
 }

@@ -39,7 +39,7 @@ end
 local function count_stream(stream)
   local count, bytes, entries_left = call('XLEN', stream), 0, 4096
   each_pack(stream, '-', function(pack)
-    count, bytes = count + pack.count - 1, bytes + select(2, fitting(pack, 1, pack.count, math.huge))
+    count, bytes = count + pack.count - 1, bytes + weigh(pack, 1, pack.count)
     entries_left = entries_left - 1
     return entries_left * PACK_MESSAGES, 16 * BATCH_BYTES - bytes
   end)

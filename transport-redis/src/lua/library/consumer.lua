@@ -1,8 +1,7 @@
 -- What a consumer holds, and how it leaves.
 --
--- Its `held` hash has a claim on each entry of which it holds a message. A claim is three
--- MessagePack values: how many it holds, and for each position the size and the deliveries, which
--- are 0 where it holds nothing.
+-- Its `held` hash has a claim on each entry of which it holds a message. A claim is two MessagePack
+-- values: the entry's index, and the runs that it holds, each as first position, last, and deliveries.
 
 -- Reads a consumer into a table that `save_consumer` writes back. Returns nil if there is none.
 local function find_consumer(id)
@@ -20,9 +19,9 @@ end
 local function save_consumer(consumer)
   local open, settled = {}, {}
   for entry, claim in pairs(consumer.claims) do
-    if claim.held > 0 then
+    if #claim.runs > 0 then
       open[#open + 1] = entry
-      open[#open + 1] = cmsgpack.pack(claim.held, claim.sizes, claim.deliveries)
+      open[#open + 1] = cmsgpack.pack(claim.index, claim.runs)
     else
       settled[#settled + 1] = entry
     end
@@ -35,8 +34,10 @@ local function save_consumer(consumer)
 end
 
 local function read_claim(stored)
-  local held, sizes, deliveries = cmsgpack.unpack(stored)
-  return { held = held, sizes = sizes, deliveries = deliveries }
+  local index, runs = cmsgpack.unpack(stored)
+  local claim = new_pack(index)
+  claim.runs = runs
+  return claim
 end
 
 local function find_claim(consumer, entry)
@@ -55,8 +56,7 @@ local function all_claims(consumer)
   return consumer.claims
 end
 
-local function count_in(queue, consumer, claim, count, bytes)
-  claim.held = claim.held + count
+local function count_in(queue, consumer, count, bytes)
   queue.held, queue.held_bytes = queue.held + count, queue.held_bytes + bytes
   consumer.held, consumer.bytes = consumer.held + count, consumer.bytes + bytes
   consumer.alone = consumer.alone and consumer.held > 0
@@ -66,13 +66,15 @@ end
 local function hold(queue, consumer, pack, first, last, bytes, deliveries)
   local is_whole = first == 1 and last == pack.count
   local claim = not is_whole and find_claim(consumer, pack.id)
-    or { held = 0, sizes = pack.sizes, deliveries = {} }
-  local counts = claim.deliveries
-  for at = 1, pack.count do
-    counts[at] = at >= first and at <= last and deliveries or counts[at] or 0
+    or { count = pack.count, index = pack.index, runs = {} }
+  local latest = claim.runs[#claim.runs]
+  if latest and latest[2] == first - 1 and latest[3] == deliveries then
+    latest[2] = last
+  else
+    claim.runs[#claim.runs + 1] = { first, last, deliveries }
   end
   consumer.claims[pack.id] = claim
-  count_in(queue, consumer, claim, last - first + 1, bytes)
+  count_in(queue, consumer, last - first + 1, bytes)
 end
 
 -- Takes what the consumer holds of an entry, from `first` to `last`, out of its hands, and calls
@@ -82,18 +84,23 @@ local function let_go(queue, consumer, entry, first, last, land)
   if not claim then
     return 0, 0
   end
-  local sizes, counts, count, bytes = claim.sizes, claim.deliveries, 0, 0
-  for at = first, math.min(last, #sizes) do
-    local deliveries = counts[at] or 0
-    if deliveries > 0 then
-      counts[at], count, bytes = 0, count + 1, bytes + sizes[at]
-      if land then
-        land(at, sizes[at], deliveries)
+  local kept, count, bytes = {}, 0, 0
+  for _, run in ipairs(claim.runs) do
+    local from, to = math.max(run[1], first), math.min(run[2], last)
+    if from > to then
+      kept[#kept + 1] = run
+    else
+      kept[#kept + 1] = run[1] < from and { run[1], from - 1, run[3] } or nil
+      kept[#kept + 1] = to < run[2] and { to + 1, run[2], run[3] } or nil
+      count, bytes = count + to - from + 1, bytes + weigh(claim, from, to)
+      for at = from, land and to or 0 do
+        land(at, weigh(claim, at, at), run[3])
       end
     end
   end
-  count_in(queue, consumer, claim, -count, -bytes)
-  return count, #sizes
+  claim.runs = kept
+  count_in(queue, consumer, -count, -bytes)
+  return count, claim.count
 end
 
 local function release(queue, consumer, entry, first, last)

@@ -2,7 +2,7 @@
 
 -- What a dead letter counts for in the byte limit.
 local function letter_size(letter)
-  return open_pack(letter).sizes[1] + #(letter[2][6] or '')
+  return weigh(open_pack(letter), 1, 1) + #(letter[2][6] or '')
 end
 
 local function remove_letter(queue, letter)
@@ -33,10 +33,10 @@ local function bury(queue, id, position, reason, attempts)
     queue.dropped = queue.dropped + 1
     return
   end
-  local letters, size = key('dead', queue.name), pack.sizes[position]
-  local letter = pack_all({ size }, { records(pack, position, position) })[1]
+  local letters, size = key('dead', queue.name), weigh(pack, position, position)
+  local index, text = cut(pack, position, position)
   queue.last_dead = queue.last_dead + 1
-  call('XADD', letters, digits(queue.last_dead) .. '-0', 'index', letter.index, 'messages', letter.text,
+  call('XADD', letters, digits(queue.last_dead) .. '-0', 'index', index, 'messages', text,
     'reason', reason, 'attempts', attempts, 'time', digits(now_micros()))
   remove(queue, id, 1, pack.count)
   queue.dead_lettered = queue.dead_lettered + 1

@@ -1,74 +1,56 @@
 -- A stream entry is a pack: the messages that came together, so that no command and no string is
 -- spent on a single one. A message is named by its entry's id and its position there, from 1.
 --
--- The field `messages` has their records, one after another. `index` has two MessagePack arrays:
--- what each counts for in byte limits, and the length of its record.
+-- The field `messages` has their records, one after another. `index` has a mark before the first
+-- and behind each: two running totals, of what they count for in byte limits and of the records'
+-- lengths. Any run of them is therefore weighed, or cut out, without a loop.
 
--- A message that is still needed keeps its whole pack in memory, so packs are small.
-local PACK_BYTES = 16384
+local MARK_BYTES = 8
 
-local function is_index(sizes, lengths, text)
-  if type(sizes) ~= 'table' or type(lengths) ~= 'table' or #sizes < 1 or #sizes > PACK_MESSAGES then
-    return false
-  end
-  local type, total = type, 0
-  for at = 1, #sizes do
-    local size, length = sizes[at], lengths[at]
-    if type(size) ~= 'number' or type(length) ~= 'number'
-      or size % 1 ~= 0 or length % 1 ~= 0 or size < 0 or size > length then
-      return false
-    end
-    total = total + length
-  end
-  return total == #text
+local function mark(pack, position)
+  return struct.unpack('>I4I4', pack.index, MARK_BYTES * position + 1)
+end
+
+local function new_pack(index, text, id)
+  return { id = id, count = #index / MARK_BYTES - 1, index = index, text = text }
+end
+
+-- What the messages at the positions from `first` to `last` count for.
+local function weigh(pack, first, last)
+  return mark(pack, last) - mark(pack, first - 1)
+end
+
+local function is_sound(pack)
+  return pack.count % 1 == 0 and pack.count >= 1 and pack.count <= PACK_MESSAGES
+    and select(2, mark(pack, pack.count)) - select(2, mark(pack, 0)) == #pack.text
 end
 
 -- An entry of another shape becomes one record that no consumer can read, and so a dead letter.
 local function open_pack(entry)
   local fields = entry[2]
-  local text = fields[1] == 'index' and fields[3] == 'messages' and fields[4]
-  local is_readable, sizes, lengths = pcall(cmsgpack.unpack, fields[2])
-  if not (text and is_readable and is_index(sizes, lengths, text)) then
-    text = cjson.encode(fields)
-    sizes, lengths = { #text }, { #text }
+  local pack = fields[1] == 'index' and fields[3] == 'messages' and new_pack(fields[2], fields[4], entry[1])
+  if pack and is_sound(pack) then
+    return pack
   end
-  return { id = entry[1], count = #sizes, sizes = sizes, lengths = lengths, text = text }
+  local text = cjson.encode(fields)
+  return new_pack(struct.pack('>I4I4I4I4', 0, 0, #text, #text), text, entry[1])
 end
 
--- The records at the positions from `first` to `last`.
-local function records(pack, first, last)
+-- The index and the text of a pack of those messages alone.
+local function cut(pack, first, last)
   if first == 1 and last == pack.count then
-    return pack.text
+    return pack.index, pack.text
   end
-  local lengths, before, through = pack.lengths, 0, 0
-  for at = 1, last do
-    through = through + lengths[at]
-    if at < first then
-      before = through
-    end
-  end
-  return string.sub(pack.text, before + 1, through)
+  local _, start = mark(pack, 0)
+  local _, before = mark(pack, first - 1)
+  local _, through = mark(pack, last)
+  return string.sub(pack.index, MARK_BYTES * (first - 1) + 1, MARK_BYTES * (last + 1)),
+    string.sub(pack.text, before - start + 1, through - start)
 end
 
 -- Those messages for a client: see `Row` in `entry.rs`.
 local function row(pack, first, last, deliveries)
-  return { pack.id, first, deliveries, { unpack(pack.lengths, first, last) }, records(pack, first, last) }
-end
-
--- The `index` and `text` of each entry that it takes to hold these records.
-local function pack_all(sizes, texts)
-  local packs, first = {}, 1
-  while texts[first] do
-    local last, bytes, lengths = first, #texts[first], { #texts[first] }
-    while texts[last + 1] and #lengths < PACK_MESSAGES and bytes + #texts[last + 1] <= PACK_BYTES do
-      last = last + 1
-      lengths[last - first + 1], bytes = #texts[last], bytes + #texts[last]
-    end
-    local index = cmsgpack.pack({ unpack(sizes, first, last) }, lengths)
-    local text = first == last and texts[first] or table.concat(texts, '', first, last)
-    packs[#packs + 1], first = { index = index, text = text }, last + 1
-  end
-  return packs
+  return { pack.id, first, deliveries, cut(pack, first, last) }
 end
 
 local function read_entry(stream, id)
@@ -104,14 +86,14 @@ end
 -- The last position of the run that starts at `first`, has at most `messages`, and ends with the one
 -- that reaches `bytes`. Also returns the run's bytes.
 local function fitting(pack, first, messages, bytes)
-  local sizes, last, total = pack.sizes, first - 1, 0
-  for at = first, math.min(pack.count, last + messages) do
-    last, total = at, total + sizes[at]
-    if total >= bytes then
-      break
+  local last = math.min(pack.count, first + messages - 1)
+  if last > first and weigh(pack, first, last - 1) >= bytes then
+    last = first
+    while weigh(pack, first, last) < bytes do
+      last = last + 1
     end
   end
-  return last, total
+  return last, weigh(pack, first, last)
 end
 
 -- A message's name as text that sorts in stored order.

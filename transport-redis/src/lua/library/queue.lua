@@ -124,12 +124,12 @@ local function may_drop_more()
   return drops_left >= 0
 end
 
--- Adds what `pack_all` made of `count` messages that weigh `bytes`.
-local function append(queue, packs, count, bytes)
-  for _, pack in ipairs(packs) do
-    call('XADD', queue.stream, '*', 'index', pack.index, 'messages', pack.text)
-  end
-  queue.fresh, queue.fresh_bytes = queue.fresh + count, queue.fresh_bytes + bytes
+-- Stores a pack's messages from `first` to `last`.
+local function append(queue, pack, first, last)
+  local index, text = cut(pack, first, last)
+  call('XADD', queue.stream, '*', 'index', index, 'messages', text)
+  queue.fresh = queue.fresh + last - first + 1
+  queue.fresh_bytes = queue.fresh_bytes + weigh(pack, first, last)
 end
 
 -- Messages that are wanted one after another are mostly in one pack, so the last is kept.
@@ -164,7 +164,7 @@ local function put_back(queue, id, position, size, deliveries)
 end
 
 local function parse_returned(member)
-  local id, position, size, deliveries = string.match(member, ' (%S+) (%d+) (%d+) (%d+)')
+  local id, position, size, deliveries = string.match(member, ' (%S+) (%S+) (%S+) (%S+)')
   return {
     member = member, id = id,
     position = tonumber(position), size = tonumber(size), deliveries = tonumber(deliveries),

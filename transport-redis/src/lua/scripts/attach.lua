@@ -23,9 +23,11 @@ if consumer then
     kept[ARGV[i]] = true
   end
   for entry, claim in pairs(all_claims(consumer)) do
-    for at, deliveries in ipairs(claim.deliveries) do
-      if deliveries > 0 and not kept[entry .. '/' .. at] then
-        release(queue, consumer, entry, at, at)
+    for _, run in ipairs(claim.runs) do
+      for at = run[1], run[2] do
+        if not kept[entry .. '/' .. at] then
+          release(queue, consumer, entry, at, at)
+        end
       end
     end
   end

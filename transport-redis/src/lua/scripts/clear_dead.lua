@@ -39,12 +39,12 @@ end
 
 for letter in next_letter do
   local pack = open_pack(letter)
-  local size = pack.sizes[1]
+  local size = weigh(pack, 1, 1)
   if redrives then
     if not has_room(queue, size) then
       return finish('full')
     end
-    append(queue, pack_all({ size }, { pack.text }), 1, size)
+    append(queue, pack, 1, 1)
     queue.redriven = queue.redriven + 1
   end
   remove_letter(queue, letter)

@@ -3,7 +3,7 @@
 -- ARGV[3]   the batch's sequence
 -- ARGV[4]   the plan, in JSON: see `Plan` in `publishing.rs`
 -- ARGV[5]   the caller's own account of the routing, kept for a repeat
--- ARGV[6…]  each message's record
+-- ARGV[6…]  each pack's index, its text, and in JSON the numbers of its messages in the batch
 -- Returns a state, the account if this is a repeat, and in JSON the exceptions to it: see
 -- `Exception`. The state is 'stored' or 'repeat', or else nothing was stored: 'stale' if the plan
 -- is out of date, or 'again' if making room takes another call.
@@ -22,6 +22,31 @@ if not plan.just_read and plan.revision ~= (tonumber(call('HGET', meta_key, 'rev
   return reply({ 'stale', '', '' })
 end
 
+local packs = {}
+for from = 6, #ARGV, 3 do
+  local pack = new_pack(ARGV[from], ARGV[from + 1])
+  pack.numbers = ARGV[from + 2]
+  packs[#packs + 1] = pack
+end
+
+-- A target's messages one by one, which only the unusual cases need.
+local function messages_of(target)
+  local messages = {}
+  for _, number in ipairs(target.packs) do
+    local pack = packs[number]
+    if not pack.messages then
+      pack.messages = cjson.decode(pack.numbers)
+      for at, i in ipairs(pack.messages) do
+        pack.messages[at] = { number = i, pack = pack, at = at, size = weigh(pack, at, at) }
+      end
+    end
+    for _, message in ipairs(pack.messages) do
+      messages[#messages + 1] = message
+    end
+  end
+  return messages
+end
+
 -- A plan made from bindings read during this publish may miss queues that came since, so churn
 -- cannot starve a publisher. Queues that have left since are passed over.
 local any_left = false
@@ -38,13 +63,13 @@ end
 local function strands_a_message()
   local kept = {}
   for _, target in ipairs(plan.targets) do
-    for _, i in ipairs(target.queue and target.counted and target.messages or {}) do
-      kept[i] = true
+    for _, message in ipairs(target.queue and target.counted and messages_of(target) or {}) do
+      kept[message.number] = true
     end
   end
   for _, target in ipairs(plan.targets) do
-    for _, i in ipairs(not target.queue and target.messages or {}) do
-      if target.direct or (target.counted and not kept[i]) then
+    for _, message in ipairs(not target.queue and messages_of(target) or {}) do
+      if target.direct or (target.counted and not kept[message.number]) then
         return true
       end
     end
@@ -74,7 +99,7 @@ local function drop_oldest(queue)
       return false
     end
     local position = first_fresh(queue, pack)
-    take_through(queue, pack, position, pack.sizes[position])
+    take_through(queue, pack, position, weigh(pack, position, position))
   end
   if pack then
     remove(queue, pack.id, 1, pack.count)
@@ -91,16 +116,16 @@ end
 -- marks the newcomers that did so. Returns false if there are more than one call may drop.
 local function clear_way(queue, target)
   local count, bytes = 0, 0
-  for _, i in ipairs(target.messages) do
-    if fits_beside_held(queue, plan.sizes[i]) then
-      count, bytes = count + 1, bytes + plan.sizes[i]
+  for _, message in ipairs(messages_of(target)) do
+    if fits_beside_held(queue, message.size) then
+      count, bytes = count + 1, bytes + message.size
       while depth(queue) + count > queue.capacity or weight(queue) + bytes > queue.max_bytes do
-        if target.pushed[i] and not may_drop_more() then
+        if target.pushed[message] and not may_drop_more() then
           return false
         elseif not drop_oldest(queue) then
           return true
         end
-        target.pushed[i] = true
+        target.pushed[message] = true
       end
     end
   end
@@ -108,8 +133,11 @@ local function clear_way(queue, target)
 end
 
 for at, target in ipairs(plan.targets) do
+  local queue = target.queue
   target.pushed = {}
-  if target.queue and target.queue.overflow == 'drop-oldest' and not clear_way(target.queue, target) then
+  target.fits = queue and depth(queue) + target.count <= queue.capacity
+    and weight(queue) + target.bytes <= queue.max_bytes
+  if queue and not target.fits and queue.overflow == 'drop-oldest' and not clear_way(queue, target) then
     for cleared = 1, at do
       if plan.targets[cleared].queue then
         commit(plan.targets[cleared].queue)
@@ -119,70 +147,74 @@ for at, target in ipairs(plan.targets) do
   end
 end
 
--- Queues that take the same messages share the work of packing them.
-local packed = {}
-
-local function packs_of(messages)
-  local name = cmsgpack.pack(messages)
-  if not packed[name] then
-    local sizes, texts, all_sizes, words = {}, {}, plan.sizes, ARGV
-    for at = 1, #messages do
-      sizes[at], texts[at] = all_sizes[messages[at]], words[messages[at] + 5]
+-- Stores the messages from `first` on, and neighbours in a pack together.
+local function append_each(queue, messages, first)
+  for i = first, #messages do
+    local message, following = messages[i], messages[i + 1]
+    if not following or following.pack ~= message.pack or following.at ~= message.at + 1 then
+      append(queue, message.pack, messages[first].at, message.at)
+      first = i + 1
     end
-    packed[name] = pack_all(sizes, texts)
   end
-  return packed[name]
 end
 
 -- Returns the messages for which the queue was full, and those that no wait could make room for.
-local function offer(queue, target)
-  local full, too_large, messages, sizes, pushed = {}, {}, target.messages, plan.sizes, target.pushed
-  local drops, waits = queue.overflow == 'drop-oldest', queue.overflow == 'wait'
+local function offer_each(queue, target)
+  local full, too_large, drops = {}, {}, queue.overflow == 'drop-oldest'
   local refusing = target.blocked and not drops
+  -- The queue has taken `taken`, and dropped those before `first` again. No others are left to drop.
+  local taken, first, bytes = {}, 1, 0
   local room, room_bytes = queue.capacity - depth(queue), queue.max_bytes - weight(queue)
-  -- The queue has taken `taken[first..last]`, of `bytes`. Only those are left to drop.
-  local taken, first, last, bytes = {}, 1, 0, 0
-  for at = 1, #messages do
-    local i = messages[at]
-    local size = sizes[i]
-    local stores = not refusing and last - first + 1 < room and bytes + size <= room_bytes
-    if waits and size > queue.max_bytes then
-      too_large[#too_large + 1] = i
-    elseif not stores or pushed[i] then
-      full[#full + 1] = i
-      stores, refusing = drops and fits_beside_held(queue, size), not drops
-      while stores and first <= last and (last - first + 1 >= room or bytes + size > room_bytes) do
-        first, bytes = first + 1, bytes - sizes[taken[first]]
+  local function has_room_for(message)
+    return #taken - first + 1 < room and bytes + message.size <= room_bytes
+  end
+  for _, message in ipairs(messages_of(target)) do
+    local stores = not refusing and has_room_for(message)
+    if queue.overflow == 'wait' and message.size > queue.max_bytes then
+      too_large[#too_large + 1] = message
+    elseif not stores or target.pushed[message] then
+      full[#full + 1] = message
+      stores, refusing = drops and fits_beside_held(queue, message.size), not drops
+      while stores and taken[first] and not has_room_for(message) do
+        first, bytes = first + 1, bytes - taken[first].size
       end
     end
     if stores then
-      last, bytes = last + 1, bytes + size
-      taken[last] = i
+      taken[#taken + 1], bytes = message, bytes + message.size
     end
   end
-  local count = last - first + 1
-  append(queue, packs_of(first == 1 and taken or { unpack(taken, first, last) }), count, bytes)
-  queue.enqueued = queue.enqueued + (drops and #messages or count)
-  queue.dropped = queue.dropped + (drops and #messages - count or 0)
+  append_each(queue, taken, first)
+  local count = #taken - first + 1
+  queue.enqueued = queue.enqueued + (drops and target.count or count)
+  queue.dropped = queue.dropped + (drops and target.count - count or 0)
   queue.rejected = queue.rejected + (queue.overflow == 'reject' and #full or #too_large)
-  commit(queue)
   return full, too_large
 end
 
 local exceptions = {}
 local function except(target, overflow, messages)
-  if #messages > 0 then
-    exceptions[#exceptions + 1] = { queue = target.name, overflow = overflow, messages = messages }
+  local numbers = {}
+  for i, message in ipairs(messages) do
+    numbers[i] = message.number
   end
+  exceptions[#exceptions + 1] = numbers[1] and { queue = target.name, overflow = overflow, messages = numbers }
 end
 
 for _, target in ipairs(plan.targets) do
-  if target.queue then
-    local full, too_large = offer(target.queue, target)
-    except(target, target.queue.overflow, full)
+  local queue = target.queue
+  if target.fits and not target.blocked then
+    for _, number in ipairs(target.packs) do
+      append(queue, packs[number], 1, packs[number].count)
+    end
+    queue.enqueued = queue.enqueued + target.count
+    commit(queue)
+  elseif queue then
+    local full, too_large = offer_each(queue, target)
+    except(target, queue.overflow, full)
     except(target, 'reject', too_large)
+    commit(queue)
   elseif target.counted then
-    except(target, nil, target.messages)
+    except(target, nil, messages_of(target))
   end
 end
 exceptions = #exceptions > 0 and cjson.encode(exceptions) or '[]'

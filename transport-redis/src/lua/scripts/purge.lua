@@ -11,7 +11,9 @@ for _, id in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
   local consumer = find_consumer(id)
   for entry, claim in pairs(consumer and all_claims(consumer) or {}) do
     entries[#entries + 1] = not held[entry] and read_entry(queue.stream, entry) or nil
-    held[entry] = (held[entry] or 0) + claim.held
+    for _, run in ipairs(claim.runs) do
+      held[entry] = (held[entry] or 0) + run[2] - run[1] + 1
+    end
   end
 end
 for _, entry in ipairs(entries) do

@@ -1,0 +1,86 @@
+//! The messages that share a stream entry. `pack.lua` describes the layout.
+
+use std::collections::HashMap;
+
+use dotroute_core::transport::Publication;
+use redis::Cmd;
+
+use crate::record;
+
+/// The most messages in a pack, so that a position fits in a byte.
+pub(crate) const MESSAGES: usize = u8::MAX as usize;
+/// A message that is still needed keeps its whole pack in memory, so packs are small.
+const BYTES: usize = 16 * 1024;
+const MARK_BYTES: usize = 8;
+
+/// Makes the packs for each queue that a batch reaches. Queues share those that come out the same,
+/// and messages are numbered from 1, as Lua does.
+pub(crate) struct Packer<'a> {
+    batch: &'a [Publication],
+    text: Vec<u8>,
+    /// Where each message's record ends in `text`, behind a 0.
+    ends: Vec<usize>,
+    /// The number of the pack with these messages, from 1.
+    packs: HashMap<&'a [usize], usize>,
+}
+
+impl<'a> Packer<'a> {
+    pub(crate) fn new(batch: &'a [Publication]) -> Self {
+        let (mut text, mut ends) = (Vec::new(), vec![0]);
+        text.reserve(batch.iter().map(|one| record::usual_length(&one.message)).sum());
+        for publication in batch {
+            record::write(&mut text, &publication.message);
+            ends.push(text.len());
+        }
+        Self { batch, text, ends, packs: HashMap::new() }
+    }
+
+    fn record(&self, number: usize) -> &[u8] {
+        &self.text[self.ends[number - 1]..self.ends[number]]
+    }
+
+    /// The packs that hold these messages.
+    pub(crate) fn pack(&mut self, mut messages: &'a [usize]) -> Vec<usize> {
+        let mut packs = Vec::new();
+        while !messages.is_empty() {
+            let mut bytes = 0;
+            let fits = |&&number: &&usize| {
+                bytes += self.record(number).len();
+                bytes <= BYTES
+            };
+            let count = messages.iter().take(MESSAGES).take_while(fits).count().max(1);
+            let (pack, next) = (&messages[..count], self.packs.len() + 1);
+            packs.push(*self.packs.entry(pack).or_insert(next));
+            messages = &messages[count..];
+        }
+        packs
+    }
+
+    /// Adds three arguments for each pack: its index, its text, and its messages' numbers.
+    pub(crate) fn write(&self, command: &mut Cmd) {
+        let mut packs: Vec<_> = self.packs.iter().collect();
+        packs.sort_unstable_by_key(|&(_, number)| number);
+        let (mut index, mut text) = (Vec::new(), Vec::new());
+        for (messages, _) in packs {
+            let mut size = 0;
+            index.extend([0; MARK_BYTES]);
+            for &number in *messages {
+                size += self.batch[number - 1].message.size();
+                text.extend_from_slice(self.record(number));
+                index.extend((size << 32 | text.len() as u64).to_be_bytes());
+            }
+            command.arg(&index).arg(&text);
+            crate::link::write_json(command, messages);
+            index.clear();
+            text.clear();
+        }
+    }
+}
+
+/// A pack's records. One that the index misplaces is empty, and so unreadable.
+pub(crate) fn records<'a>(index: &'a [u8], text: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let marks = index.as_chunks::<MARK_BYTES>().0;
+    let offset = |mark: [u8; MARK_BYTES]| u64::from_be_bytes(mark) as u32;
+    let place = move |mark| offset(mark).wrapping_sub(offset(marks[0])) as usize;
+    marks.windows(2).map(move |pair| text.get(place(pair[0])..place(pair[1])).unwrap_or_default())
+}
