@@ -1,5 +1,5 @@
 //! What it takes to break a network transport of dotroute on purpose, and the scenarios that say how
-//! it must recover. It is for tests, on Unix.
+//! it must recover. It is for dotroute's own tests, on Unix, and may change in any release.
 //!
 //! | part | what it does |
 //! | --- | --- |

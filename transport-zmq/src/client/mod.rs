@@ -142,6 +142,9 @@ impl Transport for ZmqTransport {
     }
 
     async fn reconnect(&self) -> Result<Reconnection> {
+        if self.closed.load(Ordering::Relaxed) {
+            return Err(Error::new(ErrorKind::Closed, "this transport was closed; connect again"));
+        }
         let old = self.link();
         old.lose("it is being replaced");
         let new = dial::dial(&self.endpoint, &self.hello, dial::LONGEST_ATTEMPT).await?;
@@ -153,7 +156,6 @@ impl Transport for ZmqTransport {
             Reconnection::Resumed
         };
         *self.link.lock() = new;
-        self.closed.store(false, Ordering::Relaxed);
         Ok(reconnection)
     }
 

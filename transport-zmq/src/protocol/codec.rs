@@ -2,10 +2,7 @@
 
 use dotroute_core::{Error, ErrorKind, Result, limits};
 use rmp::Marker;
-use serde::{
-    Deserialize, Serialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Hello, REQUEST_VALUES, Reply, Request, VERSION};
 
@@ -52,14 +49,6 @@ pub(crate) fn decode_request(frame: &[u8]) -> Result<(u64, Request<'static>)> {
 
 pub(crate) fn decode_reply(frame: &[u8]) -> Result<(u64, Reply)> {
     decode(frame)
-}
-
-/// Whether `payload` is exactly one MessagePack value.
-pub(crate) fn is_message_pack(payload: &[u8]) -> bool {
-    let mut rest = payload;
-    let mut decoder = rmp_serde::Deserializer::new(&mut rest);
-    decoder.set_max_depth(limits::NESTING + 1);
-    IgnoredAny::deserialize(&mut decoder).is_ok() && rest.is_empty()
 }
 
 fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<T> {

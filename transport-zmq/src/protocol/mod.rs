@@ -10,9 +10,7 @@ pub(crate) mod tests;
 
 use std::{borrow::Cow, time::Duration};
 
-pub(crate) use codec::{
-    check_request_size, decode_hello, decode_reply, decode_request, encode, is_message_pack,
-};
+pub(crate) use codec::{check_request_size, decode_hello, decode_reply, decode_request, encode};
 use dotroute_core::{
     Error, ErrorKind, QueueName, QueueSpec,
     transport::{

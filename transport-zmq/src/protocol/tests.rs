@@ -152,7 +152,6 @@ fn a_large_payload_is_one_value() {
 fn deep_nesting_in_an_unknown_field_is_an_error() {
     let deep = [b"\x92\x01\x81\xa5close\x81\xa1x".to_vec(), vec![0x91; 100_000]].concat();
     assert!(decode_request(&deep).unwrap_err().to_string().contains("depth"));
-    assert!(!is_message_pack(&vec![0x91; 100_000]));
 }
 
 proptest! {

@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, convert::Infallible, future::pending};
 use bytes::Bytes;
 use dotroute_core::{
     ContentType, Envelope, Headers, MessageId, Topic,
-    limits::{BATCH_MESSAGES, NAME_BYTES, PAYLOAD_BYTES},
+    limits::{BATCH_MESSAGES, NAME_BYTES, NESTING, PAYLOAD_BYTES},
     transport::Timestamp,
 };
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     HangUp, Port,
@@ -17,7 +17,7 @@ use super::{
     listener::Stream,
     peer::{self, Inbound, Outbound},
 };
-use crate::{hub::shared::Shared, protocol};
+use crate::hub::shared::Shared;
 
 const PUBLISHER_RULES: Rules = Rules {
     own_type: "SUB",
@@ -87,11 +87,19 @@ fn read_message(parts: &[Bytes]) -> Result<Envelope, HangUp> {
 fn content_type_of(payload: &[u8]) -> ContentType {
     if serde_json::from_slice::<IgnoredAny>(payload).is_ok() {
         ContentType::JSON
-    } else if protocol::is_message_pack(payload) {
+    } else if is_message_pack(payload) {
         ContentType::MESSAGE_PACK
     } else {
         ContentType::BYTES
     }
+}
+
+/// Whether `payload` is exactly one MessagePack value.
+fn is_message_pack(payload: &[u8]) -> bool {
+    let mut rest = payload;
+    let mut decoder = rmp_serde::Deserializer::new(&mut rest);
+    decoder.set_max_depth(NESTING + 1);
+    IgnoredAny::deserialize(&mut decoder).is_ok() && rest.is_empty()
 }
 
 /// A set and no counts, because libzmq sends every subscription but only the last cancellation.
@@ -166,4 +174,11 @@ impl Drop for FeedReader<'_> {
     fn drop(&mut self) {
         self.shared.with(|sessions, _| sessions.exchanges().feed.leave(self.place));
     }
+}
+
+#[test]
+fn nesting_past_the_limit_passes_for_plain_bytes() {
+    let nested = |depth| [vec![0x91; depth], vec![0xc0]].concat();
+    assert_eq!(content_type_of(&nested(NESTING)), ContentType::MESSAGE_PACK);
+    assert_eq!(content_type_of(&nested(100_000)), ContentType::BYTES);
 }
