@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorKind, Result, exchange::Matcher, limits};
 
+#[inline]
 pub(crate) fn check_length(what: &str, text: &str) -> Result<()> {
-    if text.len() <= limits::NAME_BYTES {
-        return Ok(());
-    }
+    if text.len() <= limits::NAME_BYTES { Ok(()) } else { too_long(what, text) }
+}
+
+#[cold]
+fn too_long(what: &str, text: &str) -> Result<()> {
     let start = &text[..text.floor_char_boundary(32)];
     let (length, limit) = (text.len(), limits::NAME_BYTES);
     Err(Error::new(
@@ -26,6 +29,28 @@ pub(crate) fn check_name(what: &str, text: &str) -> Result<()> {
     check_length(what, text)
 }
 
+/// Makes a value of a text while the decoder still has it, which spares a copy.
+pub(crate) fn deserialize_text<'de, D: serde::Deserializer<'de>, T>(
+    from: D,
+    make: impl FnOnce(&str) -> Result<T>,
+) -> Result<T, D::Error> {
+    struct Text<F>(F);
+
+    impl<T, F: FnOnce(&str) -> Result<T>> serde::de::Visitor<'_> for Text<F> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+            self.0(text).map_err(E::custom)
+        }
+    }
+
+    from.deserialize_str(Text(make))
+}
+
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:ident, $what:literal) => {
         $(#[$doc])*
@@ -35,6 +60,7 @@ macro_rules! checked_text {
 
         impl $name {
             #[doc = concat!("Checks that `text` is a valid ", $what, ".")]
+            #[inline]
             pub fn new(text: &str) -> Result<Self> {
                 $check($what, text).map(|()| Self(text.into()))
             }
@@ -47,9 +73,7 @@ macro_rules! checked_text {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let text = CompactString::deserialize(from)?;
-                $check($what, &text).map_err(serde::de::Error::custom)?;
-                Ok(Self(text))
+                deserialize_text(from, Self::new)
             }
         }
 

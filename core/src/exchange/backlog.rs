@@ -52,6 +52,7 @@ impl Backlog {
         self.footprint
     }
 
+    #[inline]
     pub(super) fn push(&mut self, entry: Entry) {
         self.bytes += entry.message.size();
         self.footprint += entry.message.footprint();
@@ -69,11 +70,11 @@ impl Backlog {
     }
 
     #[inline]
-    pub(super) fn pop(&mut self) -> Option<Entry> {
+    pub(super) fn pop_if(&mut self, wanted: impl FnOnce(&Entry) -> bool) -> Option<Entry> {
         let entry = if self.returned.is_empty() {
-            self.fresh.pop_front()?
+            self.fresh.pop_front_if(|head| wanted(head))?
         } else {
-            self.returned.pop_first()?.1
+            self.returned.first_entry().filter(|head| wanted(head.get()))?.remove()
         };
         self.bytes -= entry.message.size();
         self.footprint -= entry.message.footprint();

@@ -8,6 +8,7 @@ mod dead_letters;
 mod matcher;
 mod operating;
 mod queue;
+mod recent;
 mod router;
 mod topic_counts;
 
@@ -57,7 +58,9 @@ impl Effects {
         self.memory -= queue.memory();
         let result = change(queue);
         self.memory += queue.memory();
-        self.woken.extend(queue.next_to_wake());
+        if let Some(consumer) = queue.next_to_wake() {
+            self.woken.push_back(consumer);
+        }
         result
     }
 }

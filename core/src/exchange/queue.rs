@@ -90,6 +90,7 @@ impl Queue {
     }
 
     /// Takes a copy. If the queue is full, returns the policy that it followed.
+    #[inline]
     pub(super) fn offer(
         &mut self,
         now: Timestamp,
@@ -116,6 +117,7 @@ impl Queue {
         Some(overflow)
     }
 
+    #[cold]
     fn displace_oldest(&mut self, now: Timestamp, message: &Envelope) {
         self.counters.enqueued += 1;
         let size = message.size();
@@ -125,7 +127,7 @@ impl Queue {
             self.counters.dropped += 1;
             return;
         }
-        while !self.has_room(size) && self.ready.pop().is_some() {
+        while !self.has_room(size) && self.ready.pop_if(|_| true).is_some() {
             self.counters.dropped += 1;
         }
         self.append(now, message.clone());
@@ -167,6 +169,8 @@ impl Queue {
     /// Adds the consumer, or else closes its window and releases all that it holds but `kept`.
     pub(super) fn attach(&mut self, key: ConsumerKey, name: &str, kept: &[Tag]) {
         let Some(index) = self.index_of(key) else {
+            // Most queues never have a second.
+            self.consumers.reserve_exact(1);
             self.consumers.push(Consumer::new(key, name.to_owned()));
             return;
         };
@@ -235,6 +239,7 @@ impl Queue {
         self.ready.put_back(entry);
     }
 
+    #[cold]
     fn bury(&mut self, now: Timestamp, entry: Entry, failure: Failure) {
         self.counters.dead_lettered += 1;
         self.dead.push(now, entry.message, failure);
@@ -259,19 +264,19 @@ impl Queue {
         let Some(index) = self.index_of(key) else {
             return Vec::new();
         };
-        let room = self.consumers[index].window.messages;
+        // Taking cannot cost it the turn.
+        let has_turn = self.has_turn(index);
+        let consumer = &mut self.consumers[index];
+        let room = consumer.window.messages.saturating_sub(consumer.held().len());
         let mut deliveries = Vec::with_capacity(room.min(self.ready.len() as usize));
-        while self.can_serve(index)
-            && let Some(mut entry) = self.ready.pop()
-        {
+        while has_turn && let Some(mut entry) = self.ready.pop_if(|head| consumer.can_take(head)) {
             entry.deliveries += 1;
             self.in_flight += 1;
             self.in_flight_bytes += entry.message.size();
             self.in_flight_footprint += entry.message.footprint();
             deliveries.push(entry.to_delivery());
-            self.consumers[index].hold(entry);
+            consumer.hold(entry);
         }
-        let consumer = &mut self.consumers[index];
         if consumer.has_room() && !std::mem::replace(&mut consumer.waiting, true) {
             self.line.push_back(index);
         }
@@ -279,6 +284,7 @@ impl Queue {
     }
 
     /// The longest-waiting consumer that can take the head now. When it has, the next gets its turn.
+    #[inline]
     pub(super) fn next_to_wake(&mut self) -> Option<ConsumerKey> {
         if self.line.is_empty() || self.ready.len() == 0 {
             return None;

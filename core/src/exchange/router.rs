@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hashbrown::HashMap;
 use slab::Slab;
 
-use super::Matcher;
+use super::recent::RememberingMatcher;
 use crate::{
     QueueName, QueueSpec, Role, Route, Topic,
     transport::{Publication, Routing},
@@ -18,7 +18,7 @@ use crate::{
 pub struct Router<Q> {
     queues: Slab<Target<Q>>,
     by_name: HashMap<QueueName, usize>,
-    matcher: Matcher<usize>,
+    matcher: RememberingMatcher,
     catchers: BTreeSet<usize>,
     /// Numbers the routings, so that a queue can tell that it has had its copy.
     round: u64,
@@ -51,7 +51,7 @@ impl<Q> Default for Router<Q> {
         Self {
             queues: Slab::new(),
             by_name: HashMap::new(),
-            matcher: Matcher::default(),
+            matcher: RememberingMatcher::default(),
             catchers: BTreeSet::new(),
             round: 0,
         }
@@ -84,7 +84,7 @@ impl<Q> Router<Q> {
     fn rebind(&mut self, slot: usize, spec: QueueSpec) {
         let current = &mut self.queues[slot].spec;
         for pattern in current.bindings.difference(&spec.bindings) {
-            self.matcher.remove(pattern, &slot);
+            self.matcher.remove(pattern, slot);
         }
         for pattern in spec.bindings.difference(&current.bindings) {
             self.matcher.insert(pattern, slot);

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, name::check_name};
+use crate::{
+    Result,
+    name::{check_name, deserialize_text},
+};
 
 /// A payload's media type, which tells a subscriber how to decode it.
 #[derive(Clone, PartialEq, Eq)]
@@ -13,20 +15,42 @@ pub struct ContentType(Kind);
 
 #[derive(Clone, PartialEq, Eq)]
 enum Kind {
+    Usual(UsualType),
+    Other(Box<str>),
+}
+
+/// The content types that nearly all messages have, in one byte.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum UsualType {
     MessagePack,
     Json,
     Bytes,
-    // Boxed, to keep every queued message small.
-    Other(Box<CompactString>),
+}
+
+impl UsualType {
+    pub(super) fn in_full(self) -> &'static ContentType {
+        match self {
+            Self::MessagePack => &ContentType::MESSAGE_PACK,
+            Self::Json => &ContentType::JSON,
+            Self::Bytes => &ContentType::BYTES,
+        }
+    }
 }
 
 impl ContentType {
     /// `application/msgpack`
-    pub const MESSAGE_PACK: Self = Self(Kind::MessagePack);
+    pub const MESSAGE_PACK: Self = Self(Kind::Usual(UsualType::MessagePack));
     /// `application/json`
-    pub const JSON: Self = Self(Kind::Json);
+    pub const JSON: Self = Self(Kind::Usual(UsualType::Json));
     /// `application/octet-stream`
-    pub const BYTES: Self = Self(Kind::Bytes);
+    pub const BYTES: Self = Self(Kind::Usual(UsualType::Bytes));
+
+    pub(super) fn as_usual(&self) -> Option<UsualType> {
+        match self.0 {
+            Kind::Usual(usual) => Some(usual),
+            Kind::Other(_) => None,
+        }
+    }
 
     /// Checks that `text` has 1 to 255 bytes.
     pub fn new(text: &str) -> Result<Self> {
@@ -34,27 +58,27 @@ impl ContentType {
         let mut known = [Self::MESSAGE_PACK, Self::JSON, Self::BYTES].into_iter();
         Ok(known
             .find(|known| known.as_str() == text)
-            .unwrap_or_else(|| Self(Kind::Other(Box::new(text.into())))))
+            .unwrap_or_else(|| Self(Kind::Other(text.into()))))
     }
 
     /// The text, as the publisher gave it.
     pub fn as_str(&self) -> &str {
         match &self.0 {
-            Kind::MessagePack => "application/msgpack",
-            Kind::Json => "application/json",
-            Kind::Bytes => "application/octet-stream",
+            Kind::Usual(UsualType::MessagePack) => "application/msgpack",
+            Kind::Usual(UsualType::Json) => "application/json",
+            Kind::Usual(UsualType::Bytes) => "application/octet-stream",
             Kind::Other(text) => text,
         }
     }
 
     /// Whether this is JSON in any spelling, such as `application/ld+json; charset=utf-8`.
     pub fn is_json(&self) -> bool {
-        self.0 == Kind::Json || self.other_format_is("json")
+        *self == Self::JSON || self.other_format_is("json")
     }
 
     /// Whether this is MessagePack in any spelling, such as `application/x-msgpack`.
     pub fn is_message_pack(&self) -> bool {
-        self.0 == Kind::MessagePack || self.other_format_is("msgpack")
+        *self == Self::MESSAGE_PACK || self.other_format_is("msgpack")
     }
 
     fn other_format_is(&self, format: &str) -> bool {
@@ -87,6 +111,6 @@ impl Serialize for ContentType {
 
 impl<'de> Deserialize<'de> for ContentType {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::new(&CompactString::deserialize(from)?).map_err(serde::de::Error::custom)
+        deserialize_text(from, Self::new)
     }
 }

@@ -8,16 +8,16 @@ use serde::{
     de::{Error as _, IgnoredAny, SeqAccess, Visitor},
 };
 
-use super::{ContentType, FromPayload, MessageId};
+use super::{ContentType, FromPayload, MessageId, content_type::UsualType};
 use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, transport::Timestamp};
 
 /// A message's headers, by name.
 pub type Headers = BTreeMap<String, String>;
 
-// Roughly what a stored message occupies beyond its size: in any case, if it has headers, and for
-// each of them.
+// Roughly what a stored message occupies beyond its size: in any case, if it has extras, and for
+// each header.
 const MESSAGE_OVERHEAD: u64 = 200;
-const HEADER_MAP_OVERHEAD: u64 = 600;
+const EXTRAS_OVERHEAD: u64 = 600;
 const HEADER_OVERHEAD: u64 = 160;
 
 static NO_HEADERS: Headers = Headers::new();
@@ -26,19 +26,27 @@ static NO_HEADERS: Headers = Headers::new();
 #[derive(Clone)]
 pub struct Envelope(Arc<Contents>);
 
+/// Every queued message pays for these fields, and allocators are quickest up to 128 bytes.
 struct Contents {
     id: MessageId,
     topic: Topic,
     time: Timestamp,
-    content_type: ContentType,
-    // Boxed, because most messages have none and every queued one pays for the field.
-    headers: Option<Box<Headers>>,
     payload: Bytes,
-    size: u64,
+    size: u32,
+    /// The content type, unless `extras` has it.
+    usual_type: UsualType,
+    extras: Option<Box<Extras>>,
+}
+
+/// What most messages lack.
+struct Extras {
+    content_type: ContentType,
+    headers: Headers,
 }
 
 impl Envelope {
     /// Puts a message together, refusing a payload or headers past the [`limits`].
+    #[inline]
     pub fn new(
         id: MessageId,
         topic: Topic,
@@ -54,9 +62,12 @@ impl Envelope {
         }
         check_size("headers", header_bytes, limits::HEADER_BYTES)?;
         check_size("payload", payload.len(), limits::PAYLOAD_BYTES)?;
-        let size = (id.len() + topic.as_str().len() + header_bytes + payload.len()) as u64;
-        let headers = (!headers.is_empty()).then(|| Box::new(headers));
-        Ok(Self(Arc::new(Contents { id, topic, time, content_type, headers, payload, size })))
+        let size = (id.len() + topic.as_str().len() + header_bytes + payload.len()) as u32;
+        let (usual_type, extras) = match content_type.as_usual() {
+            Some(usual) if headers.is_empty() => (usual, None),
+            _ => (UsualType::Bytes, Some(Box::new(Extras { content_type, headers }))),
+        };
+        Ok(Self(Arc::new(Contents { id, topic, time, payload, size, usual_type, extras })))
     }
 
     /// The id.
@@ -81,12 +92,12 @@ impl Envelope {
 
     /// What the payload is.
     pub fn content_type(&self) -> &ContentType {
-        &self.0.content_type
+        self.0.extras.as_ref().map_or(self.0.usual_type.in_full(), |extras| &extras.content_type)
     }
 
     /// All headers.
     pub fn headers(&self) -> &Headers {
-        self.0.headers.as_deref().unwrap_or(&NO_HEADERS)
+        self.0.extras.as_ref().map_or(&NO_HEADERS, |extras| &extras.headers)
     }
 
     /// The value of one header.
@@ -106,7 +117,7 @@ impl Envelope {
 
     /// What it counts for in a queue's byte limit: its id, topic, headers and payload.
     pub fn size(&self) -> u64 {
-        self.0.size
+        self.0.size.into()
     }
 
     /// An estimate of the memory that it takes in a queue. With many short headers that is far more
@@ -116,9 +127,9 @@ impl Envelope {
     }
 
     pub(crate) fn overhead(&self) -> u64 {
-        let of_map =
-            |headers: &Headers| HEADER_MAP_OVERHEAD + HEADER_OVERHEAD * headers.len() as u64;
-        MESSAGE_OVERHEAD + self.0.headers.as_deref().map_or(0, of_map)
+        let of_extras =
+            |extras: &Extras| EXTRAS_OVERHEAD + HEADER_OVERHEAD * extras.headers.len() as u64;
+        MESSAGE_OVERHEAD + self.0.extras.as_deref().map_or(0, of_extras)
     }
 }
 
@@ -149,8 +160,8 @@ impl fmt::Debug for Envelope {
 /// The sequence `[id, topic, time, content type, headers, payload]`. A reader ignores further items.
 impl Serialize for Envelope {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let Contents { id, topic, time, content_type, payload, .. } = &*self.0;
-        (id, topic, time, content_type, self.headers(), payload).serialize(to)
+        let Contents { id, topic, time, payload, .. } = &*self.0;
+        (id, topic, time, self.content_type(), self.headers(), payload).serialize(to)
     }
 }
 

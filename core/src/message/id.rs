@@ -5,7 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::{Uuid, fmt::Hyphenated};
 
-use crate::{Result, name::check_name};
+use crate::{
+    Result,
+    name::{check_name, deserialize_text},
+};
 
 /// A message's id: the publisher's text, or else a random UUID. It is the same in every queue.
 #[derive(Clone)]
@@ -21,6 +24,13 @@ enum Id {
 impl MessageId {
     /// Checks that `text` has 1 to 255 bytes.
     pub fn new(text: &str) -> Result<Self> {
+        // Most ids that arrive were generated, and need no room of their own.
+        if text.len() == Hyphenated::LENGTH
+            && !text.bytes().fold(false, |found, byte| found | byte.is_ascii_uppercase())
+            && let Ok(id) = Uuid::try_parse(text)
+        {
+            return Ok(Self(Id::Generated(id)));
+        }
         check_name("message id", text).map(|()| Self(Id::Text(text.into())))
     }
 
@@ -85,8 +95,14 @@ impl Serialize for MessageId {
 
 impl<'de> Deserialize<'de> for MessageId {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(from)?;
-        check_name("message id", &text).map_err(serde::de::Error::custom)?;
-        Ok(Self(Id::Text(text.into())))
+        deserialize_text(from, Self::new)
+    }
+}
+
+#[test]
+fn an_id_keeps_its_spelling() {
+    let id = MessageId::generate().to_string();
+    for text in [id.to_uppercase(), id.replace('-', ""), format!("{{{id}}}"), id] {
+        assert_eq!(MessageId::new(&text).unwrap().to_string(), text);
     }
 }

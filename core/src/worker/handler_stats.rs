@@ -16,20 +16,22 @@ pub struct HandlerStats {
     /// The runs in each span between two bounds, and last those past them all.
     runs: [u64; BOUNDS_IN_MICROS.len() + 1],
     failures: u64,
-    time: Duration,
+    nanos: u128,
 }
 
 impl HandlerStats {
     pub(crate) fn new(queue: QueueName) -> Self {
-        Self { queue, runs: Default::default(), failures: 0, time: Duration::ZERO }
+        Self { queue, runs: Default::default(), failures: 0, nanos: 0 }
     }
 
+    #[inline]
     pub(crate) fn record(&mut self, elapsed: Duration, failed: bool) {
+        let nanos = elapsed.as_nanos();
         let exceeded =
-            BOUNDS_IN_MICROS.iter().take_while(|&&bound| elapsed > Duration::from_micros(bound));
+            BOUNDS_IN_MICROS.iter().take_while(|&&bound| nanos > u128::from(bound * 1_000));
         self.runs[exceeded.count()] += 1;
         self.failures += u64::from(failed);
-        self.time = self.time.saturating_add(elapsed);
+        self.nanos += nanos;
     }
 
     /// The queue that it consumes.
@@ -49,7 +51,7 @@ impl HandlerStats {
 
     /// The time that all runs took together.
     pub fn time(&self) -> Duration {
-        self.time
+        Duration::from_nanos_u128(self.nanos.min(Duration::MAX.as_nanos()))
     }
 
     /// A cumulative histogram: for rising durations, how many runs took that long at most.

@@ -186,16 +186,11 @@ impl Worker {
                 self.tell(running.tag, Verdict::Release);
                 self.rewind();
             }
-            Ending::Failed(error) => match self.rules.retry.pause_after(job.attempts) {
-                Some(pause) if !error.is_permanent => {
-                    if self.intake != Intake::Closed {
-                        self.schedule.pause(job, now + pause);
-                        return Some(pause);
-                    }
-                    self.tell(running.tag, Verdict::Release);
+            Ending::Failed(error) => {
+                if let Some(pause) = self.fail(now, job, &error) {
+                    return Some(pause);
                 }
-                _ => self.bury(job.delivery, Failure::new(&error.reason, job.attempts)),
-            },
+            }
         }
         if let Some(key) = running.key {
             self.schedule.advance(key);
@@ -203,6 +198,23 @@ impl Worker {
         None
     }
 
+    /// Returns the pause until the job's retry, if it has one here.
+    #[cold]
+    fn fail(&mut self, now: Instant, job: Job, error: &HandlerError) -> Option<Duration> {
+        match self.rules.retry.pause_after(job.attempts).filter(|_| !error.is_permanent) {
+            Some(_) if self.intake == Intake::Closed => {
+                self.tell(job.delivery.tag, Verdict::Release)
+            }
+            Some(pause) => {
+                self.schedule.pause(job, now + pause);
+                return Some(pause);
+            }
+            None => self.bury(job.delivery, Failure::new(&error.reason, job.attempts)),
+        }
+        None
+    }
+
+    #[inline]
     fn tell(&mut self, tag: Tag, verdict: Verdict) {
         self.report.outcomes.push(Outcome::new(tag, verdict));
     }
@@ -248,6 +260,7 @@ impl Worker {
         self.rules.concurrency.is_none() && self.hungry && self.waiting() == 0
     }
 
+    #[cold]
     fn rewind(&mut self) {
         if self.intake == Intake::Open {
             self.intake = Intake::Rewinding;

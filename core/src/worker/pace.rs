@@ -18,6 +18,7 @@ pub(super) struct Pace {
 
 impl Pace {
     /// Notes that a message took `elapsed`, in one of `slots` that run side by side.
+    #[inline]
     pub(super) fn observe(&mut self, elapsed: Duration, slots: usize) {
         let sample = elapsed
             .as_secs()

@@ -84,6 +84,9 @@ impl Schedule {
     /// The next job: a retry that is due, or else, if they may `overtake` retries, the oldest.
     #[inline]
     pub(super) fn pop(&mut self, now: Instant, overtake: bool) -> Option<Job> {
+        if self.pausing.is_empty() {
+            return self.runnable.pop_front();
+        }
         match self.pausing.first_entry() {
             Some(first) if first.key().0 <= now => Some(first.remove()),
             Some(_) if !overtake => None,

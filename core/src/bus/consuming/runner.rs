@@ -1,6 +1,13 @@
 //! The task that calls a subscription's handler.
 
-use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
 use futures::FutureExt;
 use tokio::{
@@ -95,22 +102,25 @@ impl<H> Runner<H> {
         tracing::warn!(?queue, ?topic, ?id, attempt, ?retry_in, ?reason, "the handler failed");
     }
 
-    fn call<T, F>(&self, job: &Job) -> impl Future<Output = HandlerResult>
+    async fn call<T, F>(&self, job: &Job) -> HandlerResult
     where
         H: Fn(Message<T>) -> F,
         F: Future<Output = HandlerResult>,
         T: FromPayload,
     {
-        let call = async {
+        let mut call = pin!(async {
             let handling = (self.handler)(job.open()?);
             let Some(limit) = self.timeout else {
                 return handling.await;
             };
             let result = Box::pin(tokio::time::timeout(limit, handling)).await;
             result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
-        };
-        let unwound = |panic: Box<dyn std::any::Any + Send>| Err(HandlerError::from_panic(&*panic));
-        AssertUnwindSafe(call).catch_unwind().map(move |result| result.unwrap_or_else(unwound))
+        });
+        poll_fn(|cx| {
+            catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(cx)))
+                .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))))
+        })
+        .await
     }
 }
 

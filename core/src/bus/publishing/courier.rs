@@ -179,6 +179,14 @@ impl Courier {
         };
         self.sent.iter_mut().for_each(|ticket| ticket.in_flight = true);
         let answer = self.send(messages, blocked).await;
+        if let Some(Ok(routings)) = &answer {
+            // Given back together, since each return takes a lock.
+            let answered = self.sent.iter_mut().take(routings.len());
+            drop(answered.filter_map(|ticket| ticket.share.take()).reduce(|mut all, share| {
+                all.merge(share);
+                all
+            }));
+        }
         let mut sent = self.sent.drain(..);
         match answer {
             None => {}

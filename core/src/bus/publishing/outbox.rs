@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering},
     },
 };
 
@@ -18,7 +18,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::{
     Outgoing,
     outgoing::Request,
-    ticket::{self, Ticket},
+    ticket::{self, Stub, Ticket},
 };
 use crate::{
     Error, QueueName, Receipt, Result,
@@ -35,6 +35,9 @@ use crate::{
 /// Roughly what an unconfirmed publish occupies beyond its size.
 const TICKET_OVERHEAD: u32 = 512;
 
+const SMALL_BYTES: usize = 4 * 1024;
+const SMALL_TO_A_UNIT: u8 = 8;
+
 pub(in crate::bus) struct Outbox {
     pub(super) link: Arc<Link>,
     pub(super) tray: Mutex<Tray>,
@@ -49,6 +52,8 @@ pub(in crate::bus) struct Outbox {
     /// A flood of overflows must not push rarer events out of a reader's buffer.
     overflow_events: QueueThrottle,
     unrouted: AtomicU64,
+    /// Counts small publishes, roughly: a lost update does no harm.
+    small: AtomicU8,
 }
 
 #[derive(Default)]
@@ -67,8 +72,11 @@ pub(super) struct Tray {
 
 pub(super) enum Started<'outbox> {
     Answered(Result<Receipt>),
-    Pending(BoxFuture<'outbox, Result<Receipt>>),
+    Pending(Pending<'outbox>),
 }
+
+/// Only a publish that must wait to be admitted needs a box.
+pub(super) type Pending<'outbox> = Either<Stub, BoxFuture<'outbox, Result<Receipt>>>;
 
 impl Outbox {
     pub(in crate::bus) fn new(link: Arc<Link>) -> Self {
@@ -83,23 +91,25 @@ impl Outbox {
             overflow_log: Throttle::default(),
             overflow_events: QueueThrottle::default(),
             unrouted: AtomicU64::new(0),
+            small: AtomicU8::new(0),
         }
     }
 
+    /// A publish in memory never waits, so a loop of them must be made to yield to workers. Small
+    /// ones share a unit of the task's budget, or waking the workers would cost more than their work.
+    pub(super) fn is_due_to_yield(&self, message: &Outgoing) -> bool {
+        let count = self.small.load(Ordering::Relaxed).wrapping_add(1);
+        self.small.store(count, Ordering::Relaxed);
+        count.is_multiple_of(SMALL_TO_A_UNIT) || message.payload_bytes() > SMALL_BYTES
+    }
+
+    #[inline]
     pub(super) fn start(&self, request: Request) -> Started<'_> {
         let is_clear = !self.detour.load(Ordering::Acquire);
         let Some(routing) =
             is_clear.then(|| self.link.transport.try_publish(&request.publication)).flatten()
         else {
-            let (ticket, answer) = Ticket::new(request, self.link.deadline());
-            return Started::Pending(
-                self.admit(ticket)
-                    .then(|ticket| {
-                        self.leave(ticket);
-                        answer
-                    })
-                    .boxed(),
-            );
+            return Started::Pending(self.send(request));
         };
         self.note(&request.publication, &routing);
         if ticket::awaited_queues(&routing).next().is_none() {
@@ -107,7 +117,20 @@ impl Outbox {
         }
         let (ticket, answer) = Ticket::new(request, self.link.deadline());
         self.leave(ticket.conclude(routing));
-        Started::Pending(answer.boxed())
+        Started::Pending(Either::Left(answer))
+    }
+
+    fn send(&self, request: Request) -> Pending<'_> {
+        let (mut ticket, answer) = Ticket::new(request, self.link.deadline());
+        if self.take_share(&mut ticket) {
+            self.leave([ticket]);
+            return Either::Left(answer);
+        }
+        let when_admitted = async move {
+            self.leave(self.admit(ticket).await);
+            answer.await
+        };
+        Either::Right(when_admitted.boxed())
     }
 
     pub(in crate::bus) async fn publish_all(
@@ -164,6 +187,8 @@ impl Outbox {
 
     fn leave(&self, tickets: impl IntoIterator<Item = Ticket>) {
         let mut tray = self.tray.lock();
+        // While it is sending, the courier looks at the tray again before it rests.
+        let may_be_resting = !tray.sending;
         for mut ticket in tickets {
             if tray.closed {
                 ticket.fail(&Error::closed(), false);
@@ -178,7 +203,9 @@ impl Outbox {
             }
         }
         drop(tray);
-        self.courier_bell.notify_one();
+        if may_be_resting {
+            self.courier_bell.notify_one();
+        }
     }
 
     /// Logs and announces what is remarkable in the backend's first answer for a message.

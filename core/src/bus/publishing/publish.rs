@@ -6,11 +6,11 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 
 use super::{
     Outgoing,
-    outbox::{Outbox, Started},
+    outbox::{Outbox, Pending, Started},
 };
 use crate::{Receipt, Result};
 
@@ -21,7 +21,7 @@ use crate::{Receipt, Result};
 pub struct Publish<'bus> {
     outbox: &'bus Outbox,
     unsent: Option<Outgoing>,
-    answer: Option<BoxFuture<'bus, Result<Receipt>>>,
+    answer: Option<Pending<'bus>>,
 }
 
 impl<'bus> Publish<'bus> {
@@ -58,8 +58,7 @@ impl Future for Publish<'_> {
     type Output = Result<Receipt>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.unsent.is_some() {
-            // A publish in memory never waits, so a loop of them must be made to yield to workers.
+        if self.unsent.as_ref().is_some_and(|message| self.outbox.is_due_to_yield(message)) {
             ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
         }
         if let Some(message) = self.unsent.take() {

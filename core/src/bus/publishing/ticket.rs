@@ -1,5 +1,11 @@
 //! A publish that has no answer yet, and what its answer will be.
 
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures::FutureExt;
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
     time::Instant,
@@ -26,11 +32,20 @@ pub(super) struct Ticket {
     reply: Option<oneshot::Sender<Result<Receipt>>>,
 }
 
+/// The publisher's half of a ticket, which resolves to its answer.
+pub(super) struct Stub(oneshot::Receiver<Result<Receipt>>);
+
+impl Future for Stub {
+    type Output = Result<Receipt>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let answer = self.0.poll_unpin(cx);
+        answer.map(|answer| answer.unwrap_or_else(|_| Err(Error::closed().perhaps_stored())))
+    }
+}
+
 impl Ticket {
-    pub(super) fn new(
-        request: Request,
-        deadline: Instant,
-    ) -> (Self, impl Future<Output = Result<Receipt>> + use<>) {
+    pub(super) fn new(request: Request, deadline: Instant) -> (Self, Stub) {
         let (reply, answer) = oneshot::channel();
         let ticket = Self {
             request,
@@ -41,7 +56,7 @@ impl Ticket {
             deleted: None,
             reply: Some(reply),
         };
-        (ticket, async { answer.await.unwrap_or_else(|_| Err(Error::closed().perhaps_stored())) })
+        (ticket, Stub(answer))
     }
 
     /// Whether it is unanswered.
