@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -35,9 +35,6 @@ use crate::{
 /// Roughly what an unconfirmed publish occupies beyond its size.
 const TICKET_OVERHEAD: u32 = 512;
 
-const SMALL_BYTES: usize = 4 * 1024;
-const SMALL_TO_A_UNIT: u8 = 8;
-
 pub(in crate::bus) struct Outbox {
     pub(super) link: Arc<Link>,
     pub(super) tray: Mutex<Tray>,
@@ -52,8 +49,6 @@ pub(in crate::bus) struct Outbox {
     /// A flood of overflows must not push rarer events out of a reader's buffer.
     overflow_events: QueueThrottle,
     unrouted: AtomicU64,
-    /// Counts small publishes, roughly: a lost update does no harm.
-    small: AtomicU8,
 }
 
 #[derive(Default)]
@@ -91,16 +86,7 @@ impl Outbox {
             overflow_log: Throttle::default(),
             overflow_events: QueueThrottle::default(),
             unrouted: AtomicU64::new(0),
-            small: AtomicU8::new(0),
         }
-    }
-
-    /// A publish in memory never waits, so a loop of them must be made to yield to workers. Small
-    /// ones share a unit of the task's budget, or waking the workers would cost more than their work.
-    pub(super) fn is_due_to_yield(&self, message: &Outgoing) -> bool {
-        let count = self.small.load(Ordering::Relaxed).wrapping_add(1);
-        self.small.store(count, Ordering::Relaxed);
-        count.is_multiple_of(SMALL_TO_A_UNIT) || message.payload_bytes() > SMALL_BYTES
     }
 
     #[inline]

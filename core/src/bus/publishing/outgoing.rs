@@ -79,10 +79,6 @@ impl Outgoing {
         self.with(|extras| QueueName::new(queue.as_ref()).map(|queue| extras.queue = Some(queue)))
     }
 
-    pub(super) fn payload_bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |parts| parts.payload.len())
-    }
-
     #[inline]
     pub(super) fn seal(self) -> Result<Request> {
         let Parts { topic, content_type, payload, extras, mandatory } = self.0?;

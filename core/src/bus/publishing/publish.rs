@@ -58,7 +58,8 @@ impl Future for Publish<'_> {
     type Output = Result<Receipt>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.unsent.as_ref().is_some_and(|message| self.outbox.is_due_to_yield(message)) {
+        if self.unsent.is_some() {
+            // A publish in memory never waits, so a loop of them must be made to yield to workers.
             ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
         }
         if let Some(message) = self.unsent.take() {
