@@ -1,14 +1,17 @@
 //! The Sentinel set-up and the Cluster do what their operations say.
 
 use anyhow::Result;
-use dotroute_testkit::{RedisCluster, RedisSentinel};
+use dotroute_testkit::{RedisCluster, RedisSentinel, eventually};
 
-#[test]
+#[tokio::test]
 #[ignore = "needs a Redis server"]
-fn sentinels_replace_a_master_on_demand_and_when_it_dies() -> Result<()> {
+async fn sentinels_replace_a_master_on_demand_and_when_it_dies() -> Result<()> {
     let mut setup = RedisSentinel::start(&[])?;
     assert_eq!(setup.master()?, 0);
     setup.nodes[0].call::<()>(&["SET", "key", "kept"])?;
+    for node in &setup.nodes {
+        eventually("the key to be copied", async || node.call(&["EXISTS", "key"])).await?;
+    }
 
     let second = setup.fail_over()?;
     assert_ne!(second, 0);

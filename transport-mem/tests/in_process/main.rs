@@ -77,7 +77,7 @@ async fn shutdown_ends_at_the_earliest_deadline() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_tight_publish_loop_lets_workers_run_on_one_thread() -> Result<()> {
     let (bus, handled) = (connect("mem://"), Arc::default());
     bus.subscribe("a").capacity(5_000).handle_with(Arc::clone(&handled), count).await?;
