@@ -66,7 +66,7 @@ macro_rules! checked_text {
             }
 
             /// The text.
-            pub fn as_str(&self) -> &str {
+            #[inline] pub fn as_str(&self) -> &str {
                 &self.0
             }
         }

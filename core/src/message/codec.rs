@@ -82,6 +82,7 @@ impl IntoPayload for (ContentType, Bytes) {
 }
 
 impl FromPayload for Raw {
+    #[inline]
     fn from_payload(_: &ContentType, _: &Bytes) -> Result<Self> {
         Ok(Self)
     }

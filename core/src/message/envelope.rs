@@ -91,6 +91,7 @@ impl Envelope {
     }
 
     /// What the payload is.
+    #[inline]
     pub fn content_type(&self) -> &ContentType {
         self.0.extras.as_ref().map_or(self.0.usual_type.in_full(), |extras| &extras.content_type)
     }
@@ -106,6 +107,7 @@ impl Envelope {
     }
 
     /// The payload's bytes.
+    #[inline]
     pub fn payload(&self) -> &Bytes {
         &self.0.payload
     }
@@ -116,16 +118,19 @@ impl Envelope {
     }
 
     /// What it counts for in a queue's byte limit: its id, topic, headers and payload.
+    #[inline]
     pub fn size(&self) -> u64 {
         self.0.size.into()
     }
 
     /// An estimate of the memory that it takes in a queue. With many short headers that is far more
     /// than its [`size`](Self::size).
+    #[inline]
     pub fn footprint(&self) -> u64 {
         self.size() + self.overhead()
     }
 
+    #[inline]
     pub(crate) fn overhead(&self) -> u64 {
         let of_extras =
             |extras: &Extras| EXTRAS_OVERHEAD + HEADER_OVERHEAD * extras.headers.len() as u64;

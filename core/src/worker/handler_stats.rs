@@ -26,12 +26,11 @@ impl HandlerStats {
 
     #[inline]
     pub(crate) fn record(&mut self, elapsed: Duration, failed: bool) {
-        let nanos = elapsed.as_nanos();
-        let exceeded =
-            BOUNDS_IN_MICROS.iter().take_while(|&&bound| nanos > u128::from(bound * 1_000));
+        let nanos = super::nanos(elapsed);
+        let exceeded = BOUNDS_IN_MICROS.iter().take_while(|&&bound| nanos > bound * 1_000);
         self.runs[exceeded.count()] += 1;
         self.failures += u64::from(failed);
-        self.nanos += nanos;
+        self.nanos += u128::from(nanos);
     }
 
     /// The queue that it consumes.

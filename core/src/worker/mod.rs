@@ -82,6 +82,12 @@ pub(crate) struct Worker {
     report: Report,
 }
 
+/// Spares the work on every message the 128 bits of [`Duration::as_nanos`].
+#[inline]
+fn nanos(elapsed: Duration) -> u64 {
+    elapsed.as_secs().saturating_mul(1_000_000_000).saturating_add(elapsed.subsec_nanos().into())
+}
+
 impl Worker {
     pub(crate) fn new(rules: Rules) -> Self {
         Self {
@@ -135,7 +141,7 @@ impl Worker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(&mut self, now: Instant) -> Option<Run> {
         if !self.has_free_slot() {
             return None;
@@ -162,7 +168,7 @@ impl Worker {
     #[inline]
     pub(crate) fn observe(&mut self, elapsed: Duration) {
         let slots = self.rules.concurrency.unwrap_or(1);
-        self.pace.observe(elapsed, slots);
+        self.pace.observe(nanos(elapsed), slots);
         // Messages fetched while the work was quick should not sit here now that it is slow.
         let waiting = self.schedule.runnable();
         if self.pace.is_too_many(waiting, slots)
@@ -175,7 +181,7 @@ impl Worker {
     }
 
     /// Ends a run. If it will be retried, returns the pause until then.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&mut self, now: Instant, run: Run, ending: Ending) -> Option<Duration> {
         let Run { job, slot } = run;
         let running = self.running.try_remove(slot)?;

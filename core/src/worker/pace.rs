@@ -1,7 +1,5 @@
 //! How far ahead of its handler a worker fetches.
 
-use std::time::Duration;
-
 use crate::limits;
 
 /// A worker fetches ahead what it can handle in this time.
@@ -17,13 +15,9 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// Notes that a message took `elapsed`, in one of `slots` that run side by side.
+    /// Notes that a message took `sample` nanoseconds, in one of `slots` that run side by side.
     #[inline]
-    pub(super) fn observe(&mut self, elapsed: Duration, slots: usize) {
-        let sample = elapsed
-            .as_secs()
-            .saturating_mul(1_000_000_000)
-            .saturating_add(elapsed.subsec_nanos().into());
+    pub(super) fn observe(&mut self, sample: u64, slots: usize) {
         let average = self.nanos_each.map_or(sample, |average| average - average / 8 + sample / 8);
         self.nanos_each = Some(average);
         // One more for each message doubles the window each round, so one lucky message earns little.

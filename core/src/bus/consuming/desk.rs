@@ -124,7 +124,8 @@ impl Desk {
         state.worker.start(now.into_std())
     }
 
-    #[inline]
+    // Inlined, all but the acknowledging falls away from `move_on`.
+    #[inline(always)]
     fn finish_within(
         &self,
         state: &mut State,

@@ -160,7 +160,15 @@ pub(super) fn awaited_queues(routing: &Routing) -> impl Iterator<Item = &QueueNa
 }
 
 /// What a publisher is told of a routing that leaves nothing to wait for.
+#[inline]
 pub(super) fn answer(request: Request, routing: Routing) -> Result<Receipt> {
+    if routing.matched > 0 && routing.full.is_empty() {
+        return Ok(Receipt::new(request.publication.message, routing));
+    }
+    answer_unusual(request, routing)
+}
+
+fn answer_unusual(request: Request, routing: Routing) -> Result<Receipt> {
     let Request { publication, mandatory } = request;
     if routing.matched == 0 {
         if let Some(queue) = &publication.queue {
