@@ -46,6 +46,10 @@ pub(crate) fn deserialize_text<'de, D: serde::Deserializer<'de>, T>(
         fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
             self.0(text).map_err(E::custom)
         }
+
+        fn visit_bytes<E: serde::de::Error>(self, bytes: &[u8]) -> Result<T, E> {
+            self.visit_str(str::from_utf8(bytes).map_err(E::custom)?)
+        }
     }
 
     from.deserialize_str(Text(make))

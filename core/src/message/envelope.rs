@@ -14,10 +14,11 @@ use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, transport
 /// A message's headers, by name.
 pub type Headers = BTreeMap<String, String>;
 
-// Roughly what a stored message occupies beyond its size: in any case, if it has extras, and for
-// each header.
+// Roughly what a stored message occupies beyond its size: in any case, if it has extras, if it
+// has headers, and for each of them.
 const MESSAGE_OVERHEAD: u64 = 200;
-const EXTRAS_OVERHEAD: u64 = 600;
+const EXTRAS_OVERHEAD: u64 = 100;
+const HEADER_MAP_OVERHEAD: u64 = 500;
 const HEADER_OVERHEAD: u64 = 160;
 
 static NO_HEADERS: Headers = Headers::new();
@@ -132,8 +133,10 @@ impl Envelope {
 
     #[inline]
     pub(crate) fn overhead(&self) -> u64 {
-        let of_extras =
-            |extras: &Extras| EXTRAS_OVERHEAD + HEADER_OVERHEAD * extras.headers.len() as u64;
+        let of_extras = |extras: &Extras| match extras.headers.len() as u64 {
+            0 => EXTRAS_OVERHEAD,
+            headers => EXTRAS_OVERHEAD + HEADER_MAP_OVERHEAD + HEADER_OVERHEAD * headers,
+        };
         MESSAGE_OVERHEAD + self.0.extras.as_deref().map_or(0, of_extras)
     }
 }

@@ -158,12 +158,8 @@ impl Outbox {
 
     /// Waits until there is room among the unconfirmed publishes, or else fails the ticket.
     async fn admit(&self, mut ticket: Ticket) -> Option<Ticket> {
-        if self.take_share(&mut ticket) {
-            return Some(ticket);
-        }
         let share = Arc::clone(&self.unconfirmed).acquire_many_owned(weight(&ticket));
-        // Boxed, so that the publishes that need not wait do not carry a timer.
-        match Box::pin(tokio::time::timeout_at(ticket.deadline, share)).await {
+        match tokio::time::timeout_at(ticket.deadline, share).await {
             Ok(Ok(share)) => ticket.share = Some(share),
             Ok(Err(_)) => ticket.fail(&Error::closed(), false),
             Err(_) => ticket.time_out(&self.link),
