@@ -65,6 +65,7 @@ async fn an_entry_deleted_by_hand_is_counted_once_and_blocks_nothing() -> Result
     let queue = jobs(&client).await?;
     assert_eq!((queue.counters.acked, queue.counters.dropped), (4, 3));
     assert_eq!((queue.depth(), queue.bytes), (0, 0));
+    assert_eq!(site.ask::<Vec<String>>(&["KEYS", "*:spent:*"])?, [""; 0]);
 
     client.publish(&batch(5, 7..10)?).await?;
     site.tell(&["DEL", JOBS_STREAM])?;
@@ -309,5 +310,29 @@ async fn a_restart_between_two_attempts_to_reconnect_is_lost_state() -> Result<(
         }
         assert_eq!(client.reconnect().await?, expected);
     }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_damaged_queue_too_long_to_count_is_never_taken_for_empty() -> Result<()> {
+    const ENTRIES: u32 = 4_200;
+    let site = Site::start(&[])?;
+    let client = site.transport("").await?;
+    client.declare(&bound(JOBS, JOB)?).await?;
+    client.publish(&batch(1, 0..3)?).await?;
+    let copy = "local fields = redis.call('XRANGE', KEYS[1], '-', '+')[1][2] \
+        for _ = 2, tonumber(ARGV[1]) do redis.call('XADD', KEYS[1], '*', unpack(fields)) end";
+    site.tell(&["EVAL", copy, "1", JOBS_STREAM, &ENTRIES.to_string()])?;
+    site.tell(&["DEL", "dotroute:{default:0}:queue:jobs"])?;
+
+    let (mut consumer, mut held) = (consume_jobs(&client).await?, Vec::new());
+    assert!(jobs(&client).await?.ready < u64::from(3 * ENTRIES));
+    while jobs(&client).await?.ready > 0 {
+        held = consumer.trade(&acks(&held), Window::of(100)).await?;
+    }
+    consumer.trade(&acks(&held), Window::of(0)).await?;
+    assert_eq!(jobs(&client).await?.counters.acked, u64::from(3 * ENTRIES));
+    assert!(site.entries()?.is_empty());
     Ok(())
 }

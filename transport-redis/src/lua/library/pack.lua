@@ -79,7 +79,7 @@ local function each_pack(stream, from, visit)
     end
     -- Redis cannot read by bytes, so each read is a cautious guess from the last entry.
     from = '(' .. pack.id
-    count = math.ceil(math.min(2 * count, 16, messages / pack.count, bytes / #pack.text))
+    count = math.ceil(math.min(2 * count, 4, messages / pack.count, bytes / #pack.text))
   end
 end
 

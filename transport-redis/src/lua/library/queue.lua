@@ -51,8 +51,11 @@ local function find_queue(name)
     stored[field] = tonumber(stored[field]) or 0
     queue[field] = stored[field]
   end
-  if call('XLEN', queue.stream) == 0 then
-    write_off_fresh(queue, queue.fresh)
+  local entries = call('XLEN', queue.stream)
+  if queue.fresh > entries * PACK_MESSAGES then
+    write_off_fresh(queue, queue.fresh - entries * PACK_MESSAGES)
+  end
+  if entries == 0 then
     queue.cursor, queue.taken = START, 0
   end
   return queue
@@ -68,6 +71,10 @@ local function check_owner(queue)
   end
 end
 
+local function depth(queue)
+  return queue.fresh + queue.returned + queue.held
+end
+
 -- Notes that `count` messages are done with, of the `total` in the entry `id`.
 local function remove(queue, id, count, total)
   queue.spent[id], queue.pack_counts[id] = (queue.spent[id] or 0) + count, total
@@ -75,8 +82,9 @@ end
 
 local function delete_spent_entries(queue)
   local spent_key, emptied = key('spent', queue.name), {}
+  local is_drained = depth(queue) == 0
   for id, count in pairs(queue.spent) do
-    if count == queue.pack_counts[id] then
+    if is_drained or count == queue.pack_counts[id] then
       emptied[#emptied + 1] = id
     elseif call('HINCRBY', spent_key, id, count) >= queue.pack_counts[id] then
       call('HDEL', spent_key, id)
@@ -84,6 +92,10 @@ local function delete_spent_entries(queue)
     end
   end
   call_with_all('XDEL', queue.stream, emptied)
+  -- This also clears what entries deleted by hand have left there.
+  if is_drained and emptied[1] then
+    call('UNLINK', spent_key)
+  end
   queue.spent = {}
 end
 
@@ -101,10 +113,6 @@ local function save(queue)
   if queue.dead_dropped > queue.stored.dead_dropped then
     note('dead_dropped', queue, queue.stored.dead_dropped, queue.dead_dropped)
   end
-end
-
-local function depth(queue)
-  return queue.fresh + queue.returned + queue.held
 end
 
 local function weight(queue)
@@ -155,6 +163,14 @@ end
 local function take_through(queue, pack, last, bytes)
   spend_fresh(queue, last - first_fresh(queue, pack) + 1, bytes)
   queue.cursor, queue.taken = pack.id, last < pack.count and last or 0
+  -- A tally that is too low must not show an empty queue, for which nobody would be woken.
+  local entry = queue.fresh == 0 and call('XRANGE', queue.stream, fresh_bound(queue), '+', 'COUNT', 1)[1]
+  if entry then
+    local uncounted = open_pack(entry)
+    local first = first_fresh(queue, uncounted)
+    queue.fresh, queue.fresh_bytes = uncounted.count - first + 1, weigh(uncounted, first, uncounted.count)
+    queue.enqueued = queue.enqueued + queue.fresh
+  end
 end
 
 local function put_back(queue, id, position, size, deliveries)

@@ -19,7 +19,7 @@ for _, run in ipairs(cjson.decode(ARGV[6])) do
       remove(queue, entry, count, total)
       queue.acked = queue.acked + count
     end
-  elseif verdict.dead_letter then
+  elseif type(verdict) == 'table' and verdict.dead_letter then
     let_go(queue, consumer, entry, first, last, function(position)
       bury(queue, entry, position, verdict.dead_letter.reason, verdict.dead_letter.attempts)
     end)
