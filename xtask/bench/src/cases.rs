@@ -92,7 +92,7 @@ fn of_transport(transport: Transport) -> Vec<Case> {
     let mut cases = vec![
         Case::new(group, "pipe", pipe(transport)),
         Case::new(group, "fan-out", fan_out(transport)),
-        Case::new(group, "bindings", [unrelated_bindings(transport)]),
+        Case::new(group, "bindings", unrelated_bindings(transport)),
         Case::new(group, "4KiB", plain(Workload { payload_bytes: 4096, ..Workload::PIPE })),
         Case::new(group, "1MiB", plain(Workload { payload_bytes: MIB, ..Workload::PIPE })),
         Case::new(group, "publishers", plain(Workload { publishers: 4, ..Workload::PIPE })),
@@ -153,21 +153,23 @@ fn fan_out(transport: Transport) -> Vec<Row> {
     }
 }
 
-fn unrelated_bindings(transport: Transport) -> Row {
-    let with = |unrelated_bindings| {
-        let workload = Workload { unrelated_bindings, ..Workload::PIPE };
-        Trial::Throughput(Contender::Dotroute(transport), workload)
+fn unrelated_bindings(transport: Transport) -> Vec<Row> {
+    let row = |label, topics| {
+        let with = |unrelated_bindings| {
+            let workload = Workload { unrelated_bindings, topics, ..Workload::PIPE };
+            Trial::Throughput(Contender::Dotroute(transport), workload)
+        };
+        Row::new(label, Metric::DeliveriesPerSecond, with(10_000))
+            .beside("itself with none", with(0))
     };
-    Row::new("10,000 unrelated", Metric::DeliveriesPerSecond, with(10_000))
-        .beside("itself with none", with(0))
-        .aim(AtLeast(0.9))
+    // The router cannot remember so many topics, so each publish goes through the matcher.
+    vec![row("10,000 unrelated", 1).aim(AtLeast(0.9)), row("the same with 10,000 topics", 10_000)]
 }
 
 fn backlog(transport: Transport) -> Row {
     let thousands = match transport {
         Transport::Memory => 50,
-        Transport::Redis => 5,
-        Transport::Hub => 20,
+        Transport::Redis | Transport::Hub => 20,
     };
     let of = |messages| Trial::Backlog { transport, messages };
     Row::new(format!("a message of {thousands}0,000"), Metric::Nanoseconds, of(thousands * 10_000))

@@ -20,6 +20,8 @@ pub(crate) struct Workload {
     pub(crate) typed: bool,
     /// For dotroute alone.
     pub(crate) unrelated_bindings: usize,
+    /// For dotroute alone: how many matching topics take turns.
+    pub(crate) topics: usize,
 }
 
 impl Workload {
@@ -29,6 +31,7 @@ impl Workload {
         subscribers: 1,
         typed: false,
         unrelated_bindings: 0,
+        topics: 1,
     };
     pub(crate) const FAN_OUT: Self = Self { subscribers: 10, ..Self::PIPE };
 

@@ -17,6 +17,7 @@ const BINDINGS_A_QUEUE: usize = 10;
 pub(super) struct Dotroute {
     publishers: Vec<Bus>,
     subscribers: Bus,
+    topics: Vec<String>,
     typed: bool,
     window: usize,
 }
@@ -54,7 +55,9 @@ pub(super) async fn open(
     ensure!(reached == tallies.len(), "the topic reaches {reached} queues");
 
     let window = if transport == Transport::Memory { 1 } else { workload.window() };
-    Ok(Dotroute { publishers, subscribers, typed: workload.typed, window })
+    let others = (1..workload.topics).map(|n| format!("{TOPIC}{n}"));
+    let topics = iter::once(TOPIC.to_owned()).chain(others).collect();
+    Ok(Dotroute { publishers, subscribers, topics, typed: workload.typed, window })
 }
 
 pub(crate) async fn count_into(queue: QueueBuilder, tally: &Arc<Tally>) -> Result<Subscription> {
@@ -103,19 +106,20 @@ async fn bind_unrelated(bus: &Bus, bindings: usize) -> Result<()> {
 impl Route for Dotroute {
     async fn publish(&self, publisher: usize, payloads: Vec<Bytes>) -> Result<()> {
         let bus = &self.publishers[publisher];
+        let messages = self.topics.iter().map(String::as_str).cycle().zip(payloads);
         if self.typed {
             let customer = "ada.lovelace@example.com".to_owned();
             let mut order = Order { id: 0, customer, cents: 0, paid: true };
-            for payload in payloads {
+            for (topic, payload) in messages {
                 (order.id, order.cents) = (mark(&payload), payload.len());
-                bus.publish(TOPIC, &order).await?;
+                bus.publish(topic, &order).await?;
             }
         } else if self.window == 1 {
-            for payload in payloads {
-                bus.publish(TOPIC, payload).await?;
+            for (topic, payload) in messages {
+                bus.publish(topic, payload).await?;
             }
         } else {
-            publish_each(bus, iter::repeat(TOPIC).zip(payloads), self.window).await?;
+            publish_each(bus, messages, self.window).await?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use futures::StreamExt;
 use lapin::{
     Channel, Connection, ConnectionProperties, Consumer,
     options::{BasicAckOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable},
 };
 
 use super::{Route, keep_in_flight};
@@ -33,7 +34,9 @@ pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<RabbitMq> 
         let channel = consuming.create_channel().await?;
         channel.basic_qos(PREFETCH, <_>::default()).await?;
         let exclusive = QueueDeclareOptions { exclusive: true, ..<_>::default() };
-        let queue = channel.queue_declare("".into(), exclusive, <_>::default()).await?;
+        let mut version_2 = FieldTable::default();
+        version_2.insert("x-queue-version".into(), AMQPValue::LongInt(2));
+        let queue = channel.queue_declare("".into(), exclusive, version_2).await?;
         let name = || queue.name().clone();
         channel
             .queue_bind(name(), EXCHANGE.into(), PATTERN.into(), <_>::default(), <_>::default())
