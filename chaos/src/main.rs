@@ -81,5 +81,9 @@ fn run(plan: Plan, keep: bool) -> Result<bool> {
 fn judge(directory: &std::path::Path) -> Result<bool> {
     let summary = checker::check(history::read(directory)?);
     print!("{summary}");
+    ensure!(
+        summary.in_order > 0 && summary.measured > 0,
+        "the histories have too little to check for order and leaks; run for longer"
+    );
     Ok(summary.violations.is_empty())
 }
