@@ -19,6 +19,7 @@ pub use matcher::Matcher;
 pub(crate) use operating::page;
 use queue::Queue;
 pub use router::{Router, Target};
+#[doc(hidden)]
 pub use topic_counts::TopicCounts;
 
 use crate::{
@@ -245,6 +246,7 @@ impl Drop for Exchange {
 
 /// Logs that a queue's count of dropped dead letters rose from `before` to `now`: the first time,
 /// and then each time that the count has doubled.
+#[doc(hidden)]
 pub fn log_dropped_dead_letters(queue: &QueueName, before: u64, now: u64) {
     if now.checked_ilog2() > before.checked_ilog2() {
         tracing::warn!(

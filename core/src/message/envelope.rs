@@ -126,6 +126,7 @@ impl Envelope {
 
     /// An estimate of the memory that it takes in a queue. With many short headers that is far more
     /// than its [`size`](Self::size).
+    #[doc(hidden)]
     #[inline]
     pub fn footprint(&self) -> u64 {
         self.size() + self.overhead()

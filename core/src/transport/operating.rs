@@ -1,4 +1,7 @@
 //! What an operator asks of an exchange.
+//!
+//! These grow by variants, never by fields: a transport refuses an unknown variant, but would
+//! ignore an unknown field.
 
 use serde::{Deserialize, Serialize};
 
