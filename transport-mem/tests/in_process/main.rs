@@ -150,3 +150,14 @@ fn a_bus_that_outlives_its_runtime_says_so() {
     let answers = runtime().block_on(bus.publish_all([("a", &0)]));
     assert_eq!(answers[0].as_ref().unwrap_err().kind(), ErrorKind::Closed);
 }
+
+#[tokio::test]
+async fn a_publish_does_not_overtake_one_that_is_with_the_courier() -> Result<()> {
+    let bus = connect("mem://");
+    bus.queue("q").bind("a").declare().await?;
+    let (first, second) = futures::join!(bus.publish_all([("a", &1)]), bus.publish("a", &2));
+    assert!(first[0].is_ok() && second.is_ok());
+    let queued = bus.peek("q", 2).await?;
+    assert_eq!(queued.iter().map(|it| it.decode()).collect::<Result<Vec<u32>>>()?, [1, 2]);
+    Ok(())
+}

@@ -39,8 +39,8 @@ pub(in crate::bus) struct Outbox {
     pub(super) link: Arc<Link>,
     pub(super) tray: Mutex<Tray>,
     pub(super) courier_bell: Notify,
-    /// Whether some publish waits for room or the outbox is closed, so that none may go straight
-    /// to the transport. It mirrors the tray, to spare the common case a lock.
+    /// Whether the courier has some publish or the outbox is closed, so that none may go straight
+    /// to the transport, and overtake. It mirrors the tray, to spare the common case a lock.
     detour: AtomicBool,
     unconfirmed: Arc<Semaphore>,
     reviewed: Notify,
@@ -176,8 +176,8 @@ impl Outbox {
                 ticket.fail(&Error::closed(), false);
                 continue;
             }
+            self.detour.store(true, Ordering::Release);
             if ticket.routing.is_some() {
-                self.detour.store(true, Ordering::Release);
                 tray.refused.push(ticket);
             } else {
                 tray.sending = true;
@@ -233,8 +233,9 @@ impl Outbox {
 
     /// For the courier, between two flights, once the tray is up to date.
     pub(super) fn review(&self, tray: &mut Tray) {
-        self.detour.store(tray.closed || !tray.blocked.is_empty(), Ordering::Release);
         tray.sending = !tray.unsent.is_empty();
+        let detour = tray.closed || tray.sending || !tray.blocked.is_empty();
+        self.detour.store(detour, Ordering::Release);
         if !tray.sending {
             self.reviewed.notify_waiters();
         }
