@@ -87,7 +87,11 @@ async fn main() -> Result<()> {
     };
     axum::serve(listener, app.with_state(shop.clone())).with_graceful_shutdown(stop).await?;
 
-    // No more orders come, so now the running charges can finish.
+    // No more orders come. A queue in memory ends with this process, so its backlog gets some time.
+    match tokio::time::timeout(Duration::from_secs(5), shop.bus.idle()).await {
+        Ok(rested) => rested?,
+        Err(_) => eprintln!("orders are still queued; stopping all the same"),
+    }
     let report = shop.bus.shutdown(Duration::from_secs(10)).await?;
     anyhow::ensure!(report.is_clean(), "stopped with work left: {report:?}");
     println!("stopped cleanly");
