@@ -14,24 +14,9 @@
 //!
 //! # Running the scenarios
 //!
-//! Add `dotroute-testkit = { path = "../testkit" }` to the transport's dev-dependencies, and put
-//! this in any module of a test binary:
-//!
-//! ```
-//! use dotroute_core::{Bus, Result};
-//! use dotroute_testkit::{RedisServer, fault_scenarios};
-//!
-//! async fn connect(url: &str) -> Result<Bus> {
-//!     // Ok(Bus::new(MyTransport::connect(url).await?))
-//! #   unimplemented!("{url}")
-//! }
-//!
-//! fault_scenarios! {
-//!     #[ignore = "needs a Redis server"]
-//!     server: RedisServer::start(&[])?,
-//!     connect: connect,
-//! }
-//! ```
+//! Add `dotroute-testkit = { path = "../testkit" }` to the transport's dev-dependencies, and call
+//! [`fault_scenarios!`] in any module of a test binary. It takes a `server`, and a `connect` function
+//! from a URL to a `Bus`. `transport-redis/tests/redis/main.rs` is an example.
 //!
 //! Each test has a runtime and a server of its own. A scenario that kills or freezes a consumer runs
 //! it in a copy of the test binary, so there is no other program to build.
