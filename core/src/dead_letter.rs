@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Envelope, limits, transport::Timestamp};
+use crate::{Envelope, limits, timestamp::Timestamp};
 
 /// A message that could not be handled, kept beside its queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]

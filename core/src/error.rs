@@ -1,10 +1,12 @@
 //! The one error type, and the kinds that a program can branch on.
 
-use std::sync::Arc;
+use std::{
+    any::Any,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
-
-use crate::Receipt;
 
 /// A `Result` whose error is dotroute's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,9 +54,12 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
-    receipt: Option<Receipt>,
+    attachment: Option<Arc<dyn Attachment>>,
     may_be_stored: bool,
 }
+
+/// A value that an error carries. Its type can fail with an `Error` itself, so it is not named here.
+pub(crate) trait Attachment: Any + Send + Sync + UnwindSafe + RefUnwindSafe {}
 
 impl Error {
     /// Makes an error. The message must hold no secret.
@@ -62,7 +67,7 @@ impl Error {
         Self(Arc::new(Details {
             kind,
             message: message.into(),
-            receipt: None,
+            attachment: None,
             may_be_stored: false,
         }))
     }
@@ -78,11 +83,6 @@ impl Error {
         matches!(self.kind(), QueueFull | BackendFull | Timeout | Disconnected)
     }
 
-    /// For a publish that some queues refused: which did, and how many kept their copy.
-    pub fn receipt(&self) -> Option<&Receipt> {
-        self.0.receipt.as_ref()
-    }
-
     /// Whether a failed publish may have left a copy in a queue, so that publishing it again
     /// can make a duplicate.
     pub fn may_be_stored(&self) -> bool {
@@ -96,11 +96,14 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_receipt(mut self, receipt: Receipt) -> Self {
-        let details = Arc::make_mut(&mut self.0);
-        details.may_be_stored |= receipt.queues() > 0;
-        details.receipt = Some(receipt);
+    pub(crate) fn attach(mut self, attachment: impl Attachment) -> Self {
+        Arc::make_mut(&mut self.0).attachment = Some(Arc::new(attachment));
         self
+    }
+
+    pub(crate) fn attachment<T: Attachment>(&self) -> Option<&T> {
+        let attachment: &dyn Any = self.0.attachment.as_deref()?;
+        attachment.downcast_ref()
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -109,6 +112,14 @@ impl Error {
 
     pub(crate) fn closed() -> Self {
         Self::new(ErrorKind::Closed, "this bus was shut down; connect again")
+    }
+
+    /// For a transport that answers a question that it was not asked.
+    pub(crate) fn wrong_answer() -> Self {
+        Self::new(
+            ErrorKind::Backend,
+            "the transport's answer does not fit the request; report this to its author",
+        )
     }
 }
 

@@ -4,31 +4,47 @@
 //! Those crates re-export this one, so only the author of a new transport depends on it directly,
 //! and starts at [`transport`].
 
+#[doc(hidden)]
+mod broker;
 mod bus;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[doc(hidden)]
+mod connection;
 mod dead_letter;
 mod error;
+mod event;
 pub mod exchange;
 mod handler_error;
 pub mod limits;
 mod message;
 mod name;
+#[doc(hidden)]
+mod notice;
+#[doc(hidden)]
+mod publisher;
 mod queue_spec;
 mod receipt;
 mod retry;
+#[doc(hidden)]
+mod server;
 mod stats;
+#[doc(hidden)]
+mod subscriber;
+mod throttle;
 mod timestamp;
 pub mod transport;
+#[doc(hidden)]
 mod worker;
 
 pub use bus::{
-    Bus, DeadLetters, Deliveries, Delivery, Event, Events, Outgoing, Publish, QueueBuilder,
+    Bus, DeadLetters, Deliveries, Delivery, Events, Outgoing, Publish, QueueBuilder,
     ShutdownReport, Subscription,
 };
 pub use bytes::Bytes;
 pub use dead_letter::{DeadLetter, Failure};
 pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
 pub use handler_error::{HandlerError, HandlerResult, Permanent, permanent};
 pub use message::{
     ContentType, Envelope, FromPayload, Headers, IntoPayload, Json, Message, MessageId, Raw,
@@ -39,3 +55,18 @@ pub use receipt::Receipt;
 pub use retry::Retry;
 pub use stats::{ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Stats, TopicStats};
 pub use worker::HandlerStats;
+
+/// The state machines, for the transports and the simulation of this workspace. Any release can
+/// change them.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        broker::{BroadcastLog, Broker, BrokerLimits, Chunk, Now, Routings, SessionId},
+        connection::{Connected, Connection, ConnectionStep, Status},
+        notice::Notice,
+        publisher::{Caller, PublishRequest, Publisher, PublisherStep},
+        server::{ConnectionId, Server, protocol},
+        subscriber::{Call, Effect, Phase, Returned, Stop, Subscriber, SubscriberStep},
+        worker::{Attempt, Ending, WorkerOptions},
+    };
+}

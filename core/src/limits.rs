@@ -33,8 +33,10 @@ pub const ALONE_FROM_DELIVERY: u32 = 3;
 /// A message that is abandoned on this delivery becomes a dead letter.
 pub const MAX_DELIVERIES: u32 = 20;
 
-/// Publishers wait while one bus has this many bytes unconfirmed.
-pub(crate) const UNCONFIRMED_BYTES: usize = 64 * MIB;
+/// Behind this many unsent bytes, a publish is kept only while its caller waits for it.
+pub(crate) const UNSENT_BYTES: u64 = 64 * MIB as u64;
+/// The most batches of publishes that one bus has in flight, where the backend allows several.
+pub const BATCHES_IN_FLIGHT: usize = 8;
 /// The most messages in a batch of publishes or a page of answers.
 pub const BATCH_MESSAGES: usize = 1_024;
 /// A batch of publishes or a page of answers ends with the message that reaches this size.

@@ -5,7 +5,7 @@ use std::{borrow::Borrow, fmt, str::FromStr};
 use compact_str::{CompactString, format_compact};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Result, exchange::Matcher, limits};
+use crate::{Error, ErrorKind, Result, limits};
 
 #[inline]
 pub(crate) fn check_length(what: &str, text: &str) -> Result<()> {
@@ -160,23 +160,6 @@ impl Pattern {
     /// The words, in order. The empty pattern has none.
     pub fn words(&self) -> impl Iterator<Item = &str> {
         words(&self.0)
-    }
-
-    /// Whether a queue bound by this pattern receives `topic`.
-    ///
-    /// ```
-    /// # use dotroute_core::{Pattern, Topic};
-    /// let pattern = Pattern::new("order.*.eu.#")?;
-    /// assert!(pattern.matches(&Topic::new("order.created.eu.de")?));
-    /// assert!(!pattern.matches(&Topic::new("order.eu")?));
-    /// # Ok::<(), dotroute_core::Error>(())
-    /// ```
-    pub fn matches(&self, topic: &Topic) -> bool {
-        let mut matcher = Matcher::default();
-        matcher.insert(self, ());
-        let mut matched = false;
-        matcher.for_each_match(topic, |()| matched = true);
-        matched
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a publisher is told.
 
-use crate::{Envelope, MessageId, QueueName, transport::Routing};
+use crate::{Envelope, Error, MessageId, QueueName, error::Attachment, transport::Routing};
 
 /// Where a published message went.
 #[derive(Clone, Debug)]
@@ -33,5 +33,18 @@ impl Receipt {
     /// The full queues that refused their copy.
     pub fn refused(&self) -> impl Iterator<Item = &QueueName> {
         self.routing.refusals().map(|full| &full.queue)
+    }
+}
+
+impl Attachment for Receipt {}
+
+impl Error {
+    /// For a publish that some queues refused: which did, and how many kept their copy.
+    pub fn receipt(&self) -> Option<&Receipt> {
+        self.attachment()
+    }
+
+    pub(crate) fn with_receipt(self, receipt: Receipt) -> Self {
+        if receipt.queues() > 0 { self.perhaps_stored() } else { self }.attach(receipt)
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use fastrand::Rng;
 
 use crate::limits;
 
@@ -42,6 +43,11 @@ impl Retry {
 
     /// The pause after so many failed attempts, or `None` when they are used up.
     pub(crate) fn pause_after(&self, failures: u32) -> Option<Duration> {
+        self.seeded_pause_after(failures, &mut Rng::new())
+    }
+
+    /// The same for a state machine, which must replay exactly.
+    pub(crate) fn seeded_pause_after(&self, failures: u32, jitter: &mut Rng) -> Option<Duration> {
         if self.attempts.is_some_and(|attempts| failures >= attempts) {
             return None;
         }
@@ -50,6 +56,7 @@ impl Retry {
             .with_min_delay(self.first)
             .with_max_delay(self.first.max(self.longest / 2))
             .with_jitter()
+            .with_jitter_seed(jitter.u64(..))
             .without_max_times()
             .build();
         let doublings = failures.saturating_sub(1).min(64);

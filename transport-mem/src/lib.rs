@@ -20,6 +20,7 @@
 //! ```
 
 mod client;
+mod consumer;
 mod registry;
 mod shared;
 

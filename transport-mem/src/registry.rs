@@ -4,22 +4,22 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use crate::shared::SharedExchange;
+use crate::shared::SharedBroker;
 
 /// The `NAME` of `mem://NAME`, and the `exchange` option.
 pub(crate) type Name = (String, String);
 
-static EXCHANGES: Mutex<BTreeMap<Name, Arc<SharedExchange>>> = Mutex::new(BTreeMap::new());
+static EXCHANGES: Mutex<BTreeMap<Name, Arc<SharedBroker>>> = Mutex::new(BTreeMap::new());
 
-pub(crate) fn open(name: &Name) -> Arc<SharedExchange> {
+pub(crate) fn open(name: &Name) -> Arc<SharedBroker> {
     Arc::clone(EXCHANGES.lock().entry(name.clone()).or_default())
 }
 
 /// Forgets the exchange if it has no queue, and no user but the caller.
 pub(crate) fn leave(name: &Name) {
     let mut exchanges = EXCHANGES.lock();
-    let is_unused = |shared: &Arc<SharedExchange>| {
-        Arc::strong_count(shared) <= 2 && shared.with(|state| state.exchange.queues().len() == 0)
+    let is_unused = |shared: &Arc<SharedBroker>| {
+        Arc::strong_count(shared) <= 2 && !shared.0.lock().broker.has_queues()
     };
     if exchanges.get(name).is_some_and(is_unused) {
         exchanges.remove(name);

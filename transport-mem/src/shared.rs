@@ -1,30 +1,58 @@
-//! An exchange behind a lock, with a doorbell for each consumer.
+//! A broker behind a lock, with a way to wake each consumer.
 
 use std::{collections::HashMap, sync::Arc};
 
-use dotroute_core::exchange::{ConsumerKey, Exchange};
+use dotroute_core::{
+    exchange::ConsumerKey,
+    internal::{Broker, SessionId},
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-#[derive(Debug, Default)]
-pub(crate) struct SharedExchange(Mutex<State>);
+/// It has one exchange, so that each has a lock of its own.
+#[derive(Debug)]
+pub(crate) struct SharedBroker(pub(crate) Mutex<State>);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct State {
-    pub(crate) exchange: Exchange,
-    pub(crate) doorbells: HashMap<ConsumerKey, Arc<Notify>>,
+    pub(crate) broker: Broker,
+    pub(crate) wakers: HashMap<ConsumerKey, Arc<Notify>>,
 }
 
-impl SharedExchange {
-    /// Runs `change` under the lock, and rings for the consumers that it concerns.
-    pub(crate) fn with<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
-        let mut state = self.0.lock();
+impl Default for SharedBroker {
+    fn default() -> Self {
+        Self(Mutex::new(State { broker: Broker::new(None), wakers: HashMap::new() }))
+    }
+}
+
+/// One client's session.
+#[derive(Clone, Debug)]
+pub(crate) struct Session {
+    shared: Arc<SharedBroker>,
+    pub(crate) id: SessionId,
+}
+
+impl Session {
+    pub(crate) fn begin(shared: Arc<SharedBroker>, exchange: &str) -> Self {
+        let id = shared.0.lock().broker.begin_local_session(exchange);
+        Self { shared, id }
+    }
+
+    /// Runs `change` under the lock, and wakes the consumers that it concerns.
+    #[inline]
+    pub(crate) fn with_state<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.shared.0.lock();
         let result = change(&mut state);
-        while let Some(consumer) = state.exchange.next_woken() {
-            if let Some(doorbell) = state.doorbells.get(&consumer) {
-                doorbell.notify_one();
+        while let Some(consumer) = state.broker.next_woken(self.id) {
+            if let Some(waker) = state.wakers.get(&consumer) {
+                waker.notify_one();
             }
         }
         result
+    }
+
+    #[inline]
+    pub(crate) fn with<R>(&self, change: impl FnOnce(&mut Broker, SessionId) -> R) -> R {
+        self.with_state(|state| change(&mut state.broker, self.id))
     }
 }

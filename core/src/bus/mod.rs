@@ -1,13 +1,13 @@
-//! The async floor: what a program calls, and the tasks behind it.
+//! What a program calls, and the tasks that drive the client's state machines. Nothing is decided
+//! here that a machine could decide.
 
+mod connection;
 mod consuming;
 mod events;
-mod link;
 mod operating;
 mod publishing;
-mod reconnect;
+mod signal;
 mod stopping;
-mod throttle;
 
 use std::{
     collections::BTreeMap,
@@ -15,21 +15,20 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use consuming::Desk;
+use connection::SharedConnection;
+use consuming::SharedSubscriber;
 pub use consuming::{Deliveries, Delivery, QueueBuilder, Subscription};
-pub use events::{Event, Events};
-use link::Link;
+pub use events::Events;
 pub use operating::DeadLetters;
 use parking_lot::Mutex;
-use publishing::Outbox;
+use publishing::SharedPublisher;
 pub use publishing::{Outgoing, Publish};
 pub use stopping::ShutdownReport;
-use tokio::{
-    sync::{Notify, watch},
-    task::JoinHandle,
-};
+use tokio::{sync::watch, task::JoinHandle};
 
-use crate::{Error, IntoPayload, QueueName, Receipt, Result, transport::Transport};
+use crate::{
+    Error, IntoPayload, QueueName, Receipt, Result, connection::Connection, transport::Transport,
+};
 
 /// A client of one exchange: publish, subscribe, look and repair. Clones are cheap and share it.
 ///
@@ -41,9 +40,9 @@ pub struct Bus {
 }
 
 struct Inner {
-    link: Arc<Link>,
-    outbox: Arc<Outbox>,
-    courier: Mutex<Option<JoinHandle<u64>>>,
+    connection: Arc<SharedConnection>,
+    publisher: Arc<SharedPublisher>,
+    publisher_task: Mutex<Option<JoinHandle<u64>>>,
     subscriptions: Mutex<Subscriptions>,
     shutdown: OnceLock<stopping::Shutdown>,
     /// Set when some caller's deadline for the shutdown has passed.
@@ -52,20 +51,24 @@ struct Inner {
 
 #[derive(Default)]
 struct Subscriptions {
-    desks: BTreeMap<u64, Arc<Desk>>,
+    by_id: BTreeMap<u64, Arc<SharedSubscriber>>,
     added: u64,
     closed: bool,
 }
 
 impl Subscriptions {
-    /// Returns the new consumer's id.
-    fn add(&mut self, desk: &Arc<Desk>) -> Result<u64> {
+    /// Adds what `make` makes of the new consumer's id.
+    fn add(
+        &mut self,
+        make: impl FnOnce(u64) -> SharedSubscriber,
+    ) -> Result<(u64, Arc<SharedSubscriber>)> {
         if self.closed {
             return Err(Error::closed());
         }
         self.added += 1;
-        self.desks.insert(self.added, Arc::clone(desk));
-        Ok(self.added)
+        let subscriber = Arc::new(make(self.added));
+        self.by_id.insert(self.added, Arc::clone(&subscriber));
+        Ok((self.added, subscriber))
     }
 }
 
@@ -80,12 +83,14 @@ impl Bus {
     }
 
     pub(crate) fn on(transport: Box<dyn Transport>) -> Self {
-        let link = Arc::new(Link::new(transport));
-        let outbox = Arc::new(Outbox::new(Arc::clone(&link)));
-        tokio::spawn(reconnect::stay_connected(Arc::clone(&link)));
-        let courier = Mutex::new(Some(tokio::spawn(publishing::carry(Arc::clone(&outbox)))));
+        let connection = Arc::new(SharedConnection::new(transport));
+        let publisher = Arc::new(SharedPublisher::new(Arc::clone(&connection)));
+        tokio::spawn(Arc::clone(&connection).drive());
+        let publisher_task =
+            Mutex::new(Some(tokio::spawn(publishing::drive(Arc::clone(&publisher)))));
         let (subscriptions, shutdown, hurry) = Default::default();
-        Self { inner: Arc::new(Inner { link, outbox, courier, subscriptions, shutdown, hurry }) }
+        let inner = Inner { connection, publisher, publisher_task, subscriptions, shutdown, hurry };
+        Self { inner: Arc::new(inner) }
     }
 
     /// Sends a message to every queue with a binding that matches `topic`, and returns once the
@@ -97,7 +102,7 @@ impl Bus {
     /// Publishes that are in flight together share round trips, so for speed over a network keep many
     /// in flight, or use [`publish_all`](Self::publish_all).
     pub fn publish(&self, topic: impl AsRef<str>, body: impl IntoPayload) -> Publish<'_> {
-        Publish::new(&self.inner.outbox, Outgoing::new(topic, body))
+        Publish::new(&self.inner.publisher, Outgoing::new(topic, body))
     }
 
     /// Publishes many messages in order, and answers for each. One that fails stops no other.
@@ -109,7 +114,7 @@ impl Bus {
     ) -> impl Future<Output = Vec<Result<Receipt>>> + Send + use<'_, M, I> {
         // Collected first, so that the future is `Send` whatever the iterator is.
         let messages: Vec<_> = messages.into_iter().map(Into::into).collect();
-        self.inner.outbox.publish_all(messages.into_iter())
+        self.inner.publisher.publish_all(messages)
     }
 
     /// Describes a private queue bound by `pattern`. It has one consumer, and goes when that does.
@@ -135,33 +140,22 @@ impl Bus {
 
     /// What this bus sees from now on: lost connections, lapses, lost state, overflow, dead letters.
     pub fn events(&self) -> Events {
-        self.inner.link.events.listen()
+        self.inner.connection.events.listen()
     }
 
-    fn desks(&self) -> Vec<Arc<Desk>> {
-        self.inner.subscriptions.lock().desks.values().cloned().collect()
+    fn subscribers(&self) -> Vec<Arc<SharedSubscriber>> {
+        self.inner.subscriptions.lock().by_id.values().cloned().collect()
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.link.close();
+        self.connection.update(Connection::close);
     }
 }
 
 impl fmt::Debug for Bus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Bus").field(self.inner.link.transport.settings()).finish()
-    }
-}
-
-/// Waits until `holds`, looking again each time that `changed` notifies its waiters.
-async fn wait_until(changed: &Notify, holds: impl Fn() -> bool) {
-    loop {
-        let change = changed.notified();
-        if holds() {
-            return;
-        }
-        change.await;
+        f.debug_tuple("Bus").field(self.inner.connection.transport.settings()).finish()
     }
 }

@@ -1,9 +1,9 @@
 //! Looking at an exchange, and repairing it.
 
-use super::link::wrong_answer;
 use crate::{
-    Bus, DeadLetter, ErrorKind, HandlerStats, Message, Pattern, QueueName, Result, Route, Stats,
-    Topic,
+    Bus, DeadLetter, Error, ErrorKind, HandlerStats, Message, Pattern, QueueName, Result, Route,
+    Stats, Topic,
+    subscriber::Subscriber,
     transport::{Answer, Command, Query},
 };
 
@@ -11,22 +11,22 @@ use crate::{
 impl Bus {
     /// The topics and queues of the exchange.
     pub async fn stats(&self) -> Result<Stats> {
-        match self.inner.link.inspect(&Query::Stats).await? {
+        match self.inner.connection.inspect(&Query::Stats).await? {
             Answer::Stats(stats) => Ok(stats),
-            _ => Err(wrong_answer()),
+            _ => Err(Error::wrong_answer()),
         }
     }
 
     /// The time and failures of each handler that this bus runs now.
     pub fn handler_stats(&self) -> Vec<HandlerStats> {
-        self.desks().iter().filter_map(|desk| desk.handler_stats()).collect()
+        self.subscribers().iter().filter_map(|it| it.read(Subscriber::handler_stats)).collect()
     }
 
     /// The queues, with their bindings, that a publish to `topic` would reach.
     pub async fn route(&self, topic: impl AsRef<str>) -> Result<Vec<Route>> {
-        match self.inner.link.inspect(&Query::Route(Topic::new(topic.as_ref())?)).await? {
+        match self.inner.connection.inspect(&Query::Route(Topic::new(topic.as_ref())?)).await? {
             Answer::Route(routes) => Ok(routes),
-            _ => Err(wrong_answer()),
+            _ => Err(Error::wrong_answer()),
         }
     }
 
@@ -37,8 +37,8 @@ impl Bus {
         let (mut messages, mut after) = (Vec::new(), None);
         loop {
             let query = Query::Peek { queue: queue.clone(), after, limit: limit - messages.len() };
-            let Answer::Peek(page) = self.inner.link.inspect(&query).await? else {
-                return Err(wrong_answer());
+            let Answer::Peek(page) = self.inner.connection.inspect(&query).await? else {
+                return Err(Error::wrong_answer());
             };
             after = page.last().map(|last| last.tag);
             for waiting in page {
@@ -53,29 +53,27 @@ impl Bus {
     /// Removes a binding, and says whether the queue had it. Queued messages stay.
     pub async fn unbind(&self, queue: impl AsRef<str>, pattern: impl AsRef<str>) -> Result<bool> {
         let (queue, pattern) = (QueueName::new(queue.as_ref())?, Pattern::new(pattern.as_ref())?);
-        let link = &self.inner.link;
-        let removed = link
+        let connection = &self.inner.connection;
+        let removed = connection
             .manage(&Command::Unbind { queue: queue.clone(), pattern: pattern.clone() })
             .await?;
-        if let Some(spec) = link.declared.lock().get_mut(&queue) {
-            spec.bindings.remove(&pattern);
-        }
+        connection.update(|machine| machine.forget_binding(&queue, &pattern));
         Ok(removed > 0)
     }
 
     /// Discards the messages that wait in a queue, and counts them. Consumers keep what they hold.
     pub async fn purge(&self, queue: impl AsRef<str>) -> Result<u64> {
-        self.inner.link.manage(&Command::Purge(QueueName::new(queue.as_ref())?)).await
+        self.inner.connection.manage(&Command::Purge(QueueName::new(queue.as_ref())?)).await
     }
 
     /// Deletes a queue with its bindings and dead letters, and ends its subscriptions with an error.
     /// Returns how many messages were still queued.
     pub async fn delete(&self, queue: impl AsRef<str>) -> Result<u64> {
         let queue = QueueName::new(queue.as_ref())?;
-        let discarded = self.inner.link.manage(&Command::Delete(queue.clone())).await;
+        let discarded = self.inner.connection.manage(&Command::Delete(queue.clone())).await;
         // If an earlier try lost its answer, lost state must not bring the queue back either.
         if discarded.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {
-            self.inner.link.declared.lock().remove(&queue);
+            self.inner.connection.update(|machine| machine.forget(&queue));
         }
         discarded
     }
@@ -110,8 +108,8 @@ impl DeadLetters {
                 after,
                 limit: limit - letters.len(),
             };
-            let Answer::DeadLetters(page) = self.bus.inner.link.inspect(&query).await? else {
-                return Err(wrong_answer());
+            let Answer::DeadLetters(page) = self.bus.inner.connection.inspect(&query).await? else {
+                return Err(Error::wrong_answer());
             };
             let is_last = page.is_empty();
             letters.extend(page);
@@ -125,14 +123,18 @@ impl DeadLetters {
     /// many moved.
     pub async fn redrive(&self, ids: impl IntoIterator<Item = u64>) -> Result<u64> {
         let ids = Some(ids.into_iter().collect());
-        self.bus.inner.link.manage(&Command::Redrive { queue: self.queue.clone()?, ids }).await
+        self.bus
+            .inner
+            .connection
+            .manage(&Command::Redrive { queue: self.queue.clone()?, ids })
+            .await
     }
 
     /// [`redrive`](Self::redrive)s them all, oldest first.
     pub async fn redrive_all(&self) -> Result<u64> {
         self.bus
             .inner
-            .link
+            .connection
             .manage(&Command::Redrive { queue: self.queue.clone()?, ids: None })
             .await
     }
@@ -140,14 +142,18 @@ impl DeadLetters {
     /// Discards these, and counts them.
     pub async fn purge(&self, ids: impl IntoIterator<Item = u64>) -> Result<u64> {
         let ids = Some(ids.into_iter().collect());
-        self.bus.inner.link.manage(&Command::PurgeDead { queue: self.queue.clone()?, ids }).await
+        self.bus
+            .inner
+            .connection
+            .manage(&Command::PurgeDead { queue: self.queue.clone()?, ids })
+            .await
     }
 
     /// Discards them all, and counts them.
     pub async fn purge_all(&self) -> Result<u64> {
         self.bus
             .inner
-            .link
+            .connection
             .manage(&Command::PurgeDead { queue: self.queue.clone()?, ids: None })
             .await
     }

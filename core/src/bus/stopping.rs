@@ -8,12 +8,12 @@ use futures::{
 };
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{
-    consuming::{Desk, Stop},
-    link::wrong_answer,
-};
+use super::consuming::SharedSubscriber;
 use crate::{
-    Bus, Error, ErrorKind, Result, Retry, limits,
+    Bus, Error, ErrorKind, Result, Retry,
+    connection::Connection,
+    limits,
+    subscriber::{Stop, Subscriber},
     transport::{Answer, Query},
 };
 
@@ -60,18 +60,20 @@ impl Bus {
         let mut looks = 0_u32;
         loop {
             let added = self.inner.subscriptions.lock().added;
-            let desks = self.desks();
-            for desk in &desks {
-                desk.rested().await;
+            let subscribers = self.subscribers();
+            for subscriber in &subscribers {
+                subscriber.rested().await;
             }
-            self.inner.outbox.flushed().await;
+            self.inner.publisher.flushed().await;
             // A message is in flight until its handler has returned, so one instant at which all
             // queues are empty proves that no handler is about to publish.
-            let depth = Query::Depth(desks.iter().map(|desk| desk.queue.clone()).collect());
-            match self.inner.link.inspect(&depth).await? {
+            let depth = Query::Depth(
+                subscribers.iter().map(|subscriber| subscriber.queue.clone()).collect(),
+            );
+            match self.inner.connection.inspect(&depth).await? {
                 Answer::Depth(0) if self.inner.subscriptions.lock().added == added => return Ok(()),
                 Answer::Depth(_) => looks = looks.saturating_add(1),
-                _ => return Err(wrong_answer()),
+                _ => return Err(Error::wrong_answer()),
             }
             sleep(pauses.pause_after(looks).unwrap_or_default()).await;
         }
@@ -83,7 +85,7 @@ impl Bus {
         if self.inner.shutdown.get().is_some() {
             return Err(Error::closed());
         }
-        drain(&self.desks()).await.into_iter().collect()
+        drain(&self.subscribers()).await.into_iter().collect()
     }
 
     /// Does [`stop_consuming`](Self::stop_consuming), aborts the handlers that still run after
@@ -113,12 +115,12 @@ impl Bus {
     }
 
     async fn shut_down(self, deadline: Instant) -> ShutdownReport {
-        let (link, outbox) = (&self.inner.link, &self.inner.outbox);
-        let (desks, unrouted_before) = (self.desks(), outbox.unrouted());
+        let (connection, publisher) = (&self.inner.connection, &self.inner.publisher);
+        let (subscribers, unrouted_before) = (self.subscribers(), publisher.unrouted());
         let gracefully = async {
-            drain(&desks).await;
-            outbox.close();
-            outbox.flushed().await;
+            drain(&subscribers).await;
+            publisher.close();
+            publisher.flushed().await;
         };
         let mut hurry = self.inner.hurry.subscribe();
         tokio::select! {
@@ -126,43 +128,46 @@ impl Bus {
             _ = hurry.wait_for(|hurry| *hurry) => {}
         }
 
-        let aborted = desks.iter().map(|desk| desk.abort()).sum();
-        outbox.close();
-        let settled = join_all(desks.iter().map(|desk| desk.finished()));
+        let aborted = subscribers.iter().map(|subscriber| subscriber.abort()).sum();
+        publisher.close();
+        let settled = join_all(subscribers.iter().map(|subscriber| subscriber.finished()));
         let grace = Instant::now() + GRACE;
         let (settled, _) =
-            tokio::join!(timeout_at(grace, settled), timeout_at(grace, outbox.sent()));
+            tokio::join!(timeout_at(grace, settled), timeout_at(grace, publisher.sent()));
 
         // A backend that is connected but busy gets what is left of the deadline.
-        let patience = if link.up().now_or_never().is_some() { deadline } else { grace };
-        link.close();
+        let patience = if connection.status().connected().is_some() { deadline } else { grace };
+        connection.update(Connection::close);
         let hurried = async { hurry.wait_for(|hurry| *hurry).await.is_ok() };
         let out_of_time = async { tokio::join!(sleep(GRACE), timeout_at(patience, hurried)) };
         let goodbye = tokio::select! {
-            goodbye = link.transport.close() => Some(goodbye),
+            goodbye = connection.transport.close() => Some(goodbye),
             _ = out_of_time => None,
         };
         if let Some(Err(cause)) = &goodbye {
             tracing::warn!(%cause, "cannot end the session; it will lapse");
         }
-        let courier = self.inner.courier.lock().take();
+        let publisher_task = self.inner.publisher_task.lock().take();
         let report = ShutdownReport {
             aborted,
-            discarded: desks.iter().map(|desk| desk.discarded()).sum::<u64>()
-                + link.transport.stranded(),
-            unrouted: outbox.unrouted() - unrouted_before,
-            unconfirmed: join_all(courier).await.into_iter().flatten().sum(),
+            discarded: subscribers
+                .iter()
+                .map(|subscriber| subscriber.read(Subscriber::discarded))
+                .sum::<u64>()
+                + connection.transport.stranded(),
+            unrouted: publisher.unrouted() - unrouted_before,
+            unconfirmed: join_all(publisher_task).await.into_iter().flatten().sum(),
             cut_off: settled.is_err() || !matches!(goodbye, Some(Ok(()))),
         };
         if !report.is_clean() {
             tracing::warn!(?report, "the shutdown left work undone");
         }
-        link.events.close();
+        connection.events.close();
         report
     }
 }
 
-async fn drain(desks: &[Arc<Desk>]) -> Vec<Result<()>> {
-    desks.iter().for_each(|desk| desk.stop(Stop::Drain));
-    join_all(desks.iter().map(|desk| desk.finished())).await
+async fn drain(subscribers: &[Arc<SharedSubscriber>]) -> Vec<Result<()>> {
+    subscribers.iter().for_each(|subscriber| subscriber.stop(Stop::Drain));
+    join_all(subscribers.iter().map(|subscriber| subscriber.finished())).await
 }

@@ -2,92 +2,121 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::load::Load;
 use crate::{
     Envelope,
-    transport::{RawDelivery, Tag, Timestamp},
+    timestamp::Timestamp,
+    transport::{RawDelivery, Run, Tag, run::OpenRun},
 };
 
-/// An emptied backlog gives back the room for more entries than this.
-const KEPT_CAPACITY: usize = 4_096;
+/// An emptied backlog gives back the room for more runs than this.
+const KEPT_CAPACITY: usize = 64;
 
-/// One queue's copy of a message.
-#[derive(Debug)]
-pub(super) struct Entry {
-    /// Its place in the stored order.
-    pub(super) place: u64,
-    pub(super) message: Envelope,
-    pub(super) stored_at: Timestamp,
-    pub(super) deliveries: u32,
-}
-
-impl Entry {
-    pub(super) fn tag(&self) -> Tag {
-        Tag(self.place, 0)
-    }
-
-    pub(super) fn to_delivery(&self) -> RawDelivery {
-        RawDelivery::new(self.tag(), self.message.clone(), self.deliveries)
-    }
-}
-
+/// A message's tag is its place in the stored order, from 1.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
-    /// Entries that came back from a consumer. Each was once the head, so all precede `fresh`.
-    returned: BTreeMap<u64, Entry>,
-    fresh: VecDeque<Entry>,
-    bytes: u64,
-    footprint: u64,
+    /// Runs that came back from a consumer. Each was once the head, so all precede `fresh`.
+    returned: BTreeMap<Tag, Run>,
+    fresh: VecDeque<Run>,
+    /// The newest messages that came one by one.
+    tail: OpenRun,
+    /// The last place before `tail`.
+    last_place: u64,
+    load: Load,
 }
 
 impl Backlog {
-    pub(super) fn len(&self) -> u64 {
-        (self.returned.len() + self.fresh.len()) as u64
-    }
-
-    pub(super) fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
-    pub(super) fn footprint(&self) -> u64 {
-        self.footprint
+    pub(super) fn load(&self) -> Load {
+        self.load
     }
 
     #[inline]
-    pub(super) fn push(&mut self, entry: Entry) {
-        self.bytes += entry.message.size();
-        self.footprint += entry.message.footprint();
-        self.fresh.push_back(entry);
+    pub(super) fn push(&mut self, now: Timestamp, message: Envelope) {
+        if self.tail.is_full() {
+            self.seal_tail();
+        }
+        self.load += Load::of_message(&message);
+        self.tail.push(now, message);
     }
 
-    pub(super) fn put_back(&mut self, entry: Entry) {
-        self.bytes += entry.message.size();
-        self.footprint += entry.message.footprint();
-        self.returned.insert(entry.place, entry);
+    /// Appends the messages of `run`, and shares their allocation.
+    pub(super) fn push_run(&mut self, run: &Run) {
+        self.seal_tail();
+        self.load += Load::of_run(run);
+        self.fresh.push_back(run.at(self.next_tag()));
+        self.last_place += run.len();
     }
 
-    pub(super) fn head(&self) -> Option<&Entry> {
-        self.returned.first_key_value().map(|(_, entry)| entry).or(self.fresh.front())
+    fn next_tag(&self) -> Tag {
+        Tag(self.last_place + 1, 0)
     }
 
-    #[inline]
-    pub(super) fn pop_if(&mut self, wanted: impl FnOnce(&Entry) -> bool) -> Option<Entry> {
-        let entry = if self.returned.is_empty() {
-            self.fresh.pop_front_if(|head| wanted(head))?
-        } else {
-            self.returned.first_entry().filter(|head| wanted(head.get()))?.remove()
-        };
-        self.bytes -= entry.message.size();
-        self.footprint -= entry.message.footprint();
-        if self.fresh.is_empty() {
+    fn seal_tail(&mut self) {
+        if let Some(run) = self.tail.seal(self.next_tag()) {
+            self.last_place += run.len();
+            self.fresh.push_back(run);
+        }
+    }
+
+    pub(super) fn put_back(&mut self, mut run: Run) {
+        run.compact();
+        self.load += Load::of_run(&run);
+        self.returned.insert(run.tags().first, run);
+    }
+
+    fn first_run(&self) -> Option<&Run> {
+        self.returned.first_key_value().map(|(_, run)| run).or(self.fresh.front())
+    }
+
+    /// How often the next message has been delivered.
+    pub(super) fn head_deliveries(&self) -> Option<u32> {
+        (self.load.messages > 0).then(|| self.first_run().map_or(0, |run| run.deliveries))
+    }
+
+    /// When the next message was stored.
+    pub(super) fn head_stored_at(&self) -> Option<Timestamp> {
+        let of_tail = || self.tail.messages().next().map(|(_, stored_at)| stored_at);
+        self.first_run().map(Run::stored_at).or_else(of_tail)
+    }
+
+    /// Takes as many messages off the first run as `count` says, if that is any.
+    pub(super) fn pop(&mut self, count: impl FnOnce(&Run) -> u64) -> Option<Run> {
+        if self.first_run().is_none() {
+            self.seal_tail();
+        }
+        let count = Some(count(self.first_run()?)).filter(|&count| count > 0)?;
+        let was_returned = !self.returned.is_empty();
+        let mut run =
+            if was_returned { self.returned.pop_first()?.1 } else { self.fresh.pop_front()? };
+        if let Some(front) = run.split_front(count) {
+            let mut rest = std::mem::replace(&mut run, front);
+            rest.compact();
+            if was_returned {
+                self.returned.insert(rest.tags().first, rest);
+            } else {
+                self.fresh.push_front(rest);
+            }
+        } else if self.fresh.is_empty() {
             self.fresh.shrink_to(KEPT_CAPACITY);
         }
-        Some(entry)
+        self.load -= Load::of_run(&run);
+        Some(run)
     }
 
-    /// The entries behind the one at `place`.
-    pub(super) fn after(&self, place: u64) -> impl Iterator<Item = &Entry> {
-        let first_fresh = self.fresh.partition_point(|entry| entry.place <= place);
-        let returned = self.returned.range(place.saturating_add(1)..).map(|(_, entry)| entry);
-        returned.chain(self.fresh.range(first_fresh..))
+    /// Drops every message, and counts them. Their places are not used again.
+    pub(super) fn clear(&mut self) -> u64 {
+        let emptied = Self { last_place: self.last_place + self.tail.len(), ..Self::default() };
+        std::mem::replace(self, emptied).load.messages
+    }
+
+    /// The messages behind the one at `place`.
+    pub(super) fn after(&mut self, place: u64) -> impl Iterator<Item = RawDelivery> {
+        self.seal_tail();
+        let is_passed = move |run: &Run| run.tags().first.0 + run.len() - 1 <= place;
+        let straddling = self.returned.range(..=Tag(place, 0)).next_back();
+        let returned = self.returned.range(straddling.map_or(Tag(0, 0), |(&first, _)| first)..);
+        let fresh = self.fresh.range(self.fresh.partition_point(is_passed)..);
+        let deliveries = returned.map(|(_, run)| run).chain(fresh).flat_map(Run::to_deliveries);
+        deliveries.skip_while(move |delivery| delivery.tag.0 <= place)
     }
 }

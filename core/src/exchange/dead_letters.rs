@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{DeadLetter, Envelope, Failure, transport::Timestamp};
+use crate::{DeadLetter, Envelope, Failure, QueueName, transport::Timestamp};
 
 #[derive(Debug, Default)]
 pub(super) struct DeadLetters {
@@ -66,5 +66,17 @@ impl DeadLetters {
         let mut ids = ids.map_or_else(|| self.by_id.keys().copied().collect(), <[u64]>::to_vec);
         ids.sort_unstable();
         ids
+    }
+}
+
+/// Logs that a queue's count of dropped dead letters rose from `before` to `now`: the first time,
+/// and then each time that the count has doubled.
+pub fn log_dropped_dead_letters(queue: &QueueName, before: u64, now: u64) {
+    if now.checked_ilog2() > before.checked_ilog2() {
+        tracing::warn!(
+            ?queue,
+            dropped = now,
+            "too many dead letters, so the oldest go; redrive or purge them"
+        );
     }
 }

@@ -246,6 +246,25 @@ fn split_word(words: &[u8]) -> (&[u8], Option<&[u8]>) {
     }
 }
 
+impl Pattern {
+    /// Whether a queue bound by this pattern receives `topic`.
+    ///
+    /// ```
+    /// # use dotroute_core::{Pattern, Topic};
+    /// let pattern = Pattern::new("order.*.eu.#")?;
+    /// assert!(pattern.matches(&Topic::new("order.created.eu.de")?));
+    /// assert!(!pattern.matches(&Topic::new("order.eu")?));
+    /// # Ok::<(), dotroute_core::Error>(())
+    /// ```
+    pub fn matches(&self, topic: &Topic) -> bool {
+        let mut matcher = Matcher::default();
+        matcher.insert(self, ());
+        let mut matched = false;
+        matcher.for_each_match(topic, |()| matched = true);
+        matched
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

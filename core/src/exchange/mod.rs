@@ -5,9 +5,11 @@
 mod backlog;
 mod consumer;
 mod dead_letters;
+mod load;
 mod matcher;
 mod operating;
 mod queue;
+mod queues;
 mod recent;
 mod router;
 mod topic_counts;
@@ -15,9 +17,12 @@ mod topic_counts;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use consumer::ConsumerKey;
+#[doc(hidden)]
+pub use dead_letters::log_dropped_dead_letters;
 pub use matcher::Matcher;
 pub(crate) use operating::page;
 use queue::Queue;
+use queues::Queues;
 pub use router::{Router, Target};
 #[doc(hidden)]
 pub use topic_counts::TopicCounts;
@@ -26,8 +31,8 @@ use crate::{
     Error, QueueName, QueueSpec, Result,
     name::check_name,
     transport::{
-        Batch, ConsumerSpec, Declaration, FullQueue, Outcome, Publication, RawDelivery, Routing,
-        Timestamp, Window, queue_is_private, queue_not_found,
+        Batch, ConsumerSpec, Declaration, Outcome, Outcomes, Publication, RawDelivery, Routing,
+        Run, Timestamp, Window, queue_is_private, queue_not_found,
     },
 };
 
@@ -38,93 +43,67 @@ use crate::{
 /// drains [`next_woken`](Self::next_woken).
 #[derive(Debug, Default)]
 pub struct Exchange {
-    router: Router<Queue>,
-    topics: TopicCounts,
+    queues: Queues,
     consumers: BTreeMap<ConsumerKey, QueueName>,
     private_queues: BTreeMap<u64, BTreeSet<QueueName>>,
-    batches: u64,
-    effects: Effects,
-}
-
-/// What changes to queues mean for the exchange as a whole.
-#[derive(Debug, Default)]
-struct Effects {
-    memory: u64,
-    woken: std::collections::VecDeque<ConsumerKey>,
-}
-
-impl Effects {
-    /// Every change to a queue goes through here, so none can forget to account or to wake.
-    fn of<R>(&mut self, queue: &mut Queue, change: impl FnOnce(&mut Queue) -> R) -> R {
-        self.memory -= queue.memory();
-        let result = change(queue);
-        self.memory += queue.memory();
-        if let Some(consumer) = queue.next_to_wake() {
-            self.woken.push_back(consumer);
-        }
-        result
-    }
 }
 
 impl Exchange {
     /// Creates or changes a queue. A private one belongs to `session`.
     pub fn declare(&mut self, session: u64, declaration: &Declaration) -> Result<QueueSpec> {
         let name = &declaration.queue;
-        self.check_owner(session, name)?;
-        let spec = declaration.apply(self.router.get(name).map(Target::spec))?;
+        let spec = declaration.apply(self.spec_for(session, name)?)?;
         let owner = name.is_private().then_some(session);
-        let target = self.router.set(name, spec.clone(), || Queue::new(name.clone(), owner));
-        self.effects.of(&mut target.state, |queue| queue.configure(&spec));
+        self.queues.router().set(name, spec.clone(), || Queue::new(name.clone(), owner));
+        self.queues.change(name, |queue| queue.configure(&spec));
         if owner.is_some() {
             self.private_queues.entry(session).or_default().insert(name.clone());
         }
         Ok(spec)
     }
 
-    fn check_owner(&self, session: u64, name: &QueueName) -> Result<()> {
-        match self.router.get(name).and_then(|target| target.state.owner) {
+    /// What the queue is, if it exists. It fails if the queue is private to another session.
+    pub(crate) fn spec_for(
+        &mut self,
+        session: u64,
+        name: &QueueName,
+    ) -> Result<Option<&QueueSpec>> {
+        let target = self.queues.router().get(name);
+        match target.and_then(|target| target.state.owner) {
             Some(owner) if owner != session => Err(queue_is_private(name)),
-            _ => Ok(()),
+            _ => Ok(target.map(Target::spec)),
         }
     }
 
-    /// Routes and stores a batch. Telling a repeated batch from a new one is left to the owner.
+    /// Routes and stores a batch. Telling a repeated batch from a new one is left to the owner, and
+    /// so is [`Batch::follows`].
     pub fn publish(&mut self, now: Timestamp, batch: &Batch) -> Vec<Routing> {
-        self.batches += 1;
-        for name in &batch.blocked {
-            if let Some(target) = self.router.get_mut(name) {
-                target.state.refused_in = self.batches;
-            }
-        }
+        self.begin_batch(&batch.blocked);
         batch.messages.iter().map(|publication| self.store(now, publication)).collect()
     }
 
     /// Routes and stores a batch of one.
+    #[inline]
     pub fn publish_one(&mut self, now: Timestamp, publication: &Publication) -> Routing {
-        self.batches += 1;
+        self.begin_batch(&[]);
         self.store(now, publication)
     }
 
-    fn store(&mut self, now: Timestamp, publication: &Publication) -> Routing {
-        let message = &publication.message;
-        let mut full = Vec::new();
-        let mut routing = self.router.route(publication, |target| {
-            let offer = |queue: &mut Queue| queue.offer(now, self.batches, message);
-            if let Some(overflow) = self.effects.of(&mut target.state, offer) {
-                full.push(FullQueue::new(target.name().clone(), overflow));
-            }
-        });
-        routing.full = full;
-        if publication.queue.is_none() {
-            self.topics.count(message.topic(), routing.matched == 0);
-        }
-        routing
+    #[inline]
+    pub(crate) fn begin_batch(&mut self, blocked: &[QueueName]) {
+        self.queues.begin_batch(blocked);
+    }
+
+    /// Routes and stores the next message of the batch that was begun.
+    #[inline]
+    pub(crate) fn store(&mut self, now: Timestamp, publication: &Publication) -> Routing {
+        self.queues.store(now, publication)
     }
 
     /// Attaches or resumes a consumer.
     pub fn consume(&mut self, session: u64, spec: &ConsumerSpec) -> Result<ConsumerKey> {
         check_name("consumer name", &spec.name)?;
-        self.check_owner(session, &spec.queue)?;
+        self.spec_for(session, &spec.queue)?;
         let key = ConsumerKey { session, id: spec.id };
         match self.consumers.get(&key) {
             None if spec.resume.is_some() => return Err(queue_not_found(&spec.queue)),
@@ -151,15 +130,31 @@ impl Exchange {
         outcomes: &[Outcome],
         window: Window,
     ) -> Option<Vec<RawDelivery>> {
+        self.lease(now, consumer, &outcomes.iter().cloned().collect(), window).map(deliveries)
+    }
+
+    /// A [`trade`](Self::trade) by the run.
+    pub(crate) fn lease(
+        &mut self,
+        now: Timestamp,
+        consumer: ConsumerKey,
+        outcomes: &Outcomes,
+        window: Window,
+    ) -> Option<Vec<Run>> {
         self.change_for(consumer, |queue| {
             queue.settle(now, consumer, outcomes, window);
-            queue.take(consumer)
+            queue.lease(consumer)
         })
     }
 
     /// A [`trade`](Self::trade) with no outcomes and the same window, for an owner that pushes.
     pub fn take(&mut self, consumer: ConsumerKey) -> Option<Vec<RawDelivery>> {
-        self.change_for(consumer, |queue| queue.take(consumer))
+        self.lease_more(consumer).map(deliveries)
+    }
+
+    /// A [`take`](Self::take) by the run.
+    pub(crate) fn lease_more(&mut self, consumer: ConsumerKey) -> Option<Vec<Run>> {
+        self.change_for(consumer, |queue| queue.lease(consumer))
     }
 
     /// Detaches a consumer, which abandons what it holds.
@@ -170,8 +165,7 @@ impl Exchange {
 
     /// Closes the session's consumers and deletes its private queues.
     pub fn end_session(&mut self, now: Timestamp, session: u64) {
-        let own = ConsumerKey { session, id: 0 }..=ConsumerKey { session, id: u64::MAX };
-        for consumer in self.consumers.range(own).map(|(&key, _)| key).collect::<Vec<_>>() {
+        for consumer in self.consumers_of(session) {
             self.close(now, consumer);
         }
         for queue in self.private_queues.remove(&session).unwrap_or_default() {
@@ -187,29 +181,52 @@ impl Exchange {
 
     /// A consumer with news: a message to take, or the deletion of its queue. It is not named again
     /// until it has traded or taken.
+    #[inline]
     pub fn next_woken(&mut self) -> Option<ConsumerKey> {
-        self.effects.woken.pop_front()
+        self.queues.next_woken()
     }
 
     /// Every queue's name, bindings and options, in no particular order.
     pub fn queues(&self) -> impl ExactSizeIterator<Item = (&QueueName, &QueueSpec)> {
-        self.router.iter().map(|target| (target.name(), target.spec()))
+        self.queues.specs()
     }
 
     /// The ready and in-flight messages of all queues.
     pub fn depth(&self) -> u64 {
-        self.router.iter().map(|target| target.state.depth()).sum()
+        self.queues.depth()
+    }
+
+    pub(crate) fn dead_letters(&self) -> u64 {
+        self.queues.dead_letters()
     }
 
     /// An estimate of the bytes that messages and dead letters occupy. A message counts once for
     /// each queue that has it, although they share it.
     pub fn memory(&self) -> u64 {
-        self.effects.memory
+        self.queues.memory()
+    }
+
+    pub(crate) fn consumers_of(&self, session: u64) -> Vec<ConsumerKey> {
+        let own = ConsumerKey { session, id: 0 }..=ConsumerKey { session, id: u64::MAX };
+        self.consumers.range(own).map(|(&key, _)| key).collect()
+    }
+
+    pub(crate) fn has_consumer(&self, consumer: ConsumerKey) -> bool {
+        self.consumers.contains_key(&consumer)
+    }
+
+    /// How many consumers there are in all.
+    pub(crate) fn consumer_count(&self) -> usize {
+        self.consumers.len()
+    }
+
+    /// How many consumers the queue has.
+    pub(crate) fn consumer_count_of(&mut self, queue: &QueueName) -> usize {
+        self.queues.router().get(queue).map_or(0, |target| target.state.consumers().len())
     }
 
     fn change<R>(&mut self, name: &QueueName, change: impl FnOnce(&mut Queue) -> R) -> Result<R> {
-        let target = self.router.get_mut(name).ok_or_else(|| queue_not_found(name))?;
-        Ok(self.effects.of(&mut target.state, change))
+        self.queues.change(name, change).ok_or_else(|| queue_not_found(name))
     }
 
     fn change_for<R>(
@@ -217,17 +234,14 @@ impl Exchange {
         consumer: ConsumerKey,
         change: impl FnOnce(&mut Queue) -> R,
     ) -> Option<R> {
-        let target = self.router.get_mut(self.consumers.get(&consumer)?)?;
-        Some(self.effects.of(&mut target.state, change))
+        self.queues.change(self.consumers.get(&consumer)?, change)
     }
 
     /// Returns how many messages went with the queue.
     fn delete(&mut self, name: &QueueName) -> Option<u64> {
-        let queue = self.router.remove(name)?;
-        self.effects.memory -= queue.memory();
+        let queue = self.queues.remove(name)?;
         for consumer in queue.consumers() {
             self.consumers.remove(&consumer);
-            self.effects.woken.push_back(consumer);
         }
         if let Some(owned) = queue.owner.and_then(|owner| self.private_queues.get_mut(&owner)) {
             owned.remove(name);
@@ -244,15 +258,9 @@ impl Drop for Exchange {
     }
 }
 
-/// Logs that a queue's count of dropped dead letters rose from `before` to `now`: the first time,
-/// and then each time that the count has doubled.
-#[doc(hidden)]
-pub fn log_dropped_dead_letters(queue: &QueueName, before: u64, now: u64) {
-    if now.checked_ilog2() > before.checked_ilog2() {
-        tracing::warn!(
-            ?queue,
-            dropped = now,
-            "too many dead letters, so the oldest go; redrive or purge them"
-        );
-    }
+/// The messages of these runs, one by one.
+pub(crate) fn deliveries(runs: Vec<Run>) -> Vec<RawDelivery> {
+    let mut each = Vec::with_capacity(runs.iter().map(|run| run.len() as usize).sum());
+    runs.iter().for_each(|run| each.extend(run.to_deliveries()));
+    each
 }

@@ -1,6 +1,6 @@
 //! How an exchange answers queries and commands.
 
-use super::{Exchange, Queue, Target, dead_letters};
+use super::{Exchange, dead_letters, queue::Queue, router::Target};
 use crate::{
     QueueName, Result, Stats, limits,
     transport::{Answer, Command, Query, Timestamp, queue_not_found},
@@ -26,15 +26,15 @@ impl Exchange {
     pub fn inspect(&mut self, now: Timestamp, query: &Query) -> Result<Answer> {
         Ok(match query {
             Query::Stats => Answer::Stats(self.stats(now)),
-            Query::Route(topic) => Answer::Route(self.router.explain(topic)),
+            Query::Route(topic) => Answer::Route(self.queues.router().explain(topic)),
             Query::Depth(names) => {
-                let queues = names.iter().filter_map(|name| self.router.get(name));
+                let router = self.queues.router();
+                let queues = names.iter().filter_map(|name| router.get(name));
                 Answer::Depth(queues.map(|target| target.state.depth()).sum())
             }
             Query::Peek { queue, after, limit } => {
-                let entries = self.target(queue)?.state.ready.after(after.map_or(0, |tag| tag.0));
-                let deliveries = entries.map(|entry| entry.to_delivery());
-                Answer::Peek(page(deliveries, *limit, |delivery| delivery.message.size()))
+                let ready = self.target(queue)?.state.ready.after(after.map_or(0, |tag| tag.0));
+                Answer::Peek(page(ready, *limit, |delivery| delivery.message.size()))
             }
             Query::DeadLetters { queue, after, limit } => {
                 let letters = self.target(queue)?.state.dead.after(*after).cloned();
@@ -49,7 +49,7 @@ impl Exchange {
             Command::Unbind { queue, pattern } => {
                 let mut spec = self.target(queue)?.spec().clone();
                 let was_bound = spec.bindings.remove(pattern);
-                self.router.set(queue, spec, || Queue::new(queue.clone(), None));
+                self.queues.router().set(queue, spec, || Queue::new(queue.clone(), None));
                 Ok(was_bound.into())
             }
             Command::Purge(queue) => self.change(queue, Queue::purge),
@@ -64,14 +64,15 @@ impl Exchange {
         }
     }
 
-    fn stats(&self, now: Timestamp) -> Stats {
+    fn stats(&mut self, now: Timestamp) -> Stats {
         let describe = |target: &Target<Queue>| target.state.stats(now, target.spec());
-        let mut queues: Vec<_> = self.router.iter().map(describe).collect();
+        let mut queues: Vec<_> = self.queues.router().iter().map(describe).collect();
         queues.sort_by(|a, b| a.name.cmp(&b.name));
-        Stats { topics: self.topics.named(), other_topics: self.topics.other(), queues }
+        let topics = self.queues.topics();
+        Stats { topics: topics.named(), other_topics: topics.other(), queues }
     }
 
-    fn target(&self, name: &QueueName) -> Result<&Target<Queue>> {
-        self.router.get(name).ok_or_else(|| queue_not_found(name))
+    fn target(&mut self, name: &QueueName) -> Result<&mut Target<Queue>> {
+        self.queues.router().get_mut(name).ok_or_else(|| queue_not_found(name))
     }
 }

@@ -3,19 +3,19 @@
 use std::collections::VecDeque;
 
 use super::{
-    ConsumerKey,
-    backlog::{Backlog, Entry},
-    consumer::Consumer,
-    dead_letters::DeadLetters,
+    backlog::Backlog,
+    consumer::{Consumer, ConsumerKey},
+    dead_letters::{DeadLetters, log_dropped_dead_letters},
+    load::Load,
 };
 use crate::{
     ConsumerStats, Counters, Envelope, Failure, Overflow, QueueName, QueueSpec, QueueStats, limits,
-    transport::{Outcome, RawDelivery, Tag, Timestamp, Verdict, Window},
+    transport::{Outcomes, Run, Tag, TagRange, Timestamp, Verdict, Window},
 };
 
 /// The options in force, resolved once so that the hot paths need not.
 #[derive(Debug, Default)]
-struct Rules {
+struct Options {
     capacity: u64,
     max_bytes: u64,
     dead_capacity: u64,
@@ -23,22 +23,26 @@ struct Rules {
     single_active: bool,
 }
 
+/// How much more a queue can take.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Room {
+    pub(super) messages: u64,
+    pub(super) bytes: u64,
+}
+
 #[derive(Debug)]
 pub(super) struct Queue {
     name: QueueName,
     /// The session that a private queue goes with.
     pub(super) owner: Option<u64>,
-    rules: Rules,
+    options: Options,
     pub(super) ready: Backlog,
     pub(super) dead: DeadLetters,
     /// Longest attached first.
     consumers: Vec<Consumer>,
     /// Indices of the consumers that wait for a message, longest waiting first.
-    line: VecDeque<usize>,
-    in_flight: u64,
-    in_flight_bytes: u64,
-    in_flight_footprint: u64,
-    last_place: u64,
+    waiting: VecDeque<usize>,
+    in_flight: Load,
     /// The last batch in which it refused a copy.
     pub(super) refused_in: u64,
     counters: Counters,
@@ -49,22 +53,19 @@ impl Queue {
         Self {
             name,
             owner,
-            rules: Rules::default(),
+            options: Options::default(),
             ready: Backlog::default(),
             dead: DeadLetters::default(),
             consumers: Vec::new(),
-            line: VecDeque::new(),
-            in_flight: 0,
-            in_flight_bytes: 0,
-            in_flight_footprint: 0,
-            last_place: 0,
+            waiting: VecDeque::new(),
+            in_flight: Load::default(),
             refused_in: 0,
             counters: Counters::default(),
         }
     }
 
     pub(super) fn configure(&mut self, spec: &QueueSpec) {
-        self.rules = Rules {
+        self.options = Options {
             capacity: spec.capacity(),
             max_bytes: spec.max_bytes(),
             dead_capacity: spec.dead_capacity(&self.name),
@@ -73,20 +74,35 @@ impl Queue {
         };
     }
 
+    #[inline]
+    fn load(&self) -> Load {
+        self.ready.load() + self.in_flight
+    }
+
     pub(super) fn depth(&self) -> u64 {
-        self.ready.len() + self.in_flight
+        self.load().messages
     }
 
-    fn bytes(&self) -> u64 {
-        self.ready.bytes() + self.in_flight_bytes
-    }
-
+    #[inline]
     pub(super) fn memory(&self) -> u64 {
-        self.ready.footprint() + self.in_flight_footprint + self.dead.footprint()
+        self.load().footprint + self.dead.footprint()
     }
 
+    #[inline]
     fn has_room(&self, size: u64) -> bool {
-        self.depth() < self.rules.capacity && self.bytes() + size <= self.rules.max_bytes
+        let load = self.load();
+        load.messages < self.options.capacity && load.bytes + size <= self.options.max_bytes
+    }
+
+    /// What it can take without being told of each message: nothing, if one would wake a consumer.
+    pub(super) fn room_for_run(&self) -> Room {
+        if self.waiting.iter().any(|&index| self.can_serve(index)) {
+            return Room::default();
+        }
+        Room {
+            messages: self.options.capacity.saturating_sub(self.load().messages),
+            bytes: self.options.max_bytes.saturating_sub(self.load().bytes),
+        }
     }
 
     /// Takes a copy. If the queue is full, returns the policy that it followed.
@@ -97,15 +113,14 @@ impl Queue {
         batch: u64,
         message: &Envelope,
     ) -> Option<Overflow> {
-        let overflow = self.rules.overflow;
-        if overflow == Overflow::Wait && message.size() > self.rules.max_bytes {
+        let overflow = self.options.overflow;
+        if overflow == Overflow::Wait && message.size() > self.options.max_bytes {
             self.counters.rejected += 1;
             return Some(Overflow::Reject);
         }
         let refused_already = self.refused_in == batch && overflow != Overflow::DropOldest;
         if self.has_room(message.size()) && !refused_already {
-            self.counters.enqueued += 1;
-            self.append(now, message.clone());
+            self.enqueue(now, message);
             return None;
         }
         if overflow == Overflow::DropOldest {
@@ -117,29 +132,37 @@ impl Queue {
         Some(overflow)
     }
 
+    /// Takes a message that it has room for.
+    #[inline]
+    pub(super) fn enqueue(&mut self, now: Timestamp, message: &Envelope) {
+        self.counters.enqueued += 1;
+        self.ready.push(now, message.clone());
+    }
+
+    /// Takes a run that it has room for.
+    pub(super) fn enqueue_run(&mut self, run: &Run) {
+        self.counters.enqueued += run.len();
+        self.ready.push_run(run);
+    }
+
     #[cold]
     fn displace_oldest(&mut self, now: Timestamp, message: &Envelope) {
-        self.counters.enqueued += 1;
         let size = message.size();
-        if self.in_flight >= self.rules.capacity
-            || self.in_flight_bytes + size > self.rules.max_bytes
+        if self.in_flight.messages >= self.options.capacity
+            || self.in_flight.bytes + size > self.options.max_bytes
         {
+            self.counters.enqueued += 1;
             self.counters.dropped += 1;
             return;
         }
-        while !self.has_room(size) && self.ready.pop_if(|_| true).is_some() {
+        while !self.has_room(size) && self.ready.pop(|_| 1).is_some() {
             self.counters.dropped += 1;
         }
-        self.append(now, message.clone());
-    }
-
-    fn append(&mut self, now: Timestamp, message: Envelope) {
-        self.last_place += 1;
-        self.ready.push(Entry { place: self.last_place, message, stored_at: now, deliveries: 0 });
+        self.enqueue(now, message);
     }
 
     pub(super) fn purge(&mut self) -> u64 {
-        let purged = std::mem::take(&mut self.ready).len();
+        let purged = self.ready.clear();
         self.counters.purged += purged;
         purged
     }
@@ -152,13 +175,13 @@ impl Queue {
             }
             if let Some(letter) = self.dead.remove(id) {
                 self.counters.redriven += 1;
-                self.append(now, letter.message);
+                self.ready.push(now, letter.message);
             }
         }
         self.counters.redriven - before
     }
 
-    pub(super) fn consumers(&self) -> impl Iterator<Item = ConsumerKey> {
+    pub(super) fn consumers(&self) -> impl ExactSizeIterator<Item = ConsumerKey> {
         self.consumers.iter().map(|consumer| consumer.key)
     }
 
@@ -175,9 +198,9 @@ impl Queue {
             return;
         };
         self.consumers[index].window = Window::default();
-        for entry in self.consumers[index].let_go_of_all_but(kept) {
-            self.land(&entry);
-            self.release(entry);
+        for run in self.consumers[index].give_up_all_but(kept) {
+            self.in_flight -= Load::of_run(&run);
+            self.release(run);
         }
     }
 
@@ -185,19 +208,22 @@ impl Queue {
         let Some(index) = self.index_of(key) else {
             return;
         };
-        self.line.retain(|&waiting| waiting != index);
-        for waiting in &mut self.line {
+        self.waiting.retain(|&waiting| waiting != index);
+        for waiting in &mut self.waiting {
             *waiting -= usize::from(*waiting > index);
         }
-        for entry in self.consumers.remove(index).let_go_of_all_but(&[]) {
-            self.land(&entry);
-            if entry.deliveries < limits::MAX_DELIVERIES {
-                self.ready.put_back(entry);
-            } else {
-                let failure = Failure::abandoned();
-                tracing::error!(queue = ?self.name, id = ?entry.message.id(), "dead letter: {}", failure.reason);
-                self.bury(now, entry, failure);
+        for run in self.consumers.remove(index).give_up_all_but(&[]) {
+            self.in_flight -= Load::of_run(&run);
+            if run.deliveries < limits::MAX_DELIVERIES {
+                self.ready.put_back(run);
+                continue;
             }
+            let failure = Failure::abandoned();
+            for abandoned in run.to_deliveries() {
+                let id = abandoned.message.id();
+                tracing::error!(queue = ?self.name, ?id, "dead letter: {}", failure.reason);
+            }
+            self.dead_letter(now, &run, &failure);
         }
     }
 
@@ -205,110 +231,112 @@ impl Queue {
         &mut self,
         now: Timestamp,
         key: ConsumerKey,
-        outcomes: &[Outcome],
+        outcomes: &Outcomes,
         window: Window,
     ) {
         let Some(index) = self.index_of(key) else {
             return;
         };
         self.consumers[index].window = window;
-        for outcome in outcomes {
-            let Some(entry) = self.consumers[index].let_go(outcome.tag) else {
-                continue;
-            };
-            self.land(&entry);
-            match &outcome.verdict {
-                Verdict::Ack => self.counters.acked += 1,
-                Verdict::Release => self.release(entry),
-                // Made anew, because one from a remote client may have skipped the length limit.
-                Verdict::DeadLetter(why) => {
-                    self.bury(now, entry, Failure::new(&why.reason, why.attempts))
+        for (tags, verdict) in outcomes.ranges() {
+            let mut rest = *tags;
+            while rest.len > 0 {
+                let run = self.consumers[index].give_up(rest);
+                // A tag that it does not hold is skipped.
+                let passed = run.as_ref().map_or(1, Run::len);
+                rest = TagRange { first: rest.first.plus(passed), len: rest.len - passed };
+                if let Some(run) = run {
+                    self.apply(now, run, verdict);
                 }
             }
         }
     }
 
-    fn land(&mut self, entry: &Entry) {
-        self.in_flight -= 1;
-        self.in_flight_bytes -= entry.message.size();
-        self.in_flight_footprint -= entry.message.footprint();
+    fn apply(&mut self, now: Timestamp, run: Run, verdict: &Verdict) {
+        self.in_flight -= Load::of_run(&run);
+        match verdict {
+            Verdict::Ack => self.counters.acked += run.len(),
+            Verdict::Release => self.release(run),
+            Verdict::DeadLetter(failure) => self.dead_letter(now, &run, failure),
+        }
     }
 
-    fn release(&mut self, mut entry: Entry) {
-        entry.deliveries -= 1;
-        self.ready.put_back(entry);
+    fn release(&mut self, mut run: Run) {
+        run.deliveries -= 1;
+        self.ready.put_back(run);
     }
 
     #[cold]
-    fn bury(&mut self, now: Timestamp, entry: Entry, failure: Failure) {
-        self.counters.dead_lettered += 1;
-        self.dead.push(now, entry.message, failure);
+    fn dead_letter(&mut self, now: Timestamp, run: &Run, failure: &Failure) {
         let before = self.counters.dead_dropped;
-        self.counters.dead_dropped +=
-            self.dead.trim(self.rules.dead_capacity, self.rules.max_bytes);
-        super::log_dropped_dead_letters(&self.name, before, self.counters.dead_dropped);
+        for delivery in run.to_deliveries() {
+            self.counters.dead_lettered += 1;
+            // Made anew, because one from a remote client may have skipped the length limit.
+            self.dead.push(now, delivery.message, Failure::new(&failure.reason, failure.attempts));
+            self.counters.dead_dropped +=
+                self.dead.trim(self.options.dead_capacity, self.options.max_bytes);
+        }
+        log_dropped_dead_letters(&self.name, before, self.counters.dead_dropped);
     }
 
     fn has_turn(&self, index: usize) -> bool {
-        !self.rules.single_active
-            || (index == 0 && self.consumers[0].held().len() as u64 == self.in_flight)
+        !self.options.single_active
+            || (index == 0 && self.consumers[0].held() == self.in_flight.messages)
     }
 
     fn can_serve(&self, index: usize) -> bool {
-        self.has_turn(index)
-            && self.ready.head().is_some_and(|head| self.consumers[index].can_take(head))
+        let can_take = |deliveries| self.consumers[index].can_take(deliveries);
+        self.has_turn(index) && self.ready.head_deliveries().is_some_and(can_take)
     }
 
-    /// Hands over what fits in the consumer's window, and puts it in line if it has room for more.
-    pub(super) fn take(&mut self, key: ConsumerKey) -> Vec<RawDelivery> {
+    /// Hands over what fits in the consumer's window. If it has room for more, it then waits.
+    pub(super) fn lease(&mut self, key: ConsumerKey) -> Vec<Run> {
+        let mut leased = Vec::new();
         let Some(index) = self.index_of(key) else {
-            return Vec::new();
+            return leased;
         };
-        // Taking cannot cost it the turn.
-        let has_turn = self.has_turn(index);
+        while self.can_serve(index)
+            && let Some(mut run) = self.ready.pop(|head| self.consumers[index].share_of(head))
+        {
+            run.compact();
+            run.deliveries += 1;
+            self.in_flight += Load::of_run(&run);
+            self.consumers[index].hold(run.clone());
+            leased.push(run);
+        }
         let consumer = &mut self.consumers[index];
-        let room = consumer.window.messages.saturating_sub(consumer.held().len());
-        let mut deliveries = Vec::with_capacity(room.min(self.ready.len() as usize));
-        while has_turn && let Some(mut entry) = self.ready.pop_if(|head| consumer.can_take(head)) {
-            entry.deliveries += 1;
-            self.in_flight += 1;
-            self.in_flight_bytes += entry.message.size();
-            self.in_flight_footprint += entry.message.footprint();
-            deliveries.push(entry.to_delivery());
-            consumer.hold(entry);
-        }
         if consumer.has_room() && !std::mem::replace(&mut consumer.waiting, true) {
-            self.line.push_back(index);
+            self.waiting.push_back(index);
         }
-        deliveries
+        leased
     }
 
     /// The longest-waiting consumer that can take the head now. When it has, the next gets its turn.
     #[inline]
     pub(super) fn next_to_wake(&mut self) -> Option<ConsumerKey> {
-        if self.line.is_empty() || self.ready.len() == 0 {
+        if self.waiting.is_empty() || self.ready.load().messages == 0 {
             return None;
         }
-        let place = self.line.iter().position(|&index| self.can_serve(index))?;
-        let consumer = &mut self.consumers[self.line.remove(place)?];
+        let place = self.waiting.iter().position(|&index| self.can_serve(index))?;
+        let consumer = &mut self.consumers[self.waiting.remove(place)?];
         consumer.waiting = false;
         Some(consumer.key)
     }
 
     pub(super) fn stats(&self, now: Timestamp, spec: &QueueSpec) -> QueueStats {
-        let held = self.consumers.iter().flat_map(Consumer::held);
-        let oldest = held.chain(self.ready.head()).map(|entry| entry.stored_at).min();
+        let leased = self.consumers.iter().flat_map(Consumer::leased);
+        let oldest = leased.map(Run::stored_at).chain(self.ready.head_stored_at()).min();
         let describe = |consumer: &Consumer| ConsumerStats {
             name: consumer.name.clone(),
-            held: consumer.held().len() as u64,
+            held: consumer.held(),
         };
         QueueStats {
             name: self.name.clone(),
             spec: spec.clone(),
             consumers: self.consumers.iter().map(describe).collect(),
-            ready: self.ready.len(),
-            in_flight: self.in_flight,
-            bytes: self.bytes(),
+            ready: self.ready.load().messages,
+            in_flight: self.in_flight.messages,
+            bytes: self.load().bytes,
             oldest: oldest.map(|stored_at| now.since(stored_at)),
             dead: self.dead.len(),
             counters: self.counters,

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::Matcher;
+use super::matcher::Matcher;
 use crate::{Pattern, Topic};
 
 /// Past this many topics and values together, all are forgotten.

@@ -29,6 +29,7 @@ pub struct Router<Q> {
 pub struct Target<Q> {
     name: QueueName,
     spec: QueueSpec,
+    slot: usize,
     reached_in: u64,
     /// What the router's owner keeps for this queue.
     pub state: Q,
@@ -68,7 +69,8 @@ impl<Q> Router<Q> {
     ) -> &mut Target<Q> {
         let slot = *self.by_name.entry(name.clone()).or_insert_with(|| {
             let (name, spec) = (name.clone(), QueueSpec::default());
-            self.queues.insert(Target { name, spec, reached_in: 0, state: state() })
+            let slot = self.queues.vacant_key();
+            self.queues.insert(Target { name, spec, slot, reached_in: 0, state: state() })
         });
         self.rebind(slot, spec);
         &mut self.queues[slot]
@@ -114,6 +116,7 @@ impl<Q> Router<Q> {
 
     /// Calls `reach` once for each queue that gets a copy. It is for the caller to add the queues
     /// that turn out to be [full](Routing::full).
+    #[inline]
     pub fn route(
         &mut self,
         publication: &Publication,
@@ -126,6 +129,22 @@ impl<Q> Router<Q> {
                 Routing { matched, ..Routing::default() }
             }
         }
+    }
+
+    /// Like [`route`](Self::route), but puts the queues' slots in `slots`.
+    #[inline]
+    pub(super) fn find_slots(
+        &mut self,
+        publication: &Publication,
+        slots: &mut Vec<usize>,
+    ) -> Routing {
+        slots.clear();
+        self.route(publication, |target| slots.push(target.slot))
+    }
+
+    /// The queue in a slot that was found since the last one was removed.
+    pub(super) fn in_slot(&mut self, slot: usize) -> &mut Target<Q> {
+        &mut self.queues[slot]
     }
 
     /// The queues and bindings that a publish to `topic` would reach, in order of name.

@@ -17,6 +17,11 @@ pub struct TopicCounts {
 impl TopicCounts {
     /// Counts one publish.
     pub fn count(&mut self, topic: &Topic, unrouted: bool) {
+        self.count_many(topic, unrouted, 1);
+    }
+
+    #[inline]
+    pub(super) fn count_many(&mut self, topic: &Topic, unrouted: bool, publishes: u64) {
         let rows = if unrouted { &mut self.unrouted_rows } else { &mut self.routed_rows };
         let row = match self.named.get_mut(topic) {
             Some(row) => row,
@@ -26,8 +31,8 @@ impl TopicCounts {
             }
             None => &mut self.other,
         };
-        row.published += 1;
-        row.unrouted += u64::from(unrouted);
+        row.published += publishes;
+        row.unrouted += if unrouted { publishes } else { 0 };
     }
 
     /// The topics that are counted by name, in order.

@@ -9,7 +9,7 @@ use serde::{
 };
 
 use super::{ContentType, FromPayload, MessageId, content_type::UsualType};
-use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, transport::Timestamp};
+use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, timestamp::Timestamp};
 
 /// A message's headers, by name.
 pub type Headers = BTreeMap<String, String>;

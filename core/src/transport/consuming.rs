@@ -8,6 +8,39 @@ use crate::{Envelope, Failure, QueueName, limits};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Tag(pub u64, pub u64);
 
+impl Tag {
+    /// The tag so many places further on in a run.
+    #[inline]
+    pub(crate) fn plus(self, places: u64) -> Self {
+        Self(self.0.wrapping_add(places), self.1)
+    }
+}
+
+/// Tags that follow each other in their first number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TagRange {
+    pub(crate) first: Tag,
+    pub(crate) len: u64,
+}
+
+impl TagRange {
+    pub(crate) fn iter(self) -> impl Iterator<Item = Tag> {
+        (0..self.len).map(move |places| self.first.plus(places))
+    }
+
+    /// How many tags come before `tag`, if that is one of them.
+    pub(crate) fn position(self, tag: Tag) -> Option<u64> {
+        let position = tag.0.wrapping_sub(self.first.0);
+        (position < self.len && tag.1 == self.first.1).then_some(position)
+    }
+}
+
+impl From<Tag> for TagRange {
+    fn from(first: Tag) -> Self {
+        Self { first, len: 1 }
+    }
+}
+
 /// A consumer to attach.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -83,6 +116,59 @@ impl Outcome {
     /// Puts an outcome together.
     pub fn new(tag: Tag, verdict: Verdict) -> Self {
         Self { tag, verdict }
+    }
+}
+
+/// [`Outcome`]s in order, with equal verdicts on consecutive tags kept as one range.
+#[derive(Clone, Debug, Default)]
+pub struct Outcomes(Vec<(TagRange, Verdict)>);
+
+impl Outcomes {
+    #[inline]
+    pub(crate) fn push(&mut self, tags: TagRange, verdict: Verdict) {
+        match self.0.last_mut() {
+            Some((last, same)) if last.first.plus(last.len) == tags.first && *same == verdict => {
+                last.len += tags.len;
+            }
+            _ => self.0.push((tags, verdict)),
+        }
+    }
+
+    pub(crate) fn append(&mut self, later: &mut Self) {
+        self.0.append(&mut later.0);
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn ranges(&self) -> &[(TagRange, Verdict)] {
+        &self.0
+    }
+
+    pub(crate) fn tags(&self) -> impl Iterator<Item = Tag> {
+        self.0.iter().flat_map(|(tags, _)| tags.iter())
+    }
+
+    /// An outcome for each message.
+    pub fn to_vec(&self) -> Vec<Outcome> {
+        let mut each = Vec::with_capacity(self.0.iter().map(|(tags, _)| tags.len as usize).sum());
+        for (tags, verdict) in &self.0 {
+            each.extend(tags.iter().map(|tag| Outcome::new(tag, verdict.clone())));
+        }
+        each
+    }
+}
+
+impl FromIterator<Outcome> for Outcomes {
+    fn from_iter<I: IntoIterator<Item = Outcome>>(each: I) -> Self {
+        let mut outcomes = Self::default();
+        each.into_iter().for_each(|outcome| outcomes.push(outcome.tag.into(), outcome.verdict));
+        outcomes
     }
 }
 

@@ -22,22 +22,30 @@
 //! 2. calls [`Transport::reconnect`], with backoff, until it succeeds,
 //! 3. declares again what the answer says is gone,
 //! 4. calls [`Transport::consume`] again for each subscription, and repeats unanswered outcomes and
-//!    the unanswered batch of publishes.
+//!    unanswered batches of publishes.
 //!
 //! So a transport retries nothing itself. Any call can be dropped at any point, and must leave the
 //! transport fit for the next.
 
 mod address;
+mod capabilities;
 mod consuming;
 mod operating;
 mod publishing;
+pub(crate) mod run;
 mod settings;
 
 pub use address::Address;
 pub use async_trait::async_trait;
+pub use capabilities::{Capabilities, Capability};
+#[doc(hidden)]
+pub use consuming::Outcomes;
+pub(crate) use consuming::TagRange;
 pub use consuming::{ConsumerSpec, Outcome, RawDelivery, Tag, Verdict, Window};
 pub use operating::{Answer, Command, Query};
 pub use publishing::{Batch, FullQueue, Publication, Routing};
+#[doc(hidden)]
+pub use run::Run;
 pub use settings::Settings;
 
 pub use crate::queue_spec::{Declaration, queue_is_private, queue_not_found};
@@ -49,6 +57,13 @@ use crate::{Error, QueueSpec, Result};
 pub trait Transport: Send + Sync + 'static {
     /// The settings that this client was made with.
     fn settings(&self) -> &Settings;
+
+    /// What the backend can do beyond this trait's other promises: by default nothing. The bus asks
+    /// again after each [`reconnect`](Self::reconnect), since a server can be rolled back, and sends
+    /// nothing that needs more.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
 
     /// Creates or changes a queue as [`Declaration::apply`] says, atomically, and returns what it
     /// became. Once this returns, every publish from any client is routed by it.
@@ -68,6 +83,10 @@ pub trait Transport: Send + Sync + 'static {
     /// for up to [`Settings::timeout`], even across a lapse: a repeat of the last
     /// [`sequence`](Batch::sequence) must store nothing and get the first answer, and an earlier
     /// sequence that arrives late must store nothing.
+    ///
+    /// With [`Capability::Pipelining`] up to [`BATCHES_IN_FLIGHT`](crate::limits::BATCHES_IN_FLIGHT)
+    /// calls overlap. They must reach the backend in the order in which they were first polled, and
+    /// it must remember the answers of that many. See [`Batch::follows`].
     async fn publish(&self, batch: &Batch) -> Result<Vec<Routing>>;
 
     /// Stores one message at once, if the backend can do that without waiting for anything. `None`
@@ -141,6 +160,14 @@ pub trait Consumer: Send {
     /// A backend may push deliveries ahead, within the window, for the next call to return. A call
     /// that narrows the window must then return all that was pushed under the old one.
     async fn trade(&mut self, outcomes: &[Outcome], window: Window) -> Result<Vec<RawDelivery>>;
+
+    /// A `trade` by the run, which is what the bus calls. Only a backend in this process gains by
+    /// replacing it.
+    #[doc(hidden)]
+    async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
+        let deliveries = self.trade(&outcomes.to_vec(), window).await?;
+        Ok(deliveries.into_iter().map(Run::from).collect())
+    }
 
     /// Resolves when a `trade` with no outcomes and the last window may return something new: a
     /// delivery or an error. It may resolve for nothing, but must miss nothing that happened since

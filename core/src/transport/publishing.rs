@@ -41,6 +41,12 @@ pub struct Batch {
     pub messages: Vec<Publication>,
     /// Queues that earlier messages still wait for. They count as having refused a copy already.
     pub blocked: Vec<QueueName>,
+    /// The sequence of the batch before this one, if that was unanswered when this one left. It is
+    /// set only for a backend with [`Pipelining`](super::Capability::Pipelining).
+    ///
+    /// The batch is then stored only if that one was stored whole, with no refusal under
+    /// [`Overflow::Wait`]. Otherwise its answer is empty, and the bus sends its messages again.
+    pub follows: Option<u64>,
 }
 
 /// What became of one message.
@@ -61,6 +67,26 @@ impl Routing {
     /// The full queues that refused their copy, rather than drop something.
     pub fn refusals(&self) -> impl Iterator<Item = &FullQueue> {
         self.full.iter().filter(|full| full.overflow != Overflow::DropOldest)
+    }
+
+    /// Whether it reached some queue, and all had room.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.matched > 0 && self.full.is_empty()
+    }
+
+    /// Whether they answer a batch of so many `messages` in a way that lets the next be stored.
+    pub(crate) fn are_whole<'a>(
+        routings: impl IntoIterator<Item = &'a Self>,
+        messages: usize,
+    ) -> bool {
+        let stored = routings.into_iter().take_while(|it| it.awaited_queues().next().is_none());
+        stored.count() == messages
+    }
+
+    /// The full queues that the publisher must wait for.
+    pub(crate) fn awaited_queues(&self) -> impl Iterator<Item = &QueueName> {
+        self.full.iter().filter(|full| full.overflow == Overflow::Wait).map(|full| &full.queue)
     }
 }
 

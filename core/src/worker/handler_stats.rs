@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::pace::nanos;
 use crate::QueueName;
 
 const BOUNDS_IN_MICROS: [u64; 12] = [
@@ -26,11 +27,17 @@ impl HandlerStats {
 
     #[inline]
     pub(crate) fn record(&mut self, elapsed: Duration, failed: bool) {
-        let nanos = super::nanos(elapsed);
+        let nanos = nanos(elapsed);
         let exceeded = BOUNDS_IN_MICROS.iter().take_while(|&&bound| nanos > bound * 1_000);
         self.runs[exceeded.count()] += 1;
         self.failures += u64::from(failed);
         self.nanos += u128::from(nanos);
+    }
+
+    /// Counts a success that was too quick to time. Its time is part of the next that is recorded.
+    #[inline]
+    pub(crate) fn record_untimed(&mut self) {
+        self.runs[0] += 1;
     }
 
     /// The queue that it consumes.
@@ -54,6 +61,9 @@ impl HandlerStats {
     }
 
     /// A cumulative histogram: for rising durations, how many runs took that long at most.
+    ///
+    /// While runs take under 2 µs and never wait, up to 16 are timed as one, and the last of them is
+    /// given the time of all.
     pub fn histogram(&self) -> impl Iterator<Item = (Duration, u64)> {
         BOUNDS_IN_MICROS.iter().zip(&self.runs).scan(0, |so_far, (&bound, runs)| {
             *so_far += runs;

@@ -9,6 +9,7 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
+use fastrand::Rng;
 pub use handler_stats::HandlerStats;
 use pace::Pace;
 pub(crate) use schedule::Job;
@@ -17,25 +18,28 @@ use slab::Slab;
 
 use crate::{
     Envelope, Failure, HandlerError, Retry, limits,
-    transport::{Outcome, RawDelivery, Tag, Verdict, Window},
+    transport::{Outcomes, RawDelivery, Run, Tag, TagRange, Verdict, Window},
 };
 
+/// How a subscription runs its messages.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rules {
+pub struct WorkerOptions {
     /// `None` for a stream, whose reader takes as many as it likes.
-    pub(crate) concurrency: Option<usize>,
-    pub(crate) prefetch: Option<usize>,
-    pub(crate) retry: Retry,
-    pub(crate) keyed: bool,
+    pub concurrency: Option<usize>,
+    pub prefetch: Option<usize>,
+    pub retry: Retry,
+    pub keyed: bool,
     /// Whether other consumers could use what this one has prefetched.
-    pub(crate) shared: bool,
+    pub shared: bool,
 }
 
-/// A job that has been started, to be given back to [`Worker::finish`].
+/// A job that has been started, to be given back when it ends.
 #[derive(Debug)]
-pub(crate) struct Run {
-    pub(crate) job: Job,
+pub struct Attempt {
+    pub job: Job,
     slot: usize,
+    /// If not, and the handler succeeds without waiting, nobody need look at the clock.
+    pub(crate) must_be_timed: bool,
 }
 
 #[derive(Debug)]
@@ -46,8 +50,9 @@ struct Running {
     disowned: bool,
 }
 
+/// How an [`Attempt`] ended.
 #[derive(Debug)]
-pub(crate) enum Ending {
+pub enum Ending {
     Done,
     Released,
     Failed(HandlerError),
@@ -56,7 +61,7 @@ pub(crate) enum Ending {
 /// What the backend has to be told.
 #[derive(Debug, Default)]
 pub(crate) struct Report {
-    pub(crate) outcomes: Vec<Outcome>,
+    pub(crate) outcomes: Outcomes,
     /// The messages behind the outcomes that make dead letters.
     pub(crate) dead: Vec<(Envelope, Failure)>,
 }
@@ -72,7 +77,7 @@ enum Intake {
 
 #[derive(Debug)]
 pub(crate) struct Worker {
-    rules: Rules,
+    options: WorkerOptions,
     intake: Intake,
     schedule: Schedule,
     running: Slab<Running>,
@@ -80,69 +85,73 @@ pub(crate) struct Worker {
     /// Whether a stream's reader asked for a message and got none.
     hungry: bool,
     report: Report,
-}
-
-/// Spares the work on every message the 128 bits of [`Duration::as_nanos`].
-#[inline]
-fn nanos(elapsed: Duration) -> u64 {
-    elapsed.as_secs().saturating_mul(1_000_000_000).saturating_add(elapsed.subsec_nanos().into())
+    jitter: Rng,
 }
 
 impl Worker {
-    pub(crate) fn new(rules: Rules) -> Self {
+    pub(crate) fn new(options: WorkerOptions, seed: u64) -> Self {
         Self {
-            rules,
+            options,
             intake: Intake::Open,
             schedule: Schedule::default(),
             running: Slab::new(),
             pace: Pace::default(),
             hungry: false,
             report: Report::default(),
+            jitter: Rng::with_seed(seed),
         }
     }
 
     /// One at a time with no keys: nothing passes a message that waits for its retry.
     fn is_serial(&self) -> bool {
-        self.rules.concurrency == Some(1) && !self.rules.keyed
+        self.options.concurrency == Some(1) && !self.options.keyed
     }
 
     pub(crate) fn window(&self) -> Window {
         let paced = || {
             let slots =
-                self.rules.concurrency.unwrap_or(self.running.len() + usize::from(self.hungry));
+                self.options.concurrency.unwrap_or(self.running.len() + usize::from(self.hungry));
             let blocked = if self.is_serial() { 0 } else { self.schedule.blocked() };
-            let most = limits::PACED_PREFETCH.max(self.rules.concurrency.unwrap_or(0));
+            let most = limits::PACED_PREFETCH.max(self.options.concurrency.unwrap_or(0));
             (slots + blocked + self.pace.lookahead()).min(most)
         };
         Window::of(match self.intake {
-            Intake::Open => self.rules.prefetch.unwrap_or_else(paced),
+            Intake::Open => self.options.prefetch.unwrap_or_else(paced),
             Intake::Rewinding | Intake::Closed => 0,
         })
     }
 
+    /// Takes in messages that have no keys.
+    pub(crate) fn accept(&mut self, run: Run) {
+        if self.intake == Intake::Open {
+            self.schedule.push_run(run);
+        } else {
+            self.report.outcomes.push(run.tags(), Verdict::Release);
+        }
+    }
+
     /// Takes a delivery in, with its key or the reason why that could not be found.
-    #[inline]
-    pub(crate) fn accept(&mut self, delivery: RawDelivery, key: Result<Option<u64>, HandlerError>) {
+    pub(crate) fn accept_keyed(&mut self, delivery: RawDelivery, key: Result<u64, HandlerError>) {
         match key {
             _ if self.intake != Intake::Open => self.tell(delivery.tag, Verdict::Release),
-            Ok(key) => self.schedule.push(Job { delivery, key, attempts: 0 }),
-            Err(error) => self.bury(delivery, Failure::new(&error.reason, 1)),
+            Ok(key) => self.schedule.push_keyed(delivery, key),
+            Err(error) => self.dead_letter(delivery, Failure::new(&error.reason, 1)),
         }
     }
 
     /// Notes that the backend has had the last report with `window`, and its answer was accepted.
     pub(crate) fn traded(&mut self, window: Window) {
-        let is_release = |outcome: &Outcome| outcome.verdict == Verdict::Release;
+        let is_release = |(_, verdict): &(_, Verdict)| *verdict == Verdict::Release;
         if self.intake == Intake::Rewinding
             && window.messages == 0
-            && !self.report.outcomes.iter().any(is_release)
+            && !self.report.outcomes.ranges().iter().any(is_release)
         {
             self.intake = Intake::Open;
         }
     }
 
     #[inline(always)]
-    pub(crate) fn start(&mut self, now: Instant) -> Option<Run> {
+    pub(crate) fn start(&mut self, now: Instant) -> Option<Attempt> {
         if !self.has_free_slot() {
             return None;
         }
@@ -152,11 +161,12 @@ impl Worker {
         job.attempts = job.attempts.saturating_add(1);
         let slot =
             self.running.insert(Running { tag: job.delivery.tag, key: job.key, disowned: false });
-        Some(Run { job, slot })
+        let must_be_timed = !self.pace.may_skip_timing() || self.schedule.runnable() == 0;
+        Some(Attempt { job, slot, must_be_timed })
     }
 
     fn has_free_slot(&self) -> bool {
-        self.rules.concurrency.is_none_or(|slots| self.running.len() < slots)
+        self.options.concurrency.is_none_or(|slots| self.running.len() < slots)
     }
 
     /// When `start` will next have something, with no other call in between.
@@ -165,14 +175,13 @@ impl Worker {
     }
 
     /// Notes how long the handler, or a stream's reader, took over a message.
-    #[inline]
     pub(crate) fn observe(&mut self, elapsed: Duration) {
-        let slots = self.rules.concurrency.unwrap_or(1);
-        self.pace.observe(nanos(elapsed), slots);
+        let slots = self.options.concurrency.unwrap_or(1);
+        self.pace.observe(elapsed, slots);
         // Messages fetched while the work was quick should not sit here now that it is slow.
         let waiting = self.schedule.runnable();
         if self.pace.is_too_many(waiting, slots)
-            && self.rules.shared
+            && self.options.shared
             && self.schedule.blocked() == 0
             && waiting > self.window().messages
         {
@@ -180,10 +189,21 @@ impl Worker {
         }
     }
 
-    /// Ends a run. If it will be retried, returns the pause until then.
+    /// Notes a message whose time will be part of the next that is observed.
+    #[inline]
+    pub(crate) fn skip_timing(&mut self) {
+        self.pace.skip_timing();
+    }
+
+    /// Ends an attempt. If it will be retried, returns the pause until then.
     #[inline(always)]
-    pub(crate) fn finish(&mut self, now: Instant, run: Run, ending: Ending) -> Option<Duration> {
-        let Run { job, slot } = run;
+    pub(crate) fn finish(
+        &mut self,
+        now: Instant,
+        attempt: Attempt,
+        ending: Ending,
+    ) -> Option<Duration> {
+        let Attempt { job, slot, .. } = attempt;
         let running = self.running.try_remove(slot)?;
         match ending {
             _ if running.disowned => {}
@@ -207,7 +227,8 @@ impl Worker {
     /// Returns the pause until the job's retry, if it has one here.
     #[cold]
     fn fail(&mut self, now: Instant, job: Job, error: &HandlerError) -> Option<Duration> {
-        match self.rules.retry.pause_after(job.attempts).filter(|_| !error.is_permanent) {
+        let pause = self.options.retry.seeded_pause_after(job.attempts, &mut self.jitter);
+        match pause.filter(|_| !error.is_permanent) {
             Some(_) if self.intake == Intake::Closed => {
                 self.tell(job.delivery.tag, Verdict::Release)
             }
@@ -215,21 +236,22 @@ impl Worker {
                 self.schedule.pause(job, now + pause);
                 return Some(pause);
             }
-            None => self.bury(job.delivery, Failure::new(&error.reason, job.attempts)),
+            None => self.dead_letter(job.delivery, Failure::new(&error.reason, job.attempts)),
         }
         None
     }
 
     #[inline]
     fn tell(&mut self, tag: Tag, verdict: Verdict) {
-        self.report.outcomes.push(Outcome::new(tag, verdict));
+        self.report.outcomes.push(tag.into(), verdict);
     }
 
-    fn bury(&mut self, delivery: RawDelivery, failure: Failure) {
+    fn dead_letter(&mut self, delivery: RawDelivery, failure: Failure) {
         self.tell(delivery.tag, Verdict::DeadLetter(Box::new(failure.clone())));
         self.report.dead.push((delivery.message, failure));
     }
 
+    #[inline]
     pub(crate) fn has_report(&self) -> bool {
         !self.report.outcomes.is_empty()
     }
@@ -242,9 +264,12 @@ impl Worker {
 
     /// The deliveries that it has, unreported outcomes included.
     pub(crate) fn held(&self) -> impl Iterator<Item = Tag> {
-        let running = self.running.iter().filter(|(_, run)| !run.disowned).map(|(_, run)| run.tag);
-        let settled = self.report.outcomes.iter().map(|outcome| outcome.tag);
-        self.schedule.tags().chain(running).chain(settled)
+        let running = self.running.iter().filter(|(_, it)| !it.disowned).map(|(_, it)| it.tag);
+        self.schedule
+            .tags()
+            .flat_map(TagRange::iter)
+            .chain(running)
+            .chain(self.report.outcomes.tags())
     }
 
     pub(crate) fn running(&self) -> usize {
@@ -252,7 +277,7 @@ impl Worker {
     }
 
     /// The jobs that are yet to run, or to run again.
-    fn waiting(&self) -> usize {
+    pub(crate) fn waiting(&self) -> usize {
         self.schedule.runnable() + self.schedule.blocked()
     }
 
@@ -263,7 +288,7 @@ impl Worker {
 
     /// Whether it serves a stream, whose reader waits for a message that it does not have.
     pub(crate) fn is_starved_stream(&self) -> bool {
-        self.rules.concurrency.is_none() && self.hungry && self.waiting() == 0
+        self.options.concurrency.is_none() && self.hungry && self.waiting() == 0
     }
 
     #[cold]
@@ -287,17 +312,16 @@ impl Worker {
     }
 
     fn hand_back(&mut self) {
-        let releases = self.schedule.tags().map(|tag| Outcome::new(tag, Verdict::Release));
-        self.report.outcomes.extend(releases);
-        self.schedule.clear(self.running.iter().filter_map(|(_, run)| run.key));
+        self.schedule.tags().for_each(|tags| self.report.outcomes.push(tags, Verdict::Release));
+        self.schedule.clear(self.running.iter().filter_map(|(_, running)| running.key));
     }
 
-    /// Forgets every delivery, because the backend has. Runs keep their slots and keys to the end.
+    /// Forgets every delivery, because the backend has. Attempts keep their slots and keys to the end.
     pub(crate) fn disown(&mut self) {
         self.hand_back();
         self.report = Report::default();
-        for (_, run) in &mut self.running {
-            run.disowned = true;
+        for (_, running) in &mut self.running {
+            running.disowned = true;
         }
     }
 }

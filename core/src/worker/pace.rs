@@ -1,4 +1,6 @@
-//! How far ahead of its handler a worker fetches.
+//! How fast a handler is, and so how far ahead of it a worker fetches.
+
+use std::time::Duration;
 
 use crate::limits;
 
@@ -6,22 +8,49 @@ use crate::limits;
 const HORIZON_NANOS: u64 = 50_000_000;
 /// More work than this is too much to sit on.
 const HOARD_NANOS: u64 = 1_000_000_000;
+/// Reading the clock would be a good share of the work on a message that takes less than this.
+const QUICK_NANOS: u64 = 2_000;
+/// So many quick messages are timed together.
+const TIMED_TOGETHER: u64 = 16;
+
+/// Spares the work on every message the 128 bits of [`Duration::as_nanos`].
+#[inline]
+pub(super) fn nanos(elapsed: Duration) -> u64 {
+    elapsed.as_secs().saturating_mul(1_000_000_000).saturating_add(elapsed.subsec_nanos().into())
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {
-    /// How long one run takes, as a moving average.
+    /// How long one attempt takes, as a moving average.
     nanos_each: Option<u64>,
     lookahead: usize,
+    /// The messages since the last look at the clock, and how many of them there may be.
+    untimed: u64,
+    most_untimed: u64,
 }
 
 impl Pace {
-    /// Notes that a message took `sample` nanoseconds, in one of `slots` that run side by side.
     #[inline]
-    pub(super) fn observe(&mut self, sample: u64, slots: usize) {
+    pub(super) fn may_skip_timing(&self) -> bool {
+        self.untimed < self.most_untimed
+    }
+
+    /// Notes a message whose time will be part of the next observation.
+    #[inline]
+    pub(super) fn skip_timing(&mut self) {
+        self.untimed += 1;
+    }
+
+    /// Notes that a message, with the untimed ones before it, took `elapsed` in one of `slots` that
+    /// run side by side.
+    pub(super) fn observe(&mut self, elapsed: Duration, slots: usize) {
+        let (elapsed, untimed) = (nanos(elapsed), std::mem::take(&mut self.untimed));
+        let sample = (elapsed / (untimed + 1)).max(elapsed.saturating_sub(untimed * QUICK_NANOS));
         let average = self.nanos_each.map_or(sample, |average| average - average / 8 + sample / 8);
         self.nanos_each = Some(average);
+        self.most_untimed = if average < QUICK_NANOS { TIMED_TOGETHER - 1 } else { 0 };
         // One more for each message doubles the window each round, so one lucky message earns little.
-        self.lookahead = (self.lookahead + 1).min(limits::PACED_PREFETCH);
+        self.lookahead = (self.lookahead + untimed as usize + 1).min(limits::PACED_PREFETCH);
         if self.takes_longer(self.lookahead, slots, HORIZON_NANOS) {
             self.lookahead = (HORIZON_NANOS * slots as u64 / average) as usize;
         }

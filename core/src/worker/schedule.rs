@@ -10,21 +10,22 @@ use hashbrown::{HashMap, hash_map::Entry};
 
 use crate::{
     FromPayload, HandlerError, Message, permanent,
-    transport::{RawDelivery, Tag},
+    transport::{RawDelivery, Run, Tag, TagRange},
 };
 
 /// A delivery in a worker.
 #[derive(Debug)]
-pub(crate) struct Job {
-    pub(crate) delivery: RawDelivery,
+pub struct Job {
+    pub delivery: RawDelivery,
     /// Jobs with the same key run one at a time, in order.
     pub(crate) key: Option<u64>,
     /// How often it has been started.
-    pub(crate) attempts: u32,
+    pub attempts: u32,
 }
 
 impl Job {
     /// Decodes the message. Trying again could not mend a failure here.
+    #[inline]
     pub(crate) fn open<T: FromPayload>(&self) -> Result<Message<T>, HandlerError> {
         let RawDelivery { message, deliveries, .. } = &self.delivery;
         let open = || Message::open(message.clone(), *deliveries, self.attempts);
@@ -40,36 +41,46 @@ impl Job {
 /// The jobs that are not running.
 #[derive(Debug, Default)]
 pub(super) struct Schedule {
-    runnable: VecDeque<Job>,
+    /// Messages with no key, as they were leased. One becomes a job only when it starts.
+    runs: VecDeque<Run>,
+    in_runs: usize,
+    /// Jobs whose key is free.
+    keyed: VecDeque<Job>,
     /// For each key with a job that is runnable, running or pausing: the jobs behind that one.
-    lanes: HashMap<u64, VecDeque<Job>>,
-    in_lanes: usize,
+    behind_key: HashMap<u64, VecDeque<Job>>,
+    behind_keys: usize,
     /// Failed jobs, by when they are tried again.
     pausing: BTreeMap<(Instant, Tag), Job>,
 }
 
 impl Schedule {
+    #[inline]
     pub(super) fn runnable(&self) -> usize {
-        self.runnable.len()
+        self.in_runs + self.keyed.len()
     }
 
     /// The jobs that could not run now even with a free slot.
     pub(super) fn blocked(&self) -> usize {
-        self.in_lanes + self.pausing.len()
+        self.behind_keys + self.pausing.len()
     }
 
-    #[inline]
-    pub(super) fn push(&mut self, job: Job) {
-        match job.key.map(|key| self.lanes.entry(key)) {
-            Some(Entry::Occupied(mut lane)) => {
-                lane.get_mut().push_back(job);
-                self.in_lanes += 1;
-                return;
+    pub(super) fn push_run(&mut self, run: Run) {
+        self.in_runs += run.len() as usize;
+        self.runs.push_back(run);
+    }
+
+    pub(super) fn push_keyed(&mut self, delivery: RawDelivery, key: u64) {
+        let job = Job { delivery, key: Some(key), attempts: 0 };
+        match self.behind_key.entry(key) {
+            Entry::Occupied(mut behind) => {
+                behind.get_mut().push_back(job);
+                self.behind_keys += 1;
             }
-            Some(Entry::Vacant(lane)) => drop(lane.insert(VecDeque::new())),
-            None => {}
+            Entry::Vacant(behind) => {
+                behind.insert(VecDeque::new());
+                self.keyed.push_back(job);
+            }
         }
-        self.runnable.push_back(job);
     }
 
     /// Holds a failed job, and with it its key, until `due`.
@@ -84,37 +95,40 @@ impl Schedule {
     /// The next job: a retry that is due, or else, if they may `overtake` retries, the oldest.
     #[inline]
     pub(super) fn pop(&mut self, now: Instant, overtake: bool) -> Option<Job> {
-        if self.pausing.is_empty() {
-            return self.runnable.pop_front();
+        if !self.pausing.is_empty() {
+            match self.pausing.first_entry() {
+                Some(first) if first.key().0 <= now => return Some(first.remove()),
+                _ if !overtake => return None,
+                _ => {}
+            }
         }
-        match self.pausing.first_entry() {
-            Some(first) if first.key().0 <= now => Some(first.remove()),
-            Some(_) if !overtake => None,
-            _ => self.runnable.pop_front(),
-        }
+        let Some(run) = self.runs.front_mut() else { return self.keyed.pop_front() };
+        let delivery = run.split_first().or_else(|| self.runs.pop_front().map(Run::into_first))?;
+        self.in_runs -= 1;
+        Some(Job { delivery, key: None, attempts: 0 })
     }
 
     /// Lets the next job of this key run.
     pub(super) fn advance(&mut self, key: u64) {
-        match self.lanes.get_mut(&key).and_then(VecDeque::pop_front) {
+        match self.behind_key.get_mut(&key).and_then(VecDeque::pop_front) {
             Some(job) => {
-                self.in_lanes -= 1;
-                self.runnable.push_back(job);
+                self.behind_keys -= 1;
+                self.keyed.push_back(job);
             }
-            None => drop(self.lanes.remove(&key)),
+            None => drop(self.behind_key.remove(&key)),
         }
     }
 
-    pub(super) fn tags(&self) -> impl Iterator<Item = Tag> {
-        let jobs =
-            self.runnable.iter().chain(self.lanes.values().flatten()).chain(self.pausing.values());
-        jobs.map(|job| job.delivery.tag)
+    pub(super) fn tags(&self) -> impl Iterator<Item = TagRange> {
+        let behind = self.behind_key.values().flatten();
+        let jobs = self.keyed.iter().chain(behind).chain(self.pausing.values());
+        self.runs.iter().map(Run::tags).chain(jobs.map(|job| job.delivery.tag.into()))
     }
 
     /// Forgets every job. The keys of those that still run stay taken.
     pub(super) fn clear(&mut self, running_keys: impl Iterator<Item = u64>) {
         *self = Self {
-            lanes: running_keys.map(|key| (key, VecDeque::new())).collect(),
+            behind_key: running_keys.map(|key| (key, VecDeque::new())).collect(),
             ..Self::default()
         };
     }

@@ -5,16 +5,11 @@ const SECOND: Duration = Duration::from_secs(1);
 
 fn worker(concurrency: usize, keyed: bool) -> Worker {
     let retry = Retry::attempts(2).backoff(SECOND, SECOND);
-    Worker::new(Rules {
-        concurrency: Some(concurrency),
-        prefetch: None,
-        retry,
-        keyed,
-        shared: true,
-    })
+    let concurrency = Some(concurrency);
+    Worker::new(WorkerOptions { concurrency, prefetch: None, retry, keyed, shared: true }, 0)
 }
 
-fn feed(
+fn deliver(
     worker: &mut Worker,
     numbers: impl IntoIterator<Item = u64>,
     key: impl Fn(u64) -> Option<u64>,
@@ -29,13 +24,16 @@ fn feed(
         Bytes::new(),
     );
     for number in numbers {
-        worker
-            .accept(RawDelivery::new(Tag(number, 0), message.clone().unwrap(), 1), Ok(key(number)));
+        let delivery = RawDelivery::new(Tag(number, 0), message.clone().unwrap(), 1);
+        match key(number) {
+            Some(key) => worker.accept_keyed(delivery, Ok(key)),
+            None => worker.accept(delivery.into()),
+        }
     }
 }
 
-fn number(run: &Run) -> u64 {
-    run.job.delivery.tag.0
+fn number(attempt: &Attempt) -> u64 {
+    attempt.job.delivery.tag.0
 }
 
 fn failed() -> Ending {
@@ -45,13 +43,13 @@ fn failed() -> Ending {
 fn verdicts(worker: &mut Worker) -> Vec<(u64, Verdict)> {
     let mut report = Report::default();
     worker.take_report(&mut report);
-    report.outcomes.into_iter().map(|outcome| (outcome.tag.0, outcome.verdict)).collect()
+    report.outcomes.to_vec().into_iter().map(|outcome| (outcome.tag.0, outcome.verdict)).collect()
 }
 
 #[test]
 fn nothing_passes_a_retry_in_a_serial_worker() {
     let (mut worker, now) = (worker(1, false), Instant::now());
-    feed(&mut worker, 1..=2, |_| None);
+    deliver(&mut worker, 1..=2, |_| None);
     let first = worker.start(now).unwrap();
     assert_eq!(worker.finish(now, first, failed()), Some(SECOND));
     assert!(worker.start(now).is_none());
@@ -67,9 +65,9 @@ fn nothing_passes_a_retry_in_a_serial_worker() {
 #[test]
 fn blocked_messages_widen_the_window_so_that_other_keys_arrive() {
     let mut worker = worker(2, true);
-    feed(&mut worker, 1..=5, |_| Some(7));
+    deliver(&mut worker, 1..=5, |_| Some(7));
     assert_eq!(worker.window().messages, 2 + 4);
-    feed(&mut worker, 6..=5_000, |_| Some(7));
+    deliver(&mut worker, 6..=5_000, |_| Some(7));
     assert_eq!(worker.window().messages, limits::PACED_PREFETCH);
 }
 
@@ -80,7 +78,7 @@ fn the_window_follows_the_pace_and_a_slowed_worker_hands_back() {
     (0..2_000).for_each(|_| worker.observe(Duration::from_micros(1)));
     assert_eq!(worker.window().messages, limits::PACED_PREFETCH);
 
-    feed(&mut worker, 1..=100, |_| None);
+    deliver(&mut worker, 1..=100, |_| None);
     worker.observe(SECOND);
     assert_eq!(verdicts(&mut worker), (1..=100).map(|n| (n, Verdict::Release)).collect::<Vec<_>>());
     worker.traded(worker.window());
@@ -90,12 +88,12 @@ fn the_window_follows_the_pace_and_a_slowed_worker_hands_back() {
 #[test]
 fn deliveries_that_cross_a_release_go_back_too() {
     let (mut worker, now) = (worker(1, false), Instant::now());
-    feed(&mut worker, [1], |_| None);
+    deliver(&mut worker, [1], |_| None);
     let run = worker.start(now).unwrap();
     worker.finish(now, run, Ending::Released);
     assert_eq!(verdicts(&mut worker), [(1, Verdict::Release)]);
 
-    feed(&mut worker, [2], |_| None);
+    deliver(&mut worker, [2], |_| None);
     worker.traded(Window::of(0));
     assert_eq!(worker.window().messages, 0);
     assert_eq!(verdicts(&mut worker), [(2, Verdict::Release)]);
@@ -106,12 +104,12 @@ fn deliveries_that_cross_a_release_go_back_too() {
 #[test]
 fn a_disowned_run_keeps_its_key_and_loses_its_outcome() {
     let (mut worker, now) = (worker(4, true), Instant::now());
-    feed(&mut worker, 1..=3, |n| Some(n % 2));
+    deliver(&mut worker, 1..=3, |n| Some(n % 2));
     let stale = worker.start(now).unwrap();
     worker.disown();
     assert_eq!(worker.held().count(), 0);
 
-    feed(&mut worker, [1], |n| Some(n % 2));
+    deliver(&mut worker, [1], |n| Some(n % 2));
     assert!(worker.start(now).is_none());
     worker.finish(now, stale, Ending::Done);
     assert_eq!(verdicts(&mut worker), []);
@@ -121,7 +119,7 @@ fn a_disowned_run_keeps_its_key_and_loses_its_outcome() {
 #[test]
 fn a_failure_during_a_rewind_keeps_its_count_of_attempts() {
     let (mut worker, now) = (worker(2, false), Instant::now());
-    feed(&mut worker, 1..=100, |_| None);
+    deliver(&mut worker, 1..=100, |_| None);
     let run = worker.start(now).unwrap();
     worker.observe(SECOND);
     assert_eq!(worker.window().messages, 0);

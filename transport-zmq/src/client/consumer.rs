@@ -8,53 +8,12 @@ use dotroute_core::{
         Consumer, ConsumerSpec, Outcome, RawDelivery, Window, async_trait, queue_not_found,
     },
 };
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
-use super::link::Link;
+use super::{connection::HubConnection, inbox::Inbox};
 use crate::protocol::Request;
 
-/// What the hub has pushed to one consumer since its last trade. The window bounds it.
-#[derive(Default)]
-pub(super) struct Inbox {
-    news: Mutex<News>,
-    doorbell: Notify,
-}
-
-#[derive(Default)]
-struct News {
-    deliveries: Vec<RawDelivery>,
-    gone: bool,
-}
-
-impl Inbox {
-    pub(super) fn put(&self, deliveries: Vec<RawDelivery>) {
-        match &mut self.news.lock().deliveries {
-            waiting if waiting.is_empty() => *waiting = deliveries,
-            waiting => waiting.extend(deliveries),
-        }
-        self.doorbell.notify_one();
-    }
-
-    pub(super) fn end(&self) {
-        self.news.lock().gone = true;
-        self.doorbell.notify_one();
-    }
-
-    fn has_news(&self) -> bool {
-        let news = self.news.lock();
-        news.gone || !news.deliveries.is_empty()
-    }
-
-    /// `None` if the consumer is gone.
-    fn take(&self) -> Option<Vec<RawDelivery>> {
-        let mut news = self.news.lock();
-        (!news.gone).then(|| std::mem::take(&mut news.deliveries))
-    }
-}
-
 pub(super) struct ZmqConsumer {
-    link: Arc<Link>,
+    connection: Arc<HubConnection>,
     queue: QueueName,
     id: u64,
     inbox: Arc<Inbox>,
@@ -63,17 +22,20 @@ pub(super) struct ZmqConsumer {
 }
 
 impl ZmqConsumer {
-    pub(super) async fn attach(link: Arc<Link>, spec: &ConsumerSpec) -> Result<Self> {
-        link.call(Request::Consume(Cow::Borrowed(spec))).await?;
+    pub(super) async fn attach(
+        connection: Arc<HubConnection>,
+        spec: &ConsumerSpec,
+    ) -> Result<Self> {
+        connection.call(Request::Consume(Cow::Borrowed(spec))).await?;
         // Only now, because attaching released whatever was pushed before the answer.
         let inbox = Arc::default();
-        link.inboxes.lock().insert(spec.id, Arc::clone(&inbox));
-        Ok(Self { link, queue: spec.queue.clone(), id: spec.id, inbox, window: None })
+        connection.inboxes.lock().insert(spec.id, Arc::clone(&inbox));
+        Ok(Self { connection, queue: spec.queue.clone(), id: spec.id, inbox, window: None })
     }
 
     async fn settle(&self, outcomes: &[Outcome], window: Window) -> Result<()> {
         let request = Request::Trade { consumer: self.id, outcomes: outcomes.into(), window };
-        self.link.call(request).await.map(drop)
+        self.connection.call(request).await.map(drop)
     }
 }
 
@@ -100,15 +62,15 @@ impl Consumer for ZmqConsumer {
         while !self.inbox.has_news() {
             tokio::select! {
                 biased;
-                () = self.inbox.doorbell.notified() => {}
-                _ = self.link.lost() => return,
+                () = self.inbox.changed.notified() => {}
+                _ = self.connection.lost() => return,
             }
         }
     }
 
     async fn close(&mut self) -> Result<()> {
         self.window = None;
-        self.link.call(Request::Close { consumer: self.id }).await?;
+        self.connection.call(Request::Close { consumer: self.id }).await?;
         self.inbox.end();
         Ok(())
     }
@@ -116,7 +78,7 @@ impl Consumer for ZmqConsumer {
 
 impl Drop for ZmqConsumer {
     fn drop(&mut self) {
-        let mut inboxes = self.link.inboxes.lock();
+        let mut inboxes = self.connection.inboxes.lock();
         // A resumed consumer has put its own inbox there by now.
         if inboxes.get(&self.id).is_some_and(|inbox| Arc::ptr_eq(inbox, &self.inbox)) {
             inboxes.remove(&self.id);

@@ -6,7 +6,7 @@ use dotroute_core::{Error, ErrorKind, Result};
 use tokio::time::{sleep, timeout};
 use zeromq::SocketSend;
 
-use super::{dealer, link::Link};
+use super::{connection::HubConnection, dealer};
 use crate::{
     endpoint::{self, Endpoint},
     protocol::{self, Hello, Reply},
@@ -22,7 +22,7 @@ pub(super) async fn dial(
     endpoint: &Endpoint,
     hello: &Hello,
     patience: Duration,
-) -> Result<Arc<Link>> {
+) -> Result<Arc<HubConnection>> {
     let (hub, patience) =
         (endpoint::url(endpoint), patience.clamp(SHORTEST_ATTEMPT, LONGEST_ATTEMPT));
     let attempt = async {
@@ -35,7 +35,7 @@ pub(super) async fn dial(
     timeout(patience, attempt).await.map_err(silence)?
 }
 
-async fn greet(hub: &str, endpoint: &Endpoint, hello: &Hello) -> Result<Arc<Link>> {
+async fn greet(hub: &str, endpoint: &Endpoint, hello: &Hello) -> Result<Arc<HubConnection>> {
     let mut frame = Vec::new();
     protocol::encode(hello, &mut frame)?;
     let (mut sender, mut replies) =
@@ -44,7 +44,7 @@ async fn greet(hub: &str, endpoint: &Endpoint, hello: &Hello) -> Result<Arc<Link
     match replies.next().await.map_err(|cause| unreachable(hub, cause))? {
         (_, Reply::Welcome(welcome)) => {
             let liveness = Duration::from_millis(hello.liveness_ms);
-            Ok(Link::start(hub.to_owned(), (sender, replies), welcome, liveness))
+            Ok(HubConnection::start(hub.to_owned(), (sender, replies), welcome, liveness))
         }
         (_, Reply::Failed { kind, message }) => {
             Err(Error::new(kind, format!("the hub at {hub} refused this client: {message}")))

@@ -1,9 +1,10 @@
 //! `Transport` for an exchange in a hub.
 
+mod connection;
 mod consumer;
 mod dealer;
 mod dial;
-mod link;
+mod inbox;
 
 use std::{
     borrow::Cow,
@@ -14,15 +15,15 @@ use std::{
     },
 };
 
+use connection::HubConnection;
 use consumer::ZmqConsumer;
 use dotroute_core::{
     Error, ErrorKind, QueueSpec, Result, limits,
     transport::{
-        Address, Answer, Batch, Command, Consumer, ConsumerSpec, Declaration, Publication, Query,
-        Reconnection, Routing, Settings, Transport, async_trait,
+        Address, Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration,
+        Publication, Query, Reconnection, Routing, Settings, Transport, async_trait,
     },
 };
-use link::Link;
 use parking_lot::Mutex;
 
 use crate::{
@@ -35,7 +36,7 @@ pub struct ZmqTransport {
     endpoint: Endpoint,
     hello: Hello,
     settings: Settings,
-    link: Mutex<Arc<Link>>,
+    connection: Mutex<Arc<HubConnection>>,
     closed: AtomicBool,
 }
 
@@ -53,20 +54,14 @@ impl ZmqTransport {
         }
         let endpoint = endpoint::parse(&format!("{scheme}://{}", address.location()))?;
         let settings = address.settings().clone();
-        let hello = Hello {
-            protocol: protocol::VERSION,
-            client: uuid::Uuid::new_v4().to_string(),
-            exchange: settings.exchange().to_owned(),
-            token: address.option("token").map(protocol::checked_token).transpose()?,
-            liveness_ms: settings.liveness().as_millis() as u64,
-            timeout_ms: settings.timeout().as_millis() as u64,
-        };
-        let link = Mutex::new(dial::dial(&endpoint, &hello, settings.timeout()).await?);
-        Ok(Self { endpoint, hello, settings, link, closed: AtomicBool::new(false) })
+        let token = address.option("token").map(protocol::checked_token).transpose()?;
+        let hello = Hello { token, ..Hello::new(uuid::Uuid::new_v4().to_string(), &settings) };
+        let connection = Mutex::new(dial::dial(&endpoint, &hello, settings.timeout()).await?);
+        Ok(Self { endpoint, hello, settings, connection, closed: AtomicBool::new(false) })
     }
 
-    fn link(&self) -> Arc<Link> {
-        Arc::clone(&self.link.lock())
+    fn connection(&self) -> Arc<HubConnection> {
+        Arc::clone(&self.connection.lock())
     }
 }
 
@@ -87,53 +82,55 @@ impl Transport for ZmqTransport {
         &self.settings
     }
 
+    fn capabilities(&self) -> Capabilities {
+        self.connection().welcome.capabilities
+    }
+
     async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec> {
-        let link = self.link();
-        match link.call(Request::Declare(Cow::Borrowed(declaration))).await? {
+        let connection = self.connection();
+        match connection.call(Request::Declare(Cow::Borrowed(declaration))).await? {
             Reply::Declared(spec) => Ok(spec),
-            _ => Err(link.misanswered()),
+            _ => Err(connection.misanswered()),
         }
     }
 
     async fn publish(&self, batch: &Batch) -> Result<Vec<Routing>> {
-        let (link, messages) = (self.link(), fitting(&batch.messages));
+        let (connection, messages) = (self.connection(), fitting(&batch.messages));
         let request = Request::Publish {
             sequence: batch.sequence,
             messages: messages.into(),
             blocked: batch.blocked.as_slice().into(),
+            follows: batch.follows,
+            partial: messages.len() < batch.messages.len(),
         };
-        match link.call(request).await? {
-            Reply::Published(routings) => {
-                let mut each = Vec::with_capacity(messages.len());
-                each.extend(routings.iter().take(messages.len()).cloned());
-                Ok(each)
-            }
-            _ => Err(link.misanswered()),
+        match connection.call(request).await? {
+            Reply::Published(routings) => Ok(routings.to_vec(messages.len())),
+            _ => Err(connection.misanswered()),
         }
     }
 
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(ZmqConsumer::attach(self.link(), spec).await?))
+        Ok(Box::new(ZmqConsumer::attach(self.connection(), spec).await?))
     }
 
     async fn inspect(&self, query: &Query) -> Result<Answer> {
-        let link = self.link();
-        match link.call(Request::Inspect(Cow::Borrowed(query))).await? {
+        let connection = self.connection();
+        match connection.call(Request::Inspect(Cow::Borrowed(query))).await? {
             Reply::Answer(answer) => Ok(answer),
-            _ => Err(link.misanswered()),
+            _ => Err(connection.misanswered()),
         }
     }
 
     async fn manage(&self, command: &Command) -> Result<u64> {
-        let link = self.link();
-        match link.call(Request::Manage(Cow::Borrowed(command))).await? {
+        let connection = self.connection();
+        match connection.call(Request::Manage(Cow::Borrowed(command))).await? {
             Reply::Count(count) => Ok(count),
-            _ => Err(link.misanswered()),
+            _ => Err(connection.misanswered()),
         }
     }
 
     async fn disconnected(&self) -> Error {
-        let cause = self.link().lost().await;
+        let cause = self.connection().lost().await;
         if self.closed.load(Ordering::Relaxed) {
             // A connection that ends with a goodbye is no loss.
             std::future::pending::<()>().await;
@@ -145,17 +142,11 @@ impl Transport for ZmqTransport {
         if self.closed.load(Ordering::Relaxed) {
             return Err(Error::new(ErrorKind::Closed, "this transport was closed; connect again"));
         }
-        let old = self.link();
+        let old = self.connection();
         old.lose("it is being replaced");
         let new = dial::dial(&self.endpoint, &self.hello, dial::LONGEST_ATTEMPT).await?;
-        let reconnection = if new.welcome.epoch != old.welcome.epoch {
-            Reconnection::StateLost
-        } else if new.welcome.session != old.welcome.session {
-            Reconnection::Lapsed
-        } else {
-            Reconnection::Resumed
-        };
-        *self.link.lock() = new;
+        let reconnection = new.welcome.since(&old.welcome);
+        *self.connection.lock() = new;
         Ok(reconnection)
     }
 
@@ -163,20 +154,20 @@ impl Transport for ZmqTransport {
         if self.closed.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        let link = self.link();
-        link.call(Request::Goodbye).await?;
-        link.lose("the transport was closed");
+        let connection = self.connection();
+        connection.call(Request::Goodbye).await?;
+        connection.lose("the transport was closed");
         Ok(())
     }
 }
 
 impl Drop for ZmqTransport {
     fn drop(&mut self) {
-        let link = self.link.get_mut();
-        if let Err(cause) = link.send(NO_CALL, &Request::Goodbye) {
+        let connection = self.connection.get_mut();
+        if let Err(cause) = connection.send(NO_CALL, &Request::Goodbye) {
             tracing::trace!(%cause, "left without a goodbye, so any session will lapse");
         }
-        link.lose("the transport was dropped");
+        connection.lose("the transport was dropped");
     }
 }
 

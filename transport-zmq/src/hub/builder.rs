@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use dotroute_core::{
     Error, ErrorKind, Result,
+    internal::{Broker, BrokerLimits, Server},
     transport::{Declaration, Settings},
 };
 use tokio::{sync::watch, task::JoinSet};
@@ -12,7 +13,6 @@ use super::{
     Hub,
     net::{Listener, Port, Role},
     shared::Shared,
-    state::{Exchanges, Sessions},
 };
 use crate::{endpoint, protocol};
 
@@ -135,7 +135,9 @@ impl HubBuilder {
 
     /// Declares the queues and binds the addresses. Once this returns, clients can connect.
     pub async fn start(mut self) -> Result<Hub> {
-        let shared = Arc::new(Shared::new(self.sessions()?));
+        let server = Server::new(self.broker()?, uuid::Uuid::new_v4().to_string());
+        let token = self.token.as_deref().map(protocol::checked_token).transpose()?;
+        let shared = Arc::new(Shared::new(server, token));
         if self.listen.is_empty() {
             self.listen.push(endpoint::DEFAULT_ADDRESS.to_owned());
         }
@@ -169,7 +171,7 @@ impl HubBuilder {
         Ok(hub)
     }
 
-    fn sessions(&self) -> Result<Sessions> {
+    fn broker(&self) -> Result<Broker> {
         for (option, is_zero) in [
             ("memory limit", self.max_memory == 0),
             ("connection limit", self.max_connections == 0),
@@ -180,16 +182,18 @@ impl HubBuilder {
                 return Err(invalid(format!("the hub's {option} is 0; raise it")));
             }
         }
-        let mut exchanges = Exchanges::new(self.max_exchanges, self.max_memory);
+        let mut broker = Broker::new(Some(BrokerLimits {
+            clients: self.max_connections.saturating_mul(SESSIONS_PER_CONNECTION),
+            exchanges: self.max_exchanges,
+            memory: self.max_memory,
+        }));
         for (exchange, declaration) in &self.declarations {
-            exchanges.declare_at_start(exchange, declaration)?;
+            broker.declare_at_start(exchange, declaration)?;
         }
         if self.plain_in.is_some() || self.plain_out.is_some() {
-            exchanges.serve_plain(&self.plain_exchange)?;
+            broker.serve_plain(&self.plain_exchange)?;
         }
-        let token = self.token.as_deref().map(protocol::checked_token).transpose()?;
-        let max_sessions = self.max_connections.saturating_mul(SESSIONS_PER_CONNECTION);
-        Ok(Sessions::new(exchanges, token, max_sessions))
+        Ok(broker)
     }
 
     async fn bind(&self, role: Role, address: &str) -> Result<Listener> {

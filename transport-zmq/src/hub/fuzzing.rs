@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use dotroute_core::transport::{Address, Timestamp};
+use dotroute_core::{
+    internal::{Broker, BrokerLimits, Now, Server},
+    transport::{Address, Settings, Timestamp},
+};
 
-use super::state::{Exchanges, Now, Sessions};
 use crate::protocol::{self, Hello};
 
 /// Reads a URL as a client would, and connects to nothing.
@@ -17,11 +19,10 @@ pub fn url(url: &str) {
 /// Plays frames to a hub. They are parted by `0xc1`, which MessagePack leaves unused.
 pub fn messages(input: &[u8]) {
     let mut now = Now { instant: Instant::now(), wall: Timestamp::default() };
-    let mut sessions = Sessions::new(Exchanges::new(2, 1 << 20), None, 4);
-    let (client, exchange) = ("fuzzer".into(), "default".into());
-    let (protocol, token) = (protocol::VERSION, None);
-    let hello = Hello { protocol, client, exchange, token, liveness_ms: 1_000, timeout_ms: 1_000 };
-    let Ok(mut connection) = sessions.connect(now, &hello) else {
+    let limits = BrokerLimits { clients: 4, exchanges: 2, memory: 1 << 20 };
+    let mut server = Server::new(Broker::new(Some(limits)), "epoch".into());
+    let hello = Hello { liveness_ms: 1_000, ..Hello::new("fuzzer".into(), &Settings::default()) };
+    let Ok(mut connection) = server.connect(now, &hello) else {
         panic!("a good hello was refused")
     };
 
@@ -29,14 +30,14 @@ pub fn messages(input: &[u8]) {
         now.instant += Duration::from_millis(10);
         drop(protocol::decode_reply(frame));
         if let Ok((call, request)) = protocol::decode_request(frame) {
-            sessions.receive(now, connection, call, request);
+            server.receive(now, connection, call, request);
         } else if let Ok(hello) = protocol::decode_hello(frame) {
-            connection = sessions.connect(now, &hello).unwrap_or(connection);
+            connection = server.connect(now, &hello).unwrap_or(connection);
         }
-        while let Some(parcel) =
-            sessions.transmit(now, connection).filter(|parcel| !parcel.items.is_empty())
+        while let Some(chunk) =
+            server.transmit(now, connection).filter(|chunk| !chunk.items.is_empty())
         {
-            for reply in &parcel.items {
+            for reply in &chunk.items {
                 let mut frame = Vec::new();
                 let read_back = protocol::encode(reply, &mut frame)
                     .and_then(|()| protocol::decode_reply(&frame));

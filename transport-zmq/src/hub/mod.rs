@@ -1,14 +1,15 @@
-//! The server: core's exchange behind ZeroMQ ports.
+//! Core's broker behind ZeroMQ ports.
 //!
-//! `state` decides everything and knows no socket or clock. `net` moves frames, with one task for
-//! each connection. The tasks meet in `shared`.
+//! Core's `Server` decides everything and knows no socket or clock. `net` moves frames, with one task
+//! for each connection. The tasks meet in `shared`.
 
 mod builder;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod net;
 mod shared;
-mod state;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt, sync::Arc};
 
@@ -74,7 +75,8 @@ impl Hub {
     pub async fn shutdown(self) -> u64 {
         drop(self.running);
         self.tasks.join_all().await;
-        let lost = self.shared.with(|sessions, now| sessions.exchanges().messages(now.wall));
+        let lost =
+            self.shared.with(|server, _| server.broker().depth() + server.broker().dead_letters());
         if lost > 0 {
             tracing::warn!(lost, "the hub stopped with messages in its queues");
         }

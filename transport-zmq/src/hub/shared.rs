@@ -1,4 +1,4 @@
-//! The hub's state behind a lock, with a clock, and a doorbell for each connection.
+//! Core's server behind a lock, with a clock, and a way to wake each connection's writer.
 
 use std::{
     collections::HashMap,
@@ -6,65 +6,70 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dotroute_core::{Result, transport::Timestamp};
+use dotroute_core::{
+    Result,
+    internal::{ConnectionId, Now, Server},
+    transport::Timestamp,
+};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     time::sleep,
 };
 
-use super::state::{ConnectionId, Now, Sessions};
-use crate::protocol::Hello;
+use crate::protocol::{self, Hello};
 
 /// How often silent sessions are looked for.
 const TICK: Duration = Duration::from_millis(50);
 
 pub(super) struct Shared {
     state: Mutex<State>,
+    token: Option<String>,
     /// Changes when there is something new for plain subscribers.
-    pub(super) feed_news: watch::Sender<()>,
+    pub(super) broadcast_news: watch::Sender<()>,
 }
 
 struct State {
-    sessions: Sessions,
-    doorbells: HashMap<ConnectionId, Arc<Notify>>,
+    server: Server,
+    writers: HashMap<ConnectionId, Arc<Notify>>,
 }
 
-/// A connection's place in the hub. Dropping it tells the hub that the connection is gone.
-pub(super) struct Seat<'a> {
+/// A connection that the server knows. Dropping it tells the server that it is gone.
+pub(super) struct Admitted<'a> {
     shared: &'a Shared,
     pub(super) connection: ConnectionId,
-    /// Rings when there is something to send.
-    pub(super) doorbell: Arc<Notify>,
+    /// Notified when there is something to send.
+    pub(super) has_replies: Arc<Notify>,
 }
 
 impl Shared {
-    pub(super) fn new(sessions: Sessions) -> Self {
-        let state = Mutex::new(State { sessions, doorbells: HashMap::new() });
-        Self { state, feed_news: watch::Sender::new(()) }
+    pub(super) fn new(server: Server, token: Option<String>) -> Self {
+        let state = Mutex::new(State { server, writers: HashMap::new() });
+        Self { state, token, broadcast_news: watch::Sender::new(()) }
     }
 
-    /// Runs `change` under the lock, and rings for the connections that it concerns.
-    pub(super) fn with<R>(&self, change: impl FnOnce(&mut Sessions, Now) -> R) -> R {
+    /// Runs `change` under the lock, and wakes the connections that it concerns.
+    pub(super) fn with<R>(&self, change: impl FnOnce(&mut Server, Now) -> R) -> R {
         let now = Now { instant: Instant::now(), wall: Timestamp::now() };
         let mut state = self.state.lock();
-        let result = change(&mut state.sessions, now);
-        while let Some(connection) = state.sessions.next_woken() {
-            if let Some(doorbell) = state.doorbells.get(&connection) {
-                doorbell.notify_one();
+        let result = change(&mut state.server, now);
+        while let Some(connection) = state.server.next_woken() {
+            if let Some(writer) = state.writers.get(&connection) {
+                writer.notify_one();
             }
         }
-        if state.sessions.exchanges().feed.take_news() {
-            self.feed_news.send_replace(());
+        if state.server.broker().broadcast().take_news() {
+            self.broadcast_news.send_replace(());
         }
         result
     }
 
-    pub(super) fn admit(&self, hello: &Hello) -> Result<Seat<'_>> {
-        let connection = self.with(|sessions, now| sessions.connect(now, hello))?;
-        let doorbell = Arc::default();
-        self.state.lock().doorbells.insert(connection, Arc::clone(&doorbell));
-        Ok(Seat { shared: self, connection, doorbell })
+    pub(super) fn admit(&self, hello: &Hello) -> Result<Admitted<'_>> {
+        protocol::check_token(self.token.as_deref(), hello.token.as_deref())?;
+        let connection = self.with(|server, now| server.connect(now, hello))?;
+        let has_replies = Arc::default();
+        self.state.lock().writers.insert(connection, Arc::clone(&has_replies));
+        Ok(Admitted { shared: self, connection, has_replies })
     }
 
     pub(super) async fn keep_time(self: Arc<Self>, mut running: watch::Receiver<()>) {
@@ -74,18 +79,18 @@ impl Shared {
                 () = sleep(TICK) => {}
                 _ = running.changed() => return,
             }
-            self.with(|sessions, now| {
+            self.with(|server, now| {
                 let late_by = now.instant.duration_since(before).saturating_sub(2 * TICK);
-                sessions.excuse_silence(now, late_by);
-                sessions.expire(now);
+                server.broker().excuse_silence(now.instant, late_by);
+                server.expire(now);
             });
         }
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Admitted<'_> {
     fn drop(&mut self) {
-        self.shared.state.lock().doorbells.remove(&self.connection);
-        self.shared.with(|sessions, now| sessions.disconnect(now, self.connection));
+        self.shared.state.lock().writers.remove(&self.connection);
+        self.shared.with(|server, now| server.disconnect(now, self.connection));
     }
 }

@@ -1,11 +1,20 @@
 //! Frames to values and back, in bounded memory whatever the bytes are.
 
-use dotroute_core::{Error, ErrorKind, Result, limits};
+use dotroute_core::{
+    Error, ErrorKind, Result,
+    internal::protocol::{Hello, Reply, Request, VERSION},
+    limits,
+};
 use rmp::Marker;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
-use super::{Hello, REQUEST_VALUES, Reply, Request, VERSION};
-
+/// The longest hello, and so the most that a stranger can make a hub read.
+pub(crate) const HELLO_BYTES: usize = 4 * 1024;
+/// The most MessagePack values in a request. One byte on the wire can take dozens once decoded.
+pub(crate) const REQUEST_VALUES: usize = 512 * 1024;
 /// A decoder's complaint quotes the peer, so only this much of it is kept.
 const COMPLAINT_BYTES: usize = 200;
 
@@ -42,9 +51,15 @@ pub(crate) fn decode_hello(frame: &[u8]) -> Result<Hello> {
     }
 }
 
+/// It fails with `Unsupported` for a request, query or command of a later version.
 pub(crate) fn decode_request(frame: &[u8]) -> Result<(u64, Request<'static>)> {
     check_values(frame)?;
     decode(frame)
+}
+
+/// The call number of a frame whose request is not understood.
+pub(crate) fn decode_call(frame: &[u8]) -> Result<u64> {
+    decode::<(u64, IgnoredAny)>(frame).map(|(call, _)| call)
 }
 
 pub(crate) fn decode_reply(frame: &[u8]) -> Result<(u64, Reply)> {
@@ -56,7 +71,13 @@ fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<T> {
     decoder.set_max_depth(limits::NESTING);
     T::deserialize(&mut decoder).map_err(|cause| {
         let cause = cause.to_string();
+        // Serde has no other way to tell a name that it does not know from a malformed value.
+        let is_unknown = cause.starts_with("unknown variant");
         let cause = cause[..cause.floor_char_boundary(COMPLAINT_BYTES)].escape_debug();
+        if is_unknown {
+            let message = format!("this version does not know that ({cause}); upgrade it");
+            return Error::new(ErrorKind::Unsupported, message);
+        }
         Error::new(ErrorKind::Codec, format!("a frame does not follow the protocol: {cause}"))
     })
 }

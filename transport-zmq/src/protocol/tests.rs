@@ -1,8 +1,14 @@
 //! The decoder against seeded noise and damaged requests.
 
+use std::borrow::Cow;
+
 use dotroute_core::{
-    Bytes, ContentType, Envelope, Failure, Headers, MessageId, Pattern, Topic,
-    transport::{Tag, Timestamp, Verdict},
+    Bytes, ContentType, Envelope, ErrorKind, Failure, Headers, MessageId, Pattern, QueueName,
+    QueueSpec, Topic,
+    transport::{
+        Command, ConsumerSpec, Declaration, Outcome, Publication, Query, Tag, Timestamp, Verdict,
+        Window,
+    },
 };
 use proptest::{
     collection::vec,
@@ -10,6 +16,8 @@ use proptest::{
     sample::{Index, select},
     test_runner::RngSeed,
 };
+
+use serde::Serialize;
 
 use super::*;
 
@@ -42,7 +50,8 @@ pub(crate) fn publication(topic: &str, payload_bytes: usize) -> Publication {
 }
 
 pub(crate) fn publish(sequence: u64, messages: Vec<Publication>) -> Request<'static> {
-    Request::Publish { sequence, messages: messages.into(), blocked: Cow::default() }
+    let (messages, blocked) = (messages.into(), Cow::default());
+    Request::Publish { sequence, messages, blocked, follows: None, partial: false }
 }
 
 pub(crate) fn trade(consumer: u64, outcomes: Vec<Outcome>, window: usize) -> Request<'static> {

@@ -10,17 +10,19 @@ use std::{
 use futures::TryFutureExt;
 
 use super::{
-    Deliveries, Subscription,
-    desk::{Desk, Phase, StopOnDrop},
-    feed::{Feed, KeyFn},
+    driver::{Driver, KeyFn},
     runner::Runner,
+    shared::{SharedSubscriber, StopOnDrop},
+    stream::Deliveries,
+    subscription::Subscription,
 };
 use crate::{
     Bus, Error, FromPayload, HandlerError, HandlerResult, Message, Overflow, Pattern, QueueName,
     QueueSpec, Result, Retry, limits,
     name::check_name,
+    subscriber::{Phase, Subscriber},
     transport::{ConsumerSpec, Declaration},
-    worker::Rules,
+    worker::WorkerOptions,
 };
 
 const NAMED_QUEUE_ATTEMPTS: u32 = 5;
@@ -168,10 +170,10 @@ impl QueueBuilder {
     {
         let (concurrency, timeout) = (self.concurrency.unwrap_or(1), self.timeout);
         let subscription = self.start(Some(concurrency)).await?;
-        let runner = Runner { desk: Arc::clone(&subscription.0), handler, timeout };
+        let runner = Runner { subscriber: Arc::clone(&subscription.0), handler, timeout };
         let task = match concurrency {
-            1 => tokio::spawn(runner.in_turn()),
-            _ => tokio::spawn(runner.side_by_side()),
+            1 => tokio::spawn(runner.one_at_a_time()),
+            _ => tokio::spawn(runner.concurrently()),
         };
         subscription.0.runner.get_or_init(|| task.abort_handle());
         Ok(subscription)
@@ -199,13 +201,14 @@ impl QueueBuilder {
     /// Creates or changes a named queue, which then keeps messages until someone consumes it.
     pub async fn declare(self) -> Result<()> {
         self.refuse_handler_options("`declare`")?;
-        let (declaration, link) = (self.declaration?, &self.bus.inner.link);
+        let (declaration, connection) = (self.declaration?, &self.bus.inner.connection);
         if declaration.queue.is_private() {
             return Err(Error::invalid(
                 "a private queue needs a consumer; declare a named one with `queue(name)`",
             ));
         }
-        link.in_time("declaring", link.insist(|| link.declare(&declaration))).await
+        let declaring = connection.call_until_answered(|| connection.declare(&declaration));
+        connection.in_time("declaring", declaring).await
     }
 
     fn refuse_handler_options(&self, what: &str) -> Result<()> {
@@ -224,8 +227,9 @@ impl QueueBuilder {
 
     async fn start(self, concurrency: Option<usize>) -> Result<Subscription> {
         let Self { bus, declaration, consumer_name, prefetch, retry, key, .. } = self;
-        let link = Arc::clone(&bus.inner.link);
-        let name = consumer_name.unwrap_or_else(|| link.transport.settings().client().to_owned());
+        let connection = Arc::clone(&bus.inner.connection);
+        let name =
+            consumer_name.unwrap_or_else(|| connection.transport.settings().client().to_owned());
         check_name("consumer name", &name)?;
         check_count("prefetch", prefetch)?;
         check_count("concurrency", concurrency)?;
@@ -241,23 +245,26 @@ impl QueueBuilder {
         }
         let attempts = if named && concurrency.is_some() { NAMED_QUEUE_ATTEMPTS } else { 1 };
         let retry = retry.unwrap_or(Retry::attempts(attempts));
-        let rules = Rules { concurrency, prefetch, retry, keyed, shared: named && !keyed };
+        let options =
+            WorkerOptions { concurrency, prefetch, retry, keyed, shared: named && !keyed };
 
-        link.in_time("subscribing", async {
-            link.up().await?;
-            let desk = Arc::new(Desk::new(queue.clone(), Arc::clone(&link), rules));
-            let id = bus.inner.subscriptions.lock().add(&desk)?;
-            // The feed does the rest, so that it can clean up if this call is dropped.
-            let mut unless_started = StopOnDrop(Some(Arc::clone(&desk)));
-            let consumer = ConsumerSpec::new(queue, id, name);
-            tokio::spawn(
-                Box::new(Feed::new(bus, Arc::clone(&desk), declarations, consumer, key)).run(),
-            );
-            desk.reached(Phase::Consuming).await?;
+        let subscribe = async {
+            connection.up().await?;
+            let (id, subscriber) = bus.inner.subscriptions.lock().add(|id| {
+                let consumer = ConsumerSpec::new(queue, id, name);
+                let machine = Subscriber::new(declarations, consumer, options, fastrand::u64(..));
+                SharedSubscriber::new(machine, Arc::clone(&connection))
+            })?;
+            // The driver does the rest, so that it can clean up if this call is dropped.
+            let mut unless_started = StopOnDrop(Some(Arc::clone(&subscriber)));
+            let driver =
+                Driver { bus, id, subscriber: Arc::clone(&subscriber), key, consumer: None };
+            tokio::spawn(Box::new(driver).run());
+            subscriber.reached(Phase::Consuming).await?;
             unless_started.0 = None;
-            Ok(Subscription(desk))
-        })
-        .await
+            Ok(Subscription(subscriber))
+        };
+        connection.in_time("subscribing", subscribe).await
     }
 }
 

@@ -6,19 +6,17 @@ use std::{
     pin::pin,
     sync::Arc,
     task::Poll,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::FutureExt;
-use tokio::{
-    task::JoinSet,
-    time::{Instant, sleep_until},
-};
+use tokio::{task::JoinSet, time::sleep_until};
 
-use super::desk::{Desk, Next};
+use super::shared::{Next, SharedSubscriber};
 use crate::{
     FromPayload, HandlerError, HandlerResult, Message,
-    worker::{Ending, Job, Run},
+    bus::connection::now,
+    worker::{Attempt, Ending, Job},
 };
 
 /// Handlers that never wait yield after this long, so that outcomes go out and others get a turn.
@@ -27,48 +25,55 @@ const TURN: Duration = Duration::from_millis(1);
 const TURN_MESSAGES: u32 = 1_024;
 
 pub(super) struct Runner<H> {
-    pub(super) desk: Arc<Desk>,
+    pub(super) subscriber: Arc<SharedSubscriber>,
     pub(super) handler: H,
     pub(super) timeout: Option<Duration>,
 }
 
 impl<H> Runner<H> {
     /// Runs one message at a time, within this task.
-    pub(super) async fn in_turn<T, F>(self)
+    pub(super) async fn one_at_a_time<T, F>(self)
     where
         H: Fn(Message<T>) -> F,
         F: Future<Output = HandlerResult>,
         T: FromPayload,
     {
-        let mut now = Instant::now();
-        let (mut turn_ends, mut handled) = (now + TURN, 0);
+        let mut clock = now();
+        let (mut turn_ends, mut handled) = (clock + TURN, 0);
         let mut started = None;
         loop {
-            let run = match started.take() {
-                Some(run) => run,
-                None => match next_run(&self.desk, &mut now).await {
-                    Some(run) => run,
+            let attempt = match started.take() {
+                Some(attempt) => attempt,
+                None => match next_attempt(&self.subscriber, &mut clock).await {
+                    Some(attempt) => attempt,
                     None => return,
                 },
             };
-            let result = self.call(&run.job).await;
-            let began = std::mem::replace(&mut now, Instant::now());
+            let mut must_be_timed = attempt.must_be_timed;
+            let result = self.call(&attempt.job, &mut must_be_timed).await;
             handled += 1;
-            let has_time = handled < TURN_MESSAGES && now < turn_ends;
-            match result {
-                Ok(()) if has_time => started = self.desk.move_on(now, run, now - began),
-                result => self.conclude(run, result, began, now),
+            if result.is_ok() && !must_be_timed {
+                started = self.subscriber.acknowledge_and_start(clock, attempt, None);
+                continue;
             }
+            let began = std::mem::replace(&mut clock, now());
+            let has_time = handled < TURN_MESSAGES && clock < turn_ends;
+            if result.is_ok() && has_time {
+                started =
+                    self.subscriber.acknowledge_and_start(clock, attempt, Some(clock - began));
+                continue;
+            }
+            self.conclude(attempt, result, began, clock);
             if !has_time {
                 tokio::task::yield_now().await;
-                now = Instant::now();
-                (turn_ends, handled) = (now + TURN, 0);
+                clock = now();
+                (turn_ends, handled) = (clock + TURN, 0);
             }
         }
     }
 
     /// Runs each message in a task of its own, as many at a time as the worker allows.
-    pub(super) async fn side_by_side<T, F>(self)
+    pub(super) async fn concurrently<T, F>(self)
     where
         H: Fn(Message<T>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send,
@@ -77,32 +82,42 @@ impl<H> Runner<H> {
         let this = Arc::new(self);
         // Aborting this task drops the set, which aborts the handlers.
         let mut tasks = JoinSet::new();
-        while let Some(run) = next_run(&this.desk, &mut Instant::now()).await {
+        while let Some(attempt) = next_attempt(&this.subscriber, &mut now()).await {
             while tasks.try_join_next().is_some() {}
             let this = Arc::clone(&this);
             tasks.spawn(async move {
-                let began = Instant::now();
-                let result = this.call(&run.job).await;
-                this.conclude(run, result, began, Instant::now());
+                let began = now();
+                let result = this.call(&attempt.job, &mut false).await;
+                this.conclude(attempt, result, began, now());
             });
             tokio::task::coop::consume_budget().await;
         }
         while tasks.join_next().await.is_some() {}
     }
 
-    fn conclude(&self, run: Run, result: HandlerResult, began: Instant, now: Instant) {
+    fn conclude(&self, attempt: Attempt, result: HandlerResult, began: Instant, now: Instant) {
+        let elapsed = Some(now - began);
         let Err(error) = result else {
-            self.desk.finish(now, run, Ending::Done, Some(now - began));
+            self.subscriber.finish(now, attempt, Ending::Done, elapsed);
             return;
         };
-        let (message, attempt, reason) =
-            (run.job.delivery.message.clone(), run.job.attempts, error.reason.clone());
-        let retry_in = self.desk.finish(now, run, Ending::Failed(error), Some(now - began));
-        let (queue, topic, id) = (&self.desk.queue, message.topic(), message.id());
-        tracing::warn!(?queue, ?topic, ?id, attempt, ?retry_in, ?reason, "the handler failed");
+        let (message, number) = (attempt.job.delivery.message.clone(), attempt.job.attempts);
+        let reason = error.reason.clone();
+        let retry_in = self.subscriber.finish(now, attempt, Ending::Failed(error), elapsed);
+        let (queue, topic, id) = (&self.subscriber.queue, message.topic(), message.id());
+        tracing::warn!(
+            ?queue,
+            ?topic,
+            ?id,
+            attempt = number,
+            ?retry_in,
+            ?reason,
+            "the handler failed"
+        );
     }
 
-    async fn call<T, F>(&self, job: &Job) -> HandlerResult
+    /// Sets `has_waited` if the handler did not finish at once.
+    async fn call<T, F>(&self, job: &Job, has_waited: &mut bool) -> HandlerResult
     where
         H: Fn(Message<T>) -> F,
         F: Future<Output = HandlerResult>,
@@ -117,28 +132,32 @@ impl<H> Runner<H> {
             result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
         });
         poll_fn(|cx| {
-            catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(cx)))
-                .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))))
+            let poll = catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(cx)))
+                .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))));
+            *has_waited |= poll.is_pending();
+            poll
         })
         .await
     }
 }
 
-/// Waits for a job, and keeps `now` current if that takes any time.
-async fn next_run(desk: &Desk, now: &mut Instant) -> Option<Run> {
+/// Waits for a message to run, and keeps `clock` current if that takes any time.
+async fn next_attempt(subscriber: &SharedSubscriber, clock: &mut Instant) -> Option<Attempt> {
     let mut timer = None;
     let mut has_waited = false;
     poll_fn(|cx| {
         loop {
             if std::mem::replace(&mut has_waited, true) {
-                *now = Instant::now();
+                *clock = now();
             }
-            match desk.next(*now, cx) {
-                Next::Run(run) => return Poll::Ready(Some(run)),
+            match subscriber.next(*clock, cx) {
+                Next::Run(attempt) => return Poll::Ready(Some(attempt)),
                 Next::End => return Poll::Ready(None),
                 Next::Wait(None) => return Poll::Pending,
                 Next::Wait(Some(due)) => {
-                    std::task::ready!(timer.insert(Box::pin(sleep_until(due))).poll_unpin(cx))
+                    std::task::ready!(
+                        timer.insert(Box::pin(sleep_until(due.into()))).poll_unpin(cx)
+                    )
                 }
             }
         }

@@ -6,18 +6,20 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Instant,
 };
 
 use futures::Stream;
-use tokio::time::Instant;
 
 use super::{
-    Subscription,
-    desk::{Desk, Next, Stop},
+    shared::{Next, SharedSubscriber},
+    subscription::Subscription,
 };
 use crate::{
     FromPayload, HandlerError, Message, Raw, Result,
-    worker::{Ending, Run},
+    bus::connection::now,
+    subscriber::{Stop, Subscriber},
+    worker::{Attempt, Ending},
 };
 
 /// The messages of a queue as a [`Stream`]. Dropping it ends the subscription.
@@ -49,40 +51,37 @@ impl<T: FromPayload> Stream for Deliveries<T> {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
-        let desk = &this.subscription.0;
-        let now = Instant::now();
+        let subscriber = &this.subscription.0;
+        let now = now();
         if let Some(yielded_at) = this.yielded_at.take() {
-            let mut state = desk.state.lock();
-            state.worker.observe(now - yielded_at);
-            if state.worker.has_report() {
-                desk.feed_bell.notify_one();
-            }
+            subscriber.observe(now - yielded_at);
         }
         while !this.ended {
             let budget = ready!(tokio::task::coop::poll_proceed(cx));
-            let run = match desk.next(now, cx) {
-                Next::Run(run) => run,
+            let attempt = match subscriber.next(now, cx) {
+                Next::Run(attempt) => attempt,
                 Next::Wait(_) => {
                     // The window of a stream opens when its reader asks.
-                    desk.feed_bell.notify_one();
+                    subscriber.wake_driver.notify_one();
                     return Poll::Pending;
                 }
                 Next::End => {
                     this.ended = true;
                     // Nobody would read what is released from now on.
-                    desk.stop(Stop::Now);
-                    return Poll::Ready(desk.state.lock().result.clone().err().map(Err));
+                    subscriber.stop(Stop::Now);
+                    return Poll::Ready(subscriber.read(Subscriber::result).err().map(Err));
                 }
             };
             budget.made_progress();
-            let opened = run.job.open();
-            let claim = Claim { desk: Arc::clone(desk), run: Some(run) };
+            let opened = attempt.job.open();
+            let unsettled =
+                Unsettled { subscriber: Arc::clone(subscriber), attempt: Some(attempt) };
             match opened {
                 Ok(message) => {
                     this.yielded_at = Some(now);
-                    return Poll::Ready(Some(Ok(Delivery { message, claim })));
+                    return Poll::Ready(Some(Ok(Delivery { message, unsettled })));
                 }
-                Err(error) => claim.settle(Ending::Failed(error)),
+                Err(error) => unsettled.settle(Ending::Failed(error)),
             }
         }
         Poll::Ready(None)
@@ -102,24 +101,24 @@ impl<T> Drop for Deliveries<T> {
 #[must_use = "a delivery that is not acknowledged comes again"]
 pub struct Delivery<T = Raw> {
     message: Message<T>,
-    claim: Claim,
+    unsettled: Unsettled,
 }
 
 impl<T> Delivery<T> {
     /// Removes the message from its queue.
     pub fn ack(self) {
-        self.claim.settle(Ending::Done);
+        self.unsettled.settle(Ending::Done);
     }
 
     /// Makes the message a dead letter, for this reason: any error or a string.
     pub fn reject(self, reason: impl Into<HandlerError>) {
-        self.claim.settle(Ending::Failed(reason.into()));
+        self.unsettled.settle(Ending::Failed(reason.into()));
     }
 
     /// Puts the message back in its place, as if it had not been delivered. It is the next that this
     /// or another consumer gets.
     pub fn release(self) {
-        self.claim.settle(Ending::Released);
+        self.unsettled.settle(Ending::Released);
     }
 }
 
@@ -137,25 +136,25 @@ impl<T: std::fmt::Debug> std::fmt::Debug for Delivery<T> {
     }
 }
 
-/// The duty to settle one run.
-struct Claim {
-    desk: Arc<Desk>,
-    run: Option<Run>,
+/// A delivery that has yet to be settled.
+struct Unsettled {
+    subscriber: Arc<SharedSubscriber>,
+    attempt: Option<Attempt>,
 }
 
-impl Claim {
+impl Unsettled {
     fn settle(mut self, ending: Ending) {
         self.finish(ending);
     }
 
     fn finish(&mut self, ending: Ending) {
-        if let Some(run) = self.run.take() {
-            self.desk.finish(Instant::now(), run, ending, None);
+        if let Some(attempt) = self.attempt.take() {
+            self.subscriber.finish(now(), attempt, ending, None);
         }
     }
 }
 
-impl Drop for Claim {
+impl Drop for Unsettled {
     fn drop(&mut self) {
         self.finish(Ending::Released);
     }

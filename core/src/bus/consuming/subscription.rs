@@ -2,12 +2,15 @@
 
 use std::{fmt, sync::Arc};
 
-use super::desk::{Desk, Phase, Stop};
-use crate::{QueueName, Result};
+use super::shared::SharedSubscriber;
+use crate::{
+    QueueName, Result,
+    subscriber::{Phase, Stop},
+};
 
 /// A handle to a running subscription. Dropping it leaves that running, as with `tokio::spawn`.
 #[derive(Clone)]
-pub struct Subscription(pub(super) Arc<Desk>);
+pub struct Subscription(pub(super) Arc<SharedSubscriber>);
 
 impl Subscription {
     /// The queue that it consumes. A private queue has a generated name, which works in
@@ -23,7 +26,7 @@ impl Subscription {
     /// dropped or times out.
     pub async fn unsubscribe(&self) -> Result<()> {
         self.0.stop(Stop::Drain);
-        self.0.link.in_time("unsubscribing", self.0.reached(Phase::Unsubscribed)).await
+        self.0.connection.in_time("unsubscribing", self.0.reached(Phase::Unsubscribed)).await
     }
 
     /// Waits until the subscription has ended and its last handler has returned. It fails if the

@@ -1,13 +1,11 @@
 //! The way of a message from its publisher to the transport.
 
-mod courier;
-mod outbox;
+mod driver;
 mod outgoing;
 mod publish;
-mod ticket;
-mod waiting;
+mod shared;
 
-pub(super) use courier::carry;
-pub(super) use outbox::Outbox;
+pub(super) use driver::drive;
 pub use outgoing::Outgoing;
 pub use publish::Publish;
+pub(super) use shared::SharedPublisher;

@@ -2,6 +2,7 @@
 
 use crate::{
     Bytes, ContentType, Envelope, Headers, IntoPayload, MessageId, QueueName, Result, Topic,
+    publisher::PublishRequest,
     transport::{Publication, Timestamp},
 };
 
@@ -26,13 +27,6 @@ struct Extras {
     id: Option<MessageId>,
     headers: Headers,
     queue: Option<QueueName>,
-}
-
-/// A finished message, with what its publisher asked for.
-#[derive(Debug)]
-pub(super) struct Request {
-    pub(super) publication: Publication,
-    pub(super) mandatory: bool,
 }
 
 impl Outgoing {
@@ -80,12 +74,12 @@ impl Outgoing {
     }
 
     #[inline]
-    pub(super) fn seal(self) -> Result<Request> {
+    pub(super) fn seal(self) -> Result<PublishRequest> {
         let Parts { topic, content_type, payload, extras, mandatory } = self.0?;
         let Extras { id, headers, queue } = extras.map(|extras| *extras).unwrap_or_default();
         let id = id.unwrap_or_else(MessageId::generate);
         let message = Envelope::new(id, topic, Timestamp::now(), content_type, headers, payload)?;
-        Ok(Request { publication: Publication::new(message, queue), mandatory })
+        Ok(PublishRequest { publication: Publication::new(message, queue), mandatory })
     }
 }
 

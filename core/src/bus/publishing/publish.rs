@@ -9,8 +9,8 @@ use std::{
 use futures::FutureExt;
 
 use super::{
-    Outgoing,
-    outbox::{Outbox, Pending, Started},
+    outgoing::Outgoing,
+    shared::{PendingAnswer, SharedPublisher, Started},
 };
 use crate::{Receipt, Result};
 
@@ -19,14 +19,14 @@ use crate::{Receipt, Result};
 /// If it is dropped after that, the message may or may not be stored, and the bus is unharmed.
 #[must_use = "nothing is published unless this is awaited"]
 pub struct Publish<'bus> {
-    outbox: &'bus Outbox,
+    publisher: &'bus SharedPublisher,
     unsent: Option<Outgoing>,
-    answer: Option<Pending<'bus>>,
+    answer: Option<PendingAnswer>,
 }
 
 impl<'bus> Publish<'bus> {
-    pub(in crate::bus) fn new(outbox: &'bus Outbox, message: Outgoing) -> Self {
-        Self { outbox, unsent: Some(message), answer: None }
+    pub(in crate::bus) fn new(publisher: &'bus SharedPublisher, message: Outgoing) -> Self {
+        Self { publisher, unsent: Some(message), answer: None }
     }
 
     fn with(self, change: impl FnOnce(Outgoing) -> Outgoing) -> Self {
@@ -63,8 +63,8 @@ impl Future for Publish<'_> {
             ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
         }
         if let Some(message) = self.unsent.take() {
-            match self.outbox.start(message.seal()?) {
-                Started::Answered(answer) => return Poll::Ready(answer),
+            match self.publisher.start(message.seal()?) {
+                Started::Stored(receipt) => return Poll::Ready(Ok(receipt)),
                 Started::Pending(answer) => self.answer = Some(answer),
             }
         }

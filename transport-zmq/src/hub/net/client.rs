@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 
+use dotroute_core::ErrorKind;
 use tokio::{
     sync::Notify,
     task::coop::consume_budget,
@@ -10,28 +11,28 @@ use tokio::{
 
 use super::{
     HangUp, Port,
-    guard::{self, Rules},
+    guard::{self, Framing},
     listener::Stream,
     peer::{self, Inbound, Outbound},
 };
 use crate::{
-    hub::shared::{Seat, Shared},
+    hub::shared::{Admitted, Shared},
     protocol::{self, NO_CALL, Reply},
 };
 
-const RULES: Rules =
-    Rules { own_type: "ROUTER", peer_types: &["DEALER"], part_bytes: &[protocol::HELLO_BYTES] };
+const FRAMING: Framing =
+    Framing { own_type: "ROUTER", peer_types: &["DEALER"], part_bytes: &[protocol::HELLO_BYTES] };
 
 /// How long the hub waits after its last word for the client to hang up first. A ZeroMQ socket may
 /// discard what it has not yet handed over when its connection ends.
 const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, HangUp> {
-    let (mut inbound, mut outbound) = peer::greet(port, stream, RULES).await?;
+    let (mut inbound, mut outbound) = peer::greet(port, stream, FRAMING).await?;
     let hello = timeout(port.patience, outbound.rest_until(inbound.next())).await;
     let hello = protocol::decode_hello(&hello.map_err(|_| HangUp::Slow("say hello"))???[0]);
     let admitted = hello.and_then(|hello| Ok((port.shared.admit(&hello)?, hello.liveness_ms)));
-    let (seat, liveness_ms) = match admitted {
+    let (peer, liveness_ms) = match admitted {
         Ok(admitted) => admitted,
         Err(refusal) => {
             send(&mut outbound, 0, &[(NO_CALL, refusal.clone().into())]).await?;
@@ -43,7 +44,7 @@ pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, Han
         }
     };
     inbound.allow(&[protocol::REQUEST_BYTES]);
-    let conversation = Conversation { shared: &port.shared, seat, drained: Notify::new() };
+    let conversation = Conversation { shared: &port.shared, peer, drained: Notify::new() };
     let heartbeat = protocol::heartbeat_period(Duration::from_millis(liveness_ms));
     let mut writing = pin!(conversation.write(outbound, heartbeat));
     let Err(reason) = tokio::select! {
@@ -53,8 +54,8 @@ pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, Han
         end = &mut writing => return end,
     };
     if reason.is_peers_fault() {
-        let (connection, why) = (conversation.seat.connection, reason.to_string());
-        port.shared.with(|sessions, now| sessions.hang_up(now, connection, &why));
+        let (connection, why) = (conversation.peer.connection, reason.to_string());
+        port.shared.with(|server, now| server.hang_up(now, connection, &why));
         // Whether or not the peer listens, its fault is why the connection ends.
         drop(timeout(LINGER, writing).await);
     }
@@ -63,7 +64,7 @@ pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, Han
 
 struct Conversation<'a> {
     shared: &'a Shared,
-    seat: Seat<'a>,
+    peer: Admitted<'a>,
     /// Tells a reader that congestion has paused to look again.
     drained: Notify,
 }
@@ -74,18 +75,27 @@ impl Conversation<'_> {
         mut inbound: Inbound<'_>,
         heartbeat: Duration,
     ) -> Result<Infallible, HangUp> {
-        let (shared, connection) = (self.shared, self.seat.connection);
+        let (shared, connection) = (self.shared, self.peer.connection);
         loop {
             while let Some(parts) = inbound.buffered()? {
-                let (call, request) = protocol::decode_request(&parts[0])?;
+                let (call, request) = match protocol::decode_request(&parts[0]) {
+                    Ok((call, request)) => (call, Ok(request)),
+                    Err(unknown) if unknown.kind() == ErrorKind::Unsupported => {
+                        (protocol::decode_call(&parts[0])?, Err(unknown))
+                    }
+                    Err(malformed) => return Err(malformed.into()),
+                };
                 drop(parts);
-                let mut is_congested = shared.with(|sessions, now| {
-                    sessions.receive(now, connection, call, request);
-                    sessions.is_congested(connection)
+                let mut is_congested = shared.with(|server, now| {
+                    match request {
+                        Ok(request) => server.receive(now, connection, call, request),
+                        Err(unknown) => server.refuse(now, connection, call, unknown),
+                    }
+                    server.is_congested(connection)
                 });
                 while is_congested {
                     self.drained.notified().await;
-                    is_congested = shared.with(|sessions, _| sessions.is_congested(connection));
+                    is_congested = shared.with(|server, _| server.is_congested(connection));
                 }
                 consume_budget().await;
             }
@@ -94,7 +104,7 @@ impl Conversation<'_> {
                 // while the hub has no room to read it.
                 let mut room = pin!(inbound.make_room());
                 loop {
-                    shared.with(|sessions, now| sessions.hear(now, connection));
+                    shared.with(|server, now| server.hear(now, connection));
                     if timeout(heartbeat, &mut room).await.is_ok() {
                         break;
                     }
@@ -112,20 +122,19 @@ impl Conversation<'_> {
         let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let next =
-                self.shared.with(|sessions, now| sessions.transmit(now, self.seat.connection));
-            let Some(parcel) = next else {
+            let next = self.shared.with(|server, now| server.transmit(now, self.peer.connection));
+            let Some(chunk) = next else {
                 sleep(LINGER).await;
                 return Err(HangUp::Ended);
             };
-            if !parcel.items.is_empty() {
+            if !chunk.items.is_empty() {
                 self.drained.notify_waiters();
-                send(&mut outbound, parcel.weight, &parcel.items).await?;
+                send(&mut outbound, chunk.weight, &chunk.items).await?;
                 continue;
             }
             let must_beat = async {
                 tokio::select! {
-                    () = self.seat.doorbell.notified() => false,
+                    () = self.peer.has_replies.notified() => false,
                     _ = beats.tick() => true,
                 }
             };

@@ -18,7 +18,7 @@ pub(super) type Parts = SmallVec<[Bytes; 3]>;
 
 /// What a port takes from its peers.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rules {
+pub(super) struct Framing {
     pub(super) own_type: &'static str,
     pub(super) peer_types: &'static [&'static str],
     /// The longest that each frame of a message may be. It may have no more frames than these.
@@ -60,7 +60,7 @@ enum Stage {
 /// Reads what one peer sends. It must not be used again after a violation.
 #[derive(Debug)]
 pub(super) struct Guard {
-    pub(super) rules: Rules,
+    pub(super) framing: Framing,
     stage: Stage,
     parts: Parts,
     /// The length of the frame that has begun to arrive, if it passed.
@@ -68,8 +68,8 @@ pub(super) struct Guard {
 }
 
 impl Guard {
-    pub(super) fn new(rules: Rules) -> Self {
-        Self { rules, stage: Stage::Greeting, parts: Parts::new(), arriving: 0 }
+    pub(super) fn new(framing: Framing) -> Self {
+        Self { framing, stage: Stage::Greeting, parts: Parts::new(), arriving: 0 }
     }
 
     /// The bytes that must be in the buffer for the frame at its start to be whole; 0 if not known.
@@ -129,7 +129,7 @@ impl Guard {
     }
 
     fn limit(&self, flags: u8) -> Result<usize, Violation> {
-        let limits = self.rules.part_bytes;
+        let limits = self.framing.part_bytes;
         match (flags & !LONG, self.stage, limits.get(self.parts.len()..)) {
             (COMMAND, ..) => Ok(COMMAND_BYTES),
             (0 | MORE, Stage::Handshake, _) => Err(Violation::Malformed("a message before READY")),
@@ -143,7 +143,7 @@ impl Guard {
         let (name, data) = counted(body, 1).ok_or(Violation::Malformed("a nameless command"))?;
         match (self.stage, name, data) {
             (Stage::Handshake, b"READY", properties) => {
-                let types = self.rules.peer_types;
+                let types = self.framing.peer_types;
                 let stated = socket_type(properties);
                 if !types.iter().any(|known| Some(known.as_bytes()) == stated) {
                     return Err(Violation::SocketType(types));
@@ -241,7 +241,8 @@ mod tests {
     use super::*;
     use crate::protocol::tests::{damaged, seeded};
 
-    const RULES: Rules = Rules { own_type: "SUB", peer_types: &["PUB"], part_bytes: &[8, 300] };
+    const FRAMING: Framing =
+        Framing { own_type: "SUB", peer_types: &["PUB"], part_bytes: &[8, 300] };
 
     fn after_handshake(traffic: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -251,7 +252,8 @@ mod tests {
 
     /// Feeds the guard `step` bytes at a time, and checks that it never waits for too much.
     fn read(bytes: &[u8], step: usize) -> (Vec<Event>, Option<Violation>) {
-        let (mut guard, mut buffer, mut events) = (Guard::new(RULES), BytesMut::new(), Vec::new());
+        let (mut guard, mut buffer, mut events) =
+            (Guard::new(FRAMING), BytesMut::new(), Vec::new());
         for piece in bytes.chunks(step) {
             buffer.extend_from_slice(piece);
             loop {
@@ -262,7 +264,7 @@ mod tests {
                 }
             }
             assert!(buffer.len().max(guard.arriving()) <= 9 + COMMAND_BYTES);
-            assert!(guard.parts.len() < RULES.part_bytes.len());
+            assert!(guard.parts.len() < FRAMING.part_bytes.len());
         }
         (events, None)
     }

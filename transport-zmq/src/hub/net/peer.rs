@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{
     HangUp, Port,
-    guard::{self, Event, Guard, Parts, Rules},
+    guard::{self, Event, Framing, Guard, Parts},
     listener::Stream,
     port::POOL_BYTES,
 };
@@ -26,7 +26,7 @@ pub(super) struct Inbound<'a> {
     guard: Guard,
     buffer: BytesMut,
     /// Pays for the large frame of the current message.
-    loan: Option<SemaphorePermit<'a>>,
+    permit: Option<SemaphorePermit<'a>>,
     /// While a message is incomplete: by when more of it must have come, and how much more.
     due: Option<(Instant, usize)>,
     pings: watch::Sender<Vec<u8>>,
@@ -44,14 +44,14 @@ pub(super) struct Outbound<'a> {
 pub(super) async fn greet(
     port: &Port,
     Stream { reader, writer, .. }: Stream,
-    rules: Rules,
+    framing: Framing,
 ) -> Result<(Inbound<'_>, Outbound<'_>), HangUp> {
     let (pings, pinged) = watch::channel(Vec::new());
-    let (guard, buffer) = (Guard::new(rules), BytesMut::new());
-    let mut inbound = Inbound { port, reader, guard, buffer, loan: None, due: None, pings };
+    let (guard, buffer) = (Guard::new(framing), BytesMut::new());
+    let mut inbound = Inbound { port, reader, guard, buffer, permit: None, due: None, pings };
     let mut outbound = Outbound { port, writer, buffer: Vec::new(), pings: pinged };
     let handshake = async {
-        outbound.send(0, |out| guard::write_handshake(out, rules.own_type)).await?;
+        outbound.send(0, |out| guard::write_handshake(out, framing.own_type)).await?;
         while inbound.guard.next(&mut inbound.buffer)? != Some(Event::Ready) {
             inbound.fill().await?;
         }
@@ -62,7 +62,7 @@ pub(super) async fn greet(
 }
 
 /// Waits until the pool can spare `bytes`, unless they are few.
-async fn borrow(pool: &Semaphore, bytes: usize) -> Option<SemaphorePermit<'_>> {
+async fn reserve(pool: &Semaphore, bytes: usize) -> Option<SemaphorePermit<'_>> {
     if bytes <= OWN_BYTES {
         return None;
     }
@@ -71,7 +71,7 @@ async fn borrow(pool: &Semaphore, bytes: usize) -> Option<SemaphorePermit<'_>> {
 
 impl Inbound<'_> {
     pub(super) fn allow(&mut self, part_bytes: &'static [usize]) {
-        self.guard.rules.part_bytes = part_bytes;
+        self.guard.framing.part_bytes = part_bytes;
     }
 
     /// The next message among the bytes that were read.
@@ -130,13 +130,13 @@ impl Inbound<'_> {
     /// Waits until the port can spare the memory for the frame that is arriving.
     pub(super) async fn make_room(&mut self) {
         let arriving = self.guard.arriving();
-        // The message that the loan was for is complete, so its large buffer goes too.
-        if self.loan.is_some() && self.due.is_none() {
+        // The message that the permit was for is complete, so its large buffer goes too.
+        if self.permit.is_some() && self.due.is_none() {
             self.buffer = BytesMut::from(&self.buffer[..]);
-            self.loan = None;
+            self.permit = None;
         }
-        if self.loan.is_none() && arriving > OWN_BYTES {
-            self.loan = borrow(&self.port.read_pool, arriving).await;
+        if self.permit.is_none() && arriving > OWN_BYTES {
+            self.permit = reserve(&self.port.read_pool, arriving).await;
             // The wait was not the peer's doing.
             self.due = Some((Instant::now() + self.port.patience, OWN_BYTES));
         }
@@ -152,7 +152,7 @@ impl Outbound<'_> {
         weight: u64,
         fill: impl FnOnce(&mut Vec<u8>) -> R,
     ) -> Result<R, HangUp> {
-        let loan = borrow(&self.port.write_pool, weight as usize).await;
+        let permit = reserve(&self.port.write_pool, weight as usize).await;
         self.buffer.clear();
         // Doubling would take the buffer past what a connection keeps.
         self.buffer.reserve_exact(weight as usize);
@@ -167,7 +167,7 @@ impl Outbound<'_> {
         if self.buffer.capacity() > OWN_BYTES {
             self.buffer = Vec::new();
         }
-        drop(loan);
+        drop(permit);
         Ok(filled)
     }
 

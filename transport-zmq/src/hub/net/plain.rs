@@ -13,19 +13,19 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     HangUp, Port,
-    guard::{self, Rules, Violation},
+    guard::{self, Framing, Violation},
     listener::Stream,
     peer::{self, Inbound, Outbound},
 };
 use crate::hub::shared::Shared;
 
-const PUBLISHER_RULES: Rules = Rules {
+const PUBLISHER_FRAMING: Framing = Framing {
     own_type: "SUB",
     peer_types: &["PUB", "XPUB"],
     part_bytes: &[NAME_BYTES, PAYLOAD_BYTES, NAME_BYTES],
 };
-const SUBSCRIBER_RULES: Rules =
-    Rules { own_type: "PUB", peer_types: &["SUB", "XSUB"], part_bytes: &[1 + NAME_BYTES] };
+const SUBSCRIBER_FRAMING: Framing =
+    Framing { own_type: "PUB", peer_types: &["SUB", "XSUB"], part_bytes: &[1 + NAME_BYTES] };
 
 // A subscriber's message is one of these bytes, then a prefix.
 const UNSUBSCRIBE: u8 = 0;
@@ -33,7 +33,7 @@ const SUBSCRIBE: u8 = 1;
 const MAX_PREFIXES: usize = 1_024;
 
 pub(super) async fn serve_publisher(port: &Port, stream: Stream) -> Result<Infallible, HangUp> {
-    let (inbound, mut outbound) = peer::greet(port, stream, PUBLISHER_RULES).await?;
+    let (inbound, mut outbound) = peer::greet(port, stream, PUBLISHER_FRAMING).await?;
     outbound.send(0, |out| guard::write_message(out, &[&[SUBSCRIBE]])).await?;
     tokio::select! {
         end = route_messages(&port.shared, inbound) => end,
@@ -49,7 +49,7 @@ async fn route_messages(shared: &Shared, mut inbound: Inbound<'_>) -> Result<Inf
         // What came before a bad message is still routed.
         let gathered = gather(&mut inbound, &mut messages);
         let before = refused;
-        refused += shared.with(|sessions, now| sessions.publish_plain(now, &messages));
+        refused += shared.with(|server, now| server.publish_plain(now, messages));
         if refused.checked_ilog2() > before.checked_ilog2() {
             tracing::warn!(refused, "a full queue or hub refused messages of a plain publisher");
         }
@@ -106,11 +106,11 @@ fn is_message_pack(payload: &[u8]) -> bool {
 type Prefixes = Mutex<BTreeSet<Vec<u8>>>;
 
 pub(super) async fn serve_subscriber(port: &Port, stream: Stream) -> Result<Infallible, HangUp> {
-    let (inbound, outbound) = peer::greet(port, stream, SUBSCRIBER_RULES).await?;
+    let (inbound, outbound) = peer::greet(port, stream, SUBSCRIBER_FRAMING).await?;
     let prefixes = Prefixes::default();
     tokio::select! {
         end = track_prefixes(inbound, &prefixes) => end,
-        end = forward_feed(&port.shared, outbound, &prefixes) => end,
+        end = forward_broadcast(&port.shared, outbound, &prefixes) => end,
     }
 }
 
@@ -130,49 +130,49 @@ async fn track_prefixes(mut from: Inbound<'_>, prefixes: &Prefixes) -> Result<In
     }
 }
 
-async fn forward_feed(
+async fn forward_broadcast(
     shared: &Shared,
     mut to: Outbound<'_>,
     prefixes: &Prefixes,
 ) -> Result<Infallible, HangUp> {
-    let mut news = shared.feed_news.subscribe();
-    let reader = FeedReader::join(shared);
+    let mut news = shared.broadcast_news.subscribe();
+    let reader = BroadcastReader::join(shared);
     loop {
-        let parcel = shared.with(|sessions, _| sessions.exchanges().feed.read(reader.place));
-        let parcel = parcel.ok_or(HangUp::Slow("keep up with the publishers"))?;
-        if parcel.items.is_empty() {
+        let chunk = shared.with(|server, _| server.broker().broadcast().read(reader.place));
+        let chunk = chunk.ok_or(HangUp::Slow("keep up with the publishers"))?;
+        if chunk.items.is_empty() {
             to.rest_until(news.changed()).await?.map_err(|_| HangUp::Ended)?;
             continue;
         }
         let write_wanted = |out: &mut Vec<u8>| {
             let prefixes = prefixes.lock();
-            for message in &parcel.items {
+            for message in &chunk.items {
                 let topic = message.topic().as_str().as_bytes();
                 if prefixes.iter().any(|prefix| topic.starts_with(prefix)) {
                     guard::write_message(out, &[topic, message.payload()]);
                 }
             }
         };
-        to.send(parcel.weight, write_wanted).await?;
+        to.send(chunk.weight, write_wanted).await?;
         tokio::task::coop::consume_budget().await;
     }
 }
 
-/// Leaves the feed when it is dropped.
-struct FeedReader<'a> {
+/// Leaves the broadcast when it is dropped.
+struct BroadcastReader<'a> {
     shared: &'a Shared,
     place: usize,
 }
 
-impl<'a> FeedReader<'a> {
+impl<'a> BroadcastReader<'a> {
     fn join(shared: &'a Shared) -> Self {
-        Self { shared, place: shared.with(|sessions, _| sessions.exchanges().feed.join()) }
+        Self { shared, place: shared.with(|server, _| server.broker().broadcast().join()) }
     }
 }
 
-impl Drop for FeedReader<'_> {
+impl Drop for BroadcastReader<'_> {
     fn drop(&mut self) {
-        self.shared.with(|sessions, _| sessions.exchanges().feed.leave(self.place));
+        self.shared.with(|server, _| server.broker().broadcast().leave(self.place));
     }
 }
 

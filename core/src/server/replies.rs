@@ -2,49 +2,24 @@
 
 use std::collections::VecDeque;
 
-use dotroute_core::{
-    Envelope, QueueSpec,
+use super::protocol::{NO_CALL, Reply};
+use crate::{
+    QueueSpec,
+    broker::{Chunk, ITEM_BYTES, weight},
     transport::{Answer, RawDelivery},
 };
 
-use crate::protocol::{NO_CALL, Reply};
-
-/// A write, and a frame of deliveries, ends with the item that reaches this weight.
-const PARCEL_BYTES: u64 = 128 * 1024;
 /// While this much waits, the connection's requests are not read.
 const CONGESTED_BYTES: u64 = 1024 * 1024;
-/// Roughly what a reply, or an item in one, takes beyond its texts and payload.
-const ITEM_BYTES: u64 = 64;
-
-/// Items to write at once, with roughly their size on the wire.
-#[derive(Debug)]
-pub(in crate::hub) struct Parcel<T> {
-    pub(in crate::hub) items: Vec<T>,
-    pub(in crate::hub) weight: u64,
-}
-
-impl<T> Parcel<T> {
-    /// Draws from `weighed` until the parcel is heavy enough.
-    pub(super) fn pack(mut weighed: impl Iterator<Item = (T, u64)>) -> Self {
-        let mut parcel = Self { items: Vec::new(), weight: 0 };
-        while parcel.weight < PARCEL_BYTES
-            && let Some((item, weight)) = weighed.next()
-        {
-            parcel.items.push(item);
-            parcel.weight += weight;
-        }
-        parcel
-    }
-}
 
 /// Deliveries are bounded by the consumers' windows, and answers by not reading while congested.
 #[derive(Debug, Default)]
-pub(super) struct Outbox {
+pub(super) struct ReplyQueue {
     replies: VecDeque<((u64, Reply), u64)>,
     weight: u64,
 }
 
-impl Outbox {
+impl ReplyQueue {
     pub(super) fn push(&mut self, call: u64, reply: Reply) {
         let weight = ITEM_BYTES + contents_weight(&reply);
         self.weight += weight;
@@ -52,8 +27,8 @@ impl Outbox {
     }
 
     pub(super) fn push_deliveries(&mut self, consumer: u64, deliveries: Vec<RawDelivery>) {
-        if deliveries.iter().map(|delivery| weight(&delivery.message)).sum::<u64>() <= PARCEL_BYTES
-        {
+        let whole: u64 = deliveries.iter().map(|delivery| weight(&delivery.message)).sum();
+        if whole <= Chunk::<RawDelivery>::BYTES {
             return self.push(NO_CALL, Reply::Deliveries { consumer, deliveries });
         }
         let mut weighed = deliveries.into_iter().map(|delivery| {
@@ -61,15 +36,15 @@ impl Outbox {
             (delivery, weight)
         });
         while weighed.len() > 0 {
-            let deliveries = Parcel::pack(&mut weighed).items;
+            let deliveries = Chunk::fill(&mut weighed).items;
             self.push(NO_CALL, Reply::Deliveries { consumer, deliveries });
         }
     }
 
-    pub(super) fn take(&mut self) -> Parcel<(u64, Reply)> {
-        let parcel = Parcel::pack(std::iter::from_fn(|| self.replies.pop_front()));
-        self.weight -= parcel.weight;
-        parcel
+    pub(super) fn take(&mut self) -> Chunk<(u64, Reply)> {
+        let chunk = Chunk::fill(std::iter::from_fn(|| self.replies.pop_front()));
+        self.weight -= chunk.weight;
+        chunk
     }
 
     pub(super) fn keep_only_answers(&mut self) {
@@ -84,11 +59,6 @@ impl Outbox {
     pub(super) fn is_congested(&self) -> bool {
         self.weight >= CONGESTED_BYTES
     }
-}
-
-/// Roughly a message's size on the wire.
-pub(in crate::hub) fn weight(message: &Envelope) -> u64 {
-    ITEM_BYTES + message.size()
 }
 
 fn contents_weight(reply: &Reply) -> u64 {

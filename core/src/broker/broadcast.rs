@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use dotroute_core::Envelope;
 use slab::Slab;
 
-use super::{Parcel, weight};
+use super::chunk::{Chunk, weight};
+use crate::Envelope;
 
 #[derive(Debug)]
-pub(in crate::hub) struct Feed {
+pub struct BroadcastLog {
     log: VecDeque<Envelope>,
     /// The place of the log's first message.
     start: u64,
@@ -18,14 +18,14 @@ pub(in crate::hub) struct Feed {
     has_news: bool,
 }
 
-impl Feed {
-    pub(super) fn new(max_bytes: u64) -> Self {
+impl BroadcastLog {
+    pub fn new(max_bytes: u64) -> Self {
         let (log, readers) = Default::default();
         Self { log, start: 0, bytes: 0, max_bytes, readers, has_news: false }
     }
 
     /// Never waits for a reader: past its limit the log loses its start.
-    pub(super) fn append(&mut self, message: &Envelope) {
+    pub fn append(&mut self, message: &Envelope) {
         if self.readers.is_empty() {
             return;
         }
@@ -38,28 +38,28 @@ impl Feed {
     }
 
     /// Whether anything was appended since the last call.
-    pub(in crate::hub) fn take_news(&mut self) -> bool {
+    pub fn take_news(&mut self) -> bool {
         std::mem::take(&mut self.has_news)
     }
 
     /// Adds a reader at the end of the log.
-    pub(in crate::hub) fn join(&mut self) -> usize {
+    pub fn join(&mut self) -> usize {
         self.readers.insert(self.end())
     }
 
-    pub(in crate::hub) fn leave(&mut self, reader: usize) {
+    pub fn leave(&mut self, reader: usize) {
         self.readers.try_remove(reader);
         self.drop_seen();
     }
 
     /// The reader's next messages, or `None` if it fell so far behind that it missed some.
-    pub(in crate::hub) fn read(&mut self, reader: usize) -> Option<Parcel<Envelope>> {
+    pub fn read(&mut self, reader: usize) -> Option<Chunk<Envelope>> {
         let place = self.readers.get_mut(reader)?;
         let unseen = self.log.range(place.checked_sub(self.start)? as usize..);
-        let parcel = Parcel::pack(unseen.map(|message| (message.clone(), weight(message))));
-        *place += parcel.items.len() as u64;
+        let chunk = Chunk::fill(unseen.map(|message| (message.clone(), weight(message))));
+        *place += chunk.items.len() as u64;
         self.drop_seen();
-        Some(parcel)
+        Some(chunk)
     }
 
     fn end(&self) -> u64 {

@@ -11,11 +11,11 @@ use tokio::{
 };
 use zeromq::{DealerSendHalf, SocketSend};
 
-use super::{consumer::Inbox, dealer::Replies};
+use super::{dealer::Replies, inbox::Inbox};
 use crate::protocol::{self, NO_CALL, Reply, Request, Welcome};
 
-/// A link is never repaired: after any fault the transport dials a new one.
-pub(super) struct Link {
+/// A connection is never repaired: after any fault the transport dials a new one.
+pub(super) struct HubConnection {
     hub: String,
     pub(super) welcome: Welcome,
     /// `None` once the connection is lost.
@@ -32,14 +32,14 @@ struct Calls {
     unanswered: HashMap<u64, oneshot::Sender<Reply>>,
 }
 
-impl Link {
+impl HubConnection {
     pub(super) fn start(
         hub: String,
         (sender, replies): (DealerSendHalf, Replies),
         welcome: Welcome,
         liveness: Duration,
     ) -> Arc<Self> {
-        let link = Arc::new(Self {
+        let connection = Arc::new(Self {
             hub,
             welcome,
             sender: Mutex::new(Some(sender)),
@@ -47,8 +47,8 @@ impl Link {
             inboxes: Mutex::default(),
             lost: SetOnce::new(),
         });
-        tokio::spawn(Arc::clone(&link).listen(replies, liveness));
-        link
+        tokio::spawn(Arc::clone(&connection).listen(replies, liveness));
+        connection
     }
 
     /// Sends a request and waits for its answer. The request goes whole or not at all, whenever

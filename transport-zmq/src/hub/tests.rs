@@ -1,14 +1,17 @@
 //! A hub without sockets, on a clock that the test moves.
 
-use std::{borrow::Cow, time::Duration};
+use std::{
+    borrow::Cow,
+    time::{Duration, Instant},
+};
 
 use dotroute_core::{
-    Failure, QueueStats, Result, Stats,
-    transport::{Answer, Command, Outcome, Query, Tag, Verdict},
+    ErrorKind, Failure, QueueStats, Result, Stats,
+    internal::{BroadcastLog, Broker, BrokerLimits, ConnectionId, Now, Server},
+    transport::{Answer, Command, Outcome, Query, Settings, Tag, Timestamp, Verdict},
 };
 use proptest::{collection::vec, prelude::*, sample::select};
 
-use super::{feed::Feed, *};
 use crate::protocol::{
     self, Hello, NO_CALL, Reply, Request, Welcome,
     tests::{consume, damaged, declare, publication, publish, sample_frames, seeded, trade},
@@ -19,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 const MEMORY: u64 = 1024 * 1024;
 
 struct Hub {
-    sessions: Sessions,
+    server: Server,
     now: Now,
 }
 
@@ -30,19 +33,18 @@ impl Hub {
 
     fn with_memory(bytes: u64) -> Self {
         let now = Now { instant: Instant::now(), wall: Timestamp::default() };
-        Self { sessions: Sessions::new(Exchanges::new(2, bytes), None, 4), now }
+        let limits = BrokerLimits { clients: 4, exchanges: 2, memory: bytes };
+        Self { server: Server::new(Broker::new(Some(limits)), "epoch".into()), now }
     }
 
     fn hello(&mut self, client: &str, exchange: &str) -> Result<(ConnectionId, Welcome)> {
         let hello = Hello {
-            protocol: protocol::VERSION,
-            client: client.into(),
             exchange: exchange.into(),
-            token: None,
             liveness_ms: LIVENESS.as_millis() as u64,
             timeout_ms: TIMEOUT.as_millis() as u64,
+            ..Hello::new(client.into(), &Settings::default())
         };
-        let id = self.sessions.connect(self.now, &hello)?;
+        let id = self.server.connect(self.now, &hello)?;
         match self.replies(id).pop() {
             Some(Reply::Welcome(welcome)) => Ok((id, welcome)),
             other => panic!("no welcome: {other:?}"),
@@ -61,17 +63,17 @@ impl Hub {
     }
 
     fn replies(&mut self, to: ConnectionId) -> Vec<Reply> {
-        let next = || self.sessions.transmit(self.now, to).filter(|p| !p.items.is_empty());
-        std::iter::from_fn(next).flat_map(|parcel| parcel.items).map(|(_, reply)| reply).collect()
+        let next = || self.server.transmit(self.now, to).filter(|p| !p.items.is_empty());
+        std::iter::from_fn(next).flat_map(|chunk| chunk.items).map(|(_, reply)| reply).collect()
     }
 
     /// Sends a request that wants no answer.
     fn tell(&mut self, from: ConnectionId, request: Request<'_>) {
-        self.sessions.receive(self.now, from, NO_CALL, request);
+        self.server.receive(self.now, from, NO_CALL, request);
     }
 
     fn call(&mut self, from: ConnectionId, request: Request<'_>) -> Reply {
-        self.sessions.receive(self.now, from, 1, request);
+        self.server.receive(self.now, from, 1, request);
         self.replies(from).pop().unwrap()
     }
 
@@ -103,7 +105,7 @@ impl Hub {
     fn pass(&mut self, time: Duration, alive: &[ConnectionId]) {
         self.now.instant += time;
         alive.iter().for_each(|&id| self.tell(id, Request::Heartbeat));
-        self.sessions.expire(self.now);
+        self.server.expire(self.now);
     }
 }
 
@@ -126,14 +128,14 @@ fn is_full(reply: &Reply) -> bool {
 fn a_session_outlives_its_connection_until_the_liveness_limit() {
     let mut hub = Hub::new();
     let (id, first) = hub.hello("c", "default").unwrap();
-    hub.sessions.disconnect(hub.now, id);
+    hub.server.disconnect(hub.now, id);
     hub.pass(LIVENESS - Duration::from_millis(1), &[]);
     let (id, resumed) = hub.hello("c", "default").unwrap();
     assert_eq!(resumed, first);
 
     hub.pass(LIVENESS, &[]);
     assert!(matches!(hub.replies(id)[..], [Reply::Failed { kind: ErrorKind::Disconnected, .. }]));
-    assert!(hub.sessions.transmit(hub.now, id).is_none());
+    assert!(hub.server.transmit(hub.now, id).is_none());
     let (_, lapsed) = hub.hello("c", "default").unwrap();
     assert_eq!(lapsed.epoch, first.epoch);
     assert_ne!(lapsed.session, first.session);
@@ -144,8 +146,8 @@ fn a_pause_of_the_hub_itself_ends_no_session() {
     let mut hub = Hub::new();
     let (_, first) = hub.hello("c", "default").unwrap();
     hub.now.instant += 2 * LIVENESS;
-    hub.sessions.excuse_silence(hub.now, 2 * LIVENESS);
-    hub.sessions.expire(hub.now);
+    hub.server.broker().excuse_silence(hub.now.instant, 2 * LIVENESS);
+    hub.server.expire(hub.now);
     assert_eq!(hub.hello("c", "default").unwrap().1, first);
 }
 
@@ -183,7 +185,7 @@ fn a_replaced_connection_is_ignored() {
     let new = hub.connect("c");
     hub.tell(old, messages(1, 1));
     hub.tell(old, Request::Goodbye);
-    hub.sessions.disconnect(hub.now, old);
+    hub.server.disconnect(hub.now, old);
     assert_eq!(hub.queue(new).ready, 0);
 }
 
@@ -193,7 +195,7 @@ fn a_consumer_without_a_connection_is_passed_over() {
     let [gone, alive] = ["gone", "alive"].map(|client| hub.connect_with_queue(client));
     hub.open_window(gone, None, 10);
     hub.open_window(alive, None, 10);
-    hub.sessions.disconnect(hub.now, gone);
+    hub.server.disconnect(hub.now, gone);
     hub.tell(alive, messages(1, 2));
     assert_eq!(hub.pushed(alive), [(1, 1), (2, 1)]);
 }
@@ -242,10 +244,10 @@ fn calls_before_a_goodbye_are_still_answered() {
     let mut hub = Hub::new();
     let id = hub.connect_with_queue("c");
     hub.open_window(id, None, 1);
-    hub.sessions.receive(hub.now, id, 1, messages(1, 1));
-    hub.sessions.receive(hub.now, id, 2, Request::Goodbye);
+    hub.server.receive(hub.now, id, 1, messages(1, 1));
+    hub.server.receive(hub.now, id, 2, Request::Goodbye);
     assert!(matches!(hub.replies(id)[..], [Reply::Published(_), Reply::Done]));
-    assert!(hub.sessions.transmit(hub.now, id).is_none());
+    assert!(hub.server.transmit(hub.now, id).is_none());
 }
 
 #[test]
@@ -270,8 +272,7 @@ fn reasons_cannot_take_a_hub_far_past_its_memory() {
     let outcomes = (1..=1_000).map(|place| Outcome::new(Tag(place, 0), verdict.clone()));
     hub.tell(id, trade(1, outcomes.collect(), 0));
     assert_eq!(hub.queue(id).dead, 1_000);
-    let exchange = hub.sessions.exchanges().enter("default").unwrap();
-    assert!(hub.sessions.exchanges().exchange(exchange).memory() < MEMORY * 5 / 4);
+    assert!(hub.server.broker().memory() < MEMORY * 5 / 4);
 }
 
 #[test]
@@ -332,20 +333,69 @@ fn a_window_is_cut_to_the_limit_and_its_deliveries_congest() {
     let mut window = dotroute_core::transport::Window::of(usize::MAX);
     window.bytes = u64::MAX;
     hub.tell(id, Request::Trade { consumer: 1, outcomes: Cow::default(), window });
-    assert!(hub.sessions.is_congested(id));
+    assert!(hub.server.is_congested(id));
     assert_eq!(hub.pushed(id).len(), 16);
-    assert!(!hub.sessions.is_congested(id));
+    assert!(!hub.server.is_congested(id));
 }
 
 #[test]
-fn the_feed_leaves_only_a_stalled_reader_behind() {
-    let mut feed = Feed::new(10_000);
-    let (stalled, healthy) = (feed.join(), feed.join());
+fn the_broadcast_leaves_only_a_stalled_reader_behind() {
+    let mut log = BroadcastLog::new(10_000);
+    let (stalled, healthy) = (log.join(), log.join());
     for _ in 0..100 {
-        feed.append(&publication("a", 1_000).message);
-        assert_eq!(feed.read(healthy).unwrap().items.len(), 1);
+        log.append(&publication("a", 1_000).message);
+        assert_eq!(log.read(healthy).unwrap().items.len(), 1);
     }
-    assert!(feed.read(stalled).is_none());
+    assert!(log.read(stalled).is_none());
+}
+
+fn following(sequence: u64, mut request: Request<'static>) -> Request<'static> {
+    if let Request::Publish { follows, .. } = &mut request {
+        *follows = Some(sequence);
+    }
+    request
+}
+
+#[test]
+fn each_batch_in_flight_has_its_answer_remembered() {
+    let mut hub = Hub::new();
+    let id = hub.connect_with_queue("c");
+    let batch =
+        |n: u64| if n == 1 { messages(1, 1) } else { following(n - 1, messages(n, n as usize)) };
+    (1..=8).for_each(|n| hub.tell(id, batch(n)));
+    let id = hub.connect("c");
+    assert!((1..=8).all(|n| stored(hub.call(id, batch(n))) == n as usize));
+    assert_eq!(hub.queue(id).ready, 36);
+}
+
+#[test]
+fn nothing_is_stored_behind_a_batch_that_was_cut_short_or_never_came() {
+    let mut hub = Hub::new();
+    let id = hub.connect_with_queue("c");
+    let mut cut_short = messages(1, 1);
+    if let Request::Publish { partial, .. } = &mut cut_short {
+        *partial = true;
+    }
+    assert_eq!(stored(hub.call(id, cut_short)), 1);
+    assert_eq!(stored(hub.call(id, following(1, messages(2, 1)))), 0);
+    assert_eq!(stored(hub.call(id, following(2, messages(3, 1)))), 0);
+    assert_eq!(stored(hub.call(id, messages(4, 1))), 1);
+    assert_eq!(stored(hub.call(id, following(5, messages(6, 1)))), 0);
+    assert_eq!(hub.queue(id).ready, 2);
+}
+
+#[test]
+fn a_capability_that_was_not_agreed_on_is_refused() {
+    let mut hub = Hub::new();
+    let old =
+        Hello { capabilities: Default::default(), ..Hello::new("c".into(), &Settings::default()) };
+    let id = hub.server.connect(hub.now, &old).unwrap();
+    assert!(
+        matches!(&hub.replies(id)[..], [Reply::Welcome(it)] if it.capabilities == old.capabilities)
+    );
+    let refusal = hub.call(id, following(1, messages(2, 1)));
+    assert!(matches!(refusal, Reply::Failed { kind: ErrorKind::Unsupported, .. }));
+    assert_eq!(stored(hub.call(id, messages(3, 1))), 1);
 }
 
 proptest! {
@@ -360,7 +410,7 @@ proptest! {
         let mut ids = clients.map(|client| hub.connect_with_queue(client));
         for (who, frame, seconds) in steps {
             match protocol::decode_request(&frame) {
-                Ok((call, request)) => hub.sessions.receive(hub.now, ids[who], call, request),
+                Ok((call, request)) => hub.server.receive(hub.now, ids[who], call, request),
                 Err(_) => ids[who] = hub.connect(clients[who]),
             }
             hub.pass(Duration::from_secs(seconds), &ids[..2]);

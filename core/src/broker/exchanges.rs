@@ -1,0 +1,246 @@
+//! A broker's exchanges, and the limits that they share.
+
+use std::borrow::Cow;
+
+use slab::Slab;
+
+use super::{
+    limits::{BrokerLimits, full},
+    routings::Routings,
+};
+use crate::{
+    Failure, Pattern, QueueName, QueueSpec, Result,
+    exchange::{ConsumerKey, Exchange},
+    limits,
+    name::check_name,
+    transport::{
+        ConsumerSpec, Declaration, Outcomes, Publication, Run, Timestamp, Verdict, Window,
+    },
+};
+
+/// A batch is answered in part once it has made this many copies, so that no client keeps the
+/// others waiting.
+const STEP_COPIES: usize = 65_536;
+/// A queue finds its consumers by scanning.
+const QUEUE_CONSUMERS: usize = 4_096;
+/// What is kept of a dead letter's reason while the broker is full.
+const SHORT_REASON_BYTES: usize = 128;
+
+// Estimates, in bytes, of what the exchange keeps.
+const QUEUE_BYTES: u64 = 1_024;
+const CONSUMER_BYTES: u64 = 1_024;
+const WORD_BYTES: u64 = 96;
+
+/// An exchange's place among the [`Exchanges`]. It is valid until the next `make_room_for` after
+/// its last user has left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ExchangeId(usize);
+
+#[derive(Debug)]
+pub(super) struct Exchanges {
+    hosted: Slab<Hosted>,
+    limits: Option<BrokerLimits>,
+    /// No less than what queues, bindings and consumers take. Removing one does not lower it;
+    /// reaching the limit has it counted again.
+    topology_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+struct Hosted {
+    name: String,
+    exchange: Exchange,
+    users: usize,
+}
+
+fn queue_footprint(spec: &QueueSpec) -> u64 {
+    let binding = |pattern: &Pattern| {
+        WORD_BYTES * (1 + pattern.words().count() as u64) + 2 * pattern.as_str().len() as u64
+    };
+    QUEUE_BYTES + spec.bindings.iter().map(binding).sum::<u64>()
+}
+
+impl Exchanges {
+    pub(super) fn new(limits: Option<BrokerLimits>) -> Self {
+        Self { hosted: Slab::new(), limits, topology_bytes: 0 }
+    }
+
+    /// Checks that the exchange exists or can be made. One that has neither users nor queues keeps
+    /// its topic counts until its place is needed.
+    pub(super) fn make_room_for(&mut self, name: &str) -> Result<()> {
+        check_name("exchange name", name)?;
+        let limit = self.limits.map_or(usize::MAX, |limits| limits.exchanges);
+        if self.hosted.len() >= limit && self.find(|hosted| hosted.name == name).is_none() {
+            let unused = self.find(|hosted| hosted.users + hosted.exchange.queues().len() == 0);
+            self.hosted.remove(unused.ok_or_else(|| {
+                full(format!(
+                    "the hub has its limit of {limit} exchanges; use one of them, delete the \
+                     queues of one, or raise the limit"
+                ))
+            })?);
+        }
+        Ok(())
+    }
+
+    /// Counts a user of the exchange, which is made if need be.
+    pub(super) fn enter(&mut self, name: &str) -> ExchangeId {
+        let place = self.find(|hosted| hosted.name == name).unwrap_or_else(|| {
+            self.hosted.insert(Hosted { name: name.to_owned(), ..Hosted::default() })
+        });
+        self.hosted[place].users += 1;
+        ExchangeId(place)
+    }
+
+    pub(super) fn leave(&mut self, id: ExchangeId) {
+        self.hosted[id.0].users -= 1;
+    }
+
+    fn find(&self, wanted: impl Fn(&Hosted) -> bool) -> Option<usize> {
+        self.hosted.iter().find(|(_, hosted)| wanted(hosted)).map(|(place, _)| place)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Exchange> {
+        self.hosted.iter().map(|(_, hosted)| &hosted.exchange)
+    }
+
+    /// For the calls that can make nothing grow.
+    #[inline]
+    pub(super) fn get(&mut self, id: ExchangeId) -> &mut Exchange {
+        &mut self.hosted[id.0].exchange
+    }
+
+    /// For any call, if there are no limits.
+    #[inline]
+    pub(super) fn unlimited(&mut self, id: ExchangeId) -> Option<&mut Exchange> {
+        self.limits.is_none().then(|| self.get(id))
+    }
+
+    pub(super) fn declare(
+        &mut self,
+        id: ExchangeId,
+        session: u64,
+        declaration: &Declaration,
+    ) -> Result<QueueSpec> {
+        if let Some(limits) = self.limits {
+            let current = self.get(id).spec_for(session, &declaration.queue)?;
+            let after = queue_footprint(&declaration.apply(current)?);
+            let growth = after.saturating_sub(current.map_or(0, queue_footprint));
+            self.grow_topology(limits, growth)?;
+        }
+        self.get(id).declare(session, declaration)
+    }
+
+    fn grow_topology(&mut self, limits: BrokerLimits, bytes: u64) -> Result<()> {
+        let limit = limits.topology_bytes();
+        if self.topology_bytes + bytes > limit {
+            let count = |exchange: &Exchange| {
+                let queues = exchange.queues().map(|(_, spec)| queue_footprint(spec));
+                queues.sum::<u64>() + CONSUMER_BYTES * exchange.consumer_count() as u64
+            };
+            self.topology_bytes = self.iter().map(count).sum();
+        }
+        if self.topology_bytes + bytes > limit {
+            return Err(full(format!(
+                "the hub's queues, bindings and consumers would pass their limit of {limit} bytes; \
+                 remove some, or give the hub more memory"
+            )));
+        }
+        self.topology_bytes += bytes;
+        Ok(())
+    }
+
+    pub(super) fn consume(
+        &mut self,
+        id: ExchangeId,
+        session: u64,
+        spec: &ConsumerSpec,
+    ) -> Result<ConsumerKey> {
+        if let Some(limits) = self.limits
+            && !self.get(id).has_consumer(ConsumerKey { session, id: spec.id })
+        {
+            if self.get(id).consumer_count_of(&spec.queue) >= QUEUE_CONSUMERS {
+                return Err(full(format!(
+                    "the queue {:?} has its limit of {QUEUE_CONSUMERS} consumers; use fewer, \
+                     each with more concurrency",
+                    spec.queue
+                )));
+            }
+            self.grow_topology(limits, CONSUMER_BYTES)?;
+        }
+        self.get(id).consume(session, spec)
+    }
+
+    pub(super) fn lease(
+        &mut self,
+        now: Timestamp,
+        id: ExchangeId,
+        consumer: ConsumerKey,
+        outcomes: &Outcomes,
+        mut window: Window,
+    ) -> Option<Vec<Run>> {
+        window.messages = window.messages.min(limits::MAX_PREFETCH);
+        window.bytes = window.bytes.min(limits::PREFETCH_BYTES);
+        let outcomes = self.with_reasons_that_fit(outcomes);
+        self.get(id).lease(now, consumer, &outcomes, window)
+    }
+
+    /// An outcome cannot be refused, yet a reason can be far larger than its message.
+    fn with_reasons_that_fit<'a>(&self, outcomes: &'a Outcomes) -> Cow<'a, Outcomes> {
+        let has_reason = |(_, verdict): &(_, Verdict)| matches!(verdict, Verdict::DeadLetter(_));
+        if !outcomes.ranges().iter().any(has_reason) {
+            return Cow::Borrowed(outcomes);
+        }
+        let (mut each, mut room) = (outcomes.to_vec(), self.room());
+        for outcome in &mut each {
+            if let Verdict::DeadLetter(why) = &mut outcome.verdict {
+                if room < why.reason.len() as u64 {
+                    let end = why.reason.floor_char_boundary(SHORT_REASON_BYTES);
+                    **why = Failure::new(&why.reason[..end], why.attempts);
+                }
+                room = room.saturating_sub(why.reason.len() as u64);
+            }
+        }
+        Cow::Owned(each.into_iter().collect())
+    }
+
+    /// Stores the start of a batch: as much as there is room for and as one step allows.
+    pub(super) fn publish(
+        &mut self,
+        now: Timestamp,
+        id: ExchangeId,
+        messages: &[Publication],
+        blocked: &[QueueName],
+    ) -> Result<Routings> {
+        let (limit, room) = (self.max_memory(), self.room());
+        let exchange = self.get(id);
+        let most = exchange.memory().saturating_add(room);
+        let (mut routings, mut copies) = (Routings::default(), 0);
+        exchange.begin_batch(blocked);
+        for publication in messages.iter().take(limits::BATCH_MESSAGES) {
+            if copies >= STEP_COPIES || exchange.memory() + publication.message.footprint() > most {
+                break;
+            }
+            let routing = exchange.store(now, publication);
+            copies += (routing.matched + routing.catchers) as usize + routing.full.len();
+            routings.push(routing);
+        }
+        if routings.len() == 0 && !messages.is_empty() {
+            return Err(full(format!(
+                "the hub has no room in its {limit} bytes for messages; consume or purge some, or \
+                 give it more memory"
+            )));
+        }
+        Ok(routings)
+    }
+
+    pub(super) fn memory(&self) -> u64 {
+        self.iter().map(Exchange::memory).sum()
+    }
+
+    fn max_memory(&self) -> u64 {
+        self.limits.map_or(u64::MAX, |limits| limits.memory)
+    }
+
+    fn room(&self) -> u64 {
+        self.max_memory().saturating_sub(self.memory())
+    }
+}

@@ -1,0 +1,308 @@
+//! A backend as a synchronous state machine: sessions, lapses, repeated batches and limits, over
+//! one [`Exchange`](crate::exchange::Exchange) for each name.
+//!
+//! Memory calls it directly, and a hub through a [`Server`](crate::server::Server).
+
+mod broadcast;
+mod chunk;
+mod confirmations;
+mod exchanges;
+mod limits;
+mod routings;
+mod sessions;
+
+use std::time::{Duration, Instant};
+
+pub use broadcast::BroadcastLog;
+pub use chunk::Chunk;
+pub(crate) use chunk::{ITEM_BYTES, weight};
+use confirmations::Confirmations;
+pub(crate) use exchanges::ExchangeId;
+use exchanges::Exchanges;
+pub use limits::BrokerLimits;
+pub use routings::Routings;
+use sessions::Sessions;
+pub use sessions::{Now, SessionId};
+
+use crate::{
+    Envelope, Error, QueueName, QueueSpec, Result,
+    exchange::ConsumerKey,
+    transport::{
+        Answer, Batch, Command, ConsumerSpec, Declaration, Outcomes, Publication, Query, Routing,
+        Run, Settings, Timestamp, Window,
+    },
+};
+
+/// The session of what the broker does itself. Those of clients count from 1.
+const OWN_SESSION: u64 = 0;
+
+/// See the [module](self). Each method does what the one of the same name in
+/// [`transport`](crate::transport) promises, for a session that has not ended. After each call the
+/// owner drains [`next_woken`](Self::next_woken).
+#[derive(Debug)]
+pub struct Broker {
+    sessions: Sessions,
+    exchanges: Exchanges,
+    /// The exchange that serves peers without a session.
+    plain: Option<ExchangeId>,
+    broadcast: BroadcastLog,
+}
+
+/// A [`Batch`] that is borrowed from wherever it was received.
+#[derive(Clone, Copy, Debug)]
+pub struct ReceivedBatch<'a> {
+    pub(crate) sequence: u64,
+    pub(crate) messages: &'a [Publication],
+    pub(crate) blocked: &'a [QueueName],
+    pub(crate) follows: Option<u64>,
+    /// Whether its last messages were left out on the way.
+    pub(crate) is_partial: bool,
+}
+
+impl<'a> From<&'a Batch> for ReceivedBatch<'a> {
+    fn from(Batch { sequence, messages, blocked, follows }: &'a Batch) -> Self {
+        Self { sequence: *sequence, messages, blocked, follows: *follows, is_partial: false }
+    }
+}
+
+/// Sessions.
+impl Broker {
+    /// Without limits, it is bounded by its queues' own.
+    pub fn new(limits: Option<BrokerLimits>) -> Self {
+        Self {
+            sessions: Sessions::new(limits),
+            exchanges: Exchanges::new(limits),
+            plain: None,
+            broadcast: BroadcastLog::new(limits.map_or(0, BrokerLimits::broadcast_bytes)),
+        }
+    }
+
+    /// Begins a session for a client in this process, which is never cut off and so never lapses.
+    pub fn begin_local_session(&mut self, exchange: &str) -> SessionId {
+        self.sessions.begin_local(self.exchanges.enter(exchange))
+    }
+
+    /// Resumes the session of the client whose id is in `settings`, or else begins one.
+    pub(crate) fn open_session(&mut self, now: Instant, settings: Settings) -> Result<SessionId> {
+        if let Some(session) = self.sessions.resume(now, &settings)? {
+            return Ok(session);
+        }
+        self.sessions.check_room_for(settings.client())?;
+        self.exchanges.make_room_for(settings.exchange())?;
+        let exchange = self.exchanges.enter(settings.exchange());
+        Ok(self.sessions.begin(now, settings, exchange))
+    }
+
+    /// Notes a sign of life.
+    pub(crate) fn hear(&mut self, now: Instant, session: SessionId) {
+        self.sessions.hear(now, session);
+    }
+
+    /// The broker itself stood still for `pause`, so it could not have heard anyone.
+    pub fn excuse_silence(&mut self, now: Instant, pause: Duration) {
+        self.sessions.excuse_silence(now, pause);
+    }
+
+    /// The sessions to [suspend](Self::suspend) before the next [`expire`](Self::expire).
+    pub(crate) fn fading(&self, now: Instant) -> Vec<SessionId> {
+        self.sessions.fading(now)
+    }
+
+    /// Closes the session's windows, so that other consumers are served while it is away.
+    pub(crate) fn suspend(&mut self, now: Timestamp, session: SessionId) {
+        let exchange = self.exchanges.get(session.exchange);
+        for consumer in exchange.consumers_of(session.number) {
+            exchange.lease(now, consumer, &Outcomes::default(), Window::default());
+        }
+    }
+
+    /// Ends the sessions that have been silent for their liveness limit, and returns them.
+    pub(crate) fn expire(&mut self, now: Now) -> Vec<SessionId> {
+        let lapsed = self.sessions.expire(now.instant);
+        for &session in &lapsed {
+            self.clear_session(now.wall, session);
+            self.exchanges.leave(session.exchange);
+        }
+        lapsed
+    }
+
+    /// Closes the session's consumers and deletes its private queues.
+    pub fn clear_session(&mut self, now: Timestamp, session: SessionId) {
+        self.exchanges.get(session.exchange).end_session(now, session.number);
+    }
+
+    /// Clears the session, and forgets its client.
+    pub fn end_session(&mut self, now: Timestamp, session: SessionId) {
+        self.clear_session(now, session);
+        self.sessions.forget(session);
+        self.exchanges.leave(session.exchange);
+    }
+}
+
+/// What a client asks for.
+impl Broker {
+    pub fn declare(&mut self, session: SessionId, declaration: &Declaration) -> Result<QueueSpec> {
+        self.exchanges.declare(session.exchange, session.number, declaration)
+    }
+
+    /// Stores the start of a batch, unless it is a repeat or follows one that was not stored whole.
+    pub fn publish(
+        &mut self,
+        now: Timestamp,
+        session: SessionId,
+        batch: ReceivedBatch<'_>,
+    ) -> Result<Routings> {
+        let ReceivedBatch { sequence, messages, blocked, follows, is_partial } = batch;
+        let earlier = self.sessions.confirmations(session);
+        if let Some(answer) = earlier.and_then(|earlier| earlier.earlier_answer(sequence)) {
+            return answer;
+        }
+        let is_skipped = follows.is_some_and(|it| !earlier.is_some_and(|all| all.was_whole(it)));
+        if follows.is_none() {
+            self.sessions.change_confirmations(session, Confirmations::clear);
+        }
+        let answer = match self.sessions.check_room_for_answer() {
+            _ if is_skipped => Ok(Routings::default()),
+            room => room.and_then(|()| self.store(now, session.exchange, messages, blocked)),
+        };
+        let is_whole = !is_partial
+            && answer.as_ref().is_ok_and(|all| Routing::are_whole(all.iter(), messages.len()));
+        self.sessions
+            .change_confirmations(session, |it| it.push(sequence, answer.clone(), is_whole));
+        answer
+    }
+
+    /// Stores one message at once, if there is no limit to check.
+    #[inline]
+    pub fn try_publish(
+        &mut self,
+        now: Timestamp,
+        session: SessionId,
+        publication: &Publication,
+    ) -> Option<Routing> {
+        let is_plain = self.plain == Some(session.exchange);
+        let exchange = self.exchanges.unlimited(session.exchange).filter(|_| !is_plain)?;
+        Some(exchange.publish_one(now, publication))
+    }
+
+    fn store(
+        &mut self,
+        now: Timestamp,
+        exchange: ExchangeId,
+        messages: &[Publication],
+        blocked: &[QueueName],
+    ) -> Result<Routings> {
+        let routings = self.exchanges.publish(now, exchange, messages, blocked)?;
+        if self.plain == Some(exchange) {
+            let stored = messages.iter().take(routings.len());
+            let routed = stored.filter(|publication| publication.queue.is_none());
+            routed.for_each(|publication| self.broadcast.append(&publication.message));
+        }
+        Ok(routings)
+    }
+
+    pub fn consume(&mut self, session: SessionId, spec: &ConsumerSpec) -> Result<ConsumerKey> {
+        self.exchanges.consume(session.exchange, session.number, spec)
+    }
+
+    /// `None` means that the consumer is gone: it was closed, or its queue deleted.
+    pub fn lease(
+        &mut self,
+        now: Timestamp,
+        session: SessionId,
+        consumer: u64,
+        outcomes: &Outcomes,
+        window: Window,
+    ) -> Option<Vec<Run>> {
+        self.exchanges.lease(now, session.exchange, session.consumer(consumer), outcomes, window)
+    }
+
+    pub fn close_consumer(&mut self, now: Timestamp, session: SessionId, consumer: u64) {
+        self.exchanges.get(session.exchange).close(now, session.consumer(consumer));
+    }
+
+    pub fn inspect(&mut self, now: Timestamp, session: SessionId, query: &Query) -> Result<Answer> {
+        self.exchanges.get(session.exchange).inspect(now, query)
+    }
+
+    pub fn manage(&mut self, now: Timestamp, session: SessionId, command: &Command) -> Result<u64> {
+        self.exchanges.get(session.exchange).manage(now, command)
+    }
+
+    /// A consumer with news, in the exchange of this session.
+    #[inline]
+    pub fn next_woken(&mut self, session: SessionId) -> Option<ConsumerKey> {
+        self.exchanges.get(session.exchange).next_woken()
+    }
+
+    /// The next consumer with news, and what it has leased. `None` there means that it is gone.
+    pub(crate) fn next_push(&mut self, of: ExchangeId) -> Option<(ConsumerKey, Option<Vec<Run>>)> {
+        let exchange = self.exchanges.get(of);
+        exchange.next_woken().map(|consumer| (consumer, exchange.lease_more(consumer)))
+    }
+}
+
+/// What its owner asks for.
+impl Broker {
+    /// Creates a named queue before any client has come.
+    pub fn declare_at_start(&mut self, exchange: &str, declaration: &Declaration) -> Result<()> {
+        let queue = &declaration.queue;
+        if queue.is_private() {
+            let message = format!("the queue {queue:?} would be nobody's; drop the `~` from it");
+            return Err(Error::invalid(message));
+        }
+        self.exchanges.make_room_for(exchange)?;
+        let id = self.exchanges.enter(exchange);
+        let declared = self.exchanges.declare(id, OWN_SESSION, declaration);
+        self.exchanges.leave(id);
+        declared.map(drop)
+    }
+
+    /// Opens an exchange to peers that have no session. It takes their messages, and appends all
+    /// that it routes to the [`broadcast`](Self::broadcast).
+    pub fn serve_plain(&mut self, exchange: &str) -> Result<()> {
+        self.exchanges.make_room_for(exchange)?;
+        self.plain = Some(self.exchanges.enter(exchange));
+        Ok(())
+    }
+
+    pub(crate) fn plain(&self) -> Option<ExchangeId> {
+        self.plain
+    }
+
+    /// Routes what a peer without a session sent, and counts the messages that were refused.
+    pub(crate) fn publish_plain(&mut self, now: Timestamp, messages: Vec<Envelope>) -> usize {
+        let all: Vec<_> = messages.into_iter().map(|one| Publication::new(one, None)).collect();
+        let (mut rest, mut refused) = (all.as_slice(), 0);
+        while let Some(exchange) = self.plain.filter(|_| !rest.is_empty())
+            && let Ok(routings) = self.store(now, exchange, rest, &[])
+        {
+            refused += routings.iter().filter(|one| one.refusals().next().is_some()).count();
+            rest = &rest[routings.len()..];
+        }
+        refused + rest.len()
+    }
+
+    pub fn broadcast(&mut self) -> &mut BroadcastLog {
+        &mut self.broadcast
+    }
+
+    pub fn has_queues(&self) -> bool {
+        self.exchanges.iter().any(|exchange| exchange.queues().len() > 0)
+    }
+
+    /// The ready and in-flight messages of all queues.
+    pub fn depth(&self) -> u64 {
+        self.exchanges.iter().map(|exchange| exchange.depth()).sum()
+    }
+
+    /// The dead letters of all queues.
+    pub fn dead_letters(&self) -> u64 {
+        self.exchanges.iter().map(|exchange| exchange.dead_letters()).sum()
+    }
+
+    /// An estimate of the bytes that messages and dead letters occupy.
+    pub fn memory(&self) -> u64 {
+        self.exchanges.memory()
+    }
+}

@@ -1,0 +1,212 @@
+//! Drives the [`Connection`] machine, and lets the rest of the bus call the transport through it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout, timeout_at},
+};
+
+use super::events::EventSender;
+use crate::{
+    Error, ErrorKind, Result,
+    connection::{Connected, Connection, ConnectionStep, Status},
+    notice::Notice,
+    transport::{Answer, Command, Declaration, Query, Transport},
+};
+
+/// Tokio's clock, which a test can pause.
+#[inline]
+pub(super) fn now() -> std::time::Instant {
+    Instant::now().into_std()
+}
+
+/// Sleeps until `deadline`, or without one for ever.
+pub(super) async fn sleep_until_some(deadline: Option<std::time::Instant>) {
+    match deadline {
+        // Boxed, because most waits have none and an idle subscription pays for their size.
+        Some(deadline) => Box::pin(sleep_until(deadline.into())).await,
+        None => std::future::pending().await,
+    }
+}
+
+pub(super) struct SharedConnection {
+    pub(super) transport: Box<dyn Transport>,
+    pub(super) events: EventSender,
+    machine: Mutex<Connection>,
+    /// A copy of the machine's, to wait on.
+    status: watch::Sender<Status>,
+}
+
+impl SharedConnection {
+    pub(super) fn new(transport: Box<dyn Transport>) -> Self {
+        let (settings, capabilities) = (transport.settings(), transport.capabilities());
+        let machine = Connection::new(now(), settings, capabilities, fastrand::u64(..));
+        let status = watch::Sender::new(machine.status().clone());
+        Self { transport, events: EventSender::new(), machine: Mutex::new(machine), status }
+    }
+
+    /// Changes the machine, and passes on what follows from that.
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Connection) -> R) -> R {
+        let mut machine = self.machine.lock();
+        let result = change(&mut machine);
+        let notices = machine.take_notices();
+        // A lapse is announced before anyone can act on the connection that follows it.
+        notices.iter().filter_map(Notice::event).for_each(|event| self.events.send(event.clone()));
+        self.status.send_if_modified(|status| {
+            let before = std::mem::replace(status, machine.status().clone());
+            let stage = |of: &Status| (of.connected().map(|it| it.number), of.is_closed());
+            stage(&before) != stage(status)
+        });
+        drop(machine);
+        notices.iter().for_each(Notice::log);
+        result
+    }
+
+    /// Logs what another machine has to say, and announces it if it is an event.
+    pub(super) fn report(&self, notice: &Notice) {
+        notice.log();
+        if let Some(event) = notice.event() {
+            self.events.send(event.clone());
+        }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        self.status.borrow().clone()
+    }
+
+    /// It changes when a connection begins or ends, and when the bus is closed.
+    pub(super) fn watch(&self) -> watch::Receiver<Status> {
+        self.status.subscribe()
+    }
+
+    async fn wait_for(&self, holds: impl Fn(&Status) -> bool) -> Status {
+        self.watch().wait_for(holds).await.map_or(Status::Closed, |status| status.clone())
+    }
+
+    /// Waits for a connection.
+    pub(super) async fn up(&self) -> Result<Arc<Connected>> {
+        let status = self.wait_for(|status| !matches!(status, Status::Down(_))).await;
+        status.connected().cloned().ok_or_else(Error::closed)
+    }
+
+    /// Runs `call` for as long as the connection of this number lasts. `None` means that it ended
+    /// first, perhaps by this call.
+    pub(super) async fn call_on<T>(
+        &self,
+        number: u64,
+        call: impl Future<Output = Result<T>>,
+    ) -> Option<Result<T>> {
+        let result = tokio::select! {
+            biased;
+            _ = self.wait_for(|status| !status.is_on(number)) => return None,
+            result = call => result,
+        };
+        let Err(error) = &result else { return Some(result) };
+        if error.kind() == ErrorKind::Disconnected {
+            self.update(|machine| machine.lost(now(), number, error.clone()));
+        }
+        // What a call met after its connection ended says nothing of the exchange.
+        self.status.borrow().is_on(number).then_some(result)
+    }
+
+    /// Runs `call` on one connection after another, until it is answered.
+    pub(super) async fn call_until_answered<T, F>(&self, mut call: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        loop {
+            if let Some(answer) = self.call_on(self.up().await?.number, call()).await {
+                return answer;
+            }
+        }
+    }
+
+    /// Gives `work` the bus's timeout.
+    pub(super) async fn in_time<T>(
+        &self,
+        what: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let limit = self.transport.settings().timeout();
+        let timed_out =
+            |_| Error::new(ErrorKind::Timeout, self.status().explain_timeout(what, limit));
+        timeout(limit, work).await.map_err(timed_out)?
+    }
+
+    /// One attempt to declare a queue.
+    pub(super) async fn declare(&self, declaration: &Declaration) -> Result<()> {
+        let spec = self.transport.declare(declaration).await?;
+        self.update(|machine| machine.remember(declaration.queue.clone(), spec));
+        Ok(())
+    }
+
+    pub(super) async fn inspect(&self, query: &Query) -> Result<Answer> {
+        self.in_time("the query", self.call_until_answered(|| self.transport.inspect(query))).await
+    }
+
+    /// Sends a command once: a second purge or redrive could take messages that came in between.
+    pub(super) async fn manage(&self, command: &Command) -> Result<u64> {
+        let interrupted = || match self.status() {
+            Status::Up(_) => Error::new(ErrorKind::Disconnected, "the connection was lost"),
+            Status::Down(cause) => Error::new(ErrorKind::Disconnected, cause.to_string()),
+            Status::Closed => Error::closed(),
+        };
+        let once = async {
+            let answer =
+                self.call_on(self.up().await?.number, self.transport.manage(command)).await;
+            answer.ok_or_else(interrupted)?
+        };
+        self.in_time("the command", once).await.map_err(|error| match error.kind() {
+            kind @ (ErrorKind::Disconnected | ErrorKind::Timeout) => Error::new(
+                kind,
+                format!("{error}; the command may have been carried out, so check the stats"),
+            ),
+            _ => error,
+        })
+    }
+
+    /// Runs until the bus is closed.
+    pub(super) async fn drive(self: Arc<Self>) {
+        let take_steps = async { while self.take_step().await {} };
+        tokio::select! {
+            biased;
+            _ = self.wait_for(Status::is_closed) => {}
+            () = take_steps => {}
+        }
+    }
+
+    /// Says whether there are more.
+    async fn take_step(&self) -> bool {
+        let transport = &self.transport;
+        match self.update(|machine| machine.next(now())) {
+            ConnectionStep::Watch(number) => {
+                if let Some(Ok(cause)) =
+                    self.call_on(number, async { Ok(transport.disconnected().await) }).await
+                {
+                    self.update(|machine| machine.lost(now(), number, cause));
+                }
+            }
+            ConnectionStep::Sleep(until) => sleep_until(until.into()).await,
+            ConnectionStep::Reconnect { deadline } => {
+                let attempt =
+                    async { Ok((transport.reconnect().await?, transport.capabilities())) };
+                let result = timeout_at(deadline.into(), attempt).await;
+                self.update(|machine| match result {
+                    Ok(result) => machine.reconnected(now(), result),
+                    Err(_) => machine.timed_out(now()),
+                });
+            }
+            ConnectionStep::Restore { declaration, deadline } => {
+                let result = timeout_at(deadline.into(), transport.declare(&declaration)).await;
+                self.update(|machine| match result {
+                    Ok(result) => machine.restored(now(), result),
+                    Err(_) => machine.timed_out(now()),
+                });
+            }
+            ConnectionStep::Stop => return false,
+        }
+        true
+    }
+}

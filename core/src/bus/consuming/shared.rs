@@ -1,0 +1,169 @@
+//! The [`Subscriber`] machine behind a lock, as the tasks and handles of one subscription use it.
+
+use std::{
+    sync::{Arc, OnceLock},
+    task::{Context, Waker},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::AbortHandle};
+
+use crate::{
+    QueueName, Result,
+    bus::{connection::SharedConnection, signal::wait_until},
+    subscriber::{Phase, Stop, Subscriber},
+    worker::{Attempt, Ending},
+};
+
+pub(in crate::bus) struct SharedSubscriber {
+    pub(in crate::bus) queue: QueueName,
+    pub(super) connection: Arc<SharedConnection>,
+    state: Mutex<State>,
+    pub(super) wake_driver: Notify,
+    /// Notified when the phase changes or the worker comes to rest.
+    pub(super) progress: Notify,
+    pub(super) runner: OnceLock<AbortHandle>,
+}
+
+struct State {
+    machine: Subscriber,
+    /// The runner or the stream's reader, while it waits for a message.
+    reader: Option<Waker>,
+}
+
+pub(super) enum Next {
+    Run(Attempt),
+    /// The reader will be woken for any message but a retry, which is due at this time.
+    Wait(Option<Instant>),
+    End,
+}
+
+impl SharedSubscriber {
+    pub(super) fn new(machine: Subscriber, connection: Arc<SharedConnection>) -> Self {
+        Self {
+            queue: machine.queue().clone(),
+            connection,
+            state: Mutex::new(State { machine, reader: None }),
+            wake_driver: Notify::new(),
+            progress: Notify::new(),
+            runner: OnceLock::new(),
+        }
+    }
+
+    pub(in crate::bus) fn read<R>(&self, read: impl FnOnce(&Subscriber) -> R) -> R {
+        read(&self.state.lock().machine)
+    }
+
+    /// Changes the machine, and wakes those who wait for what came of it.
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Subscriber) -> R) -> R {
+        let mut state = self.state.lock();
+        let phase = state.machine.phase();
+        let result = change(&mut state.machine);
+        let has_advanced = state.machine.phase() != phase;
+        let has_news = has_advanced || state.machine.has_work();
+        let reader = state.reader.take_if(|_| has_news);
+        drop(state);
+        reader.into_iter().for_each(Waker::wake);
+        if has_advanced {
+            self.progress.notify_waiters();
+        }
+        result
+    }
+
+    pub(super) fn next(&self, now: Instant, cx: &Context<'_>) -> Next {
+        let mut state = self.state.lock();
+        if let Some(attempt) = state.machine.start(now) {
+            return Next::Run(attempt);
+        }
+        if state.machine.phase() >= Phase::Ending {
+            return Next::End;
+        }
+        state.reader = Some(cx.waker().clone());
+        Next::Wait(state.machine.next_due())
+    }
+
+    /// Ends an attempt, which for a handler took `elapsed`. Returns the pause until its retry.
+    pub(super) fn finish(
+        &self,
+        now: Instant,
+        attempt: Attempt,
+        ending: Ending,
+        elapsed: Option<Duration>,
+    ) -> Option<Duration> {
+        self.update(|machine| {
+            self.expect_outcome(machine);
+            machine.finish(now, attempt, ending, elapsed)
+        })
+    }
+
+    /// Acknowledges an attempt and starts the next, if there is one, under one lock.
+    #[inline]
+    pub(super) fn acknowledge_and_start(
+        &self,
+        now: Instant,
+        attempt: Attempt,
+        elapsed: Option<Duration>,
+    ) -> Option<Attempt> {
+        let machine = &mut self.state.lock().machine;
+        self.expect_outcome(machine);
+        match elapsed {
+            None => machine.finish_untimed(now, attempt),
+            Some(_) => _ = machine.finish(now, attempt, Ending::Done, elapsed),
+        }
+        machine.start(now)
+    }
+
+    #[inline]
+    fn expect_outcome(&self, machine: &Subscriber) {
+        if !machine.has_outcomes() {
+            self.wake_driver.notify_one();
+        }
+    }
+
+    /// Notes how long a stream's reader took over a message.
+    pub(super) fn observe(&self, elapsed: Duration) {
+        let machine = &mut self.state.lock().machine;
+        machine.observe(elapsed);
+        if machine.has_outcomes() {
+            self.wake_driver.notify_one();
+        }
+    }
+
+    pub(in crate::bus) fn stop(&self, how: Stop) {
+        self.update(|machine| machine.stop(how));
+        self.wake_driver.notify_one();
+    }
+
+    /// Stops, and drops the handlers that still run. Returns how many attempts were given up.
+    pub(in crate::bus) fn abort(&self) -> u64 {
+        let aborted = self.update(Subscriber::abort);
+        self.wake_driver.notify_one();
+        self.runner.get().inspect(|runner| runner.abort());
+        aborted
+    }
+
+    /// Waits for `phase`, and says whether the subscription had failed by then.
+    pub(super) async fn reached(&self, phase: Phase) -> Result<()> {
+        wait_until(&self.progress, || self.read(Subscriber::phase) >= phase).await;
+        self.read(Subscriber::result)
+    }
+
+    pub(in crate::bus) async fn finished(&self) -> Result<()> {
+        self.reached(Phase::Finished).await
+    }
+
+    pub(in crate::bus) async fn rested(&self) {
+        let has_rested = |it: &Subscriber| it.is_resting() || it.phase() == Phase::Finished;
+        wait_until(&self.progress, || self.read(has_rested)).await;
+    }
+}
+
+/// Ends a subscription when a caller stops waiting for it to start.
+pub(super) struct StopOnDrop(pub(super) Option<Arc<SharedSubscriber>>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|subscriber| subscriber.stop(Stop::Now));
+    }
+}

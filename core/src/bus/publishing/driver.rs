@@ -1,0 +1,89 @@
+//! The task that sends the publisher's batches.
+
+use std::{future::poll_fn, sync::Arc, task::Poll};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::shared::SharedPublisher;
+use crate::{
+    Error, ErrorKind, Result,
+    bus::connection::{now, sleep_until_some},
+    publisher::PublisherStep,
+    transport::Routing,
+};
+
+/// `None` if its connection ended first.
+type BatchAnswer = Option<Result<Vec<Routing>>>;
+
+/// Runs until the bus is closed, and returns how many publishes that left unanswered.
+pub(in crate::bus) fn drive(publisher: Arc<SharedPublisher>) -> impl Future<Output = u64> {
+    // Made out here, so that it is dropped even if its task is never polled.
+    let driver = Driver(publisher);
+    async move { driver.run().await }
+}
+
+struct Driver(Arc<SharedPublisher>);
+
+impl Driver {
+    async fn run(&self) -> u64 {
+        let (publisher, connection) = (&*self.0, &*self.0.connection);
+        let mut statuses = connection.watch();
+        let mut calls: Vec<(u64, BoxFuture<'_, BatchAnswer>)> = Vec::new();
+        loop {
+            let status = statuses.borrow_and_update().clone();
+            let (step, is_sent) =
+                publisher.update(|machine| (machine.next(now(), &status), machine.is_sent()));
+            if is_sent {
+                publisher.progress.notify_waiters();
+            }
+            match (step, status.connected().map(|connected| connected.number)) {
+                (PublisherStep::Send(batch), Some(number)) => {
+                    let sequence = batch.sequence;
+                    let call = async move { connection.transport.publish(&batch).await };
+                    calls.push((sequence, connection.call_on(number, call).boxed()));
+                }
+                (PublisherStep::Wait(deadline), _) => {
+                    calls.retain(|&(sequence, _)| publisher.update(|it| it.is_in_flight(sequence)));
+                    tokio::select! {
+                        biased;
+                        (sequence, answer) = first_answer(&mut calls) => {
+                            if let Some(answer) = answer {
+                                publisher.update(|machine| machine.answered(sequence, answer));
+                            }
+                        }
+                        () = publisher.wake_driver.notified() => {}
+                        _ = statuses.changed() => {}
+                        () = sleep_until_some(deadline) => {}
+                    }
+                }
+                _ => return self.fail_all(&Error::closed()),
+            }
+        }
+    }
+
+    fn fail_all(&self, cause: &Error) -> u64 {
+        let failed = self.0.update(|machine| machine.fail_all(cause));
+        self.0.progress.notify_waiters();
+        failed
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let cause = "the runtime in which this bus was made has ended; connect again";
+        self.fail_all(&Error::new(ErrorKind::Closed, cause));
+    }
+}
+
+/// Polls the calls in the order of their batches, which is the order in which they must be sent.
+async fn first_answer(calls: &mut Vec<(u64, BoxFuture<'_, BatchAnswer>)>) -> (u64, BatchAnswer) {
+    poll_fn(|cx| {
+        for place in 0..calls.len() {
+            if let Poll::Ready(answer) = calls[place].1.poll_unpin(cx) {
+                return Poll::Ready((calls.remove(place).0, answer));
+            }
+        }
+        Poll::Pending
+    })
+    .await
+}

@@ -1,0 +1,171 @@
+//! The [`Publisher`] machine behind a lock, as publishing tasks use it.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::{Context, Poll},
+};
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use super::outgoing::Outgoing;
+use crate::{
+    Error, QueueName, Receipt, Result,
+    bus::{
+        connection::{SharedConnection, now},
+        signal::wait_until,
+    },
+    limits,
+    publisher::{Caller, PublishRequest, Publisher},
+    transport::Routing,
+};
+
+type AnswerSender = oneshot::Sender<Result<Receipt>>;
+
+impl Caller for AnswerSender {
+    fn has_left(&self) -> bool {
+        self.is_closed()
+    }
+}
+
+/// Resolves to the answer to one publish.
+pub(super) struct PendingAnswer(oneshot::Receiver<Result<Receipt>>);
+
+impl Future for PendingAnswer {
+    type Output = Result<Receipt>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let answer = self.0.poll_unpin(cx);
+        answer.map(|answer| answer.unwrap_or_else(|_| Err(Error::closed().perhaps_stored())))
+    }
+}
+
+pub(super) enum Started {
+    Stored(Receipt),
+    Pending(PendingAnswer),
+}
+
+pub(in crate::bus) struct SharedPublisher {
+    pub(super) connection: Arc<SharedConnection>,
+    machine: Mutex<Publisher<AnswerSender>>,
+    /// A copy of the machine's, which spares a publish in memory the lock.
+    is_idle: AtomicBool,
+    pub(super) wake_driver: Notify,
+    /// Notified by the driver when the backend has seen every publish.
+    pub(super) progress: Notify,
+}
+
+impl SharedPublisher {
+    pub(in crate::bus) fn new(connection: Arc<SharedConnection>) -> Self {
+        let timeout = connection.transport.settings().timeout();
+        Self {
+            connection,
+            machine: Mutex::new(Publisher::new(timeout, limits::BATCH_MESSAGES, fastrand::u64(..))),
+            is_idle: AtomicBool::new(true),
+            wake_driver: Notify::new(),
+            progress: Notify::new(),
+        }
+    }
+
+    /// Changes the machine, and passes on its answers and notices.
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Publisher<AnswerSender>) -> R) -> R {
+        let mut machine = self.machine.lock();
+        let result = change(&mut machine);
+        self.is_idle.store(machine.is_idle(), Ordering::Release);
+        let (notices, answers) = (machine.take_notices(), machine.take_answers());
+        drop(machine);
+        notices.iter().for_each(|notice| self.connection.report(notice));
+        for (caller, answer) in answers {
+            if let Err(Err(error)) = caller.send(answer) {
+                tracing::warn!(%error, "a publish failed after its caller stopped waiting");
+            }
+        }
+        result
+    }
+
+    /// For a change that says whether the driver must be woken.
+    fn update_and_wake(&self, change: impl FnOnce(&mut Publisher<AnswerSender>) -> bool) {
+        if self.update(change) {
+            self.wake_driver.notify_one();
+        }
+    }
+
+    #[inline]
+    pub(super) fn start(&self, request: PublishRequest) -> Started {
+        let is_idle = self.is_idle.load(Ordering::Acquire);
+        match is_idle.then(|| self.connection.transport.try_publish(&request.publication)).flatten()
+        {
+            Some(routing) if routing.is_plain() => {
+                Started::Stored(Receipt::new(request.publication.message, routing))
+            }
+            routing => Started::Pending(self.push(request, routing)),
+        }
+    }
+
+    fn push(&self, request: PublishRequest, routing: Option<Routing>) -> PendingAnswer {
+        let ((caller, answer), now) = (oneshot::channel(), now());
+        self.update_and_wake(|machine| match routing {
+            Some(routing) => machine.push_routed(now, request, routing, caller),
+            None => machine.push(now, request, caller),
+        });
+        PendingAnswer(answer)
+    }
+
+    pub(in crate::bus) async fn publish_all(
+        &self,
+        messages: Vec<Outgoing>,
+    ) -> Vec<Result<Receipt>> {
+        let mut answers = Vec::with_capacity(messages.len());
+        let mut requests = Vec::with_capacity(messages.len());
+        for message in messages {
+            answers.push(message.seal().map(|request| {
+                let (caller, answer) = oneshot::channel();
+                requests.push((request, caller));
+                PendingAnswer(answer)
+            }));
+        }
+        let now = now();
+        // Pushed under one lock, they travel together.
+        self.update_and_wake(|machine| {
+            let push = |wake, (request, caller)| wake | machine.push(now, request, caller);
+            requests.into_iter().fold(false, push)
+        });
+        let mut receipts = Vec::with_capacity(answers.len());
+        for answer in answers {
+            receipts.push(async { answer?.await }.await);
+        }
+        receipts
+    }
+
+    /// Says that `queue` has just made room, which spares its waiting publishes their pause.
+    pub(in crate::bus) fn made_room(&self, queue: &QueueName) {
+        if !self.is_idle.load(Ordering::Acquire) {
+            self.update_and_wake(|machine| machine.made_room(queue));
+        }
+    }
+
+    /// How many publishes have reached no queue, not even one for unrouted messages.
+    pub(in crate::bus) fn unrouted(&self) -> u64 {
+        self.machine.lock().unrouted()
+    }
+
+    /// Waits until the backend has seen every publish. Some may still wait for room.
+    pub(in crate::bus) async fn sent(&self) {
+        wait_until(&self.progress, || self.machine.lock().is_sent()).await;
+    }
+
+    /// Waits until every publish has its answer.
+    pub(in crate::bus) async fn flushed(&self) {
+        wait_until(&self.progress, || self.machine.lock().is_flushed()).await;
+    }
+
+    /// Refuses new publishes.
+    pub(in crate::bus) fn close(&self) {
+        self.update(Publisher::close);
+    }
+}

@@ -1,0 +1,229 @@
+//! The queues of an exchange, and how a published message enters them.
+//!
+//! Successive messages for the same queues gather in one open run, and cost those queues nothing
+//! until it is sealed. Every other use of a queue seals it first, so nobody can tell.
+
+use std::collections::VecDeque;
+
+use super::{
+    consumer::ConsumerKey,
+    queue::{Queue, Room},
+    router::{Router, Target},
+    topic_counts::TopicCounts,
+};
+use crate::{
+    Envelope, QueueName, QueueSpec,
+    transport::{FullQueue, Publication, Routing, Tag, Timestamp, run::OpenRun},
+};
+
+/// Sharing a shorter run would cost more than copying its messages to each queue.
+const SHORTEST_SHARED_RUN: u64 = 8;
+
+#[derive(Debug, Default)]
+pub(super) struct Queues {
+    router: Router<Queue>,
+    topics: TopicCounts,
+    effects: Effects,
+    /// Numbers the batches, so that a queue can tell whether it has refused a copy in this one.
+    batch: u64,
+    open: Open,
+    /// The slots of the queues that the message at hand is for.
+    found: Vec<usize>,
+}
+
+/// The messages that the queues in `slots` have accepted, and do not have yet.
+#[derive(Debug, Default)]
+struct Open {
+    slots: Vec<usize>,
+    run: OpenRun,
+    /// What all of those queues can take, the run included.
+    room: Room,
+    /// How the run's last message was routed by its topic: `matched` and `catchers`.
+    by_topic: Option<(u32, u32)>,
+    /// The publishes to that topic that are not counted yet.
+    uncounted: u64,
+}
+
+/// What changes to queues mean for the exchange as a whole.
+#[derive(Debug, Default)]
+struct Effects {
+    memory: u64,
+    woken: VecDeque<ConsumerKey>,
+}
+
+impl Effects {
+    /// Every change to a queue goes through here, so none can forget to account or to wake.
+    #[inline]
+    fn of<R>(&mut self, queue: &mut Queue, change: impl FnOnce(&mut Queue) -> R) -> R {
+        self.memory -= queue.memory();
+        let result = change(queue);
+        self.memory += queue.memory();
+        if let Some(consumer) = queue.next_to_wake() {
+            self.woken.push_back(consumer);
+        }
+        result
+    }
+}
+
+impl Open {
+    #[inline]
+    fn has_room(&self, message: &Envelope) -> bool {
+        self.run.len() < self.room.messages
+            && self.run.bytes() + message.size() <= self.room.bytes
+            && !self.run.is_full()
+    }
+
+    #[inline]
+    fn last(&self) -> Option<&Envelope> {
+        self.run.messages().next_back().map(|(message, _)| message)
+    }
+}
+
+impl Queues {
+    /// Begins a batch, in which the queues that are `blocked` have refused a copy already.
+    #[inline]
+    pub(super) fn begin_batch(&mut self, blocked: &[QueueName]) {
+        self.batch += 1;
+        for name in blocked {
+            let batch = self.batch;
+            self.change(name, |queue| queue.refused_in = batch);
+        }
+    }
+
+    #[inline]
+    pub(super) fn store(&mut self, now: Timestamp, publication: &Publication) -> Routing {
+        let (open, message) = (&mut self.open, &publication.message);
+        if let Some((matched, catchers)) = open.by_topic
+            && publication.queue.is_none()
+            && open.last().is_some_and(|last| last.topic() == message.topic())
+            && open.has_room(message)
+        {
+            open.run.push(now, message.clone());
+            open.uncounted += 1;
+            return Routing { matched, catchers, full: Vec::new() };
+        }
+        self.route_and_store(now, publication)
+    }
+
+    fn route_and_store(&mut self, now: Timestamp, publication: &Publication) -> Routing {
+        let message = &publication.message;
+        self.count_topic();
+        let mut routing = self.router.find_slots(publication, &mut self.found);
+        if publication.queue.is_none() {
+            self.topics.count(message.topic(), routing.matched == 0);
+        }
+        let has_same_queues = self.found == self.open.slots;
+        if has_same_queues && self.open.has_room(message) {
+            self.open.run.push(now, message.clone());
+            self.open.by_topic =
+                publication.queue.is_none().then_some((routing.matched, routing.catchers));
+            return routing;
+        }
+        self.seal();
+        std::mem::swap(&mut self.found, &mut self.open.slots);
+        for &slot in &self.open.slots {
+            let target = self.router.in_slot(slot);
+            let offer = |queue: &mut Queue| queue.offer(now, self.batch, message);
+            if let Some(overflow) = self.effects.of(&mut target.state, offer) {
+                routing.full.push(FullQueue::new(target.name().clone(), overflow));
+            }
+        }
+        // Two in a row make a third likely.
+        if has_same_queues && routing.full.is_empty() {
+            self.open.room = self.common_room();
+        }
+        routing
+    }
+
+    fn common_room(&mut self) -> Room {
+        let each =
+            self.open.slots.iter().map(|&slot| self.router.in_slot(slot).state.room_for_run());
+        let least = |a: Room, b: Room| Room {
+            messages: a.messages.min(b.messages),
+            bytes: a.bytes.min(b.bytes),
+        };
+        each.reduce(least).unwrap_or_default()
+    }
+
+    #[inline]
+    fn count_topic(&mut self) {
+        let open = &mut self.open;
+        if let uncounted @ 1.. = std::mem::take(&mut open.uncounted)
+            && let Some(((matched, _), last)) = open.by_topic.zip(open.last())
+        {
+            self.topics.count_many(last.topic(), matched == 0, uncounted);
+        }
+    }
+
+    #[inline]
+    fn seal(&mut self) {
+        self.open.room = Room::default();
+        if !self.open.run.is_empty() {
+            self.distribute_run();
+        }
+    }
+
+    fn distribute_run(&mut self) {
+        self.count_topic();
+        let Open { slots, run: open, .. } = &mut self.open;
+        let shared = (open.len() >= SHORTEST_SHARED_RUN).then(|| open.seal(Tag(0, 0))).flatten();
+        for &slot in &*slots {
+            self.effects.of(&mut self.router.in_slot(slot).state, |queue| match &shared {
+                Some(run) => queue.enqueue_run(run),
+                None => open.messages().for_each(|(message, at)| queue.enqueue(at, message)),
+            });
+        }
+        open.clear();
+    }
+
+    /// For looking, and for changes of bindings.
+    pub(super) fn router(&mut self) -> &mut Router<Queue> {
+        self.seal();
+        &mut self.router
+    }
+
+    pub(super) fn topics(&mut self) -> &TopicCounts {
+        self.seal();
+        &self.topics
+    }
+
+    pub(super) fn change<R>(
+        &mut self,
+        name: &QueueName,
+        change: impl FnOnce(&mut Queue) -> R,
+    ) -> Option<R> {
+        self.seal();
+        Some(self.effects.of(&mut self.router.get_mut(name)?.state, change))
+    }
+
+    /// Removes a queue, and wakes its consumers so that they learn of it.
+    pub(super) fn remove(&mut self, name: &QueueName) -> Option<Queue> {
+        let queue = self.router().remove(name)?;
+        self.effects.memory -= queue.memory();
+        self.effects.woken.extend(queue.consumers());
+        Some(queue)
+    }
+
+    #[inline]
+    pub(super) fn next_woken(&mut self) -> Option<ConsumerKey> {
+        self.effects.woken.pop_front()
+    }
+
+    pub(super) fn specs(&self) -> impl ExactSizeIterator<Item = (&QueueName, &QueueSpec)> {
+        self.router.iter().map(|target| (target.name(), target.spec()))
+    }
+
+    pub(super) fn depth(&self) -> u64 {
+        let depth = |target: &Target<Queue>| target.state.depth();
+        let open = self.open.run.len() * self.open.slots.len() as u64;
+        self.router.iter().map(depth).sum::<u64>() + open
+    }
+
+    pub(super) fn dead_letters(&self) -> u64 {
+        self.router.iter().map(|target| target.state.dead.len()).sum()
+    }
+
+    pub(super) fn memory(&self) -> u64 {
+        self.effects.memory + self.open.run.footprint() * self.open.slots.len() as u64
+    }
+}

@@ -1,0 +1,159 @@
+//! A publish that has no answer yet.
+
+use std::time::{Duration, Instant};
+
+use super::request::PublishRequest;
+use crate::{
+    Error, ErrorKind, Overflow, QueueName, Receipt, Result,
+    connection::Status,
+    transport::{FullQueue, Routing},
+};
+
+/// Whoever waits for the answer to one publish.
+pub trait Caller {
+    /// Whether it has stopped waiting.
+    fn has_left(&self) -> bool;
+}
+
+/// Answers for the driver to pass on.
+pub(super) type Answers<C> = Vec<(C, Result<Receipt>)>;
+
+#[derive(Debug)]
+pub(super) struct PendingPublish<C> {
+    pub(super) request: PublishRequest,
+    deadline: Instant,
+    /// `None` once it is answered.
+    caller: Option<C>,
+    /// Whether it is with the backend now.
+    pub(super) in_flight: bool,
+    /// Whether it was in flight when the backend lost its state, so that no later answer covers it.
+    pub(super) was_in_lost_state: bool,
+    /// Boxed, because few publishes wait and all are moved about.
+    wait: Option<Box<Wait>>,
+}
+
+/// How far a publish that waits for room has come.
+#[derive(Debug)]
+struct Wait {
+    routing: Routing,
+    /// A queue that was deleted while the publish waited for it.
+    deleted: Option<QueueName>,
+}
+
+impl<C: Caller> PendingPublish<C> {
+    pub(super) fn new(request: PublishRequest, deadline: Instant, caller: C) -> Self {
+        let caller = Some(caller);
+        Self { request, deadline, caller, in_flight: false, was_in_lost_state: false, wait: None }
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.request.publication.message.size()
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        self.caller.is_some()
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.caller.as_ref().is_some_and(Caller::has_left)
+    }
+
+    pub(super) fn awaited_queues(&self) -> impl Iterator<Item = &QueueName> {
+        self.wait.iter().flat_map(|wait| wait.routing.awaited_queues())
+    }
+
+    /// Answers it, unless it must wait for room: then it comes back.
+    pub(super) fn conclude(mut self, routing: Routing, answers: &mut Answers<C>) -> Option<Self> {
+        self.in_flight = false;
+        if routing.awaited_queues().next().is_some() {
+            self.wait = Some(Box::new(Wait { routing, deleted: None }));
+            return Some(self).filter(Self::is_unanswered);
+        }
+        let mark =
+            |error: Error| if self.was_in_lost_state { error.perhaps_stored() } else { error };
+        answers.push((self.caller?, self.request.answer(routing).map_err(mark)));
+        None
+    }
+
+    /// Notes what `queue` said to a new offer. Says whether the wait for that queue is over.
+    pub(super) fn hear_from(&mut self, queue: &QueueName, latest: Routing) -> bool {
+        let is_over = latest.awaited_queues().next().is_none();
+        if let Some(wait) = &mut self.wait {
+            wait.routing.full.retain(|full| full.queue != *queue);
+            wait.routing.full.extend(latest.full);
+            if latest.matched == 0 {
+                wait.routing.full.push(FullQueue::new(queue.clone(), Overflow::Reject));
+                wait.deleted = Some(queue.clone());
+            }
+        }
+        is_over
+    }
+
+    /// Answers it, now that it waits for no queue any more.
+    pub(super) fn end_wait(mut self, answers: &mut Answers<C>) {
+        if let Some(queue) = self.wait.as_mut().and_then(|wait| wait.deleted.take()) {
+            let cause = format!("the queue {queue:?} was deleted while the publish waited for it");
+            self.fail(&Error::new(ErrorKind::NotFound, cause), answers);
+        } else if let Some(wait) = self.wait.take() {
+            self.conclude(wait.routing, answers);
+        }
+    }
+
+    /// Fails it. It may be stored if it is in flight, or if `cause` says so.
+    pub(super) fn fail(&mut self, cause: &Error, answers: &mut Answers<C>) {
+        let Some(caller) = self.caller.take() else { return };
+        let may_be_stored = self.in_flight || self.was_in_lost_state || cause.may_be_stored();
+        let message = &self.request.publication.message;
+        let receipt =
+            self.wait.as_ref().map(|wait| Receipt::new(message.clone(), wait.routing.clone()));
+        let fate = match &receipt {
+            _ if may_be_stored => "the message may have been stored",
+            Some(receipt) if receipt.queues() > 0 => "the other queues have the message",
+            _ => "the message was not stored",
+        };
+        let mut error = Error::new(cause.kind(), format!("{cause}; {fate}"));
+        if may_be_stored {
+            error = error.perhaps_stored();
+        }
+        if let Some(receipt) = receipt {
+            error = error.with_receipt(receipt);
+        }
+        answers.push((caller, Err(error)));
+    }
+}
+
+/// One look at the deadlines.
+pub(super) struct Expiry<'a, C> {
+    pub(super) now: Instant,
+    pub(super) timeout: Duration,
+    pub(super) status: &'a Status,
+    pub(super) answers: &'a mut Answers<C>,
+    /// The earliest deadline that has not passed.
+    pub(super) next: Option<Instant>,
+}
+
+impl<C: Caller> Expiry<'_, C> {
+    /// Times out those that are due. They are in order of deadline, so the first that is not ends it.
+    pub(super) fn check<'p>(
+        &mut self,
+        publishes: impl IntoIterator<Item = &'p mut PendingPublish<C>>,
+    ) where
+        C: 'p,
+    {
+        for publish in publishes.into_iter().filter(|publish| publish.is_unanswered()) {
+            if publish.deadline > self.now {
+                self.next = self.next.into_iter().chain([publish.deadline]).min();
+                return;
+            }
+            let timeout = self.timeout;
+            let cause = match publish.awaited_queues().next() {
+                None => self.status.explain_timeout("the publish", timeout),
+                Some(queue) => format!(
+                    "the publish waited {timeout:?} for room in the full queue {queue:?}; \
+                     check its consumers"
+                ),
+            };
+            publish.fail(&Error::new(ErrorKind::Timeout, cause), self.answers);
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! A [`Broker`] behind connections, as a synchronous state machine: requests in, replies out.
+
+pub mod protocol;
+mod replies;
+
+use std::collections::BTreeMap;
+
+use protocol::{Hello, NO_CALL, Reply, Request, Welcome};
+use replies::ReplyQueue;
+
+use crate::{
+    Envelope, Error, ErrorKind, Result,
+    broker::{Broker, Chunk, ExchangeId, Now, ReceivedBatch, SessionId},
+    exchange::{ConsumerKey, deliveries},
+    limits,
+    transport::{Capabilities, Capability, Run, Settings},
+};
+
+/// Never used twice by one server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(u64);
+
+/// After each call the owner drains [`next_woken`](Self::next_woken), and has those connections
+/// [`transmit`](Self::transmit).
+#[derive(Debug)]
+pub struct Server {
+    broker: Broker,
+    epoch: String,
+    last_connection: u64,
+    connections: BTreeMap<ConnectionId, Peer>,
+    /// The connection of each session that has one.
+    by_session: BTreeMap<u64, ConnectionId>,
+    woken: Vec<ConnectionId>,
+}
+
+#[derive(Debug)]
+struct Peer {
+    /// `None` once it is dismissed: its requests are ignored, and it ends with its replies.
+    session: Option<SessionId>,
+    capabilities: Capabilities,
+    replies: ReplyQueue,
+}
+
+impl Server {
+    /// `epoch` tells this broker's state from that of any before it.
+    pub fn new(broker: Broker, epoch: String) -> Self {
+        let (connections, by_session, woken) = Default::default();
+        Self { broker, epoch, last_connection: 0, connections, by_session, woken }
+    }
+
+    pub fn broker(&mut self) -> &mut Broker {
+        &mut self.broker
+    }
+
+    /// Begins or resumes the client's session on a new connection, whose first reply is a welcome.
+    /// The owner has checked the token.
+    pub fn connect(&mut self, now: Now, hello: &Hello) -> Result<ConnectionId> {
+        let settings = Settings::default()
+            .with("client", &hello.client)?
+            .with("exchange", &hello.exchange)?
+            .with("liveness", &format!("{}ms", hello.liveness_ms))?
+            .with("timeout", &format!("{}ms", hello.timeout_ms))?;
+        let session = self.broker.open_session(now.instant, settings)?;
+        self.hang_up_on(now, session, "a newer connection replaced it");
+        self.last_connection += 1;
+        let id = ConnectionId(self.last_connection);
+        let capabilities = hello.capabilities.intersection(Capabilities::all());
+        let peer = Peer { session: Some(session), capabilities, replies: ReplyQueue::default() };
+        self.connections.insert(id, peer);
+        self.by_session.insert(session.number, id);
+        let welcome = Welcome {
+            epoch: self.epoch.clone(),
+            session: session.number,
+            max_request_bytes: protocol::REQUEST_BYTES,
+            capabilities,
+        };
+        self.reply(id, NO_CALL, Reply::Welcome(welcome));
+        Ok(id)
+    }
+
+    /// Notes a sign of life. Returns the connection's session and capabilities, unless it was dismissed.
+    pub fn hear(&mut self, now: Now, from: ConnectionId) -> Option<(SessionId, Capabilities)> {
+        let peer = self.connections.get(&from)?;
+        self.broker.hear(now.instant, peer.session?);
+        Some((peer.session?, peer.capabilities))
+    }
+
+    pub fn receive(&mut self, now: Now, from: ConnectionId, call: u64, request: Request<'_>) {
+        let Some((session, capabilities)) = self.hear(now, from) else {
+            return;
+        };
+        let answer = match request {
+            Request::Heartbeat => return,
+            Request::Goodbye => {
+                self.dismiss(from, call, Reply::Done);
+                self.broker.end_session(now.wall, session);
+                return self.push_to_woken(session.exchange);
+            }
+            request => {
+                check(&request, capabilities).and_then(|()| self.answer(now, session, request))
+            }
+        };
+        // Deliveries go first, so that an answer comes behind all that its request caused.
+        self.push_to_woken(session.exchange);
+        if call != NO_CALL {
+            self.reply(from, call, answer.unwrap_or_else(Reply::from));
+        }
+    }
+
+    /// Refuses a request that this version does not know. The connection stays.
+    pub fn refuse(&mut self, now: Now, from: ConnectionId, call: u64, cause: Error) {
+        if self.hear(now, from).is_some() && call != NO_CALL {
+            self.reply(from, call, cause.into());
+        }
+    }
+
+    fn answer(&mut self, now: Now, session: SessionId, request: Request<'_>) -> Result<Reply> {
+        let broker = &mut self.broker;
+        Ok(match request {
+            Request::Heartbeat | Request::Goodbye => Reply::Done,
+            Request::Declare(declaration) => {
+                Reply::Declared(broker.declare(session, &declaration)?)
+            }
+            Request::Publish { sequence, ref messages, ref blocked, follows, partial } => {
+                let batch =
+                    ReceivedBatch { sequence, messages, blocked, follows, is_partial: partial };
+                Reply::Published(broker.publish(now.wall, session, batch)?)
+            }
+            Request::Consume(spec) => broker.consume(session, &spec).map(|_| Reply::Done)?,
+            Request::Trade { consumer, outcomes, window } => {
+                let outcomes = outcomes.into_owned().into_iter().collect();
+                let leased = broker.lease(now.wall, session, consumer, &outcomes, window);
+                self.deliver(session.consumer(consumer), leased);
+                Reply::Done
+            }
+            Request::Close { consumer } => {
+                broker.close_consumer(now.wall, session, consumer);
+                Reply::Done
+            }
+            Request::Inspect(query) => Reply::Answer(broker.inspect(now.wall, session, &query)?),
+            Request::Manage(command) => Reply::Count(broker.manage(now.wall, session, &command)?),
+        })
+    }
+
+    /// Routes what a peer without a session sent, and counts the messages that were refused.
+    pub fn publish_plain(&mut self, now: Now, messages: Vec<Envelope>) -> usize {
+        let refused = self.broker.publish_plain(now.wall, messages);
+        self.broker.plain().into_iter().for_each(|exchange| self.push_to_woken(exchange));
+        refused
+    }
+
+    fn push_to_woken(&mut self, exchange: ExchangeId) {
+        while let Some((consumer, leased)) = self.broker.next_push(exchange) {
+            self.deliver(consumer, leased);
+        }
+    }
+
+    /// A consumer without a connection has a closed window, so it has leased nothing.
+    fn deliver(&mut self, to: ConsumerKey, leased: Option<Vec<Run>>) {
+        match (self.by_session.get(&to.session), leased) {
+            (Some(&id), None) => self.reply(id, NO_CALL, Reply::Gone { consumer: to.id }),
+            (Some(&id), Some(runs)) if !runs.is_empty() => {
+                self.enqueue(id, |replies| replies.push_deliveries(to.id, deliveries(runs)));
+            }
+            _ => {}
+        }
+    }
+
+    fn reply(&mut self, to: ConnectionId, call: u64, reply: Reply) {
+        self.enqueue(to, |replies| replies.push(call, reply));
+    }
+
+    fn enqueue(&mut self, to: ConnectionId, push: impl FnOnce(&mut ReplyQueue)) {
+        if let Some(peer) = self.connections.get_mut(&to) {
+            if peer.replies.is_empty() {
+                self.woken.push(to);
+            }
+            push(&mut peer.replies);
+        }
+    }
+
+    /// A connection that has something to transmit, and had nothing before.
+    pub fn next_woken(&mut self) -> Option<ConnectionId> {
+        self.woken.pop()
+    }
+
+    /// The next replies to write, which may be none; `None` when it is time to hang up.
+    pub fn transmit(&mut self, now: Now, to: ConnectionId) -> Option<Chunk<(u64, Reply)>> {
+        // Its heartbeats are not being read, so reading replies must count in their place.
+        if self.is_congested(to) {
+            self.hear(now, to);
+        }
+        let peer = self.connections.get_mut(&to)?;
+        (peer.session.is_some() || !peer.replies.is_empty()).then(|| peer.replies.take())
+    }
+
+    /// Whether so much waits for the connection that its requests must wait too.
+    pub fn is_congested(&self, id: ConnectionId) -> bool {
+        self.connections.get(&id).is_some_and(|peer| peer.replies.is_congested())
+    }
+
+    /// The connection is gone. Its session lives on until it is resumed or lapses.
+    pub fn disconnect(&mut self, now: Now, id: ConnectionId) {
+        self.suspend(now, id);
+        self.connections.remove(&id);
+    }
+
+    /// Ends the connection, but not its session, and tells the client why.
+    pub fn hang_up(&mut self, now: Now, id: ConnectionId, reason: &str) {
+        self.suspend(now, id);
+        let message = format!("the hub closed this connection: {reason}");
+        self.dismiss(id, NO_CALL, Error::new(ErrorKind::Disconnected, message).into());
+    }
+
+    fn hang_up_on(&mut self, now: Now, session: SessionId, reason: &str) {
+        if let Some(&id) = self.by_session.get(&session.number) {
+            self.hang_up(now, id, reason);
+        }
+    }
+
+    fn suspend(&mut self, now: Now, id: ConnectionId) {
+        if let Some(session) = self.part_from_session(id) {
+            self.broker.suspend(now.wall, session);
+            self.push_to_woken(session.exchange);
+        }
+    }
+
+    fn part_from_session(&mut self, id: ConnectionId) -> Option<SessionId> {
+        let session = self.connections.get_mut(&id)?.session.take()?;
+        self.by_session.remove(&session.number);
+        Some(session)
+    }
+
+    /// Leaves the connection nothing to transmit but the answers that it is owed, and a last word.
+    fn dismiss(&mut self, id: ConnectionId, call: u64, last_word: Reply) {
+        self.part_from_session(id);
+        if let Some(peer) = self.connections.get_mut(&id) {
+            peer.replies.keep_only_answers();
+        }
+        self.reply(id, call, last_word);
+    }
+
+    /// Ends the sessions that have been silent for their liveness limit.
+    pub fn expire(&mut self, now: Now) {
+        for session in self.broker.fading(now.instant) {
+            self.hang_up_on(now, session, "it was silent for too long");
+        }
+        for session in self.broker.expire(now) {
+            self.push_to_woken(session.exchange);
+        }
+    }
+}
+
+/// Refuses a request that is past a limit, or needs a capability that was not agreed on.
+fn check(request: &Request<'_>, capabilities: Capabilities) -> Result<()> {
+    match request {
+        Request::Publish { follows: Some(_), .. } => capabilities.require(Capability::Pipelining),
+        Request::Trade { outcomes, .. } if outcomes.len() > limits::BATCH_MESSAGES => {
+            let limit = limits::BATCH_MESSAGES;
+            let message = format!("a trade has over {limit} outcomes; split it into several");
+            Err(Error::new(ErrorKind::TooLarge, message))
+        }
+        _ => Ok(()),
+    }
+}

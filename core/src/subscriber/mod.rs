@@ -1,0 +1,344 @@
+//! One subscription as a synchronous state machine: attaching, leasing, reporting outcomes, and
+//! stopping. Its [worker](crate::worker) decides what runs next.
+//!
+//! It makes one call at a time. All its progress is kept here, so a call can be lost at any point.
+
+mod calls;
+mod handling;
+#[cfg(test)]
+mod tests;
+
+use std::time::Instant;
+
+pub use calls::{Call, Effect, Phase, Returned, Stop, SubscriberStep};
+use fastrand::Rng;
+
+use crate::{
+    Error, ErrorKind, Event, HandlerStats, QueueName, QueueSpec, Result,
+    connection::{Connected, Status, pause_after},
+    notice::Notice,
+    transport::{ConsumerSpec, Declaration, Window},
+    worker::{Report, Worker, WorkerOptions},
+};
+
+/// What is left to do with the backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Task {
+    Consume,
+    /// The consumer was told to detach, but that answer may have been lost.
+    Detach,
+    DeleteQueue,
+    Nothing,
+}
+
+/// See the [module](self).
+#[derive(Debug)]
+pub struct Subscriber {
+    consumer: ConsumerSpec,
+    undeclared: Vec<Declaration>,
+    worker: Worker,
+    task: Task,
+    phase: Phase,
+    stop: Option<Stop>,
+    result: Result<()>,
+    /// The session and the connection in which the consumer was last attached.
+    session: Option<u64>,
+    attached_on: Option<u64>,
+    /// What the backend has been sent, or is about to be, and has not confirmed.
+    unconfirmed: Report,
+    /// The window that the backend has, unless it may have news.
+    window: Option<Window>,
+    is_unbound: bool,
+    /// While it drains: how many messages were running when it last asked for the queue's depth.
+    asked_depth_with: Option<usize>,
+    failures: u32,
+    paused_until: Option<Instant>,
+    jitter: Rng,
+    /// How many messages went unhandled with the private queue.
+    discarded: u64,
+    stats: Option<HandlerStats>,
+    effects: Vec<Effect>,
+}
+
+impl Subscriber {
+    /// A subscription that makes `declarations`, and then attaches `consumer`.
+    pub fn new(
+        declarations: Vec<Declaration>,
+        consumer: ConsumerSpec,
+        options: WorkerOptions,
+        seed: u64,
+    ) -> Self {
+        let mut jitter = Rng::with_seed(seed);
+        Self {
+            stats: options.concurrency.map(|_| HandlerStats::new(consumer.queue.clone())),
+            consumer,
+            undeclared: declarations,
+            worker: Worker::new(options, jitter.u64(..)),
+            task: Task::Consume,
+            phase: Phase::Starting,
+            stop: None,
+            result: Ok(()),
+            session: None,
+            attached_on: None,
+            unconfirmed: Report::default(),
+            window: None,
+            is_unbound: false,
+            asked_depth_with: None,
+            failures: 0,
+            paused_until: None,
+            jitter,
+            discarded: 0,
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn queue(&self) -> &QueueName {
+        &self.consumer.queue
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// An error if it ended unasked.
+    pub fn result(&self) -> Result<()> {
+        self.result.clone()
+    }
+
+    /// Whether it has nothing to run, to retry or to report.
+    pub fn is_resting(&self) -> bool {
+        self.worker.is_resting()
+    }
+
+    pub fn discarded(&self) -> u64 {
+        self.discarded
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Asks it to end.
+    pub fn stop(&mut self, how: Stop) {
+        let how = if self.queue().is_private() { how } else { Stop::Now };
+        self.stop = self.stop.max(Some(how));
+        if how == Stop::Now {
+            self.worker.close();
+        }
+    }
+
+    /// Notes that the consumer may have news.
+    pub fn ready(&mut self) {
+        self.window = None;
+    }
+
+    pub fn next(&mut self, now: Instant, status: &Status) -> SubscriberStep {
+        if status.is_closed() {
+            self.give_up(Error::closed(), status);
+        }
+        if let Some(until) = self.paused_until.filter(|&until| until > now) {
+            return SubscriberStep::Wait(Some(until));
+        }
+        match (self.task, status.connected()) {
+            (Task::Nothing, _) if self.worker.running() == 0 => SubscriberStep::Stop,
+            (Task::Nothing, _) | (_, None) => SubscriberStep::Wait(None),
+            (Task::DeleteQueue, _) => SubscriberStep::Call(Call::Delete(self.queue().clone())),
+            (_, Some(connected)) if self.attached_on == Some(connected.number) => {
+                self.next_when_attached().map_or(SubscriberStep::Listen, SubscriberStep::Call)
+            }
+            (_, Some(connected)) => match self.next_to_attach(connected) {
+                Ok(call) => SubscriberStep::Call(call),
+                Err(cause) => {
+                    self.fail(cause, true);
+                    self.next(now, status)
+                }
+            },
+        }
+    }
+
+    fn next_to_attach(&mut self, connected: &Connected) -> Result<Call> {
+        if let Some(declaration) = self.undeclared.first() {
+            return Ok(Call::Declare(Box::new(declaration.clone())));
+        }
+        let mut consumer = Box::new(self.consumer.clone());
+        if self.session == Some(connected.session) {
+            consumer.resume =
+                Some(self.worker.held().chain(self.unconfirmed.outcomes.tags()).collect());
+        } else if let Some(refusal) = self.session.and(connected.unsupported.get(self.queue())) {
+            return Err(refusal.clone());
+        } else {
+            self.worker.disown();
+            self.unconfirmed = Report::default();
+        }
+        Ok(Call::Attach(consumer))
+    }
+
+    fn next_when_attached(&mut self) -> Option<Call> {
+        if self.stop.is_some() && self.queue().is_private() && !self.is_unbound {
+            let spec = QueueSpec { catch_unrouted: Some(false), ..QueueSpec::default() };
+            let unbinding = Declaration { queue: self.queue().clone(), spec, exact: true };
+            return Some(Call::Declare(Box::new(unbinding)));
+        }
+        self.worker.take_report(&mut self.unconfirmed);
+        let window = self.worker.window();
+        if !self.unconfirmed.outcomes.is_empty() || self.window != Some(window) {
+            return Some(Call::Lease(self.unconfirmed.outcomes.clone(), window));
+        }
+        let running = self.worker.running();
+        match self.stop? {
+            _ if self.task == Task::Detach => Some(Call::Detach),
+            Stop::Now if self.worker.is_resting() => {
+                self.task = Task::Detach;
+                Some(Call::Detach)
+            }
+            Stop::Now => {
+                self.advance(Phase::Ending);
+                None
+            }
+            // A stream must end before its reader settles a last, short batch.
+            Stop::Drain if self.worker.is_resting() || self.worker.is_starved_stream() => {
+                let is_new = self.asked_depth_with.replace(running) != Some(running);
+                is_new.then(|| Call::Depth(self.queue().clone()))
+            }
+            Stop::Drain => None,
+        }
+    }
+
+    /// Takes the result of the call of the last step, which was made on `connected`.
+    pub fn answered(
+        &mut self,
+        now: Instant,
+        connected: &Connected,
+        call: &Call,
+        result: Result<Returned>,
+    ) {
+        match (call, result) {
+            (Call::Delete(_), result) => self.deleted(result),
+            (_, Err(cause)) => self.call_failed(now, cause),
+            (Call::Declare(_), Ok(_)) if self.undeclared.is_empty() => {
+                self.is_unbound = true;
+                self.advance(Phase::Unsubscribed);
+            }
+            (Call::Declare(_), Ok(_)) => self.undeclared = self.undeclared[1..].to_vec(),
+            (Call::Attach(_), Ok(_)) => {
+                (self.session, self.attached_on) =
+                    (Some(connected.session), Some(connected.number));
+                self.window = None;
+                self.advance(Phase::Consuming);
+            }
+            (Call::Lease(_, window), Ok(returned)) => self.leased(*window, returned),
+            (Call::Depth(_), Ok(Returned::Count(0))) => self.task = Task::Detach,
+            (Call::Depth(_), Ok(Returned::Count(depth))) => {
+                if self.asked_depth_with == Some(depth as usize) {
+                    self.advance(Phase::Ending);
+                }
+            }
+            (Call::Depth(_), Ok(_)) => self.call_failed(now, Error::wrong_answer()),
+            (Call::Detach, Ok(_)) => self.end(),
+        }
+    }
+
+    fn leased(&mut self, window: Window, returned: Returned) {
+        (self.failures, self.window, self.asked_depth_with) = (0, Some(window), None);
+        if !self.unconfirmed.outcomes.is_empty() {
+            self.unconfirmed.outcomes.clear();
+            self.effects.push(Effect::MadeRoom);
+        }
+        for (message, failure) in std::mem::take(&mut self.unconfirmed.dead) {
+            let (queue, id, topic) =
+                (self.queue().clone(), message.id().clone(), message.topic().clone());
+            self.notify(Notice::Event(Event::DeadLetter { queue, id, topic, failure }));
+        }
+        match returned {
+            Returned::Runs(runs) => runs.into_iter().for_each(|run| self.worker.accept(run)),
+            Returned::Keyed(each) => {
+                each.into_iter()
+                    .for_each(|(delivery, key)| self.worker.accept_keyed(delivery, key));
+            }
+            Returned::Done | Returned::Count(_) => {}
+        }
+        self.worker.traded(window);
+    }
+
+    fn call_failed(&mut self, now: Instant, cause: Error) {
+        let has_started = self.phase > Phase::Starting;
+        match cause.kind() {
+            // The answer to detaching was lost, and now the consumer is unknown, as it should be.
+            ErrorKind::NotFound if self.task == Task::Detach => self.end(),
+            ErrorKind::NotFound if has_started => {
+                self.effects.push(Effect::QueueGone);
+                let queue = self.queue();
+                let cause =
+                    format!("the queue {queue:?} was deleted; subscribe again to recreate it");
+                self.fail(Error::new(ErrorKind::NotFound, cause), true);
+            }
+            kind if has_started && (cause.is_transient() || kind == ErrorKind::Backend) => {
+                self.notify(Notice::CannotConsume { queue: self.queue().clone(), cause });
+                self.failures = self.failures.saturating_add(1);
+                self.paused_until = Some(now + pause_after(self.failures, &mut self.jitter));
+                self.attached_on = None;
+            }
+            _ => self.fail(cause, true),
+        }
+    }
+
+    fn fail(&mut self, cause: Error, is_news: bool) {
+        if is_news && self.phase > Phase::Starting {
+            let (queue, cause) = (self.queue().clone(), cause.clone());
+            self.notify(Notice::Event(Event::SubscriptionFailed { queue, cause }));
+        }
+        self.worker.close();
+        self.worker.disown();
+        self.result = Err(cause);
+        self.end();
+    }
+
+    /// It has no consumer any more.
+    fn end(&mut self) {
+        self.advance(Phase::Ending);
+        self.task = Task::Nothing;
+        if self.queue().is_private() {
+            self.effects.push(Effect::QueueGone);
+            self.task = Task::DeleteQueue;
+        }
+    }
+
+    fn deleted(&mut self, result: Result<Returned>) {
+        self.task = Task::Nothing;
+        let queue = self.queue().clone();
+        match result {
+            Ok(Returned::Count(discarded @ 1..)) => {
+                self.discarded = discarded;
+                self.notify(Notice::Discarded { queue, discarded });
+            }
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                self.notify(Notice::CannotDelete { queue, cause });
+            }
+            _ => {}
+        }
+    }
+
+    /// Makes no more calls, and fails with `cause` if it still had a consumer.
+    fn give_up(&mut self, cause: Error, status: &Status) {
+        if matches!(self.task, Task::Consume | Task::Detach) {
+            // A shutdown asked for the end, and its report says whether it was cut off.
+            self.fail(cause, !status.is_closed());
+        }
+        (self.task, self.paused_until) = (Task::Nothing, None);
+    }
+
+    /// Its driver is gone: after [`SubscriberStep::Stop`], or else against its will.
+    pub fn driver_ended(&mut self, status: &Status) {
+        let cause = "the subscription's task ended with its runtime, or panicked";
+        self.give_up(Error::new(ErrorKind::Closed, cause), status);
+        self.advance(Phase::Finished);
+    }
+
+    fn advance(&mut self, phase: Phase) {
+        self.phase = self.phase.max(phase);
+    }
+
+    fn notify(&mut self, notice: Notice) {
+        self.effects.push(Effect::Notice(notice));
+    }
+}

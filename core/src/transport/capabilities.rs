@@ -1,0 +1,106 @@
+//! What a backend can do beyond what every backend must.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Something that not every backend, or not every version of one, can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Capability {
+    /// Several batches can be in flight. See [`Batch::follows`](super::Batch::follows).
+    Pipelining,
+}
+
+impl Capability {
+    const ALL: [Self; 1] = [Self::Pipelining];
+
+    fn bit(self) -> u32 {
+        1 << self as u32
+    }
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::Pipelining => "several batches in flight",
+        }
+    }
+}
+
+/// A set of [`Capability`]s. It is written as a list of names, and a reader skips those that it
+/// does not know.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Capabilities(u32);
+
+impl Capabilities {
+    /// Whether `capability` is among them.
+    pub fn contains(self, capability: Capability) -> bool {
+        self.0 & capability.bit() != 0
+    }
+
+    /// All that this version knows, which only a backend of the same version can claim.
+    #[doc(hidden)]
+    pub fn all() -> Self {
+        Capability::ALL.into_iter().collect()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0 == 0
+    }
+
+    pub(crate) fn intersection(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    /// Refuses what needs `capability`, if that is missing.
+    pub(crate) fn require(self, capability: Capability) -> Result<()> {
+        if self.contains(capability) {
+            return Ok(());
+        }
+        let what = capability.description();
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("this connection does not support {what}; upgrade the backend and its clients"),
+        ))
+    }
+
+    fn iter(self) -> impl Iterator<Item = Capability> {
+        Capability::ALL.into_iter().filter(move |&capability| self.contains(capability))
+    }
+}
+
+impl FromIterator<Capability> for Capabilities {
+    fn from_iter<I: IntoIterator<Item = Capability>>(capabilities: I) -> Self {
+        Self(capabilities.into_iter().fold(0, |bits, capability| bits | capability.bit()))
+    }
+}
+
+impl fmt::Debug for Capabilities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter()).finish()
+    }
+}
+
+impl Serialize for Capabilities {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.iter().collect::<Vec<_>>().serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Capabilities {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        use serde::de::value::{Error, StrDeserializer};
+
+        let known =
+            |name: &String| Capability::deserialize(StrDeserializer::<Error>::new(name)).ok();
+        Ok(Vec::<String>::deserialize(from)?.iter().filter_map(known).collect())
+    }
+}
+
+#[test]
+fn names_from_a_later_version_are_skipped() {
+    let read: Capabilities = serde_json::from_str(r#"["telepathy", "pipelining"]"#).unwrap();
+    assert_eq!(serde_json::to_string(&read).unwrap(), r#"["pipelining"]"#);
+}

@@ -1,0 +1,67 @@
+//! `Consumer` for a queue in this process.
+
+use std::sync::Arc;
+
+use dotroute_core::{
+    QueueName, Result,
+    exchange::ConsumerKey,
+    transport::{
+        Consumer, ConsumerSpec, Outcome, Outcomes, RawDelivery, Run, Timestamp, Window,
+        async_trait, queue_not_found,
+    },
+};
+use tokio::sync::Notify;
+
+use crate::shared::Session;
+
+pub(crate) struct MemConsumer {
+    session: Session,
+    queue: QueueName,
+    key: ConsumerKey,
+    waker: Arc<Notify>,
+}
+
+impl MemConsumer {
+    pub(crate) fn attach(session: Session, spec: &ConsumerSpec) -> Result<Self> {
+        let waker = Arc::new(Notify::new());
+        let key = session.with_state(|state| {
+            let attached = state.broker.consume(session.id, spec);
+            attached.inspect(|&key| drop(state.wakers.insert(key, Arc::clone(&waker))))
+        })?;
+        Ok(Self { session, queue: spec.queue.clone(), key, waker })
+    }
+}
+
+#[async_trait]
+impl Consumer for MemConsumer {
+    async fn trade(&mut self, outcomes: &[Outcome], window: Window) -> Result<Vec<RawDelivery>> {
+        let runs = self.lease(&outcomes.iter().cloned().collect(), window).await?;
+        Ok(runs.iter().flat_map(Run::to_deliveries).collect())
+    }
+
+    async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
+        let (now, id) = (Timestamp::now(), self.key.id);
+        let runs = self.session.with(|broker, me| broker.lease(now, me, id, outcomes, window));
+        runs.ok_or_else(|| queue_not_found(&self.queue))
+    }
+
+    async fn ready(&mut self) {
+        self.waker.notified().await;
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.session.with(|broker, me| broker.close_consumer(Timestamp::now(), me, self.key.id));
+        Ok(())
+    }
+}
+
+impl Drop for MemConsumer {
+    fn drop(&mut self) {
+        self.session.with_state(|state| {
+            // A resumed consumer has put its own there by now.
+            if state.wakers.get(&self.key).is_some_and(|waker| Arc::ptr_eq(waker, &self.waker)) {
+                state.wakers.remove(&self.key);
+            }
+        });
+    }
+}
