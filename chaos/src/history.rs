@@ -1,103 +1,134 @@
 //! What each process writes down: a file of JSON lines, on one clock.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    path::Path,
-    sync::Arc,
-};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+pub use crate::workload::ProcessId;
 use crate::{
     schedule::{Fault, Plan},
     workload::{Key, Queue},
 };
 
-/// One life of a publisher, a consumer or the hub. A replacement has a new one.
-pub(crate) type ProcessId = u32;
-pub(crate) const DIRECTOR: ProcessId = 0;
+/// The process that injects the faults and audits the queues.
+pub const SUPERVISOR: ProcessId = 0;
 
 /// Microseconds since the run began.
-pub(crate) type Time = u64;
-pub(crate) const SECOND: Time = 1_000_000;
+pub type Time = u64;
+/// One second of [`Time`].
+pub const SECOND: Time = 1_000_000;
 
+/// One line of a history: when, in which process, and what.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Entry(pub(crate) Time, pub(crate) ProcessId, pub(crate) Record);
+pub struct Entry(pub Time, pub ProcessId, pub Record);
 
+/// What happened. The serialized names are those that kept histories have.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Record {
-    /// A `publish_all` of these numbers is about to begin. `replicated` if it waits for all replicas.
+pub enum Record {
+    /// A `publish_all` of these numbers is about to begin.
     Sending {
+        /// The number of its first message.
         first: u32,
+        /// How many messages it has.
         count: u32,
+        /// Whether it waits for all replicas.
         replicated: bool,
     },
     /// It has returned.
     Answered {
+        /// The number of its first message.
         first: u32,
+        /// One for each message, in order.
         answers: Vec<Answer>,
     },
     /// A handler is about to return for the last time in this delivery.
     Handled {
+        /// The queue.
         queue: Queue,
+        /// The message.
         key: Key,
+        /// How often the message has been delivered, this time included.
         deliveries: u32,
+        /// When the handler was called.
         began: Time,
     },
     /// A private queue's subscription has come this far.
     Subscription {
+        /// The queue.
         queue: Queue,
-        stage: Stage,
+        /// The state that it has reached.
+        #[serde(rename = "stage")]
+        state: SubscriptionState,
     },
     /// The bus announced this.
-    Heard(News),
+    #[serde(rename = "heard")]
+    Event(BusEvent),
     /// What the process holds while it has no work: once before the faults, and once after.
-    Resting(Usage),
+    #[serde(rename = "resting")]
+    IdleUsage(Usage),
     /// Something that must never happen, such as a mangled payload or an unexpected error.
-    Wrong(String),
+    #[serde(rename = "wrong")]
+    Unexpected(String),
 
-    // The rest is the director's.
+    // The rest is the supervisor's.
+    /// The run's settings.
     Planned(Plan),
+    /// A fault begins.
     Began(Fault),
+    /// A fault ends.
     Ended(Fault),
     /// The process is dead, or has shut down.
     Gone(ProcessId),
     /// Since this time the backend has lost state, in the way that it is allowed to.
-    Upheaval {
-        kind: Upheaval,
+    #[serde(rename = "upheaval")]
+    StateLoss {
+        /// How it was lost.
+        kind: StateLoss,
+        /// When the fault began.
         since: Time,
     },
     /// A dead letter, before it is purged.
-    Buried {
+    #[serde(rename = "buried")]
+    DeadLetter {
+        /// The queue.
         queue: Queue,
+        /// The message.
         key: Key,
+        /// The dead letter's id.
         letter: u64,
     },
-    /// What was stored in the queue before this time has left it, and is `Buried` if it is dead.
+    /// What was stored in the queue before this time has left it, and is `DeadLetter` if it is dead.
     Cleared {
+        /// The queue.
         queue: Queue,
+        /// No later than the publish of the oldest message that is still there.
         before: Time,
     },
     /// The faults have stopped, and the servers are whole.
-    Calm,
+    #[serde(rename = "calm")]
+    FaultsEnded,
     /// A named queue's stats, once publishing has stopped and it has had time to drain.
     Drained {
+        /// The queue.
         queue: Queue,
+        /// How many messages it still has.
         depth: u64,
+        /// How many it has taken since it was created.
         enqueued: u64,
+        /// How many it has dropped or purged, dead letters over the limit included.
         unaccounted: u64,
     },
     /// Something that is still in the backend after its owner has gone.
     LeftBehind(String),
 }
 
+/// What a publisher was told about one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Answer {
+pub enum Answer {
+    /// It was stored.
     Confirmed,
     /// It failed, but may have been stored.
     Unsure,
@@ -105,98 +136,61 @@ pub(crate) enum Answer {
     Refused,
 }
 
+/// How far a private queue's subscription has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Stage {
+pub enum SubscriptionState {
+    /// The call to subscribe is about to begin.
     Subscribing,
+    /// That call has returned.
     Subscribed,
+    /// The call to unsubscribe is about to begin.
     Unsubscribing,
+    /// That call has returned.
     Unsubscribed,
+    /// Its backlog has been handled.
     Finished,
 }
 
+/// What a client's bus reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum News {
+pub enum BusEvent {
+    /// Its first connection was made.
     Connected,
+    /// A connection was lost.
     Disconnected,
+    /// A connection was made again.
     Reconnected,
+    /// Its session had ended.
     Lapsed,
+    /// The backend had lost state.
     StateLost,
 }
 
+/// The ways in which a backend is allowed to lose state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Upheaval {
+pub enum StateLoss {
     /// The server started again with nothing.
     Wipe,
     /// A replica took over without the master's help, and the old master now follows it.
     Failover,
 }
 
+/// What a process holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Usage {
-    pub(crate) tasks: usize,
-    pub(crate) descriptors: usize,
-    pub(crate) memory_kib: u64,
-}
-
-/// The machine's monotonic clock, which all processes share, in microseconds.
-pub(crate) fn machine_time() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec.unsigned_abs() * SECOND + now.tv_nsec.unsigned_abs() / 1_000
-}
-
-#[derive(Clone)]
-pub(crate) struct History {
-    pub(crate) process: ProcessId,
-    /// The [`machine_time`] at which the run began.
-    pub(crate) origin: u64,
-    file: Arc<File>,
-}
-
-impl History {
-    /// Begins this process's history, and sends the product's logs to a file beside it.
-    pub(crate) fn begin(directory: &Path, process: ProcessId, origin: u64) -> Result<Self> {
-        let open = |ending| {
-            let path = directory.join(format!("{process}.{ending}"));
-            File::options().create(true).append(true).open(path)
-        };
-        tracing_subscriber::fmt().with_writer(open("log")?).with_timer(Since(origin)).init();
-        Ok(Self { process, origin, file: Arc::new(open("jsonl")?) })
-    }
-
-    pub(crate) fn now(&self) -> Time {
-        machine_time() - self.origin
-    }
-
-    /// Hands the line to the kernel before it returns, so it survives SIGKILL.
-    pub(crate) fn write(&self, record: Record) {
-        let line = serde_json::to_string(&Entry(self.now(), self.process, record));
-        let written = line
-            .map_err(Into::into)
-            .and_then(|line| (&*self.file).write_all((line + "\n").as_bytes()));
-        if let Err(error) = written {
-            // A history with a hole would mislead the checker.
-            eprintln!("cannot write the history: {error}");
-            std::process::exit(1);
-        }
-    }
-}
-
-struct Since(u64);
-
-impl tracing_subscriber::fmt::time::FormatTime for Since {
-    fn format_time(
-        &self,
-        to: &mut tracing_subscriber::fmt::format::Writer<'_>,
-    ) -> std::fmt::Result {
-        write!(to, "{}", machine_time() - self.0)
-    }
+pub struct Usage {
+    /// Tokio tasks that are alive.
+    pub tasks: usize,
+    /// Open file descriptors.
+    pub descriptors: usize,
+    /// Resident heap and stack.
+    pub memory_kib: u64,
 }
 
 /// Every history in `directory`.
-pub(crate) fn read(directory: &Path) -> Result<Vec<Entry>> {
+pub fn read(directory: &Path) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     let files = fs::read_dir(directory);
     for file in files.with_context(|| format!("cannot list {}", directory.display()))? {

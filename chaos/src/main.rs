@@ -1,23 +1,14 @@
-//! The fault run, which `cargo xtask chaos` starts and `docs/faults.md` describes.
-//!
-//! The [`director`] starts servers, and copies of this program in the [`roles`] of publishers,
-//! consumers and the hub. They carry the [`workload`] while it works through a seeded [`schedule`]
-//! of faults. Every process writes a [`history`], and the [`checker`] judges by those alone.
-
-mod checker;
-mod director;
-mod history;
-mod roles;
-mod schedule;
-mod summary;
-mod workload;
+//! The command line of the fault run, which `cargo xtask chaos` starts.
 
 use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
-
-use crate::schedule::{Plan, Setup};
+use dotroute_chaos::{
+    ChildArguments, checker, history,
+    schedule::{Plan, Setup},
+    supervise,
+};
 
 /// Breaks publishers, consumers and servers, and checks that dotroute keeps its promises.
 #[derive(Parser)]
@@ -44,7 +35,7 @@ enum Command {
     /// Judges the histories that an earlier run kept.
     Check { directory: PathBuf },
     #[command(hide = true)]
-    Play(roles::Part),
+    Child(ChildArguments),
 }
 
 fn minutes(text: &str) -> Result<Duration> {
@@ -55,7 +46,7 @@ fn minutes(text: &str) -> Result<Duration> {
 fn main() -> Result<ExitCode> {
     let Arguments { seed, minutes, setup, keep, command } = Arguments::parse();
     let passed = match command {
-        Some(Command::Play(part)) => part.play().map(|()| true)?,
+        Some(Command::Child(child)) => child.run().map(|()| true)?,
         Some(Command::Check { directory }) => judge(&directory)?,
         None => {
             let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
@@ -69,7 +60,7 @@ fn run(plan: Plan, keep: bool) -> Result<bool> {
     ensure!(cfg!(target_os = "linux"), "the fault run looks for leaks in /proc, so it needs Linux");
     let directory = tempfile::Builder::new().prefix("dotroute-chaos-").tempdir()?.keep();
     eprintln!("running {plan}, in {}", directory.display());
-    let passed = director::direct(plan, &directory).and_then(|()| judge(&directory));
+    let passed = supervise(plan, &directory).and_then(|()| judge(&directory));
     if keep || !matches!(passed, Ok(true)) {
         println!("the histories and logs are in {}", directory.display());
     } else {

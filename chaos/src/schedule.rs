@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) const LIVENESS: Duration = Duration::from_secs(2);
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
 
+/// The servers that a run uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Setup {
+pub enum Setup {
     /// One Redis with an append-only file.
     Redis,
     /// A master, two replicas and three sentinels.
@@ -22,89 +23,113 @@ pub(crate) enum Setup {
     Hub,
 }
 
+/// A run's settings.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Plan {
-    pub(crate) setup: Setup,
-    pub(crate) seed: u64,
-    pub(crate) length: Duration,
+pub struct Plan {
+    /// The servers.
+    pub setup: Setup,
+    /// Decides the faults, their order and their lengths.
+    pub seed: u64,
+    /// How long faults go on.
+    pub length: Duration,
 }
 
+/// A fault, by its family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Fault {
+pub enum Fault {
+    /// Of a publisher or a consumer.
     Client(ClientFault),
+    /// Of the connections between clients and servers.
     Network(NetworkFault),
+    /// Of a server.
     Server(ServerFault),
 }
 
+/// What can happen to a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum ClientFault {
+pub enum ClientFault {
+    /// SIGKILL, and a replacement.
     KillPublisher,
+    /// SIGKILL, and a replacement.
     KillConsumer,
+    /// SIGSTOP past the liveness limit.
     FreezePublisher,
+    /// SIGSTOP past the liveness limit.
     FreezeConsumer,
     /// An orderly shutdown, as in a deployment.
     ReplaceConsumer,
 }
 
+/// What can happen to connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum NetworkFault {
+pub enum NetworkFault {
+    /// They are closed, and new ones work.
     Cut,
+    /// They are closed, and so are new ones.
     Refuse,
+    /// Nothing passes in either direction.
     Silence,
+    /// They go silent, and new ones work.
     Strand,
+    /// Requests arrive, and replies do not.
     LoseReplies,
 }
 
+/// What can happen to a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum ServerFault {
+pub enum ServerFault {
     /// SIGKILL, and a start with its data. If that takes long, a replica takes over.
     Restart,
     /// SIGKILL, and a start with nothing.
     Wipe,
+    /// SIGSTOP.
     Freeze,
+    /// It has no memory for more messages.
     FillMemory,
     /// Named queues are declared, unbound and deleted. Private ones come and go all the time.
     ChurnBindings,
     /// On demand, while the master runs.
     FailOver,
     /// SIGKILL for a server other than the master.
-    KillBystander,
+    #[serde(rename = "kill_bystander")]
+    KillOtherNode,
+    /// The exchange's slot moves to another master of the cluster.
     MoveSlot,
 }
 
-/// Faults that overlap, after a calm.
+/// Faults that overlap, after a pause.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Round {
-    pub(crate) calm: Duration,
-    pub(crate) strikes: Vec<Strike>,
+    pub(crate) pause: Duration,
+    pub(crate) injections: Vec<Injection>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Strike {
+pub(crate) struct Injection {
     pub(crate) fault: Fault,
-    /// From the end of the calm.
+    /// From the end of the pause.
     pub(crate) begins: Duration,
     pub(crate) ends: Duration,
-    /// Picks the victim.
-    pub(crate) lot: usize,
+    /// Decides which process or proxy is affected.
+    pub(crate) victim_seed: usize,
 }
 
-/// Deals faults of one family in shuffled passes, so that even a short run has many kinds.
-struct Deck {
+/// Picks faults of one family in shuffled passes, so that even a short run has many kinds.
+struct ShuffledFaults {
     all: Vec<Fault>,
     left: Vec<Fault>,
 }
 
-impl Deck {
+impl ShuffledFaults {
     fn new(all: impl IntoIterator<Item = Fault>) -> Self {
         Self { all: all.into_iter().collect(), left: Vec::new() }
     }
 
-    fn deal(&mut self, rng: &mut Rng) -> Option<Fault> {
+    fn pick(&mut self, rng: &mut Rng) -> Option<Fault> {
         if self.left.is_empty() {
             self.left.clone_from(&self.all);
             rng.shuffle(&mut self.left);
@@ -121,42 +146,43 @@ impl Plan {
             [KillPublisher, KillConsumer, FreezePublisher, FreezeConsumer, ReplaceConsumer];
         let particular: &[_] = match self.setup {
             Setup::Redis => &[Restart, Wipe],
-            Setup::Sentinel => &[Restart, FailOver, KillBystander],
-            Setup::Cluster => &[Restart, FailOver, KillBystander, MoveSlot],
+            Setup::Sentinel => &[Restart, FailOver, KillOtherNode],
+            Setup::Cluster => &[Restart, FailOver, KillOtherNode, MoveSlot],
             Setup::Hub => &[Wipe],
         };
         let servers = [&[Freeze, FillMemory, ChurnBindings], particular].concat();
-        let mut decks = [
-            Deck::new(clients.map(Fault::Client)),
-            Deck::new([Cut, Refuse, Silence, Strand, LoseReplies].map(Fault::Network)),
-            Deck::new(servers.into_iter().map(Fault::Server)),
+        let mut families = [
+            ShuffledFaults::new(clients.map(Fault::Client)),
+            ShuffledFaults::new([Cut, Refuse, Silence, Strand, LoseReplies].map(Fault::Network)),
+            ShuffledFaults::new(servers.into_iter().map(Fault::Server)),
         ];
         let mut rng = Rng::with_seed(self.seed);
         let mut elapsed = Duration::ZERO;
         std::iter::repeat_with(move || {
-            let calm = Duration::from_millis(rng.u64(300..2_000));
-            let mut strikes = Vec::new();
-            for deck in &mut decks {
-                let fault = if rng.u8(..3) > 0 { deck.deal(&mut rng) } else { None };
+            let pause = Duration::from_millis(rng.u64(300..2_000));
+            let mut injections = Vec::new();
+            for family in &mut families {
+                let fault = if rng.u8(..3) > 0 { family.pick(&mut rng) } else { None };
                 // The second half has one life of the server, for its counters and leaks to tell.
                 let is_allowed =
                     |it: &Fault| *it != Fault::Server(Wipe) || elapsed < self.length / 2;
-                strikes.extend(fault.filter(is_allowed).map(|fault| strike(fault, &mut rng)));
+                injections.extend(fault.filter(is_allowed).map(|fault| inject(fault, &mut rng)));
             }
-            elapsed += calm + strikes.iter().map(|strike| strike.ends).max().unwrap_or_default();
-            Round { calm, strikes }
+            elapsed +=
+                pause + injections.iter().map(|inject| inject.ends).max().unwrap_or_default();
+            Round { pause, injections }
         })
     }
 }
 
-fn strike(fault: Fault, rng: &mut Rng) -> Strike {
+fn inject(fault: Fault, rng: &mut Rng) -> Injection {
     use ClientFault::{FreezeConsumer, FreezePublisher};
     let (liveness, timeout) = (LIVENESS.as_millis() as u64, TIMEOUT.as_millis() as u64);
     let is_long = matches!(fault, Fault::Client(FreezeConsumer | FreezePublisher)) || rng.bool();
     let length = if is_long { liveness + 200..timeout + 1_000 } else { 20..liveness / 2 };
     let begins = Duration::from_millis(rng.u64(..1_000));
     let ends = begins + Duration::from_millis(rng.u64(length));
-    Strike { fault, begins, ends, lot: rng.u16(..).into() }
+    Injection { fault, begins, ends, victim_seed: rng.u16(..).into() }
 }
 
 impl fmt::Display for Plan {
@@ -186,7 +212,7 @@ impl fmt::Display for Fault {
             Self::Server(ServerFault::FillMemory) => "memory full",
             Self::Server(ServerFault::ChurnBindings) => "bindings churned",
             Self::Server(ServerFault::FailOver) => "failed over",
-            Self::Server(ServerFault::KillBystander) => "bystander killed",
+            Self::Server(ServerFault::KillOtherNode) => "bystander killed",
             Self::Server(ServerFault::MoveSlot) => "slot moved",
         })
     }
@@ -213,9 +239,9 @@ mod tests {
         let kinds =
             [(Setup::Redis, 15), (Setup::Sentinel, 16), (Setup::Cluster, 17), (Setup::Hub, 14)];
         for (setup, count) in kinds {
-            let strikes = rounds(setup, 1).into_iter().flat_map(|round| round.strikes);
+            let injections = rounds(setup, 1).into_iter().flat_map(|round| round.injections);
             assert_eq!(
-                strikes.map(|it| it.fault).collect::<BTreeSet<_>>().len(),
+                injections.map(|it| it.fault).collect::<BTreeSet<_>>().len(),
                 count,
                 "{setup:?}"
             );

@@ -6,15 +6,17 @@ use std::fmt;
 use dotroute_core::{Bus, Overflow, QueueBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::history::ProcessId;
+/// One life of a publisher, a consumer or the hub. A replacement has a new one.
+pub type ProcessId = u32;
 
 /// A message: its publisher, and its number there. It is also the message's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Key(pub(crate) ProcessId, pub(crate) u32);
+pub struct Key(pub ProcessId, pub u32);
 
+/// The queues of the workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Queue {
+pub enum Queue {
     /// Gets everything, and all consumers work on it side by side.
     Shared,
     /// Single-active, with two bindings that overlap.
@@ -26,16 +28,22 @@ pub(crate) enum Queue {
 }
 
 /// What the handler of a named queue does with a message.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nature {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Behavior {
+    /// It succeeds at once.
     Plain,
+    /// It succeeds after a while.
     Slow,
+    /// It succeeds at the second attempt.
     FailsOnce,
+    /// It fails for good, so the message becomes a dead letter.
     Poison,
 }
 
-pub(crate) const NAMED: [Queue; 3] = [Queue::Shared, Queue::Ordered, Queue::Narrow];
-pub(crate) const PRIVATE_PATTERN: &str = "#.us";
+/// The queues that last for the whole run.
+pub const NAMED: [Queue; 3] = [Queue::Shared, Queue::Ordered, Queue::Narrow];
+/// What every private queue is bound by.
+pub const PRIVATE_PATTERN: &str = "#.us";
 
 const TOPICS: [&str; 8] = [
     "work",
@@ -49,30 +57,34 @@ const TOPICS: [&str; 8] = [
 ];
 
 impl Key {
-    pub(crate) fn parse(id: &str) -> Option<Self> {
+    /// Reads a message's id.
+    pub fn parse(id: &str) -> Option<Self> {
         let (process, number) = id.split_once('-')?;
         Some(Self(process.parse().ok()?, number.parse().ok()?))
     }
 
-    pub(crate) fn topic(self) -> &'static str {
+    /// The topic that it is published on.
+    pub fn topic(self) -> &'static str {
         TOPICS[self.1 as usize % TOPICS.len()]
     }
 
-    pub(crate) fn payload(self) -> Vec<u8> {
+    /// The payload that it is published with.
+    pub fn payload(self) -> Vec<u8> {
         format!("{self};").repeat(1 + self.1 as usize % 23).into_bytes()
     }
 
-    /// The periods are prime, so that each nature meets each topic.
-    pub(crate) fn nature(self) -> Nature {
+    /// What its handler does. The periods are prime, so that each behavior meets each topic.
+    pub fn behavior(self) -> Behavior {
         match self.1 + 1 {
-            number if number.is_multiple_of(97) => Nature::Poison,
-            number if number.is_multiple_of(41) => Nature::FailsOnce,
-            number if number.is_multiple_of(13) => Nature::Slow,
-            _ => Nature::Plain,
+            number if number.is_multiple_of(97) => Behavior::Poison,
+            number if number.is_multiple_of(41) => Behavior::FailsOnce,
+            number if number.is_multiple_of(13) => Behavior::Slow,
+            _ => Behavior::Plain,
         }
     }
 
-    pub(crate) fn is_for(self, queue: Queue) -> bool {
+    /// Whether its topic matches a binding of `queue`.
+    pub fn is_for(self, queue: Queue) -> bool {
         let topic = self.topic();
         match queue {
             Queue::Shared => true,
@@ -84,11 +96,13 @@ impl Key {
 }
 
 impl Queue {
-    pub(crate) fn is_private(self) -> bool {
+    /// Whether it ends with its consumer's session.
+    pub fn is_private(self) -> bool {
         matches!(self, Self::Private(..))
     }
 
-    pub(crate) fn describe(self, bus: &Bus) -> QueueBuilder {
+    /// The queue with its bindings and options, ready to be declared or consumed.
+    pub fn describe(self, bus: &Bus) -> QueueBuilder {
         let named = || bus.queue(self.to_string());
         match self {
             Self::Shared => named().bind("work.#"),

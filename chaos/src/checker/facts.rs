@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Breach;
 use crate::{
-    history::{Answer, Entry, News, ProcessId, Record, SECOND, Stage, Time, Upheaval, Usage},
-    summary::Summary,
+    history::{
+        Answer, BusEvent, Entry, ProcessId, Record, SECOND, StateLoss, SubscriptionState, Time,
+        Usage,
+    },
+    summary::{Summary, Violation},
     workload::{Key, Queue},
 };
 
@@ -33,7 +35,7 @@ pub(super) struct Handling {
 
 /// What became of one queue's copy of a message.
 #[derive(Default)]
-pub(super) struct Fate {
+pub(super) struct Outcome {
     /// Earliest first.
     pub(super) handlings: Vec<Handling>,
     /// When it was first listed as each dead letter.
@@ -41,8 +43,8 @@ pub(super) struct Fate {
 }
 
 #[derive(Default)]
-pub(super) struct Life {
-    pub(super) news: Vec<(Time, News)>,
+pub(super) struct ProcessFacts {
+    pub(super) events: Vec<(Time, BusEvent)>,
     pub(super) gone: Option<Time>,
     pub(super) usage: Vec<(Time, Usage)>,
 }
@@ -50,7 +52,7 @@ pub(super) struct Life {
 /// A time in which the backend lost state.
 #[derive(Clone, Copy)]
 pub(super) struct Window {
-    pub(super) kind: Upheaval,
+    pub(super) kind: StateLoss,
     pub(super) from: Time,
     pub(super) to: Time,
 }
@@ -64,15 +66,15 @@ pub(super) struct Drained {
 #[derive(Default)]
 pub(super) struct Facts {
     pub(super) publishes: HashMap<Key, Publish>,
-    pub(super) fates: HashMap<Queue, HashMap<Key, Fate>>,
-    pub(super) stages: BTreeMap<Queue, HashMap<Stage, Time>>,
-    pub(super) lives: BTreeMap<ProcessId, Life>,
+    pub(super) outcomes: HashMap<Queue, HashMap<Key, Outcome>>,
+    pub(super) states: BTreeMap<Queue, HashMap<SubscriptionState, Time>>,
+    pub(super) processes: BTreeMap<ProcessId, ProcessFacts>,
     pub(super) windows: Vec<Window>,
     /// When each audit ended, and up to when it found the queue cleared.
     pub(super) audits: HashMap<Queue, Vec<(Time, Time)>>,
     pub(super) drained: HashMap<Queue, Drained>,
     pub(super) first_fault: Option<Time>,
-    pub(super) calm: Option<Time>,
+    pub(super) faults_ended: Option<Time>,
 }
 
 impl Facts {
@@ -80,8 +82,8 @@ impl Facts {
         entries.sort_by_key(|entry| entry.0);
         let mut facts = Self::default();
         entries.into_iter().for_each(|entry| facts.add(entry, summary));
-        for fate in facts.fates.values_mut().flat_map(HashMap::values_mut) {
-            fate.handlings.sort_by_key(|handling| handling.began);
+        for outcome in facts.outcomes.values_mut().flat_map(HashMap::values_mut) {
+            outcome.handlings.sort_by_key(|handling| handling.began);
         }
         facts
     }
@@ -99,25 +101,29 @@ impl Facts {
                 }
             }
             Record::Handled { queue, key, deliveries, began } => {
-                self.fate(queue, key).handlings.push(Handling { by: process, began, deliveries });
+                self.outcome(queue, key).handlings.push(Handling {
+                    by: process,
+                    began,
+                    deliveries,
+                });
             }
-            Record::Buried { queue, key, letter } => {
-                self.fate(queue, key).letters.entry(letter).or_insert(time);
+            Record::DeadLetter { queue, key, letter } => {
+                self.outcome(queue, key).letters.entry(letter).or_insert(time);
             }
-            Record::Subscription { queue, stage } => {
-                self.stages.entry(queue).or_default().insert(stage, time);
+            Record::Subscription { queue, state } => {
+                self.states.entry(queue).or_default().insert(state, time);
             }
-            Record::Heard(news) => {
-                summary.lapses += u64::from(news == News::Lapsed);
-                self.lives.entry(process).or_default().news.push((time, news));
+            Record::Event(events) => {
+                summary.lapses += u64::from(events == BusEvent::Lapsed);
+                self.processes.entry(process).or_default().events.push((time, events));
             }
-            Record::Resting(usage) => {
-                self.lives.entry(process).or_default().usage.push((time, usage))
+            Record::IdleUsage(usage) => {
+                self.processes.entry(process).or_default().usage.push((time, usage))
             }
-            Record::Gone(process) => self.lives.entry(process).or_default().gone = Some(time),
-            Record::Upheaval { kind, since } => {
-                summary.upheavals += 1;
-                let lag = if kind == Upheaval::Failover { REPLICATION_LAG } else { 0 };
+            Record::Gone(process) => self.processes.entry(process).or_default().gone = Some(time),
+            Record::StateLoss { kind, since } => {
+                summary.state_losses += 1;
+                let lag = if kind == StateLoss::Failover { REPLICATION_LAG } else { 0 };
                 self.windows.push(Window { kind, from: since.saturating_sub(lag), to: time });
             }
             Record::Cleared { queue, before } => {
@@ -132,49 +138,60 @@ impl Facts {
                 *summary.faults.entry(fault).or_default() += 1;
             }
             Record::Ended(_) => {}
-            Record::Calm => self.calm = Some(time),
-            Record::Wrong(what) => {
-                summary.breach(Breach::Complaint, format!("process {process} at {time}: {what}"))
-            }
+            Record::FaultsEnded => self.faults_ended = Some(time),
+            Record::Unexpected(what) => summary.add_violation(
+                Violation::Complaint,
+                format!("process {process} at {time}: {what}"),
+            ),
             Record::LeftBehind(what) => {
-                summary.breach(Breach::Leak, format!("left behind: {what}"))
+                summary.add_violation(Violation::Leak, format!("left behind: {what}"))
             }
         }
     }
 
-    fn fate(&mut self, queue: Queue, key: Key) -> &mut Fate {
-        self.fates.entry(queue).or_default().entry(key).or_default()
+    fn outcome(&mut self, queue: Queue, key: Key) -> &mut Outcome {
+        self.outcomes.entry(queue).or_default().entry(key).or_default()
     }
 
-    pub(super) fn stage(&self, queue: Queue, stage: Stage) -> Option<Time> {
-        self.stages.get(&queue)?.get(&stage).copied()
+    pub(super) fn state(&self, queue: Queue, state: SubscriptionState) -> Option<Time> {
+        self.states.get(&queue)?.get(&state).copied()
     }
 
     pub(super) fn gone(&self, process: ProcessId) -> Time {
-        self.lives.get(&process).and_then(|life| life.gone).unwrap_or(Time::MAX)
+        self.processes.get(&process).and_then(|it| it.gone).unwrap_or(Time::MAX)
     }
 
-    /// When `process` first heard one of `news`, from `since` on.
-    pub(super) fn heard(&self, process: ProcessId, news: &[News], since: Time) -> Option<Time> {
-        let all = &self.lives.get(&process)?.news;
-        all.iter().find(|(time, it)| *time >= since && news.contains(it)).map(|(time, _)| *time)
+    /// When `process` first heard one of `events`, from `since` on.
+    pub(super) fn first_event(
+        &self,
+        process: ProcessId,
+        events: &[BusEvent],
+        since: Time,
+    ) -> Option<Time> {
+        let all = &self.processes.get(&process)?.events;
+        all.iter().find(|(time, it)| *time >= since && events.contains(it)).map(|(time, _)| *time)
     }
 
     /// Whether `process` reported the lost state of `window`, or died before it was back to see it.
-    pub(super) fn is_candid(&self, process: ProcessId, window: &Window) -> bool {
-        let reported = self.heard(process, &[News::StateLost], window.from);
-        let back = self.heard(process, &[News::Reconnected], window.to).unwrap_or(Time::MAX);
+    pub(super) fn reported_state_loss(&self, process: ProcessId, window: &Window) -> bool {
+        let reported = self.first_event(process, &[BusEvent::StateLost], window.from);
+        let back =
+            self.first_event(process, &[BusEvent::Reconnected], window.to).unwrap_or(Time::MAX);
         reported.unwrap_or(self.gone(process)) <= back.min(window.to + TIME_TO_REPORT)
     }
 
     /// The windows that could have taken `queue`'s copy of this publish with them.
-    pub(super) fn threats(&self, queue: Queue, publish: &Publish) -> impl Iterator<Item = &Window> {
+    pub(super) fn loss_windows(
+        &self,
+        queue: Queue,
+        publish: &Publish,
+    ) -> impl Iterator<Item = &Window> {
         let (sent, answered) = (publish.sent, publish.answered());
         self.windows.iter().filter(move |window| {
             sent <= window.to
                 && match window.kind {
-                    Upheaval::Failover => answered >= window.from,
-                    Upheaval::Wipe => answered >= self.cleared(queue, window.from),
+                    StateLoss::Failover => answered >= window.from,
+                    StateLoss::Wipe => answered >= self.cleared(queue, window.from),
                 }
         })
     }

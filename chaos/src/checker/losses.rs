@@ -2,14 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{
-    Breach,
-    facts::{Facts, Fate, Publish, TIME_TO_REPORT, Window},
-};
+use super::facts::{Facts, Outcome, Publish, TIME_TO_REPORT, Window};
 use crate::{
-    history::{Answer, News, ProcessId, SECOND, Stage, Time, Upheaval},
-    summary::Summary,
-    workload::{Key, NAMED, Nature, Queue},
+    history::{Answer, BusEvent, ProcessId, SECOND, StateLoss, SubscriptionState, Time},
+    summary::{Summary, Violation},
+    workload::{Behavior, Key, NAMED, Queue},
 };
 
 /// A confirmed publish, and when it was confirmed.
@@ -29,13 +26,13 @@ pub(super) fn check(facts: &Facts, summary: &mut Summary) {
     summary.replicated = confirmed.iter().filter(|(_, it, _)| it.replicated).count() as u64;
 
     let none = HashMap::new();
-    let fates = |queue| facts.fates.get(&queue).unwrap_or(&none);
+    let outcomes = |queue| facts.outcomes.get(&queue).unwrap_or(&none);
     for queue in NAMED {
-        check_named(facts, queue, fates(queue), &confirmed, summary);
+        check_named(facts, queue, outcomes(queue), &confirmed, summary);
     }
-    for &queue in facts.stages.keys() {
+    for &queue in facts.states.keys() {
         if let Queue::Private(owner, _) = queue {
-            check_private(facts, (owner, queue), fates(queue), &confirmed, summary);
+            check_private(facts, (owner, queue), outcomes(queue), &confirmed, summary);
         }
     }
     check_wipes_are_reported(facts, summary);
@@ -44,17 +41,17 @@ pub(super) fn check(facts: &Facts, summary: &mut Summary) {
 fn check_named(
     facts: &Facts,
     queue: Queue,
-    fates: &HashMap<Key, Fate>,
+    outcomes: &HashMap<Key, Outcome>,
     confirmed: &[Confirmed<'_>],
     summary: &mut Summary,
 ) {
     for &(key, publish, _) in confirmed.iter().filter(|(key, ..)| key.is_for(queue)) {
-        let is_kept = fates.get(&key).is_some_and(|fate| {
-            !fate.letters.is_empty()
-                || (key.nature() != Nature::Poison && !fate.handlings.is_empty())
+        let is_kept = outcomes.get(&key).is_some_and(|outcome| {
+            !outcome.letters.is_empty()
+                || (key.behavior() != Behavior::Poison && !outcome.handlings.is_empty())
         });
         if !is_kept {
-            judge(facts, queue, key, publish, facts.threats(queue, publish), summary);
+            judge(facts, queue, key, publish, facts.loss_windows(queue, publish), summary);
         }
     }
 }
@@ -69,21 +66,26 @@ fn judge<'a>(
     summary: &mut Summary,
 ) {
     let windows: Vec<_> =
-        windows.filter(|it| it.kind == Upheaval::Wipe || !publish.replicated).collect();
+        windows.filter(|it| it.kind == StateLoss::Wipe || !publish.replicated).collect();
     let is_reported = |window: &&Window| {
         let deadline = window.to + TIME_TO_REPORT;
         let reports = |it: &ProcessId| {
-            facts.heard(*it, &[News::StateLost], window.from).is_some_and(|time| time <= deadline)
+            facts
+                .first_event(*it, &[BusEvent::StateLost], window.from)
+                .is_some_and(|time| time <= deadline)
         };
-        facts.is_candid(key.0, window) && facts.lives.keys().any(reports)
+        facts.reported_state_loss(key.0, window) && facts.processes.keys().any(reports)
     };
     let what = format!("{key}, sent at {} and confirmed at {}", publish.sent, publish.answered());
     if windows.iter().any(is_reported) {
         summary.lost_with_state += 1;
     } else if windows.is_empty() {
-        summary.breach(Breach::Loss, format!("{queue} lost {what}"));
+        summary.add_violation(Violation::Loss, format!("{queue} lost {what}"));
     } else {
-        summary.breach(Breach::Silence, format!("{queue} lost {what}, and that was not reported"));
+        summary.add_violation(
+            Violation::Silence,
+            format!("{queue} lost {what}, and that was not reported"),
+        );
     }
 }
 
@@ -91,33 +93,39 @@ fn judge<'a>(
 fn check_private(
     facts: &Facts,
     (owner, queue): (ProcessId, Queue),
-    fates: &HashMap<Key, Fate>,
+    outcomes: &HashMap<Key, Outcome>,
     confirmed: &[Confirmed<'_>],
     summary: &mut Summary,
 ) {
-    let Some(bound) = facts.stage(queue, Stage::Subscribed) else { return };
-    let unbound =
-        facts.stage(queue, Stage::Unsubscribing).unwrap_or(Time::MAX).min(facts.gone(owner));
-    let finished = facts.stage(queue, Stage::Finished);
+    let Some(bound) = facts.state(queue, SubscriptionState::Subscribed) else { return };
+    let unbound = facts
+        .state(queue, SubscriptionState::Unsubscribing)
+        .unwrap_or(Time::MAX)
+        .min(facts.gone(owner));
+    let finished = facts.state(queue, SubscriptionState::Finished);
     summary.private_queues += 1;
 
     // The queue keeps its order, so a message is known to be lost once a later one is handled.
-    let began = |(key, fate): (&Key, &Fate)| {
-        Some((facts.publishes.get(key)?.sent, fate.handlings.first()?.began))
+    let began = |(key, outcome): (&Key, &Outcome)| {
+        Some((facts.publishes.get(key)?.sent, outcome.handlings.first()?.began))
     };
-    let mut handled: Vec<_> = fates.iter().filter_map(began).collect();
+    let mut handled: Vec<_> = outcomes.iter().filter_map(began).collect();
     handled.sort_unstable();
 
     let first = confirmed.partition_point(|(_, publish, _)| publish.sent <= bound);
     let owed = confirmed[first..].iter().take_while(|(_, publish, _)| publish.sent < unbound);
     for &(key, publish, time) in owed.filter(|(key, _, time)| key.is_for(queue) && *time < unbound)
     {
-        if fates.contains_key(&key) {
+        if outcomes.contains_key(&key) {
             continue;
         }
         let overtaken = handled.get(handled.partition_point(|(sent, _)| *sent <= time));
         let missed = overtaken.map(|(_, began)| *began).or(finished);
-        let went = match facts.heard(owner, &[News::Lapsed, News::StateLost], publish.sent) {
+        let went = match facts.first_event(
+            owner,
+            &[BusEvent::Lapsed, BusEvent::StateLost],
+            publish.sent,
+        ) {
             Some(reported) if missed.is_none_or(|missed| reported <= missed + SECOND / 10) => {
                 reported
             }
@@ -129,20 +137,21 @@ fn check_private(
         } else {
             // A wipe ends every session, so only a failover is left.
             let failovers =
-                facts.threats(queue, publish).filter(|it| it.kind == Upheaval::Failover);
+                facts.loss_windows(queue, publish).filter(|it| it.kind == StateLoss::Failover);
             judge(facts, queue, key, publish, failovers, summary);
         }
     }
 }
 
 fn check_wipes_are_reported(facts: &Facts, summary: &mut Summary) {
-    for window in facts.windows.iter().filter(|window| window.kind == Upheaval::Wipe) {
-        for &process in facts.lives.keys() {
-            let was_there =
-                facts.heard(process, &[News::Connected], 0).is_some_and(|it| it < window.from);
-            if was_there && !facts.is_candid(process, window) {
+    for window in facts.windows.iter().filter(|window| window.kind == StateLoss::Wipe) {
+        for &process in facts.processes.keys() {
+            let was_there = facts
+                .first_event(process, &[BusEvent::Connected], 0)
+                .is_some_and(|it| it < window.from);
+            if was_there && !facts.reported_state_loss(process, window) {
                 let what = format!("process {process} did not report the wipe at {}", window.from);
-                summary.breach(Breach::Silence, what);
+                summary.add_violation(Violation::Silence, what);
             }
         }
     }

@@ -2,23 +2,20 @@
 
 use std::collections::HashMap;
 
-use super::{
-    Breach,
-    facts::{Facts, Publish},
-};
+use super::facts::{Facts, Publish};
 use crate::{
-    summary::Summary,
+    summary::{Summary, Violation},
     workload::{Key, Queue},
 };
 
 pub(super) fn check(facts: &Facts, summary: &mut Summary) {
-    let fates = facts.fates.get(&Queue::Ordered).into_iter().flatten();
-    let mut firsts: Vec<_> = fates
-        .filter_map(|(key, fate)| {
-            Some((fate.handlings.first()?.began, *key, facts.publishes.get(key)?))
+    let outcomes = facts.outcomes.get(&Queue::Ordered).into_iter().flatten();
+    let mut firsts: Vec<_> = outcomes
+        .filter_map(|(key, outcome)| {
+            Some((outcome.handlings.first()?.began, *key, facts.publishes.get(key)?))
         })
         // What was in a lost state has no place among what came after it.
-        .filter(|(.., publish)| facts.threats(Queue::Ordered, publish).next().is_none())
+        .filter(|(.., publish)| facts.loss_windows(Queue::Ordered, publish).next().is_none())
         .collect();
     firsts.sort_by_key(|(began, key, _)| (*began, *key));
     summary.in_order = firsts.len() as u64;
@@ -27,14 +24,18 @@ pub(super) fn check(facts: &Facts, summary: &mut Summary) {
     let mut latest: Option<(Key, &Publish)> = None;
     let mut bursts = HashMap::new();
     for (began, key, publish) in firsts {
-        let sibling = bursts.entry((key.0, publish.burst)).or_insert(key);
-        let stranger =
+        let last_of_burst = bursts.entry((key.0, publish.burst)).or_insert(key);
+        let later_publish =
             latest.filter(|(_, it)| publish.confirmed().is_some_and(|time| time < it.sent));
-        if let Some(ahead) = stranger.map(|(key, _)| key).or((*sibling > key).then_some(*sibling)) {
-            summary
-                .breach(Breach::Inversion, format!("{key} was handled at {began}, after {ahead}"));
+        if let Some(ahead) =
+            later_publish.map(|(key, _)| key).or((*last_of_burst > key).then_some(*last_of_burst))
+        {
+            summary.add_violation(
+                Violation::Inversion,
+                format!("{key} was handled at {began}, after {ahead}"),
+            );
         }
-        *sibling = key.max(*sibling);
+        *last_of_burst = key.max(*last_of_burst);
         if latest.is_none_or(|(_, it)| it.sent < publish.sent) {
             latest = Some((key, publish));
         }

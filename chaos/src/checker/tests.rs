@@ -1,12 +1,13 @@
 //! Each test plants one thing in the history of a sound run.
 
-use super::{Breach, check};
+use super::check;
 use crate::{
     history::{
-        Answer, DIRECTOR, Entry, News, ProcessId, Record, SECOND, Stage, Time, Upheaval, Usage,
+        Answer, BusEvent, Entry, ProcessId, Record, SECOND, SUPERVISOR, StateLoss,
+        SubscriptionState, Time, Usage,
     },
-    summary::Summary,
-    workload::{Key, NAMED, Nature, Queue},
+    summary::{Summary, Violation},
+    workload::{Behavior, Key, NAMED, Queue},
 };
 
 const PUBLISHER: ProcessId = 1;
@@ -35,11 +36,19 @@ impl Run {
     fn sound() -> Self {
         let mut run = Self(Vec::new());
         for process in [PUBLISHER, CONSUMER] {
-            run.add(0, process, Record::Heard(News::Connected));
-            run.add(1, process, Record::Resting(USAGE));
+            run.add(0, process, Record::Event(BusEvent::Connected));
+            run.add(1, process, Record::IdleUsage(USAGE));
         }
-        run.add(2, CONSUMER, Record::Subscription { queue: PRIVATE, stage: Stage::Subscribing });
-        run.add(3, CONSUMER, Record::Subscription { queue: PRIVATE, stage: Stage::Subscribed });
+        run.add(
+            2,
+            CONSUMER,
+            Record::Subscription { queue: PRIVATE, state: SubscriptionState::Subscribing },
+        );
+        run.add(
+            3,
+            CONSUMER,
+            Record::Subscription { queue: PRIVATE, state: SubscriptionState::Subscribed },
+        );
         for first in 0..MESSAGES {
             let (time, key) = (sent(first), key(first));
             run.add(time, PUBLISHER, Record::Sending { first, count: 1, replicated: false });
@@ -50,13 +59,13 @@ impl Run {
             );
             for queue in NAMED.into_iter().chain([PRIVATE]).filter(|queue| key.is_for(*queue)) {
                 run.handle(time + 2, CONSUMER, queue, first, 1);
-                if key.nature() == Nature::Poison {
-                    run.add(time + 3, DIRECTOR, Record::Buried { queue, key, letter: 1 });
+                if key.behavior() == Behavior::Poison {
+                    run.add(time + 3, SUPERVISOR, Record::DeadLetter { queue, key, letter: 1 });
                 }
-                run.add(time + 5, DIRECTOR, Record::Cleared { queue, before: time + 4 });
+                run.add(time + 5, SUPERVISOR, Record::Cleared { queue, before: time + 4 });
             }
         }
-        run.add(END, DIRECTOR, Record::Calm);
+        run.add(END, SUPERVISOR, Record::FaultsEnded);
         run
     }
 
@@ -89,18 +98,18 @@ impl Run {
     }
 
     /// The backend loses state at `since`, and these processes say so.
-    fn upheaval(&mut self, kind: Upheaval, since: Time, reporters: &[ProcessId]) -> &mut Self {
+    fn lose_state(&mut self, kind: StateLoss, since: Time, reporters: &[ProcessId]) -> &mut Self {
         for &process in reporters {
-            self.add(since + 20, process, Record::Heard(News::StateLost));
+            self.add(since + 20, process, Record::Event(BusEvent::StateLost));
         }
-        self.add(since + 10, DIRECTOR, Record::Upheaval { kind, since })
+        self.add(since + 10, SUPERVISOR, Record::StateLoss { kind, since })
     }
 
     /// Adds final counters that match what came out of each queue since any wipe, but for `surplus`.
     fn summary(&mut self, surplus: i64) -> Summary {
         let mut entries = self.0.clone();
         let wipe = entries.iter().find_map(|Entry(.., record)| match record {
-            Record::Upheaval { kind: Upheaval::Wipe, since } => Some(*since),
+            Record::StateLoss { kind: StateLoss::Wipe, since } => Some(*since),
             _ => None,
         });
         for queue in NAMED {
@@ -114,14 +123,14 @@ impl Run {
                 (since_wipe.filter(came_out).count() as u64).saturating_add_signed(surplus);
             entries.push(Entry(
                 END,
-                DIRECTOR,
+                SUPERVISOR,
                 Record::Drained { queue, depth: 0, enqueued, unaccounted: 0 },
             ));
         }
         check(entries)
     }
 
-    fn breaches(&mut self) -> Vec<Breach> {
+    fn violations(&mut self) -> Vec<Violation> {
         self.summary(0).violations.into_keys().collect()
     }
 }
@@ -135,38 +144,41 @@ fn a_sound_run_passes() {
 
 #[test]
 fn an_empty_history_does_not_pass() {
-    assert!(check(Vec::new()).violations.contains_key(&Breach::Stall));
+    assert!(check(Vec::new()).violations.contains_key(&Violation::Stall));
 }
 
 #[test]
 fn a_loss_is_caught_in_any_queue() {
     for queue in [Queue::Shared, Queue::Ordered, PRIVATE] {
-        assert_eq!(Run::sound().lose(queue, VICTIM).breaches(), [Breach::Loss], "{queue}");
+        assert_eq!(Run::sound().lose(queue, VICTIM).violations(), [Violation::Loss], "{queue}");
     }
 }
 
 #[test]
 fn a_missing_dead_letter_is_a_loss() {
     let mut run = Run::sound();
-    run.0.retain(|Entry(.., record)| !matches!(record, Record::Buried { .. }));
-    assert_eq!(run.breaches(), [Breach::Loss]);
+    run.0.retain(|Entry(.., record)| !matches!(record, Record::DeadLetter { .. }));
+    assert_eq!(run.violations(), [Violation::Loss]);
 }
 
 #[test]
 fn lost_state_excuses_a_loss_only_in_its_window_and_if_reported() {
     let (both, at) = ([PUBLISHER, CONSUMER], sent(VICTIM) + 2);
-    for kind in [Upheaval::Wipe, Upheaval::Failover] {
+    for kind in [StateLoss::Wipe, StateLoss::Failover] {
         let lossy = |at, reporters: &[_]| {
-            Run::sound().lose(Queue::Shared, VICTIM).upheaval(kind, at, reporters).summary(0)
+            Run::sound().lose(Queue::Shared, VICTIM).lose_state(kind, at, reporters).summary(0)
         };
         let excused = lossy(at, &both);
         assert_eq!((excused.lost_with_state, excused.violations.len()), (1, 0), "{excused}");
-        for (at, reporters, breach) in [
-            (at, &[CONSUMER][..], Breach::Silence),
-            (at + 2 * SECOND, &both, Breach::Loss),
-            (at - 2 * SECOND, &both, Breach::Loss),
+        for (at, reporters, violation) in [
+            (at, &[CONSUMER][..], Violation::Silence),
+            (at + 2 * SECOND, &both, Violation::Loss),
+            (at - 2 * SECOND, &both, Violation::Loss),
         ] {
-            assert_eq!(lossy(at, reporters).violations.into_keys().collect::<Vec<_>>(), [breach]);
+            assert_eq!(
+                lossy(at, reporters).violations.into_keys().collect::<Vec<_>>(),
+                [violation]
+            );
         }
     }
 }
@@ -174,56 +186,59 @@ fn lost_state_excuses_a_loss_only_in_its_window_and_if_reported() {
 #[test]
 fn a_failover_does_not_excuse_the_loss_of_what_replicas_confirmed() {
     let mut run = Run::sound();
-    run.lose(Queue::Shared, VICTIM).upheaval(Upheaval::Failover, sent(VICTIM), &[PUBLISHER]);
+    run.lose(Queue::Shared, VICTIM).lose_state(StateLoss::Failover, sent(VICTIM), &[PUBLISHER]);
     run.edit(|record| {
         if let Record::Sending { replicated, .. } = record {
             *replicated = true;
         }
     });
-    assert_eq!(run.breaches(), [Breach::Loss]);
+    assert_eq!(run.violations(), [Violation::Loss]);
 }
 
 #[test]
 fn every_client_must_report_a_wipe() {
     let mut run = Run::sound();
     assert_eq!(
-        run.upheaval(Upheaval::Wipe, sent(9) + 9, &[PUBLISHER]).breaches(),
-        [Breach::Silence]
+        run.lose_state(StateLoss::Wipe, sent(9) + 9, &[PUBLISHER]).violations(),
+        [Violation::Silence]
     );
 }
 
 #[test]
 fn a_report_that_comes_after_an_ordinary_reconnect_is_about_something_else() {
     let mut run = Run::sound();
-    run.upheaval(Upheaval::Wipe, sent(9) + 9, &[PUBLISHER, CONSUMER]);
-    run.add(sent(9) + 25, CONSUMER, Record::Heard(News::Reconnected));
-    assert_eq!(run.breaches(), [Breach::Silence]);
+    run.lose_state(StateLoss::Wipe, sent(9) + 9, &[PUBLISHER, CONSUMER]);
+    run.add(sent(9) + 25, CONSUMER, Record::Event(BusEvent::Reconnected));
+    assert_eq!(run.violations(), [Violation::Silence]);
 }
 
 #[test]
 fn a_lapse_excuses_a_private_queue_only_and_only_before_it_has_moved_on() {
     let lapse = |queue, at| {
-        Run::sound().lose(queue, VICTIM).add(at, CONSUMER, Record::Heard(News::Lapsed)).breaches()
+        Run::sound()
+            .lose(queue, VICTIM)
+            .add(at, CONSUMER, Record::Event(BusEvent::Lapsed))
+            .violations()
     };
     assert_eq!(lapse(PRIVATE, sent(VICTIM) + 9), []);
-    assert_eq!(lapse(PRIVATE, sent(VICTIM + 3)), [Breach::Loss]);
-    assert_eq!(lapse(PRIVATE, sent(VICTIM) - 9), [Breach::Loss]);
-    assert_eq!(lapse(Queue::Shared, sent(VICTIM) + 9), [Breach::Loss]);
+    assert_eq!(lapse(PRIVATE, sent(VICTIM + 3)), [Violation::Loss]);
+    assert_eq!(lapse(PRIVATE, sent(VICTIM) - 9), [Violation::Loss]);
+    assert_eq!(lapse(Queue::Shared, sent(VICTIM) + 9), [Violation::Loss]);
 }
 
 #[test]
 fn a_duplicate_is_caught_by_its_handling_its_dead_letter_or_the_counters() {
     let handled =
-        Run::sound().handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, 1).breaches();
-    assert_eq!(handled, [Breach::Duplicate]);
-    let letter = Record::Buried { queue: Queue::Shared, key: key(POISON), letter: 2 };
-    assert_eq!(Run::sound().add(END, DIRECTOR, letter).breaches(), [Breach::Duplicate]);
-    assert!(Run::sound().summary(1).violations.contains_key(&Breach::Duplicate));
+        Run::sound().handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, 1).violations();
+    assert_eq!(handled, [Violation::Duplicate]);
+    let letter = Record::DeadLetter { queue: Queue::Shared, key: key(POISON), letter: 2 };
+    assert_eq!(Run::sound().add(END, SUPERVISOR, letter).violations(), [Violation::Duplicate]);
+    assert!(Run::sound().summary(1).violations.contains_key(&Violation::Duplicate));
 }
 
 #[test]
 fn counters_that_are_too_low_are_caught() {
-    assert!(Run::sound().summary(-1).violations.contains_key(&Breach::Miscount));
+    assert!(Run::sound().summary(-1).violations.contains_key(&Violation::Miscount));
 }
 
 #[test]
@@ -231,26 +246,28 @@ fn a_repeat_needs_a_mark_and_a_cause() {
     let repeat = |deliveries, lapses| {
         let mut run = Run::sound();
         if lapses {
-            run.add(sent(VICTIM) + 8, CONSUMER, Record::Heard(News::Lapsed));
+            run.add(sent(VICTIM) + 8, CONSUMER, Record::Event(BusEvent::Lapsed));
         }
-        run.handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, deliveries).breaches()
+        run.handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, deliveries).violations()
     };
     assert_eq!(repeat(2, true), []);
-    assert_eq!(repeat(1, true), [Breach::UnmarkedRepeat]);
-    assert_eq!(repeat(2, false), [Breach::NeedlessRepeat]);
+    assert_eq!(repeat(1, true), [Violation::UnmarkedRepeat]);
+    assert_eq!(repeat(2, false), [Violation::NeedlessRepeat]);
 }
 
 #[test]
 fn a_death_does_not_excuse_a_repeat_that_came_while_the_consumer_was_well() {
     let mut run = Run::sound();
     run.handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, 2);
-    run.add(sent(VICTIM + 1) - 9, DIRECTOR, Record::Gone(CONSUMER));
-    assert_eq!(run.breaches(), []);
-    for (after, stage) in [(10, Stage::Subscribing), (11, Stage::Subscribed)] {
+    run.add(sent(VICTIM + 1) - 9, SUPERVISOR, Record::Gone(CONSUMER));
+    assert_eq!(run.violations(), []);
+    for (after, state) in
+        [(10, SubscriptionState::Subscribing), (11, SubscriptionState::Subscribed)]
+    {
         let queue = Queue::Private(CONSUMER, 2);
-        run.add(sent(VICTIM) + after, CONSUMER, Record::Subscription { queue, stage });
+        run.add(sent(VICTIM) + after, CONSUMER, Record::Subscription { queue, state });
     }
-    assert_eq!(run.breaches(), [Breach::NeedlessRepeat]);
+    assert_eq!(run.violations(), [Violation::NeedlessRepeat]);
 }
 
 #[test]
@@ -259,9 +276,9 @@ fn an_inversion_is_caught_in_the_ordered_queue_alone() {
         Run::sound()
             .lose(queue, VICTIM)
             .handle(sent(VICTIM + 9), CONSUMER, queue, VICTIM, 1)
-            .breaches()
+            .violations()
     };
-    assert_eq!(late(Queue::Ordered), [Breach::Inversion]);
+    assert_eq!(late(Queue::Ordered), [Violation::Inversion]);
     assert_eq!(late(Queue::Shared), []);
 }
 
@@ -272,22 +289,22 @@ fn an_inversion_within_one_publish_all_is_caught() {
     run.0.retain(|Entry(.., it)| !matches!(it, Record::Sending { first: 49 | 50, count: 1, .. }));
     run.add(sent(50), PUBLISHER, Record::Answered { first: 49, answers: vec![Answer::Confirmed] });
     run.lose(Queue::Ordered, 49).handle(sent(50) + 9, CONSUMER, Queue::Ordered, 49, 1);
-    assert_eq!(run.breaches(), [Breach::Inversion]);
+    assert_eq!(run.violations(), [Violation::Inversion]);
 }
 
 #[test]
 fn an_invention_is_caught() {
-    let unpublished = Run::sound().handle(END, CONSUMER, Queue::Shared, MESSAGES, 1).breaches();
-    let unbound = Run::sound().handle(END, CONSUMER, Queue::Narrow, VICTIM, 1).breaches();
+    let unpublished = Run::sound().handle(END, CONSUMER, Queue::Shared, MESSAGES, 1).violations();
+    let unbound = Run::sound().handle(END, CONSUMER, Queue::Narrow, VICTIM, 1).violations();
     let refusal = Record::Answered { first: VICTIM, answers: vec![Answer::Refused] };
-    let refused = Run::sound().add(sent(VICTIM) + 2, PUBLISHER, refusal).breaches();
-    assert_eq!([unpublished, unbound, refused], [[Breach::Invention]; 3]);
+    let refused = Run::sound().add(sent(VICTIM) + 2, PUBLISHER, refusal).violations();
+    assert_eq!([unpublished, unbound, refused], [[Violation::Invention]; 3]);
 
     let mut run = Run::sound();
-    for stage in [Stage::Unsubscribing, Stage::Unsubscribed] {
-        run.add(sent(VICTIM) - 9, CONSUMER, Record::Subscription { queue: PRIVATE, stage });
+    for state in [SubscriptionState::Unsubscribing, SubscriptionState::Unsubscribed] {
+        run.add(sent(VICTIM) - 9, CONSUMER, Record::Subscription { queue: PRIVATE, state });
     }
-    assert_eq!(run.breaches(), [Breach::Invention]);
+    assert_eq!(run.violations(), [Violation::Invention]);
 }
 
 #[test]
@@ -298,16 +315,16 @@ fn a_queue_that_stands_still_is_caught() {
             *before = sent(VICTIM).min(*before);
         }
     });
-    assert_eq!(run.breaches(), [Breach::Stall]);
+    assert_eq!(run.violations(), [Violation::Stall]);
 }
 
 #[test]
 fn a_leak_of_any_kind_is_caught() {
-    let ends_with = |usage| Run::sound().add(END, CONSUMER, Record::Resting(usage)).breaches();
+    let ends_with = |usage| Run::sound().add(END, CONSUMER, Record::IdleUsage(usage)).violations();
     assert_eq!(ends_with(USAGE), []);
-    assert_eq!(ends_with(Usage { tasks: 10, ..USAGE }), [Breach::Leak]);
-    assert_eq!(ends_with(Usage { descriptors: 13, ..USAGE }), [Breach::Leak]);
-    assert_eq!(ends_with(Usage { memory_kib: 20_000, ..USAGE }), [Breach::Leak]);
+    assert_eq!(ends_with(Usage { tasks: 10, ..USAGE }), [Violation::Leak]);
+    assert_eq!(ends_with(Usage { descriptors: 13, ..USAGE }), [Violation::Leak]);
+    assert_eq!(ends_with(Usage { memory_kib: 20_000, ..USAGE }), [Violation::Leak]);
     let key = Record::LeftBehind("a key".to_owned());
-    assert_eq!(Run::sound().add(END, DIRECTOR, key).breaches(), [Breach::Leak]);
+    assert_eq!(Run::sound().add(END, SUPERVISOR, key).violations(), [Violation::Leak]);
 }

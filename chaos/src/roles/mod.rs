@@ -1,4 +1,4 @@
-//! What a child process does. The director gives it orders on its standard input.
+//! What a child process does. The supervisor sets its phase through its standard input.
 
 mod consumer;
 mod publisher;
@@ -15,7 +15,8 @@ use tokio::{runtime, sync::watch, time::sleep};
 
 pub(crate) use self::consumer::recognize;
 use crate::{
-    history::{History, News, ProcessId, Record, Usage},
+    history::{BusEvent, ProcessId, Record, Usage},
+    recorder::Recorder,
     schedule::TIMEOUT,
 };
 
@@ -23,7 +24,7 @@ use crate::{
 pub(crate) const HUB_MEMORY: u64 = 4 << 20;
 /// What a process prints once it has started.
 pub(crate) const READY: &str = "ready";
-const BETWEEN_TRIES: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Role {
@@ -34,18 +35,19 @@ pub(crate) enum Role {
 
 /// Each line of input moves a process to the next of these, and its end to the last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Order {
+enum Phase {
     Work,
     /// Stop publishing, and stop making private queues.
-    Rest,
+    Idle,
     /// Nothing is left to do, so write down what is still held, and shut down.
     Measure,
     /// Shut down now.
-    Leave,
+    Exit,
 }
 
-#[derive(Args)]
-pub(crate) struct Part {
+/// What the supervisor tells a child on its command line.
+#[derive(Args, Debug)]
+pub struct ChildArguments {
     role: Role,
     process: ProcessId,
     origin: u64,
@@ -55,34 +57,35 @@ pub(crate) struct Part {
 }
 
 #[derive(Clone)]
-struct Orders(watch::Receiver<Order>);
+struct Phases(watch::Receiver<Phase>);
 
-impl Part {
-    pub(crate) fn play(self) -> Result<()> {
-        let history = History::begin(&self.directory, self.process, self.origin)?;
-        let orders = Orders::from_input();
+impl ChildArguments {
+    /// Runs this process in its role, until the supervisor ends it.
+    pub fn run(self) -> Result<()> {
+        let recorder = Recorder::begin(&self.directory, self.process, self.origin)?;
+        let phases = Phases::from_input();
         // On one thread, events and handlers are written down in the order in which they happen.
         runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             match self.role {
-                Role::Publisher => publisher::play(&self.address, &history, &orders).await,
-                Role::Consumer => consumer::play(&self.address, &history, &orders).await,
-                Role::Hub => serve(&self.address, &history, &orders).await,
+                Role::Publisher => publisher::run(&self.address, &recorder, &phases).await,
+                Role::Consumer => consumer::run(&self.address, &recorder, &phases).await,
+                Role::Hub => serve(&self.address, &recorder, &phases).await,
             }
         })
     }
 }
 
-impl Orders {
+impl Phases {
     fn from_input() -> Self {
-        let (sender, receiver) = watch::channel(Order::Work);
+        let (sender, receiver) = watch::channel(Phase::Work);
         thread::spawn(move || {
-            for (order, _) in [Order::Rest, Order::Measure].into_iter().zip(stdin().lines()) {
-                sender.send_replace(order);
+            for (phase, _) in [Phase::Idle, Phase::Measure].into_iter().zip(stdin().lines()) {
+                sender.send_replace(phase);
             }
-            if *sender.borrow() < Order::Measure {
-                sender.send_replace(Order::Leave);
+            if *sender.borrow() < Phase::Measure {
+                sender.send_replace(Phase::Exit);
             }
-            // Not even one that waits for its server may outlive a director that was killed.
+            // Not even one that waits for its server may outlive a supervisor that was killed.
             stdin().lines().for_each(drop);
             thread::sleep(Duration::from_secs(60));
             std::process::exit(1);
@@ -91,28 +94,28 @@ impl Orders {
     }
 
     fn is_working(&self) -> bool {
-        *self.0.borrow() == Order::Work
+        *self.0.borrow() == Phase::Work
     }
 
-    /// Waits for `order` or a later one, and returns that.
-    async fn reach(&self, order: Order) -> Order {
-        self.0.clone().wait_for(|latest| *latest >= order).await.map_or(Order::Leave, |it| *it)
+    /// Waits for `phase` or a later one, and returns that.
+    async fn wait_until(&self, phase: Phase) -> Phase {
+        self.0.clone().wait_for(|latest| *latest >= phase).await.map_or(Phase::Exit, |it| *it)
     }
 }
 
-async fn serve(address: &str, history: &History, orders: &Orders) -> Result<()> {
+async fn serve(address: &str, recorder: &Recorder, phases: &Phases) -> Result<()> {
     let hub = Hub::builder().listen(address).max_memory(HUB_MEMORY).start().await?;
     let before = usage()?;
-    history.write(Record::Resting(before));
+    recorder.write(Record::IdleUsage(before));
     println!("{READY} {}", hub.url());
-    measure_again(before, history, orders).await?;
+    measure_again(before, recorder, phases).await?;
     hub.shutdown().await;
     Ok(())
 }
 
 /// Connects, however long that takes, and writes down the bus's events from then on.
-pub(crate) async fn join(url: &str, history: &History) -> Result<Bus> {
-    let bus = insist(async || {
+pub(crate) async fn connect(url: &str, recorder: &Recorder) -> Result<Bus> {
+    let bus = retry(async || {
         if url.starts_with("zmq") {
             ZmqTransport::connect(url).await.map(Bus::new)
         } else {
@@ -120,16 +123,16 @@ pub(crate) async fn join(url: &str, history: &History) -> Result<Bus> {
         }
     })
     .await?;
-    history.write(Record::Heard(News::Connected));
-    let history = history.clone();
+    recorder.write(Record::Event(BusEvent::Connected));
+    let recorder = recorder.clone();
     tokio::spawn(bus.events().for_each(move |event| {
         match event {
-            Event::Disconnected { .. } => history.write(Record::Heard(News::Disconnected)),
-            Event::Reconnected { .. } => history.write(Record::Heard(News::Reconnected)),
-            Event::Lapsed { .. } => history.write(Record::Heard(News::Lapsed)),
-            Event::StateLost { .. } => history.write(Record::Heard(News::StateLost)),
+            Event::Disconnected { .. } => recorder.write(Record::Event(BusEvent::Disconnected)),
+            Event::Reconnected { .. } => recorder.write(Record::Event(BusEvent::Reconnected)),
+            Event::Lapsed { .. } => recorder.write(Record::Event(BusEvent::Lapsed)),
+            Event::StateLost { .. } => recorder.write(Record::Event(BusEvent::StateLost)),
             Event::Overflow { .. } | Event::DeadLetter { .. } => {}
-            _ => history.write(Record::Wrong(format!("the bus announced {event:?}"))),
+            _ => recorder.write(Record::Unexpected(format!("the bus announced {event:?}"))),
         }
         async {}
     }));
@@ -137,45 +140,43 @@ pub(crate) async fn join(url: &str, history: &History) -> Result<Bus> {
 }
 
 /// Repeats `call` for as long as its error says that this can help.
-pub(crate) async fn insist<T>(
-    mut call: impl AsyncFnMut() -> dotroute_core::Result<T>,
-) -> Result<T> {
+pub(crate) async fn retry<T>(mut call: impl AsyncFnMut() -> dotroute_core::Result<T>) -> Result<T> {
     loop {
         match call().await {
-            Err(error) if error.is_transient() => sleep(BETWEEN_TRIES).await,
+            Err(error) if error.is_transient() => sleep(RETRY_INTERVAL).await,
             result => return Ok(result?),
         }
     }
 }
 
 /// Writes down what a client holds before it has any work.
-fn measure_first(history: &History) -> Result<Usage> {
+fn measure_first(recorder: &Recorder) -> Result<Usage> {
     let usage = usage()?;
-    history.write(Record::Resting(usage));
+    recorder.write(Record::IdleUsage(usage));
     println!("{READY}");
     Ok(usage)
 }
 
-/// Waits for the last order, and says whether it was to measure, which means that all is calm.
-async fn measure_again(before: Usage, history: &History, orders: &Orders) -> Result<bool> {
-    if orders.reach(Order::Measure).await == Order::Leave {
+/// Waits for the last phase, and says whether that is to measure: then the faults are over.
+async fn measure_again(before: Usage, recorder: &Recorder, phases: &Phases) -> Result<bool> {
+    if phases.wait_until(Phase::Measure).await == Phase::Exit {
         return Ok(false);
     }
     // Tasks and connections that are on their way out get ten seconds.
     let mut after = usage()?;
     for _ in 0..100 {
         if after.tasks > before.tasks || after.descriptors > before.descriptors {
-            sleep(BETWEEN_TRIES).await;
+            sleep(RETRY_INTERVAL).await;
             after = usage()?;
         }
     }
-    history.write(Record::Resting(after));
+    recorder.write(Record::IdleUsage(after));
     Ok(true)
 }
 
-async fn leave(bus: Bus, is_calm: bool) -> Result<()> {
+async fn shut_down(bus: Bus, is_fault_free: bool) -> Result<()> {
     let report = bus.shutdown(TIMEOUT).await?;
-    ensure!(report.is_clean() || !is_calm, "a shutdown with no fault left {report:?}");
+    ensure!(report.is_clean() || !is_fault_free, "a shutdown with no fault left {report:?}");
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use dotroute_testkit::{
 };
 use tokio::runtime::Handle;
 
-use super::child::{Child, Nursery};
+use super::child::{Child, Spawner};
 use crate::{
     roles::Role,
     schedule::{LIVENESS, ServerFault, Setup, TIMEOUT},
@@ -41,12 +41,12 @@ pub(super) struct Servers {
     /// One for each client of a single server. Where clients are told of the servers, one for each
     /// server.
     proxies: Vec<Proxy>,
-    nursery: Nursery,
+    spawner: Spawner,
     runtime: Handle,
 }
 
 impl Servers {
-    pub(super) fn start(setup: Setup, nursery: &Nursery, runtime: &Handle) -> Result<Self> {
+    pub(super) fn start(setup: Setup, spawner: &Spawner, runtime: &Handle) -> Result<Self> {
         let mut proxies = Vec::new();
         let front = &mut |server| -> io::Result<_> {
             let proxy = runtime.block_on(Proxy::sparing(server, Some(SERVER_SOURCE.into())))?;
@@ -68,12 +68,12 @@ impl Servers {
                 Backend::Cluster(cluster, slot)
             }
             Setup::Hub => {
-                let hub = nursery.start(Role::Hub, "127.0.0.1:0")?;
+                let hub = spawner.start(Role::Hub, "127.0.0.1:0")?;
                 let address = hub.report()?.split_once("://").context("no URL")?.1.parse()?;
                 Backend::Hub(hub, address)
             }
         };
-        Ok(Self { backend, proxies, nursery: nursery.clone(), runtime: runtime.clone() })
+        Ok(Self { backend, proxies, spawner: spawner.clone(), runtime: runtime.clone() })
     }
 
     /// A URL that avoids the proxies where it can.
@@ -81,21 +81,24 @@ impl Servers {
         self.url(None, false)
     }
 
-    /// A URL for one more client. A `careful` one waits for all replicas.
-    pub(super) fn client_url(&mut self, careful: bool) -> Result<String> {
+    /// A URL for one more client.
+    pub(super) fn client_url(&mut self, waits_for_replicas: bool) -> Result<String> {
         let server = match &self.backend {
             Backend::Redis(server) => server.address(),
             Backend::Hub(_, address) => *address,
-            Backend::Sentinel(_) | Backend::Cluster(..) => return Ok(self.url(None, careful)),
+            Backend::Sentinel(_) | Backend::Cluster(..) => {
+                return Ok(self.url(None, waits_for_replicas));
+            }
         };
         self.proxies.push(self.runtime.block_on(Proxy::start(server))?);
-        Ok(self.url(self.proxies.last().map(Proxy::address), careful))
+        Ok(self.url(self.proxies.last().map(Proxy::address), waits_for_replicas))
     }
 
-    fn url(&self, proxy: Option<SocketAddr>, careful: bool) -> String {
+    fn url(&self, proxy: Option<SocketAddr>, waits_for_replicas: bool) -> String {
         let options = format!("liveness={LIVENESS:?}&timeout={TIMEOUT:?}");
-        let replicated =
-            |count| if careful { format!("{options}&replicas={count}") } else { options.clone() };
+        let replicated = |count| {
+            if waits_for_replicas { format!("{options}&replicas={count}") } else { options.clone() }
+        };
         match &self.backend {
             Backend::Redis(server) => server.url(proxy.unwrap_or(server.address()), &options),
             Backend::Hub(_, address) => format!("zmq://{}?{options}", proxy.unwrap_or(*address)),
@@ -104,16 +107,16 @@ impl Servers {
         }
     }
 
-    /// The proxies that a network fault strikes: one client's, or everyone's.
-    pub(super) fn proxies(&self, lot: usize) -> impl Iterator<Item = &Proxy> {
+    /// The proxies that a network fault affects: one client's, or everyone's.
+    pub(super) fn proxies(&self, victim_seed: usize) -> impl Iterator<Item = &Proxy> {
         let is_by_client = matches!(self.backend, Backend::Redis(_) | Backend::Hub(..));
-        let chosen = lot % (self.proxies.len() + 3);
-        let is_struck =
+        let chosen = victim_seed % (self.proxies.len() + 3);
+        let is_affected =
             move |place| !is_by_client || chosen >= self.proxies.len() || place == chosen;
         self.proxies
             .iter()
             .enumerate()
-            .filter(move |(place, _)| is_struck(*place))
+            .filter(move |(place, _)| is_affected(*place))
             .map(|(_, it)| it)
     }
 
@@ -128,13 +131,20 @@ impl Servers {
         }
     }
 
-    pub(super) fn strike(&mut self, fault: ServerFault, master: usize, lot: usize) -> Result<()> {
+    pub(super) fn inject(
+        &mut self,
+        fault: ServerFault,
+        master: usize,
+        victim_seed: usize,
+    ) -> Result<()> {
         match (fault, &mut self.backend) {
             (ServerFault::Wipe, Backend::Hub(hub, _)) => hub.kill()?,
             (ServerFault::Wipe | ServerFault::Restart, _) => self.process(master).kill()?,
             (ServerFault::Freeze, _) => self.process(master).freeze()?,
             (ServerFault::FillMemory, _) => self.limit_memory(master, "1")?,
-            (ServerFault::KillBystander, _) => self.bystander(master, lot)?.process().kill()?,
+            (ServerFault::KillOtherNode, _) => {
+                self.other_node(master, victim_seed)?.process().kill()?
+            }
             (ServerFault::FailOver, Backend::Sentinel(setup)) => setup.fail_over().map(drop)?,
             (ServerFault::FailOver, Backend::Cluster(cluster, slot)) => {
                 cluster.fail_over(*slot).map(drop)?
@@ -142,9 +152,9 @@ impl Servers {
             (ServerFault::MoveSlot, Backend::Cluster(cluster, slot)) => {
                 let others: Vec<_> =
                     cluster.masters().into_iter().filter(|it| *it != master).collect();
-                let moving = cluster.begin_move(*slot, others[lot % others.len()])?;
+                let moving = cluster.begin_move(*slot, others[victim_seed % others.len()])?;
                 // Slowly, so that clients meet the slot while it is split.
-                for _ in 0..lot % 10 {
+                for _ in 0..victim_seed % 10 {
                     sleep(Duration::from_millis(100));
                     moving.move_keys(3)?;
                 }
@@ -155,10 +165,15 @@ impl Servers {
         Ok(())
     }
 
-    pub(super) fn mend(&mut self, fault: ServerFault, master: usize, lot: usize) -> Result<()> {
+    pub(super) fn repair(
+        &mut self,
+        fault: ServerFault,
+        master: usize,
+        victim_seed: usize,
+    ) -> Result<()> {
         match (fault, &mut self.backend) {
             (ServerFault::Wipe, Backend::Hub(hub, address)) => {
-                *hub = self.nursery.start(Role::Hub, &address.to_string())?;
+                *hub = self.spawner.start(Role::Hub, &address.to_string())?;
                 hub.report()?;
             }
             (ServerFault::Wipe, Backend::Redis(server)) => {
@@ -171,7 +186,7 @@ impl Servers {
             }
             (ServerFault::Freeze, _) => self.process(master).thaw()?,
             (ServerFault::FillMemory, _) => self.limit_memory(master, "0")?,
-            (ServerFault::KillBystander, _) => self.bystander(master, lot)?.restart()?,
+            (ServerFault::KillOtherNode, _) => self.other_node(master, victim_seed)?.restart()?,
             _ => {}
         }
         Ok(())
@@ -186,7 +201,7 @@ impl Servers {
         }
     }
 
-    fn bystander(&mut self, master: usize, lot: usize) -> Result<&mut RedisNode> {
+    fn other_node(&mut self, master: usize, victim_seed: usize) -> Result<&mut RedisNode> {
         let mut nodes: Vec<_> = match &mut self.backend {
             Backend::Sentinel(setup) => {
                 setup.nodes.iter_mut().chain(&mut setup.sentinels).collect()
@@ -195,7 +210,7 @@ impl Servers {
             Backend::Redis(_) | Backend::Hub(..) => bail!("this set-up has one server"),
         };
         nodes.remove(master);
-        Ok(nodes.swap_remove(lot % nodes.len()))
+        Ok(nodes.swap_remove(victim_seed % nodes.len()))
     }
 
     /// The Redis servers that hold data.
@@ -217,8 +232,8 @@ impl Servers {
     /// With every client gone: the keys that would stay for ever. A hub measures itself instead.
     pub(super) fn leftovers(&mut self) -> Result<Vec<String>> {
         if let Backend::Hub(hub, _) = &mut self.backend {
-            hub.give_next_order()?;
-            hub.give_next_order()?;
+            hub.next_phase()?;
+            hub.next_phase()?;
             hub.await_exit()?;
         }
         let mut leftovers = Vec::new();

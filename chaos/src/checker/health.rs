@@ -1,12 +1,9 @@
 //! Work goes on after each fault, and in the end all has drained, adds up and is given back.
 
-use super::{
-    Breach,
-    facts::{Facts, Publish},
-};
+use super::facts::{Facts, Publish};
 use crate::{
-    history::{News, SECOND, Time, Upheaval},
-    summary::Summary,
+    history::{BusEvent, SECOND, StateLoss, Time},
+    summary::{Summary, Violation},
     workload::{NAMED, Queue},
 };
 
@@ -25,15 +22,17 @@ pub(super) fn check(facts: &Facts, summary: &mut Summary) {
 
 fn check_counters(facts: &Facts, queue: Queue, summary: &mut Summary) {
     let Some(drained) = facts.drained.get(&queue) else {
-        return summary.breach(Breach::Stall, format!("{queue} was not there at the end"));
+        return summary
+            .add_violation(Violation::Stall, format!("{queue} was not there at the end"));
     };
     if drained.depth > 0 {
-        return summary.breach(Breach::Stall, format!("{queue} still holds {}", drained.depth));
+        return summary
+            .add_violation(Violation::Stall, format!("{queue} still holds {}", drained.depth));
     }
     // It has drained, so all that it took since the last wipe has been seen, and nothing else.
-    let wipe = facts.windows.iter().rfind(|window| window.kind == Upheaval::Wipe);
+    let wipe = facts.windows.iter().rfind(|window| window.kind == StateLoss::Wipe);
     let seen = facts
-        .fates
+        .outcomes
         .get(&queue)
         .into_iter()
         .flatten()
@@ -41,7 +40,7 @@ fn check_counters(facts: &Facts, queue: Queue, summary: &mut Summary) {
     let (mut least, mut most) = (0, 0);
     for publish in seen.filter(|it| wipe.is_none_or(|wipe| it.answered() >= wipe.from)) {
         let is_safe = publish.replicated && publish.confirmed().is_some();
-        least += u64::from(is_safe || facts.threats(queue, publish).next().is_none());
+        least += u64::from(is_safe || facts.loss_windows(queue, publish).next().is_none());
         most += 1;
     }
     if !(least..=most).contains(&drained.enqueued) || drained.unaccounted > 0 {
@@ -49,16 +48,16 @@ fn check_counters(facts: &Facts, queue: Queue, summary: &mut Summary) {
             "{queue} took {} and dropped {}, but {least} to {most} came out of it",
             drained.enqueued, drained.unaccounted
         );
-        summary.breach(
-            if drained.enqueued > most { Breach::Duplicate } else { Breach::Miscount },
+        summary.add_violation(
+            if drained.enqueued > most { Violation::Duplicate } else { Violation::Miscount },
             what,
         );
     }
 }
 
 fn check_progress(facts: &Facts, summary: &mut Summary) {
-    let Some(calm) = facts.calm else {
-        return summary.breach(Breach::Stall, "the run did not reach its end".to_owned());
+    let Some(faults_ended) = facts.faults_ended else {
+        return summary.add_violation(Violation::Stall, "the run did not reach its end".to_owned());
     };
     let mut publishes: Vec<_> = facts.publishes.iter().collect();
     publishes.sort_by_key(|(key, _)| **key);
@@ -67,27 +66,27 @@ fn check_progress(facts: &Facts, summary: &mut Summary) {
         let (process, began) = (own[0].0.0, own[0].1.sent);
         let confirmed = own.iter().filter_map(|(_, publish)| Publish::confirmed(publish));
         let mut last = began;
-        for time in confirmed.chain([facts.gone(process).min(calm)]) {
+        for time in confirmed.chain([facts.gone(process).min(faults_ended)]) {
             if time.saturating_sub(last) > LONGEST_STALL {
-                summary.breach(
-                    Breach::Stall,
+                summary.add_violation(
+                    Violation::Stall,
                     format!("process {process} had no confirmation from {last} to {time}"),
                 );
             }
             last = last.max(time);
         }
-        if facts.gone(process) > calm {
+        if facts.gone(process) > faults_ended {
             survivors += 1;
             if own[own.len() - 1].1.confirmed().is_none() {
-                summary.breach(
-                    Breach::Stall,
+                summary.add_violation(
+                    Violation::Stall,
                     format!("process {process} could not publish after the faults"),
                 );
             }
         }
     }
     if survivors == 0 {
-        summary.breach(Breach::Stall, "nobody published to the end".to_owned());
+        summary.add_violation(Violation::Stall, "nobody published to the end".to_owned());
     }
     // A queue may fall behind on a busy machine, but its head must move.
     for (queue, audits) in &facts.audits {
@@ -96,8 +95,8 @@ fn check_progress(facts: &Facts, summary: &mut Summary) {
             if head > moved.1 + SECOND {
                 moved = (time, head);
             } else if time - moved.0 > LONGEST_STALL {
-                summary.breach(
-                    Breach::Stall,
+                summary.add_violation(
+                    Violation::Stall,
                     format!("{queue} stood still from {} to {time}", moved.0),
                 );
                 break;
@@ -107,10 +106,10 @@ fn check_progress(facts: &Facts, summary: &mut Summary) {
 }
 
 fn check_usage(facts: &Facts, summary: &mut Summary) {
-    for (&process, life) in &facts.lives {
-        let [(began, before), (_, after)] = life.usage[..] else { continue };
+    for (&process, it) in &facts.processes {
+        let [(began, before), (_, after)] = it.usage[..] else { continue };
         // A client that started among faults may have measured itself between two connections.
-        let is_client = facts.heard(process, &[News::Connected], 0).is_some();
+        let is_client = facts.first_event(process, &[BusEvent::Connected], 0).is_some();
         if is_client && facts.first_fault.is_some_and(|fault| fault < began) {
             continue;
         }
@@ -121,8 +120,8 @@ fn check_usage(facts: &Facts, summary: &mut Summary) {
             || after.descriptors > before.descriptors
             || growth > MEMORY_ALLOWANCE_KIB
         {
-            summary.breach(
-                Breach::Leak,
+            summary.add_violation(
+                Violation::Leak,
                 format!("process {process} went from {before:?} to {after:?}"),
             );
         }

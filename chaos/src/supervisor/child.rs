@@ -17,17 +17,18 @@ use anyhow::{Context, Result, bail, ensure};
 use dotroute_testkit::Process;
 
 use crate::{
-    history::{DIRECTOR, History, ProcessId, Record},
+    history::{ProcessId, Record, SUPERVISOR},
+    recorder::Recorder,
     roles::Role,
 };
 
 /// Far more than any step needs on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(45);
+const STEP_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Starts children, each with a number of its own.
 #[derive(Clone)]
-pub(super) struct Nursery {
-    history: History,
+pub(super) struct Spawner {
+    recorder: Recorder,
     directory: PathBuf,
     program: PathBuf,
     last: Rc<Cell<ProcessId>>,
@@ -36,15 +37,15 @@ pub(super) struct Nursery {
 pub(super) struct Child {
     pub(super) process: Process,
     id: ProcessId,
-    history: History,
-    orders: Option<PipeWriter>,
+    recorder: Recorder,
+    control: Option<PipeWriter>,
     lines: Receiver<String>,
 }
 
-impl Nursery {
-    pub(super) fn new(history: History, directory: &Path) -> Result<Self> {
-        let last = Rc::new(Cell::new(DIRECTOR));
-        Ok(Self { history, directory: directory.to_owned(), program: env::current_exe()?, last })
+impl Spawner {
+    pub(super) fn new(recorder: Recorder, directory: &Path) -> Result<Self> {
+        let last = Rc::new(Cell::new(SUPERVISOR));
+        Ok(Self { recorder, directory: directory.to_owned(), program: env::current_exe()?, last })
     }
 
     pub(super) fn start(&self, role: Role, address: &str) -> Result<Child> {
@@ -52,10 +53,10 @@ impl Nursery {
         self.last.set(id);
         let log = self.directory.join(format!("{id}.log"));
         let log = File::options().create(true).append(true).open(log)?;
-        let (input, orders) = io::pipe()?;
+        let (input, control) = io::pipe()?;
         let mut command = Command::new(&self.program);
-        command.args(["play", &format!("{role:?}").to_lowercase(), &id.to_string()]);
-        command.arg(self.history.origin.to_string()).arg(&self.directory).arg(address);
+        command.args(["child", &format!("{role:?}").to_lowercase(), &id.to_string()]);
+        command.arg(self.recorder.origin.to_string()).arg(&self.directory).arg(address);
         let mut process = Process::spawn(command.stdin(input).stdout(Stdio::piped()).stderr(log))?;
 
         let output = BufReader::new(process.take_stdout().context("a child has no output")?);
@@ -63,30 +64,30 @@ impl Nursery {
         thread::spawn(move || {
             output.lines().map_while(Result::ok).try_for_each(|it| sender.send(it))
         });
-        Ok(Child { process, id, history: self.history.clone(), orders: Some(orders), lines })
+        Ok(Child { process, id, recorder: self.recorder.clone(), control: Some(control), lines })
     }
 }
 
 impl Child {
-    /// Waits for the line that it prints when it is ready, and again when it rests.
+    /// Waits for the line that it prints when it is ready, and again when it is idle.
     pub(super) fn report(&self) -> Result<String> {
-        let line = self.lines.recv_timeout(PATIENCE);
+        let line = self.lines.recv_timeout(STEP_TIMEOUT);
         line.with_context(|| format!("process {0} is stuck or has failed; see {0}.log", self.id))
     }
 
-    pub(super) fn give_next_order(&mut self) -> Result<()> {
-        Ok(self.orders.as_mut().context("it was told to leave")?.write_all(b"\n")?)
+    pub(super) fn next_phase(&mut self) -> Result<()> {
+        Ok(self.control.as_mut().context("it was told to exit")?.write_all(b"\n")?)
     }
 
-    pub(super) fn tell_to_leave(&mut self) {
-        self.orders = None;
+    pub(super) fn request_exit(&mut self) {
+        self.control = None;
     }
 
     pub(super) fn await_exit(&mut self) -> Result<()> {
         let (began, id) = (Instant::now(), self.id);
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < STEP_TIMEOUT {
             if let Some(status) = self.process.ended()? {
-                self.history.write(Record::Gone(id));
+                self.recorder.write(Record::Gone(id));
                 ensure!(status.success(), "process {id} failed ({status}); see {id}.log");
                 return Ok(());
             }
@@ -99,7 +100,7 @@ impl Child {
         let id = self.id;
         ensure!(self.process.ended()?.is_none(), "process {id} ended by itself; see {id}.log");
         self.process.kill()?;
-        self.history.write(Record::Gone(id));
+        self.recorder.write(Record::Gone(id));
         Ok(())
     }
 }

@@ -1,0 +1,17 @@
+//! The fault run, which `docs/faults.md` describes, and the checker that judges it.
+//!
+//! [`supervise`] starts servers, and copies of the program as publishers, consumers and the hub.
+//! They carry the [`workload`] while it works through a seeded [`schedule`] of faults. Every process
+//! writes a [`history`], and the [`checker`] makes a [`summary`] from those alone. So it can judge
+//! any run that carries the same workload, whether or not that has real processes.
+
+pub mod checker;
+pub mod history;
+mod recorder;
+mod roles;
+pub mod schedule;
+pub mod summary;
+mod supervisor;
+pub mod workload;
+
+pub use self::{roles::ChildArguments, supervisor::supervise};

@@ -1,0 +1,177 @@
+//! The parent process: starts everything, injects the faults, and cleans up.
+
+mod auditor;
+mod child;
+mod clients;
+mod servers;
+
+use std::{
+    path::Path,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use dotroute_testkit::Proxy;
+use tokio::{runtime, task::JoinHandle};
+
+use self::{auditor::Auditor, child::Spawner, clients::Clients, servers::Servers};
+use crate::{
+    history::{Record, SUPERVISOR, StateLoss, Time},
+    recorder::{Recorder, machine_time},
+    schedule::{Fault, Injection, NetworkFault, Plan, Round, ServerFault, Setup},
+};
+
+/// For publishers to show that they have recovered.
+const RECOVERY_TIME: Duration = Duration::from_secs(3);
+
+struct Supervisor {
+    setup: Setup,
+    recorder: Recorder,
+    runtime: runtime::Handle,
+    auditor: Auditor,
+    clients: Clients,
+    servers: Servers,
+    churn: Option<JoinHandle<Result<()>>>,
+    /// The node that was the master when the servers were last whole, and when that was.
+    settled: (usize, Time),
+}
+
+/// Carries out `plan`, and leaves the histories and logs in `directory`.
+///
+/// It starts copies of this program, whose subcommand `child` must take
+/// [`ChildArguments`](crate::ChildArguments).
+pub fn supervise(plan: Plan, directory: &Path) -> Result<()> {
+    let recorder = Recorder::begin(directory, SUPERVISOR, machine_time())?;
+    recorder.write(Record::Planned(plan));
+    // This thread blocks as it likes, while proxies and the auditor go on in the runtime's.
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime_handle = runtime.handle().clone();
+    let spawner = Spawner::new(recorder.clone(), directory)?;
+    let mut servers = Servers::start(plan.setup, &spawner, &runtime_handle)?;
+    let auditor = runtime.block_on(Auditor::start(&servers.direct_url(), &recorder))?;
+    let clients = Clients::start(spawner, &mut servers)?;
+    let settled = (servers.settle()?, recorder.now());
+    let mut supervisor = Supervisor {
+        setup: plan.setup,
+        recorder,
+        runtime: runtime_handle,
+        auditor,
+        clients,
+        servers,
+        churn: None,
+        settled,
+    };
+
+    let began = Instant::now();
+    let outcome = plan
+        .rounds()
+        .take_while(|_| began.elapsed() < plan.length)
+        .try_for_each(|round| supervisor.run_round(&round))
+        .and_then(|()| supervisor.finish());
+    if let Err(error) = outcome {
+        supervisor.recorder.write(Record::Unexpected(format!("the run broke off: {error:#}")));
+    }
+    supervisor.servers.keep_logs(directory)
+}
+
+impl Supervisor {
+    fn run_round(&mut self, round: &Round) -> Result<()> {
+        sleep(round.pause);
+        let (began, mut master_fault) = (Instant::now(), None);
+        let moments =
+            round.injections.iter().flat_map(|it| [(it.begins, true, it), (it.ends, false, it)]);
+        let mut moments: Vec<_> = moments.collect();
+        moments.sort_by_key(|(after, ..)| *after);
+        for (after, begins, injection) in moments {
+            sleep(after.saturating_sub(began.elapsed()));
+            if begins {
+                use ServerFault::{FailOver, Freeze, Restart, Wipe};
+                if let Fault::Server(fault @ (FailOver | Freeze | Restart | Wipe)) = injection.fault
+                {
+                    master_fault = Some((fault, self.recorder.now()));
+                }
+                self.recorder.write(Record::Began(injection.fault));
+                self.begin(injection).with_context(|| format!("at the start of {injection:?}"))?;
+            } else {
+                self.end(injection).with_context(|| format!("at the end of {injection:?}"))?;
+                self.recorder.write(Record::Ended(injection.fault));
+                if let (Fault::Server(ServerFault::Wipe), Some((_, since))) =
+                    (injection.fault, master_fault)
+                {
+                    self.recorder.write(Record::StateLoss { kind: StateLoss::Wipe, since });
+                }
+            }
+        }
+        self.finish_round(round, master_fault.map(|(_, since)| since))
+    }
+
+    /// Waits until all is whole again, and notes a failover that may have lost writes.
+    fn finish_round(&mut self, round: &Round, master_fault: Option<Time>) -> Result<()> {
+        if let Some(churn) = self.churn.take() {
+            self.runtime.block_on(churn)??;
+        }
+        let (master, (last_master, last_settled)) = (self.servers.settle()?, self.settled);
+        let is_handover = self.setup == Setup::Cluster
+            && round.injections.iter().any(|injection| {
+                matches!(
+                    injection.fault,
+                    Fault::Server(ServerFault::FailOver | ServerFault::MoveSlot)
+                )
+            });
+        if master != last_master && !is_handover {
+            // A busy machine can also make a master look dead.
+            let since = master_fault.unwrap_or(last_settled);
+            self.recorder.write(Record::StateLoss { kind: StateLoss::Failover, since });
+        }
+        self.settled = (master, self.recorder.now());
+        self.clients.await_ready()
+    }
+
+    fn begin(&mut self, &Injection { fault, victim_seed, .. }: &Injection) -> Result<()> {
+        match fault {
+            Fault::Client(fault) => self.clients.inject(fault, victim_seed)?,
+            Fault::Network(fault) => self.servers.proxies(victim_seed).for_each(match fault {
+                NetworkFault::Cut => Proxy::cut,
+                NetworkFault::Refuse => Proxy::refuse,
+                NetworkFault::Silence => Proxy::silence,
+                NetworkFault::Strand => Proxy::strand,
+                NetworkFault::LoseReplies => Proxy::lose_replies,
+            }),
+            Fault::Server(ServerFault::ChurnBindings) => {
+                self.churn = Some(self.auditor.churn(&self.runtime));
+            }
+            Fault::Server(ServerFault::FillMemory) if self.setup == Setup::Hub => {
+                self.runtime.block_on(self.auditor.fill_memory())?;
+            }
+            Fault::Server(fault) => self.servers.inject(fault, self.settled.0, victim_seed)?,
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, &Injection { fault, victim_seed, .. }: &Injection) -> Result<()> {
+        match fault {
+            Fault::Client(fault) => self.clients.repair(fault, victim_seed)?,
+            Fault::Network(_) => self.servers.proxies(victim_seed).for_each(Proxy::heal),
+            Fault::Server(ServerFault::ChurnBindings) => {}
+            Fault::Server(ServerFault::FillMemory) if self.setup == Setup::Hub => {
+                self.runtime.block_on(self.auditor.free_memory())?;
+            }
+            Fault::Server(fault) => self.servers.repair(fault, self.settled.0, victim_seed)?,
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.recorder.write(Record::FaultsEnded);
+        sleep(RECOVERY_TIME);
+        self.clients.stop_work()?;
+        self.runtime.block_on(self.auditor.await_drain())?;
+        self.clients.shut_down()?;
+        self.runtime.block_on(self.auditor.clean_up())?;
+        for leftover in self.servers.leftovers()? {
+            self.recorder.write(Record::LeftBehind(leftover));
+        }
+        Ok(())
+    }
+}
