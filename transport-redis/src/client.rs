@@ -12,14 +12,18 @@ use dotroute_core::{
 use tokio::sync::Mutex;
 
 use crate::{
-    catalog::Catalog, consumer::RedisConsumer, link::Link, operating, publishing::Publisher,
-    script, session::Session, spec, topic_report::TopicReporter, url,
+    connection::{Connection, session::Session, url},
+    lua,
+    operations::{
+        admin, catalog::Catalog, consumer::RedisConsumer, declaring, publishing::Publisher,
+        topic_report::TopicReporter,
+    },
 };
 
 /// One client of an exchange in Redis or Valkey. Its subscriptions share its connections.
 pub struct RedisTransport {
     settings: Settings,
-    link: parking_lot::Mutex<Arc<Link>>,
+    connection: parking_lot::Mutex<Arc<Connection>>,
     /// `None` once closed.
     session: Mutex<Option<Session>>,
     publisher: Mutex<Publisher>,
@@ -44,32 +48,36 @@ impl RedisTransport {
     /// connection that is lost later is made again by the bus.
     pub async fn connect(url: &str) -> Result<Self> {
         let (endpoint, settings) = url::parse(url)?;
-        let (session, link) = Session::begin(endpoint, &settings).await?;
+        let (session, connection) = Session::begin(endpoint, &settings).await?;
         let topics = Arc::default();
-        let link = tend(link, &session, &topics).into();
+        let connection = start_upkeep(connection, &session, &topics).into();
         let session = Mutex::new(Some(session));
-        Ok(Self { settings, link, session, publisher: Mutex::default(), topics })
+        Ok(Self { settings, connection, session, publisher: Mutex::default(), topics })
     }
 
-    fn link(&self) -> Arc<Link> {
-        Arc::clone(&self.link.lock())
+    fn connection(&self) -> Arc<Connection> {
+        Arc::clone(&self.connection.lock())
     }
 }
 
-/// Starts the task that sends heartbeats and reports until the link is lost.
-fn tend(link: Link, session: &Session, topics: &Arc<TopicReporter>) -> Arc<Link> {
-    let link = Arc::new(link);
-    let (tended, topics) = (Arc::clone(&link), Arc::clone(topics));
-    let heartbeats = session.keep_alive(Arc::clone(&link));
+/// Starts the task that sends heartbeats and reports until the connection is lost.
+fn start_upkeep(
+    connection: Connection,
+    session: &Session,
+    topics: &Arc<TopicReporter>,
+) -> Arc<Connection> {
+    let connection = Arc::new(connection);
+    let (watched, topics) = (Arc::clone(&connection), Arc::clone(topics));
+    let heartbeats = session.keep_alive(Arc::clone(&connection));
     tokio::spawn(async move {
         let cause = tokio::select! {
-            cause = tended.signals.lost() => cause,
+            cause = watched.signals.lost() => cause,
             cause = heartbeats => cause,
-            cause = topics.keep_reporting(&tended) => cause,
+            cause = topics.keep_reporting(&watched) => cause,
         };
-        tended.signals.lose(Error::new(ErrorKind::Disconnected, cause.to_string()));
+        watched.signals.mark_lost(Error::new(ErrorKind::Disconnected, cause.to_string()));
     });
-    link
+    connection
 }
 
 fn closed() -> Error {
@@ -83,88 +91,89 @@ impl Transport for RedisTransport {
     }
 
     async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec> {
-        spec::declare(&self.link(), declaration).await
+        declaring::declare(&self.connection(), declaration).await
     }
 
     async fn publish(&self, batch: &Batch) -> Result<Vec<Routing>> {
-        let link = self.link();
-        let routings = self.publisher.lock().await.publish(&link, batch).await?;
+        let connection = self.connection();
+        let routings = self.publisher.lock().await.publish(&connection, batch).await?;
         self.topics.count(batch, &routings);
-        link.await_replicas().await.map(|()| routings)
+        connection.await_replicas().await.map(|()| routings)
     }
 
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(RedisConsumer::attach(self.link(), spec).await?))
+        Ok(Box::new(RedisConsumer::attach(self.connection(), spec).await?))
     }
 
     async fn inspect(&self, query: &Query) -> Result<Answer> {
-        let link = &self.link();
+        let connection = &self.connection();
         Ok(match query {
             Query::Stats => {
-                self.topics.report(link).await?;
-                Answer::Stats(operating::stats(link).await?)
+                self.topics.report(connection).await?;
+                Answer::Stats(admin::stats(connection).await?)
             }
             Query::Route(topic) => {
                 let catalog = &mut self.publisher.lock().await.catalog;
-                catalog.refresh(link).await?;
+                catalog.refresh(connection).await?;
                 Answer::Route(catalog.router.explain(topic))
             }
-            Query::Depth(queues) => Answer::Depth(operating::depth(link, queues).await?),
+            Query::Depth(queues) => Answer::Depth(admin::depth(connection, queues).await?),
             Query::Peek { queue, after, limit } => {
-                Answer::Peek(operating::peek(link, queue, *after, *limit).await?)
+                Answer::Peek(admin::peek(connection, queue, *after, *limit).await?)
             }
             Query::DeadLetters { queue, after, limit } => {
-                Answer::DeadLetters(operating::dead_letters(link, queue, *after, *limit).await?)
+                Answer::DeadLetters(admin::dead_letters(connection, queue, *after, *limit).await?)
             }
             _ => return Err(unknown(query)),
         })
     }
 
     async fn manage(&self, command: &Command) -> Result<u64> {
-        let link = &self.link();
+        let connection = &self.connection();
         match command {
             Command::Unbind { queue, pattern } => {
-                spec::unbind(link, queue, pattern).await.map(u64::from)
+                declaring::unbind(connection, queue, pattern).await.map(u64::from)
             }
-            Command::Purge(queue) => link.call(&script::PURGE).queue(queue).run().await,
-            Command::Delete(queue) => link.call(&script::DELETE).queue(queue).run().await,
+            Command::Purge(queue) => connection.call(&lua::PURGE).queue(queue).run().await,
+            Command::Delete(queue) => connection.call(&lua::DELETE).queue(queue).run().await,
             Command::Redrive { queue, ids } => {
-                operating::clear_dead(link, queue, "redrive", ids.as_deref()).await
+                admin::clear_dead(connection, queue, "redrive", ids.as_deref()).await
             }
             Command::PurgeDead { queue, ids } => {
-                operating::clear_dead(link, queue, "purge", ids.as_deref()).await
+                admin::clear_dead(connection, queue, "purge", ids.as_deref()).await
             }
             _ => Err(unknown(command)),
         }
     }
 
     async fn disconnected(&self) -> Error {
-        self.link().signals.lost().await
+        self.connection().signals.lost().await
     }
 
     async fn reconnect(&self) -> Result<Reconnection> {
         let mut session = self.session.lock().await;
         let session = session.as_mut().ok_or_else(closed)?;
-        let old = self.link();
-        old.signals.lose(Error::new(ErrorKind::Disconnected, "the connection is being replaced"));
+        let old = self.connection();
+        old.signals
+            .mark_lost(Error::new(ErrorKind::Disconnected, "the connection is being replaced"));
         let mut publisher = self.publisher.lock().await;
-        let (link, found) = session.reconnect(&old).await?;
+        let (connection, found) = session.reconnect(&old).await?;
         if found != Reconnection::Resumed {
             // Redis may have gone back in time, and its revisions would then repeat.
             publisher.catalog = Catalog::default();
         }
-        *self.link.lock() = tend(link, session, &self.topics);
+        *self.connection.lock() = start_upkeep(connection, session, &self.topics);
         Ok(found)
     }
 
     async fn close(&self) -> Result<()> {
-        let link = self.link();
+        let connection = self.connection();
         let Some(session) = self.session.lock().await.take() else {
             return Ok(());
         };
-        let reported = self.topics.report(&link).await;
-        link.signals.lose(closed());
-        session.close(&link).await.and(reported)
+        let reported = self.topics.report(&connection).await;
+        connection.signals.mark_lost(closed());
+        session.close(&connection).await.and(reported)
     }
 }
 
@@ -175,7 +184,7 @@ fn unknown(request: &impl fmt::Debug) -> Error {
 
 impl Drop for RedisTransport {
     fn drop(&mut self) {
-        self.link().signals.lose(closed());
+        self.connection().signals.mark_lost(closed());
     }
 }
 

@@ -1,10 +1,10 @@
 //! Ways in for `cargo xtask fuzz`. A fault shows as a panic.
 
-use crate::{entry, record};
+use crate::format::{entry, record};
 
 /// Reads a URL, and connects to nothing.
 pub fn url(url: &str) {
-    drop(crate::url::parse(url));
+    drop(crate::connection::url::parse(url));
 }
 
 /// Reads an entry's id from the first line, its index from the second, and its text from the rest.

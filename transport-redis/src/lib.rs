@@ -21,30 +21,13 @@
 //! # }
 //! ```
 
-mod catalog;
 mod client;
-mod cluster;
-mod consumer;
-mod endpoint;
-mod entry;
+mod connection;
+mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod link;
-mod node;
-mod operating;
-mod pack;
-mod publishing;
-mod record;
-mod refusal;
-mod replicas;
-mod script;
-mod sentinel;
-mod session;
-mod signals;
-mod spec;
-mod tls;
-mod topic_report;
-mod url;
+mod lua;
+mod operations;
 
 pub use client::RedisTransport;
 pub use dotroute_core::*;

@@ -20,7 +20,7 @@ use crate::site::{JOB, JOBS, connect};
 const BATCH: u32 = 20;
 
 #[derive(Default)]
-struct Ledger {
+struct Progress {
     /// Every number below this was confirmed.
     confirmed: AtomicU32,
     handled: Mutex<Vec<u32>>,
@@ -29,46 +29,46 @@ struct Ledger {
 
 pub(crate) struct Traffic {
     pub(crate) consumer: Bus,
-    ledger: Arc<Ledger>,
+    progress: Arc<Progress>,
     publishing: JoinHandle<Result<()>>,
 }
 
 impl Traffic {
     pub(crate) async fn start(url: &str) -> Result<Self> {
         let (publisher, consumer) = (connect(url).await?, connect(url).await?);
-        let ledger = Arc::new(Ledger::default());
-        let note = async |ledger: Arc<Ledger>, job: Message<u32>| {
-            ledger.handled.lock().push(*job.body());
+        let progress = Arc::new(Progress::default());
+        let note = async |progress: Arc<Progress>, job: Message<u32>| {
+            progress.handled.lock().push(*job.body());
             HandlerResult::Ok(())
         };
-        consumer.queue(JOBS).bind(JOB).handle_with(Arc::clone(&ledger), note).await?;
-        let publishing = tokio::spawn(keep_publishing(publisher, Arc::clone(&ledger)));
-        let traffic = Self { consumer, ledger, publishing };
+        consumer.queue(JOBS).bind(JOB).handle_with(Arc::clone(&progress), note).await?;
+        let publishing = tokio::spawn(keep_publishing(publisher, Arc::clone(&progress)));
+        let traffic = Self { consumer, progress, publishing };
         traffic.flows().await.map(|()| traffic)
     }
 
     /// Waits until messages that are not yet published have been handled.
     pub(crate) async fn flows(&self) -> Result<()> {
-        let goal = self.ledger.confirmed.load(Relaxed) + 5 * BATCH;
+        let goal = self.progress.confirmed.load(Relaxed) + 5 * BATCH;
         let has_come = async || {
-            Ok(self.publishing.is_finished() || self.ledger.handled.lock().last() >= Some(&goal))
+            Ok(self.publishing.is_finished() || self.progress.handled.lock().last() >= Some(&goal))
         };
         eventually("messages to flow", has_come).await
     }
 
     /// Checks that every publish so far was handled once, in order.
     pub(crate) fn assert_exact(&self) {
-        let handled = self.ledger.handled.lock();
+        let handled = self.progress.handled.lock();
         assert_eq!(handled.iter().zip(0..).find(|(number, place)| *number != place), None);
     }
 
     /// Checks that every publish was confirmed, stored once, and handled.
     pub(crate) async fn finish(self) -> Result<()> {
-        self.ledger.is_over.store(true, Relaxed);
+        self.progress.is_over.store(true, Relaxed);
         in_time("the last publish", self.publishing).await???;
         in_time("the queue to drain", self.consumer.idle()).await??;
-        let confirmed = self.ledger.confirmed.load(Relaxed);
-        let handled: BTreeSet<_> = self.ledger.handled.lock().iter().copied().collect();
+        let confirmed = self.progress.confirmed.load(Relaxed);
+        let handled: BTreeSet<_> = self.progress.handled.lock().iter().copied().collect();
         assert_eq!((0..confirmed).find(|number| !handled.contains(number)), None, "it was lost");
         let stats = self.consumer.stats().await?;
         let queue = stats.queue(JOBS).context("the queue is gone")?;
@@ -77,14 +77,14 @@ impl Traffic {
     }
 }
 
-async fn keep_publishing(bus: Bus, ledger: Arc<Ledger>) -> Result<()> {
-    while !ledger.is_over.load(Relaxed) {
-        let first = ledger.confirmed.load(Relaxed);
+async fn keep_publishing(bus: Bus, progress: Arc<Progress>) -> Result<()> {
+    while !progress.is_over.load(Relaxed) {
+        let first = progress.confirmed.load(Relaxed);
         let publishes: Vec<_> = (first..first + BATCH).map(|it| bus.publish(JOB, &it)).collect();
         for answer in futures::future::join_all(publishes).await {
             ensure!(answer?.queues() == 1, "a publish was not routed");
         }
-        ledger.confirmed.fetch_add(BATCH, Relaxed);
+        progress.confirmed.fetch_add(BATCH, Relaxed);
     }
     Ok(())
 }

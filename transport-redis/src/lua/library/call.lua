@@ -6,7 +6,7 @@
 -- ARGV[1]  the client's id
 -- ARGV[2]  the number of the client's connection, which rises with each attempt to connect
 --
--- Names in capitals that no file defines are put in front by `script.rs`.
+-- Names in capitals that no file defines are put in front by `mod.rs`.
 
 local call = redis.call
 local meta_key = KEYS[1]

@@ -34,12 +34,12 @@ local function remember_deletion(name)
   end
 end
 
--- The messages and bytes in a stream whose queue has lost its tallies. So as not to hold the
+-- The messages and bytes in a stream whose queue has lost its counts. So as not to hold the
 -- server, it reads only so far, and takes each further entry for one message.
 local function count_stream(stream)
   local count, bytes, entries_left = call('XLEN', stream), 0, 4096
   each_pack(stream, '-', function(pack)
-    count, bytes = count + pack.count - 1, bytes + weigh(pack, 1, pack.count)
+    count, bytes = count + pack.count - 1, bytes + size_of(pack, 1, pack.count)
     entries_left = entries_left - 1
     return entries_left * PACK_MESSAGES, 16 * BATCH_BYTES - bytes
   end)
@@ -47,21 +47,21 @@ local function count_stream(stream)
 end
 
 -- Finds a queue, or enough to delete one that has lost its hash, to eviction say.
-local function find_remains(name)
+local function find_even_if_damaged(name)
   return find_queue(name) or call('HGET', specs_key, name) and {
     name = name, stored = {}, fresh = (count_stream(key('stream', name))), returned = 0, held = 0,
   }
 end
 
-local function dismiss_consumers(queue)
+local function remove_consumers(queue)
   for _, consumer in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
     forget_consumer(queue, consumer)
-    ring(consumer)
+    notify(consumer)
   end
 end
 
 local function delete_queue(queue)
-  dismiss_consumers(queue)
+  remove_consumers(queue)
   -- A later version lists in `extra_keys` the kinds of key that it has added.
   for kind in string.gmatch('queue stream spent returned dead ' .. (queue.stored.extra_keys or ''), '%S+') do
     call('UNLINK', key(kind, queue.name))

@@ -9,7 +9,7 @@ local function find_consumer(id)
   return record[1] and {
     id = id, held_key = key('held', id), queue = record[1],
     held = tonumber(record[2]) or 0, bytes = tonumber(record[3]) or 0,
-    -- Whether it holds a message that travels alone.
+    -- Whether it holds a message that is delivered alone.
     alone = record[4] == '1',
     -- Those that this call has read or made, by entry.
     claims = {},
@@ -56,13 +56,13 @@ local function all_claims(consumer)
   return consumer.claims
 end
 
-local function count_in(queue, consumer, count, bytes)
+local function add_held(queue, consumer, count, bytes)
   queue.held, queue.held_bytes = queue.held + count, queue.held_bytes + bytes
   consumer.held, consumer.bytes = consumer.held + count, consumer.bytes + bytes
   consumer.alone = consumer.alone and consumer.held > 0
 end
 
--- Puts a pack's messages from `first` to `last`, which weigh `bytes`, in the consumer's hands.
+-- Puts a pack's messages from `first` to `last`, which count for `bytes`, in the consumer's hands.
 local function hold(queue, consumer, pack, first, last, bytes, deliveries)
   local is_whole = first == 1 and last == pack.count
   local claim = not is_whole and find_claim(consumer, pack.id)
@@ -74,12 +74,12 @@ local function hold(queue, consumer, pack, first, last, bytes, deliveries)
     claim.runs[#claim.runs + 1] = { first, last, deliveries }
   end
   consumer.claims[pack.id] = claim
-  count_in(queue, consumer, last - first + 1, bytes)
+  add_held(queue, consumer, last - first + 1, bytes)
 end
 
 -- Takes what the consumer holds of an entry, from `first` to `last`, out of its hands, and calls
--- `land(position, size, deliveries)`, if given, for each. Returns how many, and the entry's total.
-local function let_go(queue, consumer, entry, first, last, land)
+-- `visit(position, size, deliveries)`, if given, for each. Returns how many, and the entry's total.
+local function unclaim(queue, consumer, entry, first, last, visit)
   local claim = find_claim(consumer, entry)
   if not claim then
     return 0, 0
@@ -92,19 +92,19 @@ local function let_go(queue, consumer, entry, first, last, land)
     else
       kept[#kept + 1] = run[1] < from and { run[1], from - 1, run[3] } or nil
       kept[#kept + 1] = to < run[2] and { to + 1, run[2], run[3] } or nil
-      count, bytes = count + to - from + 1, bytes + weigh(claim, from, to)
-      for at = from, land and to or 0 do
-        land(at, weigh(claim, at, at), run[3])
+      count, bytes = count + to - from + 1, bytes + size_of(claim, from, to)
+      for at = from, visit and to or 0 do
+        visit(at, size_of(claim, at, at), run[3])
       end
     end
   end
   claim.runs = kept
-  count_in(queue, consumer, -count, -bytes)
+  add_held(queue, consumer, -count, -bytes)
   return count, claim.count
 end
 
 local function release(queue, consumer, entry, first, last)
-  let_go(queue, consumer, entry, first, last, function(position, size, deliveries)
+  unclaim(queue, consumer, entry, first, last, function(position, size, deliveries)
     put_back(queue, entry, position, size, deliveries - 1)
   end)
 end
@@ -125,11 +125,11 @@ local function detach(id)
   end
   local held = consumer.held
   for entry in pairs(all_claims(consumer)) do
-    let_go(queue, consumer, entry, 1, PACK_MESSAGES, function(position, size, deliveries)
+    unclaim(queue, consumer, entry, 1, PACK_MESSAGES, function(position, size, deliveries)
       if deliveries < MAX_DELIVERIES then
         put_back(queue, entry, position, size, deliveries)
       else
-        bury(queue, entry, position, ABANDONED_REASON, ABANDONED_ATTEMPTS)
+        add_dead_letter(queue, entry, position, ABANDONED_REASON, ABANDONED_ATTEMPTS)
         note('abandoned', queue, 0, queue.last_dead)
       end
     end)

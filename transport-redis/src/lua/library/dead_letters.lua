@@ -2,7 +2,7 @@
 
 -- What a dead letter counts for in the byte limit.
 local function letter_size(letter)
-  return weigh(open_pack(letter), 1, 1) + #(letter[2][6] or '')
+  return size_of(open_pack(letter), 1, 1) + #(letter[2][6] or '')
 end
 
 local function remove_letter(queue, letter)
@@ -27,13 +27,13 @@ local function trim_dead(queue)
 end
 
 -- Moves a message that nobody holds any more to the dead letters.
-local function bury(queue, id, position, reason, attempts)
+local function add_dead_letter(queue, id, position, reason, attempts)
   local pack = read_pack(queue, id)
   if not pack then
     queue.dropped = queue.dropped + 1
     return
   end
-  local letters, size = key('dead', queue.name), weigh(pack, position, position)
+  local letters, size = key('dead', queue.name), size_of(pack, position, position)
   local index, text = cut(pack, position, position)
   queue.last_dead = queue.last_dead + 1
   call('XADD', letters, digits(queue.last_dead) .. '-0', 'index', index, 'messages', text,

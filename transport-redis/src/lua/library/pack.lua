@@ -3,7 +3,7 @@
 --
 -- The field `messages` has their records, one after another. `index` has a mark before the first
 -- and behind each: two running totals, of what they count for in byte limits and of the records'
--- lengths. Any run of them is therefore weighed, or cut out, without a loop.
+-- lengths. Any run of them is therefore measured, or cut out, without a loop.
 
 local MARK_BYTES = 8
 
@@ -16,7 +16,7 @@ local function new_pack(index, text, id)
 end
 
 -- What the messages at the positions from `first` to `last` count for.
-local function weigh(pack, first, last)
+local function size_of(pack, first, last)
   return mark(pack, last) - mark(pack, first - 1)
 end
 
@@ -87,13 +87,13 @@ end
 -- that reaches `bytes`. Also returns the run's bytes.
 local function fitting(pack, first, messages, bytes)
   local last = math.min(pack.count, first + messages - 1)
-  if last > first and weigh(pack, first, last - 1) >= bytes then
+  if last > first and size_of(pack, first, last - 1) >= bytes then
     last = first
-    while weigh(pack, first, last) < bytes do
+    while size_of(pack, first, last) < bytes do
       last = last + 1
     end
   end
-  return last, weigh(pack, first, last)
+  return last, size_of(pack, first, last)
 end
 
 -- A message's name as text that sorts in stored order.

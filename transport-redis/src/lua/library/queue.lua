@@ -16,9 +16,9 @@ local NUMBERS = {
 -- Any other is a later version's.
 local POLICIES = { reject = true, wait = true, ['drop-oldest'] = true }
 
--- Takes messages off the fresh ones. Entries added or deleted by hand have put the tallies out,
--- so they are set right here: one too many has come in, and none weigh nothing.
-local function spend_fresh(queue, count, bytes)
+-- Takes messages off the fresh ones. Entries added or deleted by hand have put the counts out,
+-- so they are set right here: one too many has come in, and none have no bytes.
+local function remove_fresh(queue, count, bytes)
   local left = queue.fresh - count
   if left > 0 then
     queue.fresh, queue.fresh_bytes = left, math.max(queue.fresh_bytes - bytes, 0)
@@ -27,9 +27,9 @@ local function spend_fresh(queue, count, bytes)
   end
 end
 
-local function write_off_fresh(queue, count)
+local function drop_missing_fresh(queue, count)
   queue.dropped = queue.dropped + count
-  spend_fresh(queue, count, 0)
+  remove_fresh(queue, count, 0)
 end
 
 -- Reads a queue into a table that `save` writes back. Returns nil if there is none.
@@ -53,7 +53,7 @@ local function find_queue(name)
   end
   local entries = call('XLEN', queue.stream)
   if queue.fresh > entries * PACK_MESSAGES then
-    write_off_fresh(queue, queue.fresh - entries * PACK_MESSAGES)
+    drop_missing_fresh(queue, queue.fresh - entries * PACK_MESSAGES)
   end
   if entries == 0 then
     queue.cursor, queue.taken = START, 0
@@ -115,16 +115,16 @@ local function save(queue)
   end
 end
 
-local function weight(queue)
+local function queue_bytes(queue)
   return queue.fresh_bytes + queue.returned_bytes + queue.held_bytes
 end
 
 local function has_room(queue, size)
-  return depth(queue) < queue.capacity and weight(queue) + size <= queue.max_bytes
+  return depth(queue) < queue.capacity and queue_bytes(queue) + size <= queue.max_bytes
 end
 
--- A newcomer may always push out one message. What one call drops beyond that is limited, so that
--- a lowered limit or a large newcomer cannot hold the server.
+-- A new message may always push out one message. What one call drops beyond that is limited, so that
+-- a lowered limit or a large message cannot hold the server.
 local drops_left = 4096
 
 local function may_drop_more()
@@ -137,7 +137,7 @@ local function append(queue, pack, first, last)
   local index, text = cut(pack, first, last)
   call('XADD', queue.stream, '*', 'index', index, 'messages', text)
   queue.fresh = queue.fresh + last - first + 1
-  queue.fresh_bytes = queue.fresh_bytes + weigh(pack, first, last)
+  queue.fresh_bytes = queue.fresh_bytes + size_of(pack, first, last)
 end
 
 -- Messages that are wanted one after another are mostly in one pack, so the last is kept.
@@ -159,16 +159,16 @@ local function first_fresh(queue, pack)
   return pack.id == queue.cursor and queue.taken + 1 or 1
 end
 
--- Takes a pack's fresh messages up to the position `last`, which weigh `bytes`.
+-- Takes a pack's fresh messages up to the position `last`, which count for `bytes`.
 local function take_through(queue, pack, last, bytes)
-  spend_fresh(queue, last - first_fresh(queue, pack) + 1, bytes)
+  remove_fresh(queue, last - first_fresh(queue, pack) + 1, bytes)
   queue.cursor, queue.taken = pack.id, last < pack.count and last or 0
-  -- A tally that is too low must not show an empty queue, for which nobody would be woken.
+  -- A count that is too low must not show an empty queue, for which nobody would be woken.
   local entry = queue.fresh == 0 and call('XRANGE', queue.stream, fresh_bound(queue), '+', 'COUNT', 1)[1]
   if entry then
     local uncounted = open_pack(entry)
     local first = first_fresh(queue, uncounted)
-    queue.fresh, queue.fresh_bytes = uncounted.count - first + 1, weigh(uncounted, first, uncounted.count)
+    queue.fresh, queue.fresh_bytes = uncounted.count - first + 1, size_of(uncounted, first, uncounted.count)
     queue.enqueued = queue.enqueued + queue.fresh
   end
 end
@@ -192,7 +192,7 @@ local function first_returned(queue)
   return member and parse_returned(member)
 end
 
-local function spend_returned(queue, returned)
+local function remove_returned(queue, returned)
   call('ZREM', key('returned', queue.name), returned.member)
   queue.returned, queue.returned_bytes = queue.returned - 1, queue.returned_bytes - returned.size
 end

@@ -33,7 +33,7 @@ local function end_session(owner)
       return true
     end
     local kind, name = string.match(owned, '^(%a+):(.*)')
-    local queue = kind == 'queue' and find_remains(name)
+    local queue = kind == 'queue' and find_even_if_damaged(name)
     if queue then
       if depth(queue) > 0 then
         note('left_behind', queue, 0, depth(queue))

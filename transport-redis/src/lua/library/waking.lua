@@ -8,7 +8,7 @@ end
 
 -- Returns whether the consumer's client heard. If not (it is away, or one of us may not use the
 -- channel), the news waits for its next heartbeat.
-local function ring(consumer)
+local function notify(consumer)
   local owner, number = client_of(consumer)
   if redis.pcall('SPUBLISH', key('wake', owner), number) == 1 then
     return true
@@ -17,7 +17,7 @@ local function ring(consumer)
   return false
 end
 
-local function travels_alone(delivery)
+local function is_delivered_alone(delivery)
   return delivery >= ALONE_FROM_DELIVERY
 end
 
@@ -38,11 +38,11 @@ local function wake_next(queue)
   end
   local line = key('line', queue.name)
   local head = first_returned(queue)
-  local alone = head and travels_alone(head.deliveries + 1)
+  local alone = head and is_delivered_alone(head.deliveries + 1)
   local function wake(consumer)
     return (not alone or count_held(consumer) == 0)
       and call('ZREM', line, consumer) == 1
-      and ring(consumer)
+      and notify(consumer)
   end
 
   if queue.single_active == 1 then

@@ -39,7 +39,7 @@ end
 
 for letter in next_letter do
   local pack = open_pack(letter)
-  local size = weigh(pack, 1, 1)
+  local size = size_of(pack, 1, 1)
   if redrives then
     if not has_room(queue, size) then
       return finish('full')

@@ -4,6 +4,6 @@
 -- Returns how many messages went with it.
 
 check_session()
-local queue = find_remains(ARGV[3]) or refuse('NOQUEUE')
+local queue = find_even_if_damaged(ARGV[3]) or refuse('NOQUEUE')
 delete_queue(queue)
 return reply(depth(queue))

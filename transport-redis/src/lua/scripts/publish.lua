@@ -37,7 +37,7 @@ local function messages_of(target)
     if not pack.messages then
       pack.messages = cjson.decode(pack.numbers)
       for at, i in ipairs(pack.messages) do
-        pack.messages[at] = { number = i, pack = pack, at = at, size = weigh(pack, at, at) }
+        pack.messages[at] = { number = i, pack = pack, at = at, size = size_of(pack, at, at) }
       end
     end
     for _, message in ipairs(pack.messages) do
@@ -60,7 +60,7 @@ for _, target in ipairs(plan.targets) do
 end
 
 -- But a message that this leaves with no queue has to be routed again.
-local function strands_a_message()
+local function leaves_a_message_unrouted()
   local kept = {}
   for _, target in ipairs(plan.targets) do
     for _, message in ipairs(target.queue and target.counted and messages_of(target) or {}) do
@@ -81,7 +81,7 @@ local function may_miss_a_queue()
   return (tonumber(call('HGET', meta_key, 'bound_at')) or 0) > plan.revision
 end
 
-if any_left and (may_miss_a_queue() or strands_a_message()) then
+if any_left and (may_miss_a_queue() or leaves_a_message_unrouted()) then
   return reply({ 'stale', '', '' })
 end
 
@@ -90,16 +90,16 @@ local function drop_oldest(queue)
   local returned = first_returned(queue)
   local pack = (returned or queue.taken > 0) and read_pack(queue, returned and returned.id or queue.cursor)
   if returned then
-    spend_returned(queue, returned)
+    remove_returned(queue, returned)
   else
     local entry = not pack and entry_after(queue.stream, queue.cursor)
     pack = pack or entry and open_pack(entry)
     if not pack then
-      write_off_fresh(queue, queue.fresh)
+      drop_missing_fresh(queue, queue.fresh)
       return false
     end
     local position = first_fresh(queue, pack)
-    take_through(queue, pack, position, weigh(pack, position, position))
+    take_through(queue, pack, position, size_of(pack, position, position))
   end
   if pack then
     remove(queue, pack.id, 1, pack.count)
@@ -113,13 +113,13 @@ local function fits_beside_held(queue, size)
 end
 
 -- Drops the earlier messages that the batch pushes out of a queue, which can be any number, and
--- marks the newcomers that did so. Returns false if there are more than one call may drop.
-local function clear_way(queue, target)
+-- marks the new ones that did so. Returns false if there are more than one call may drop.
+local function make_room(queue, target)
   local count, bytes = 0, 0
   for _, message in ipairs(messages_of(target)) do
     if fits_beside_held(queue, message.size) then
       count, bytes = count + 1, bytes + message.size
-      while depth(queue) + count > queue.capacity or weight(queue) + bytes > queue.max_bytes do
+      while depth(queue) + count > queue.capacity or queue_bytes(queue) + bytes > queue.max_bytes do
         if target.pushed[message] and not may_drop_more() then
           return false
         elseif not drop_oldest(queue) then
@@ -136,8 +136,8 @@ for at, target in ipairs(plan.targets) do
   local queue = target.queue
   target.pushed = {}
   target.fits = queue and depth(queue) + target.count <= queue.capacity
-    and weight(queue) + target.bytes <= queue.max_bytes
-  if queue and not target.fits and queue.overflow == 'drop-oldest' and not clear_way(queue, target) then
+    and queue_bytes(queue) + target.bytes <= queue.max_bytes
+  if queue and not target.fits and queue.overflow == 'drop-oldest' and not make_room(queue, target) then
     for cleared = 1, at do
       if plan.targets[cleared].queue then
         commit(plan.targets[cleared].queue)
@@ -164,7 +164,7 @@ local function offer_each(queue, target)
   local refusing = target.blocked and not drops
   -- The queue has taken `taken`, and dropped those before `first` again. No others are left to drop.
   local taken, first, bytes = {}, 1, 0
-  local room, room_bytes = queue.capacity - depth(queue), queue.max_bytes - weight(queue)
+  local room, room_bytes = queue.capacity - depth(queue), queue.max_bytes - queue_bytes(queue)
   local function has_room_for(message)
     return #taken - first + 1 < room and bytes + message.size <= room_bytes
   end

@@ -14,7 +14,7 @@ local function describe(queue)
   end
   local oldest = entry_after(queue.stream, START)
   local age = oldest and math.max(now - 1000 * string.match(oldest[1], '%d+'), 0)
-  local figures = { 'ready', queue.fresh + queue.returned, 'bytes', weight(queue) }
+  local figures = { 'ready', queue.fresh + queue.returned, 'bytes', queue_bytes(queue) }
   for _, field in ipairs(NUMBERS) do
     figures[#figures + 1] = field
     figures[#figures + 1] = math.min(queue[field], 2 ^ 53)

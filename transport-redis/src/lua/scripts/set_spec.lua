@@ -28,8 +28,8 @@ if is_damaged and ARGV[7] == '1' and call('SREM', key('owned', client), 'queue:'
 end
 
 -- Makes all that is left in the stream fresh again.
-local function take_stock(queue)
-  dismiss_consumers(queue)
+local function rebuild(queue)
+  remove_consumers(queue)
   call('UNLINK', key('returned', name), key('spent', name))
   queue.fresh, queue.fresh_bytes = count_stream(queue.stream)
   queue.enqueued, queue.dead = queue.fresh, call('XLEN', key('dead', name))
@@ -57,7 +57,7 @@ if not queue and ARGV[7] == '1' then
 end
 queue = get_queue(name)
 if is_damaged then
-  take_stock(queue)
+  rebuild(queue)
 end
 commit(queue)
 return reply(current)

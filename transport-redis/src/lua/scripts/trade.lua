@@ -14,14 +14,14 @@ local window, window_bytes = tonumber(ARGV[4]), tonumber(ARGV[5])
 for _, run in ipairs(cjson.decode(ARGV[6])) do
   local entry, first, last, verdict = unpack(run)
   if verdict == 'ack' then
-    local count, total = let_go(queue, consumer, entry, first, last)
+    local count, total = unclaim(queue, consumer, entry, first, last)
     if count > 0 then
       remove(queue, entry, count, total)
       queue.acked = queue.acked + count
     end
   elseif type(verdict) == 'table' and verdict.dead_letter then
-    let_go(queue, consumer, entry, first, last, function(position)
-      bury(queue, entry, position, verdict.dead_letter.reason, verdict.dead_letter.attempts)
+    unclaim(queue, consumer, entry, first, last, function(position)
+      add_dead_letter(queue, entry, position, verdict.dead_letter.reason, verdict.dead_letter.attempts)
     end)
   else
     release(queue, consumer, entry, first, last)
@@ -30,7 +30,7 @@ end
 if queue.trimming_dead == 1 then
   trim_dead(queue)
   -- For another trade, in case that was not all.
-  ring(consumer.id)
+  notify(consumer.id)
 end
 
 local function has_room_for_more(most)
@@ -49,14 +49,14 @@ local function take_returned()
       return true
     end
     local deliveries = head.deliveries + 1
-    if travels_alone(deliveries) and consumer.held > 0 then
+    if is_delivered_alone(deliveries) and consumer.held > 0 then
       return false
     end
-    spend_returned(queue, head)
+    remove_returned(queue, head)
     local pack = read_pack(queue, head.id)
     if pack then
       hold(queue, consumer, pack, head.position, head.position, head.size, deliveries)
-      consumer.alone = travels_alone(deliveries)
+      consumer.alone = is_delivered_alone(deliveries)
       rows[#rows + 1] = row(pack, head.position, head.position, deliveries)
     else
       queue.dropped = queue.dropped + 1
@@ -83,7 +83,7 @@ local function has_turn()
 end
 
 if has_turn() and take_returned() and each_pack(queue.stream, fresh_bound(queue), take_fresh) then
-  write_off_fresh(queue, queue.fresh)
+  drop_missing_fresh(queue, queue.fresh)
 end
 save_consumer(consumer)
 if has_room_for_more(window) then

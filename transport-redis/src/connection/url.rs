@@ -9,7 +9,7 @@ use dotroute_core::{
 use percent_encoding::percent_decode_str;
 use redis::{ConnectionInfo, IntoConnectionInfo};
 
-use crate::{
+use super::{
     cluster::Cluster,
     endpoint::{Endpoint, Topology},
     node::{Mode, Node},

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use dotroute_core::transport::Publication;
 use redis::Cmd;
 
-use crate::record;
+use super::{record, write_json};
 
 /// The most messages in a pack, so that a position fits in a byte.
 pub(crate) const MESSAGES: usize = u8::MAX as usize;
@@ -70,7 +70,7 @@ impl<'a> Packer<'a> {
                 index.extend((size << 32 | text.len() as u64).to_be_bytes());
             }
             command.arg(&index).arg(&text);
-            crate::link::write_json(command, messages);
+            write_json(command, messages);
             index.clear();
             text.clear();
         }

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use dotroute_core::{Failure, limits};
 use redis::Script;
 
-/// The version of what is stored. A client refuses an exchange of any other.
-pub(crate) const FORMAT: &str = "1";
+use crate::format::{FORMAT, pack};
 
 /// Redis refuses the script as a whole when its memory is full.
 const NEEDS_ROOM: &str = "#!lua";
@@ -29,7 +28,7 @@ impl Lua {
             ("MAX_DELIVERIES", limits::MAX_DELIVERIES.to_string()),
             ("BATCH_MESSAGES", limits::BATCH_MESSAGES.to_string()),
             ("BATCH_BYTES", limits::BATCH_BYTES.to_string()),
-            ("PACK_MESSAGES", crate::pack::MESSAGES.to_string()),
+            ("PACK_MESSAGES", pack::MESSAGES.to_string()),
             ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
         ];
         let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
@@ -42,9 +41,9 @@ macro_rules! scripts {
     ($($name:ident = $file:literal, $shebang:ident, [$($library:ident),*];)*) => {$(
         pub(crate) static $name: LazyLock<Lua> = LazyLock::new(|| {
             let code = concat!(
-                include_str!("lua/library/call.lua"),
-                $(include_str!(concat!("lua/library/", stringify!($library), ".lua")),)*
-                include_str!(concat!("lua/scripts/", $file)),
+                include_str!("library/call.lua"),
+                $(include_str!(concat!("library/", stringify!($library), ".lua")),)*
+                include_str!(concat!("scripts/", $file)),
             );
             Lua::new($shebang, code)
         });

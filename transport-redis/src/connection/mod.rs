@@ -1,4 +1,18 @@
-//! One attempt's connections, and calls to scripts over them.
+//! A client's connection to the server that has its exchange, and calls to scripts over it.
+//!
+//! The modules here find that server, and keep the client's session alive on it.
+
+mod cluster;
+mod endpoint;
+mod node;
+mod refusal;
+mod replicas;
+mod sentinel;
+pub(crate) mod session;
+mod signals;
+mod timeout;
+mod tls;
+pub(crate) mod url;
 
 use std::{
     sync::{
@@ -11,13 +25,14 @@ use std::{
 use dotroute_core::{
     Error, ErrorKind, Failure, QueueName, Result, exchange::log_dropped_dead_letters,
 };
-use redis::{
-    Arg, Cmd, FromRedisValue, RedisError, RedisWrite, ToRedisArgs, Value,
-    aio::MultiplexedConnection,
-};
+use redis::{Arg, Cmd, FromRedisValue, RedisError, ToRedisArgs, Value, aio::MultiplexedConnection};
 
+use self::{
+    endpoint::Endpoint, node::Server, replicas::Replicas, signals::Signals, timeout::within,
+};
 use crate::{
-    endpoint::Endpoint, node::Server, refusal, replicas::Replicas, script::Lua, signals::Signals,
+    format::{unreadable, write_json},
+    lua::Lua,
 };
 
 /// Who calls a script. Redis obeys only a client's latest connection, which fences off whatever is
@@ -55,7 +70,8 @@ pub(crate) enum Listening {
     Forbidden,
 }
 
-pub(crate) struct Link {
+/// The sockets of one attempt to connect, which are lost and replaced together.
+pub(crate) struct Connection {
     caller: Caller,
     /// The name of the server that it leads to.
     pub(crate) endpoint: Arc<str>,
@@ -69,12 +85,12 @@ pub(crate) struct Link {
     steps: AtomicU64,
 }
 
-impl Link {
-    /// `patience` is how long a publish waits for replicas.
+impl Connection {
+    /// `timeout` is how long a publish waits for replicas.
     pub(crate) async fn open(
         endpoint: &mut Endpoint,
         caller: Caller,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(Self, Server)> {
         let node = endpoint.locate(&caller.key("meta")).await?;
         let (wanted, endpoint) = (endpoint.replicas, Arc::clone(&node.name));
@@ -85,7 +101,7 @@ impl Link {
         let server = node.describe(&mut bulk).await?;
         let replicas = match wanted {
             0 => None,
-            _ => Some(Replicas { wanted, patience, connection: connect().await? }),
+            _ => Some(Replicas { wanted, timeout, connection: connect().await? }),
         };
         if let Some(replicas) = &replicas {
             replicas.check(&endpoint).await?;
@@ -117,8 +133,8 @@ impl Link {
         };
         within(limit, &self.endpoint, ping(self.bulk.clone())).await?;
         match &self.replicas {
-            Some(Replicas { patience, connection, .. }) => {
-                within(limit + *patience, &self.endpoint, ping(connection.clone())).await
+            Some(Replicas { timeout, connection, .. }) => {
+                within(limit + *timeout, &self.endpoint, ping(connection.clone())).await
             }
             None => Ok(()),
         }
@@ -129,7 +145,7 @@ impl Link {
         let mut command = redis::cmd("EVALSHA");
         command.arg(&script.hash).arg(2).arg(caller.key("meta")).arg(caller.key("absent"));
         command.arg(&caller.client).arg(caller.connection);
-        Call { link: self, connection: &self.bulk, script, command, queue: None }
+        Call { connection: self, socket: &self.bulk, script, command, queue: None }
     }
 
     /// Returns once as many replicas as the URL asks for hold what was sent
@@ -141,7 +157,7 @@ impl Link {
         }
     }
 
-    /// Awaits `work` unless the link is lost first, and gives the link up if `work` finds it lost.
+    /// Awaits `work` unless the connection is lost first, and gives the connection up if `work` finds it lost.
     async fn unless_lost<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let result = tokio::select! {
             biased;
@@ -150,7 +166,7 @@ impl Link {
         };
         result.inspect_err(|error| {
             if error.kind() == ErrorKind::Disconnected {
-                self.signals.lose(error.clone());
+                self.signals.mark_lost(error.clone());
             }
         })
     }
@@ -169,24 +185,10 @@ impl Link {
     }
 }
 
-/// Gives up on `work` after `limit`, as on a lost connection.
-pub(crate) async fn within<T>(
-    limit: Duration,
-    endpoint: &str,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
-        let message = format!(
-            "Redis at {endpoint} did not answer in {limit:?}; check that it runs and can be reached"
-        );
-        Err(Error::new(ErrorKind::Disconnected, message))
-    })
-}
-
 /// A call to a script, with the arguments so far.
 pub(crate) struct Call<'a> {
-    link: &'a Link,
-    connection: &'a MultiplexedConnection,
+    connection: &'a Connection,
+    socket: &'a MultiplexedConnection,
     script: &'a Lua,
     command: Cmd,
     queue: Option<&'a QueueName>,
@@ -222,37 +224,38 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn on_control(mut self) -> Self {
-        self.connection = &self.link.control;
+        self.socket = &self.connection.control;
         self
     }
 
-    /// Sends it where [`Link::await_replicas`] covers it.
+    /// Sends it where [`Connection::await_replicas`] covers it.
     pub(crate) fn for_replicas(mut self) -> Self {
-        if let Some(replicas) = &self.link.replicas {
-            self.connection = &replicas.connection;
+        if let Some(replicas) = &self.connection.replicas {
+            self.socket = &replicas.connection;
         }
         self
     }
 
-    /// Runs the script, unless the link is lost first.
+    /// Runs the script, unless the connection is lost first.
     pub(crate) async fn run<T: FromRedisValue>(self) -> Result<T> {
-        self.link.unless_lost(self.run_regardless()).await
+        self.connection.unless_lost(self.run_even_if_lost()).await
     }
 
-    /// Runs the script even on a link that has been given up.
-    pub(crate) async fn run_regardless<T: FromRedisValue>(self) -> Result<T> {
-        let reply = self.send().await.map_err(|error| self.link.explain(&error, self.queue))?;
+    /// Runs the script even on a connection that has been given up.
+    pub(crate) async fn run_even_if_lost<T: FromRedisValue>(self) -> Result<T> {
+        let reply =
+            self.send().await.map_err(|error| self.connection.explain(&error, self.queue))?;
         // A parser's error would quote the reply, payloads and all.
         let (steps, notes, result): (u64, Vec<Note>, T) =
-            redis::from_redis_value(reply).map_err(|_| refusal::unreadable("Redis's answer"))?;
-        self.link.steps.fetch_max(steps, Ordering::Relaxed);
+            redis::from_redis_value(reply).map_err(|_| unreadable("Redis's answer"))?;
+        self.connection.steps.fetch_max(steps, Ordering::Relaxed);
         notes.into_iter().try_for_each(log)?;
         Ok(result)
     }
 
     async fn send(&self) -> redis::RedisResult<Value> {
-        let mut connection = self.connection.clone();
-        match self.command.query_async(&mut connection).await {
+        let mut socket = self.socket.clone();
+        match self.command.query_async(&mut socket).await {
             // Other calls may overtake this one now, but none that waits for it.
             Err(error) if error.code() == Some("NOSCRIPT") => {
                 let mut in_full = redis::cmd("EVAL");
@@ -262,16 +265,11 @@ impl<'a> Call<'a> {
                         in_full.arg(bytes);
                     }
                 }
-                in_full.query_async(&mut connection).await
+                in_full.query_async(&mut socket).await
             }
             reply => reply,
         }
     }
-}
-
-pub(crate) fn write_json(command: &mut Cmd, value: &impl serde::Serialize) {
-    let written = serde_json::to_writer(command.writer_for_next_arg(), value);
-    debug_assert!(written.is_ok(), "text, numbers and lists of them always go into memory");
 }
 
 /// What happened, to which queue, and a figure before and after.

@@ -11,13 +11,14 @@ use dotroute_core::{
     transport::{RawDelivery, Tag},
 };
 
+use super::topic_report::publishes;
 use crate::{
-    entry::{self, EntryId, Slot},
-    link::Link,
-    record,
-    refusal::unreadable,
-    script, spec,
-    topic_report::publishes,
+    connection::Connection,
+    format::{
+        entry::{self, EntryId, Slot},
+        record, spec, unreadable,
+    },
+    lua,
 };
 
 type Figures = HashMap<String, u64>;
@@ -26,9 +27,9 @@ type QueueRow = (String, String, Vec<(String, u64)>, Option<u64>, Figures);
 /// A row of `list_dead.lua`.
 type LetterRow = (String, Vec<u8>, String, u32, u64);
 
-pub(crate) async fn stats(link: &Link) -> Result<Stats> {
+pub(crate) async fn stats(connection: &Connection) -> Result<Stats> {
     let (other, other_unrouted, published, unrouted): (u64, u64, BTreeMap<String, u64>, Figures) =
-        link.call(&script::TOPIC_STATS).run().await?;
+        connection.call(&lua::TOPIC_STATS).run().await?;
     let mut stats = Stats::default();
     stats.other_topics = publishes(other, other_unrouted);
     for (topic, published) in published {
@@ -40,7 +41,7 @@ pub(crate) async fn stats(link: &Link) -> Result<Stats> {
     let (mut queues, mut after) = (BTreeMap::new(), 0);
     loop {
         let rows: Vec<QueueRow>;
-        (after, rows) = link.call(&script::QUEUE_STATS).arg(after).run::<(u64, _)>().await?;
+        (after, rows) = connection.call(&lua::QUEUE_STATS).arg(after).run::<(u64, _)>().await?;
         for row in rows {
             let queue = describe(row)?;
             queues.insert(queue.name.clone(), queue);
@@ -73,18 +74,18 @@ fn describe((name, spec, consumers, age, figures): QueueRow) -> Result<QueueStat
     Ok(queue)
 }
 
-pub(crate) async fn depth(link: &Link, queues: &[QueueName]) -> Result<u64> {
+pub(crate) async fn depth(connection: &Connection, queues: &[QueueName]) -> Result<u64> {
     let names: Vec<_> = queues.iter().map(QueueName::as_str).collect();
-    link.call(&script::DEPTH).arg(names).run().await
+    connection.call(&lua::DEPTH).arg(names).run().await
 }
 
 pub(crate) async fn peek(
-    link: &Link,
+    connection: &Connection,
     queue: &QueueName,
     after: Option<Tag>,
     limit: usize,
 ) -> Result<Vec<RawDelivery>> {
-    let call = link.call(&script::PEEK).queue(queue).arg(Slot::from(after.unwrap_or(Tag(0, 0))));
+    let call = connection.call(&lua::PEEK).queue(queue).arg(Slot::from(after.unwrap_or(Tag(0, 0))));
     let rows = call.arg(limit.min(limits::BATCH_MESSAGES)).run().await?;
     let mut page = Vec::new();
     entry::each_record(rows, |slot, deliveries, record| {
@@ -95,12 +96,12 @@ pub(crate) async fn peek(
 }
 
 pub(crate) async fn dead_letters(
-    link: &Link,
+    connection: &Connection,
     queue: &QueueName,
     after: u64,
     limit: usize,
 ) -> Result<Vec<DeadLetter>> {
-    let call = link.call(&script::LIST_DEAD).queue(queue).arg(after);
+    let call = connection.call(&lua::LIST_DEAD).queue(queue).arg(after);
     let rows: Vec<LetterRow> = call.arg(limit.min(limits::BATCH_MESSAGES)).run().await?;
     let letter = |(id, record, reason, attempts, time): LetterRow| {
         let (number, message) = (EntryId::parse(&id)?.time, record::salvage(&record)?);
@@ -111,7 +112,7 @@ pub(crate) async fn dead_letters(
 
 /// Does `action`, which is `purge` or `redrive`, to these dead letters or to all, and counts them.
 pub(crate) async fn clear_dead(
-    link: &Link,
+    connection: &Connection,
     queue: &QueueName,
     action: &str,
     ids: Option<&[u64]>,
@@ -123,7 +124,7 @@ pub(crate) async fn clear_dead(
     // Letters that die again while all are being redriven stay where they are.
     let (mut total, mut last) = (0, None);
     loop {
-        let call = link.call(&script::CLEAR_DEAD).queue(queue).arg(action);
+        let call = connection.call(&lua::CLEAR_DEAD).queue(queue).arg(action);
         let call = match ids {
             Some(_) => call.arg("chosen").arg(page),
             None => call.arg("all").arg(last),

@@ -11,16 +11,19 @@ use serde::Serialize;
 use tokio::sync::Notify;
 
 use crate::{
-    entry::{self, EntryId, Row, Slot},
-    link::Link,
-    record, script,
+    connection::Connection,
+    format::{
+        entry::{self, EntryId, Row, Slot},
+        record,
+    },
+    lua,
 };
 
 pub(crate) struct RedisConsumer {
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     queue: QueueName,
     id: u64,
-    doorbell: Arc<Notify>,
+    wake_up: Arc<Notify>,
     /// The trade under way. It outlives a dropped call, or what it fetches would be held unseen.
     fetching: Option<BoxFuture<'static, Result<Vec<Row>>>>,
     fetched: Vec<RawDelivery>,
@@ -55,17 +58,17 @@ fn runs_of<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<Run> {
 }
 
 impl RedisConsumer {
-    pub(crate) async fn attach(link: Arc<Link>, spec: &ConsumerSpec) -> Result<Self> {
+    pub(crate) async fn attach(connection: Arc<Connection>, spec: &ConsumerSpec) -> Result<Self> {
         let kept: Vec<_> = spec.resume.iter().flatten().copied().map(Slot::from).collect();
-        let call = link.call(&script::ATTACH).queue(&spec.queue).arg(spec.id).arg(&spec.name);
+        let call = connection.call(&lua::ATTACH).queue(&spec.queue).arg(spec.id).arg(&spec.name);
         call.arg(spec.resume.is_some()).arg(kept).run::<()>().await?;
-        // The queue may have been deleted before the doorbell hung, which the first trade finds.
-        let doorbell = link.signals.hang_doorbell(spec.id);
+        // The queue may have been deleted before this registers, which the first trade finds.
+        let wake_up = connection.signals.register(spec.id);
         Ok(Self {
-            link,
+            connection,
             queue: spec.queue.clone(),
             id: spec.id,
-            doorbell,
+            wake_up,
             fetching: None,
             fetched: Vec::new(),
             unreadable: Vec::new(),
@@ -74,9 +77,9 @@ impl RedisConsumer {
 
     fn start_trade(&mut self, outcomes: &[Outcome], window: Window) {
         let runs = runs_of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
-        let (link, queue, id) = (Arc::clone(&self.link), self.queue.clone(), self.id);
+        let (connection, queue, id) = (Arc::clone(&self.connection), self.queue.clone(), self.id);
         self.fetching = Some(Box::pin(async move {
-            let call = link.call(&script::TRADE).about(&queue).arg(id);
+            let call = connection.call(&lua::TRADE).about(&queue).arg(id);
             call.arg(window.messages).arg(window.bytes).json(&runs).run().await
         }));
     }
@@ -124,19 +127,19 @@ impl Consumer for RedisConsumer {
     async fn ready(&mut self) {
         if self.fetching.is_none() && self.fetched.is_empty() && self.unreadable.is_empty() {
             tokio::select! {
-                () = self.doorbell.notified() => {}
-                _ = self.link.signals.lost() => {}
+                () = self.wake_up.notified() => {}
+                _ = self.connection.signals.lost() => {}
             }
         }
     }
 
     async fn close(&mut self) -> Result<()> {
-        self.link.call(&script::DETACH).arg(self.id).run().await
+        self.connection.call(&lua::DETACH).arg(self.id).run().await
     }
 }
 
 impl Drop for RedisConsumer {
     fn drop(&mut self) {
-        self.link.signals.take_down(self.id, &self.doorbell);
+        self.connection.signals.unregister(self.id, &self.wake_up);
     }
 }

@@ -6,7 +6,7 @@ use dotroute_core::{Result, transport::Tag};
 use redis::RedisWrite;
 use serde::Serialize;
 
-use crate::{pack, refusal::unreadable};
+use super::{pack, unreadable};
 
 /// A stream entry's id.
 #[derive(Clone, Copy, PartialEq, Eq)]

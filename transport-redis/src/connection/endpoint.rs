@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dotroute_core::{Error, Result};
 
-use crate::{cluster::Cluster, node::Node, sentinel::Sentinels};
+use super::{cluster::Cluster, node::Node, sentinel::Sentinels};
 
 pub(crate) struct Endpoint {
     pub(crate) topology: Topology,
@@ -33,14 +33,14 @@ impl Endpoint {
 
     /// Resolves when the master that was last located is replaced without knowing it. Only under
     /// Sentinel does such a master go on taking writes.
-    pub(crate) fn deposed(&self) -> impl Future<Output = Error> + use<> {
+    pub(crate) fn replaced(&self) -> impl Future<Output = Error> + use<> {
         let sentinels = match &self.topology {
             Topology::Sentinel(sentinels) => Some(sentinels.clone()),
             Topology::Single(_) | Topology::Cluster(_) => None,
         };
         async move {
             match sentinels {
-                Some(sentinels) => sentinels.deposed().await,
+                Some(sentinels) => sentinels.replaced().await,
                 None => std::future::pending().await,
             }
         }

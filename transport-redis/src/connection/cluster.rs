@@ -6,9 +6,9 @@ use dotroute_core::{Error, ErrorKind, Result};
 use futures::{StreamExt, stream::FuturesUnordered};
 use redis::{Value, from_redis_value_ref};
 
-use crate::{
-    link::within,
-    node::{ANSWER_TIME, Node, most_telling, no_listener},
+use super::{
+    node::{ANSWER_TIME, Node, best_error, no_listener},
+    timeout::within,
 };
 
 /// How long a node has to answer before the next is asked too.
@@ -57,7 +57,7 @@ impl Cluster {
                 Err(failure) => failures.push(failure),
             }
         }
-        Err(most_telling(failures))
+        Err(best_error(failures))
     }
 
     fn remember(&mut self, shards: Vec<Shard>) {

@@ -9,18 +9,18 @@ use dotroute_core::{
 };
 use parking_lot::Mutex;
 
-use crate::{link::Link, script};
+use crate::{connection::Connection, lua};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct TopicReporter {
-    tally: Mutex<Tally>,
+    counted: Mutex<Counted>,
     reports: tokio::sync::Mutex<Reports>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counted {
     counts: TopicCounts,
     /// Of the last batch counted.
     sequence: u64,
@@ -39,30 +39,30 @@ struct Reports {
 
 impl TopicReporter {
     pub(crate) fn count(&self, batch: &Batch, routings: &[Routing]) {
-        let mut tally = self.tally.lock();
-        if std::mem::replace(&mut tally.sequence, batch.sequence) == batch.sequence {
+        let mut counted = self.counted.lock();
+        if std::mem::replace(&mut counted.sequence, batch.sequence) == batch.sequence {
             return;
         }
         for (publication, routing) in batch.messages.iter().zip(routings) {
             if publication.queue.is_none() {
-                tally.counts.count(publication.message.topic(), routing.matched == 0);
+                counted.counts.count(publication.message.topic(), routing.matched == 0);
             }
         }
     }
 
     /// Returns once Redis has all that was counted before.
-    pub(crate) async fn report(&self, link: &Link) -> Result<()> {
+    pub(crate) async fn report(&self, connection: &Connection) -> Result<()> {
         let mut reports = self.reports.lock().await;
-        reports.send(link).await?;
-        reports.prepare(&self.tally.lock());
-        reports.send(link).await
+        reports.send(connection).await?;
+        reports.prepare(&self.counted.lock());
+        reports.send(connection).await
     }
 
     /// Reports until that fails, and returns the cause.
-    pub(crate) async fn keep_reporting(&self, link: &Link) -> Error {
+    pub(crate) async fn keep_reporting(&self, connection: &Connection) -> Error {
         loop {
             tokio::time::sleep(PERIOD).await;
-            if let Err(cause) = self.report(link).await {
+            if let Err(cause) = self.report(connection).await {
                 return cause;
             }
         }
@@ -70,22 +70,22 @@ impl TopicReporter {
 }
 
 impl Reports {
-    fn prepare(&mut self, tally: &Tally) {
-        if std::mem::replace(&mut self.sequence, tally.sequence) == tally.sequence {
+    fn prepare(&mut self, counted: &Counted) {
+        if std::mem::replace(&mut self.sequence, counted.sequence) == counted.sequence {
             return;
         }
-        let mut rows = tally.counts.named();
+        let mut rows = counted.counts.named();
         rows.retain_mut(|row| {
             row.publishes =
                 advance(self.named.entry(row.topic.clone()).or_default(), row.publishes);
             row.publishes.published > 0
         });
-        self.unconfirmed = Some((advance(&mut self.other, tally.counts.other()), rows));
+        self.unconfirmed = Some((advance(&mut self.other, counted.counts.other()), rows));
     }
 
-    async fn send(&mut self, link: &Link) -> Result<()> {
+    async fn send(&mut self, connection: &Connection) -> Result<()> {
         if let Some((other, rows)) = &self.unconfirmed {
-            let call = link.call(&script::COUNT_TOPICS).arg(self.sequence);
+            let call = connection.call(&lua::COUNT_TOPICS).arg(self.sequence);
             let call = call.arg((other.published, other.unrouted)).args(|command| {
                 for TopicStats { topic, publishes, .. } in rows {
                     command.arg((topic.as_str(), publishes.published, publishes.unrouted));

@@ -2,7 +2,7 @@
 
 use dotroute_core::{QueueName, Result, exchange::Router};
 
-use crate::{link::Link, script, spec};
+use crate::{connection::Connection, format::spec, lua};
 
 /// Where a queue stands among the targets of the plan being made, if it is one. It is checked
 /// against that plan, and so never needs clearing.
@@ -19,10 +19,10 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     /// Takes in every change that was made before this call.
-    pub(crate) async fn refresh(&mut self, link: &Link) -> Result<()> {
+    pub(crate) async fn refresh(&mut self, connection: &Connection) -> Result<()> {
         loop {
             let (latest, horizon, go_on_from, changes): (u64, u64, u64, Vec<(String, String)>) =
-                link.call(&script::CHANGED_SPECS).arg(self.revision).run().await?;
+                connection.call(&lua::CHANGED_SPECS).arg(self.revision).run().await?;
             if self.revision == 0 {
                 *self = Self { empty_at: latest, ..Self::default() };
             } else if self.revision.max(self.empty_at) < horizon {

@@ -10,7 +10,7 @@ use redis::{
     io::tcp::TcpSettings,
 };
 
-use crate::{refusal, tls::Tls};
+use super::{refusal, tls::Tls};
 
 const OLDEST_MAJOR_VERSION: u32 = 7;
 /// How long a sentinel or a node of a cluster may take to say where the master is.
@@ -168,7 +168,7 @@ pub(crate) fn no_listener(_: PushInfo) -> Result<(), SendError> {
 }
 
 /// Sums up why none of several servers would do. A refusal says more than any silence.
-pub(crate) fn most_telling(failures: Vec<Error>) -> Error {
+pub(crate) fn best_error(failures: Vec<Error>) -> Error {
     let refusal = failures.iter().find(|failure| failure.kind() != ErrorKind::Disconnected);
     refusal.cloned().unwrap_or_else(|| {
         let causes: Vec<_> = failures.iter().take(3).map(Error::to_string).collect();

@@ -10,9 +10,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{
-    link::within,
-    node::{ANSWER_TIME, Node, most_telling, no_listener},
+use super::{
+    node::{ANSWER_TIME, Node, best_error, no_listener},
+    timeout::within,
 };
 
 /// How long the first answer waits for others, which may be newer.
@@ -45,12 +45,12 @@ impl Sentinels {
     }
 
     pub(crate) async fn locate(&mut self) -> Result<Node> {
-        self.located = self.newest_opinion().await?;
+        self.located = self.newest_answer().await?;
         let (host, port) = &self.located.address;
         Ok(self.template.at(host, *port))
     }
 
-    async fn newest_opinion(&self) -> Result<Master> {
+    async fn newest_answer(&self) -> Result<Master> {
         let ask = |sentinel| self.connect_and_ask(sentinel);
         let mut answers: FuturesUnordered<_> = self.sentinels.iter().map(ask).collect();
         let mut failures = Vec::new();
@@ -58,7 +58,7 @@ impl Sentinels {
             match answers.next().await {
                 Some(Ok(master)) => break master,
                 Some(Err(failure)) => failures.push(failure),
-                None => return Err(most_telling(failures)),
+                None => return Err(best_error(failures)),
             }
         };
         // One answer is enough, so the others may fail or be late.
@@ -105,7 +105,7 @@ impl Sentinels {
     }
 
     /// Resolves as soon as any sentinel names a later master than the one that was located.
-    pub(crate) async fn deposed(&self) -> Error {
+    pub(crate) async fn replaced(&self) -> Error {
         let watch = |sentinel| Box::pin(self.watch(sentinel));
         futures::future::select_all(self.sentinels.iter().map(watch)).await.0
     }
@@ -135,12 +135,12 @@ impl Sentinels {
     async fn await_successor(&self, sentinel: &Node, has_answered: &mut bool) -> Result<Master> {
         let announced = Arc::new(Notify::new());
         let bell = Arc::clone(&announced);
-        let ring = move |_| {
+        let wake = move |_| {
             bell.notify_one();
             Ok::<_, SendError>(())
         };
         let subscribing = within(ANSWER_TIME, &sentinel.name, async {
-            let mut connection = sentinel.connect(ring).await?;
+            let mut connection = sentinel.connect(wake).await?;
             for channel in ANNOUNCEMENTS {
                 match redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await {
                     // Polling is enough for a user who may not subscribe.

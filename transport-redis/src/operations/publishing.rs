@@ -6,7 +6,12 @@ use dotroute_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{catalog::Catalog, link::Link, pack::Packer, refusal::unreadable, script};
+use super::catalog::Catalog;
+use crate::{
+    connection::Connection,
+    format::{pack::Packer, unreadable},
+    lua,
+};
 
 /// A script holds up every other client, so a step ends with the message whose copies reach either
 /// of these: some tens of milliseconds' work.
@@ -94,15 +99,19 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
-    pub(crate) async fn publish(&mut self, link: &Link, batch: &Batch) -> Result<Vec<Routing>> {
+    pub(crate) async fn publish(
+        &mut self,
+        connection: &Connection,
+        batch: &Batch,
+    ) -> Result<Vec<Routing>> {
         let is_repeat = std::mem::replace(&mut self.sent, batch.sequence) == batch.sequence;
         // A script that fails half-way keeps what it wrote.
         let is_in_doubt = |error: &Error| is_repeat || error.kind() == ErrorKind::Backend;
-        let result = self.store(link, batch).await;
+        let result = self.store(connection, batch).await;
         result.map_err(|error| if is_in_doubt(&error) { error.perhaps_stored() } else { error })
     }
 
-    async fn store(&mut self, link: &Link, batch: &Batch) -> Result<Vec<Routing>> {
+    async fn store(&mut self, connection: &Connection, batch: &Batch) -> Result<Vec<Routing>> {
         let mut just_read = false;
         loop {
             let (mut plan, lists) = Plan::new(&mut self.catalog, batch, just_read);
@@ -110,7 +119,7 @@ impl Publisher {
             for (target, messages) in plan.targets.iter_mut().zip(&lists) {
                 target.packs = packer.pack(messages);
             }
-            let call = link.call(&script::PUBLISH).for_replicas().arg(batch.sequence);
+            let call = connection.call(&lua::PUBLISH).for_replicas().arg(batch.sequence);
             let call = call.json(&plan).json(&plan.routed).args(|command| packer.write(command));
             drop(packer);
             let (state, first_routed, exceptions): (String, String, String) = call.run().await?;
@@ -119,7 +128,7 @@ impl Publisher {
                 "repeat" => serde_json::from_str(&first_routed).ok(),
                 "again" => continue,
                 _ => {
-                    self.catalog.refresh(link).await?;
+                    self.catalog.refresh(connection).await?;
                     just_read = true;
                     continue;
                 }

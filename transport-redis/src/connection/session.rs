@@ -1,4 +1,4 @@
-//! A client's session: begun, kept alive, moved from link to link, and ended.
+//! A client's session: begun, kept alive, moved from connection to connection, and ended.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -8,18 +8,17 @@ use dotroute_core::{
 };
 use tokio::time::sleep;
 
-use crate::{
-    endpoint::Endpoint,
-    link::{Call, Caller, Link, Listening, random_id, within},
-    node::Server,
-    script,
+use super::{
+    Call, Caller, Connection, Listening, endpoint::Endpoint, node::Server, random_id,
+    timeout::within,
 };
+use crate::lua;
 
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
-const LONGEST_BEAT: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 /// The heartbeat of a client that has no other way to be woken.
-const POLLING_BEAT: Duration = Duration::from_millis(100);
+const POLLING_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The times that follow from a client's settings.
 #[derive(Clone, Copy)]
@@ -30,19 +29,20 @@ struct Timing {
 }
 
 impl Timing {
-    fn beat(self) -> Duration {
-        let longest = if self.listening == Listening::Yes { LONGEST_BEAT } else { POLLING_BEAT };
+    fn interval(self) -> Duration {
+        let longest =
+            if self.listening == Listening::Yes { LONGEST_INTERVAL } else { POLLING_INTERVAL };
         (self.liveness / 6).min(longest)
     }
 
-    /// With a beat, this leaves a third of the liveness limit for reconnecting.
+    /// With an interval, this leaves a third of the liveness limit for reconnecting.
     fn silence(self) -> Duration {
         self.liveness / 2
     }
 
     /// Adds the liveness limit, and how long Redis remembers the client: longer than any repeat of
     /// a publish can take.
-    fn tell(self, call: Call<'_>) -> Call<'_> {
+    fn add_limits(self, call: Call<'_>) -> Call<'_> {
         let memory = 2 * (self.liveness + self.timeout) + Duration::from_secs(60);
         call.arg(self.liveness.as_millis()).arg(memory.as_millis())
     }
@@ -62,7 +62,10 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn begin(endpoint: Endpoint, settings: &Settings) -> Result<(Self, Link)> {
+    pub(crate) async fn begin(
+        endpoint: Endpoint,
+        settings: &Settings,
+    ) -> Result<(Self, Connection)> {
         let (liveness, timeout) = (settings.liveness(), settings.timeout());
         let name = Arc::clone(&endpoint.name);
         let mut session = Self {
@@ -74,63 +77,66 @@ impl Session {
             ended: None,
             ended_in: None,
         };
-        let link = within(LONGEST_ATTEMPT, &name, async {
-            let (link, server) = session.open().await?;
-            session.epoch = session.start_on(&link).await?;
-            session.settle_in(&link, server).await.map(|()| link)
+        let connection = within(LONGEST_ATTEMPT, &name, async {
+            let (connection, server) = session.open().await?;
+            session.epoch = session.start_on(&connection).await?;
+            session.finish_connecting(&connection, server).await.map(|()| connection)
         });
-        link.await.map(|link| (session, link))
+        connection.await.map(|connection| (session, connection))
     }
 
     /// Replaces `old`, and says what survived.
-    pub(crate) async fn reconnect(&mut self, old: &Link) -> Result<(Link, Reconnection)> {
+    pub(crate) async fn reconnect(
+        &mut self,
+        old: &Connection,
+    ) -> Result<(Connection, Reconnection)> {
         within(LONGEST_ATTEMPT, &Arc::clone(&self.endpoint.name), async {
-            let (link, server) = self.open().await?;
+            let (connection, server) = self.open().await?;
             let run_id = std::mem::replace(&mut self.ended_in, server.run_id.clone());
             if self.ended.is_some() && (run_id.is_none() || run_id != server.run_id) {
                 self.ended = Some(Reconnection::StateLost);
             }
             if self.ended.is_none() {
-                self.ended = self.resume_on(&link, &server, old).await?;
+                self.ended = self.resume_on(&connection, &server, old).await?;
             }
             if self.ended.is_some() {
-                end(&link, false).await?;
-                let epoch = self.start_on(&link).await?;
+                end(&connection, false).await?;
+                let epoch = self.start_on(&connection).await?;
                 if std::mem::replace(&mut self.epoch, epoch) != self.epoch {
                     self.ended = Some(Reconnection::StateLost);
                 }
             }
-            self.settle_in(&link, server).await?;
-            Ok((link, self.ended.take().unwrap_or(Reconnection::Resumed)))
+            self.finish_connecting(&connection, server).await?;
+            Ok((connection, self.ended.take().unwrap_or(Reconnection::Resumed)))
         })
         .await
     }
 
-    pub(crate) async fn close(&self, link: &Link) -> Result<()> {
+    pub(crate) async fn close(&self, connection: &Connection) -> Result<()> {
         let limit = self.timing.timeout.max(SHORTEST_ATTEMPT);
-        within(limit, &link.endpoint, end(link, true)).await
+        within(limit, &connection.endpoint, end(connection, true)).await
     }
 
-    async fn open(&mut self) -> Result<(Link, Server)> {
+    async fn open(&mut self) -> Result<(Connection, Server)> {
         self.caller.connection += 1;
         // Half, so that a publish fails with its cause before the bus gives it up.
-        Link::open(&mut self.endpoint, self.caller.clone(), self.timing.timeout / 2).await
+        Connection::open(&mut self.endpoint, self.caller.clone(), self.timing.timeout / 2).await
     }
 
     /// Returns the epoch.
-    async fn start_on(&self, link: &Link) -> Result<String> {
-        let call = self.timing.tell(link.call(&script::BEGIN_SESSION));
+    async fn start_on(&self, connection: &Connection) -> Result<String> {
+        let call = self.timing.add_limits(connection.call(&lua::BEGIN_SESSION));
         call.arg(random_id()).run().await
     }
 
     /// Returns why that is impossible, if it is.
     async fn resume_on(
         &self,
-        link: &Link,
+        connection: &Connection,
         server: &Server,
-        old: &Link,
+        old: &Connection,
     ) -> Result<Option<Reconnection>> {
-        let call = self.timing.tell(link.call(&script::RESUME_SESSION));
+        let call = self.timing.add_limits(connection.call(&lua::RESUME_SESSION));
         let found: String = call.arg(&self.epoch).arg(old.steps()).arg(old.number()).run().await?;
         let never_restarted = server.run_id.is_some() && server.run_id == self.server.run_id;
         Ok(match found.as_str() {
@@ -141,11 +147,11 @@ impl Session {
         })
     }
 
-    async fn settle_in(&mut self, link: &Link, server: Server) -> Result<()> {
-        let endpoint = &*link.endpoint;
-        let listening = link.listen().await?;
-        let is_news = std::mem::replace(&mut self.timing.listening, listening) != listening;
-        if is_news && listening == Listening::Forbidden {
+    async fn finish_connecting(&mut self, connection: &Connection, server: Server) -> Result<()> {
+        let endpoint = &*connection.endpoint;
+        let listening = connection.listen().await?;
+        let has_changed = std::mem::replace(&mut self.timing.listening, listening) != listening;
+        if has_changed && listening == Listening::Forbidden {
             tracing::warn!(
                 endpoint,
                 "this Redis user may not subscribe, so consumers poll; grant it &dotroute:*"
@@ -162,50 +168,53 @@ impl Session {
         }
         self.server = server;
         // So that a new client never sees what lapsed sessions left.
-        beat(link, self.timing).await.map(drop)
+        heartbeat(connection, self.timing).await.map(drop)
     }
 
-    /// Sends heartbeats over `link` until it fails or its server is deposed, and returns the cause.
-    pub(crate) fn keep_alive(&self, link: Arc<Link>) -> impl Future<Output = Error> + use<> {
-        let (timing, deposed) = (self.timing, self.endpoint.deposed());
+    /// Sends heartbeats over `connection` until it fails or its server is replaced, and returns the cause.
+    pub(crate) fn keep_alive(
+        &self,
+        connection: Arc<Connection>,
+    ) -> impl Future<Output = Error> + use<> {
+        let (timing, replaced) = (self.timing, self.endpoint.replaced());
         async move {
             let Err(cause) = tokio::select! {
-                failed = keep_beating(&link, timing) => failed,
-                failed = keep_pinging(&link, timing) => failed,
-                cause = deposed => Err(cause),
+                failed = send_heartbeats(&connection, timing) => failed,
+                failed = send_pings(&connection, timing) => failed,
+                cause = replaced => Err(cause),
             };
             cause
         }
     }
 }
 
-async fn keep_beating(link: &Link, mut timing: Timing) -> Result<Infallible> {
-    let endpoint = &link.endpoint;
+async fn send_heartbeats(connection: &Connection, mut timing: Timing) -> Result<Infallible> {
+    let endpoint = &connection.endpoint;
     loop {
-        sleep(within(timing.silence(), endpoint, beat(link, timing)).await?).await;
+        sleep(within(timing.silence(), endpoint, heartbeat(connection, timing)).await?).await;
         if timing.listening == Listening::NotYet {
-            timing.listening = within(timing.silence(), endpoint, link.listen()).await?;
+            timing.listening = within(timing.silence(), endpoint, connection.listen()).await?;
         }
     }
 }
 
 /// The bulk connection can go silent by itself, but may also be busy with large messages.
-async fn keep_pinging(link: &Link, timing: Timing) -> Result<Infallible> {
+async fn send_pings(connection: &Connection, timing: Timing) -> Result<Infallible> {
     loop {
-        sleep(LONGEST_BEAT).await;
-        link.ping(timing.silence().max(timing.timeout / 2)).await?;
+        sleep(LONGEST_INTERVAL).await;
+        connection.ping(timing.silence().max(timing.timeout / 2)).await?;
     }
 }
 
 /// Returns how long to wait for the next: less if another session may lapse sooner.
-async fn beat(link: &Link, timing: Timing) -> Result<Duration> {
-    let call = timing.tell(link.call(&script::HEARTBEAT)).on_control();
+async fn heartbeat(connection: &Connection, timing: Timing) -> Result<Duration> {
+    let call = timing.add_limits(connection.call(&lua::HEARTBEAT)).on_control();
     let (next_lapse, woken): (u64, Vec<u64>) = call.run().await?;
-    woken.into_iter().for_each(|consumer| link.signals.ring(consumer));
-    Ok(timing.beat().min(Duration::from_millis(next_lapse)))
+    woken.into_iter().for_each(|consumer| connection.signals.wake(consumer));
+    Ok(timing.interval().min(Duration::from_millis(next_lapse)))
 }
 
-async fn end(link: &Link, for_good: bool) -> Result<()> {
-    while !link.call(&script::END_SESSION).arg(for_good).run_regardless().await? {}
+async fn end(connection: &Connection, is_final: bool) -> Result<()> {
+    while !connection.call(&lua::END_SESSION).arg(is_final).run_even_if_lost().await? {}
     Ok(())
 }

@@ -6,7 +6,7 @@ use dotroute_core::{
 };
 use redis::RedisError;
 
-use crate::script::FORMAT;
+use crate::format::FORMAT;
 
 /// Explains an error from the server at `endpoint`, to a call about `queue`.
 pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Error {
@@ -91,10 +91,4 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
         ),
     };
     Error::new(kind, message)
-}
-
-/// The error for something stored or answered that makes no sense.
-pub(crate) fn unreadable(what: impl std::fmt::Display) -> Error {
-    let message = format!("cannot read {what}; check that nothing else writes to dotroute's keys");
-    Error::new(ErrorKind::Backend, message)
 }

@@ -1,0 +1,19 @@
+//! A limit on how long Redis may take to answer.
+
+use std::time::Duration;
+
+use dotroute_core::{Error, ErrorKind, Result};
+
+/// Gives up on `work` after `limit`, as on a lost connection.
+pub(super) async fn within<T>(
+    limit: Duration,
+    endpoint: &str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+        let message = format!(
+            "Redis at {endpoint} did not answer in {limit:?}; check that it runs and can be reached"
+        );
+        Err(Error::new(ErrorKind::Disconnected, message))
+    })
+}

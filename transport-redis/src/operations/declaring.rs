@@ -1,0 +1,79 @@
+//! Changes a queue's spec by compare-and-set, so that core alone merges specs.
+
+use dotroute_core::{
+    Pattern, QueueName, QueueSpec, Result,
+    transport::{Declaration, queue_not_found},
+};
+use redis::Cmd;
+use serde_json::json;
+
+use crate::{
+    connection::Connection,
+    format::spec::{Stored, parse},
+    lua,
+};
+
+pub(crate) async fn declare(
+    connection: &Connection,
+    declaration: &Declaration,
+) -> Result<QueueSpec> {
+    change(connection, &declaration.queue, true, |current| declaration.apply(current)).await
+}
+
+/// Returns whether the queue had the binding.
+pub(crate) async fn unbind(
+    connection: &Connection,
+    queue: &QueueName,
+    pattern: &Pattern,
+) -> Result<bool> {
+    let mut was_bound = false;
+    let remove = |current: Option<&QueueSpec>| {
+        let mut spec = current.ok_or_else(|| queue_not_found(queue))?.clone();
+        was_bound = spec.bindings.remove(pattern);
+        Ok(spec)
+    };
+    change(connection, queue, false, remove).await.map(|_| was_bound)
+}
+
+/// The first guess is that the queue is new, which makes a subscription one round trip.
+async fn change(
+    connection: &Connection,
+    queue: &QueueName,
+    owner_only: bool,
+    mut apply: impl FnMut(Option<&QueueSpec>) -> Result<QueueSpec>,
+) -> Result<QueueSpec> {
+    let mut expected = String::new();
+    loop {
+        let (current, unknown) = parse(queue, &expected)?.map(|it| (it.spec, it.unknown)).unzip();
+        let result = apply(current.as_ref());
+        let mut call = connection.call(&lua::SET_SPEC).queue(queue).arg(owner_only).arg(&expected);
+        // Even one that changes nothing, since it mends a queue that has lost its hash.
+        if let Ok(spec) = &result {
+            let stored = Stored::new(spec, unknown.unwrap_or_default());
+            let is_same = current.as_ref() == Some(spec);
+            call = if is_same { call.arg(&expected) } else { call.arg(json!(stored).to_string()) };
+            call = call.args(|command| write(command, queue, &stored, current.as_ref()));
+        }
+        let found: String = call.run().await?;
+        if found == expected {
+            return result;
+        }
+        expected = found;
+    }
+}
+
+fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&QueueSpec>) {
+    let (spec, unbound) = (&stored.spec, QueueSpec::default());
+    let before = before.unwrap_or(&unbound);
+    let gains_routes = !spec.bindings.is_subset(&before.bindings)
+        || (spec.catch_unrouted() && !before.catch_unrouted());
+    command
+        .arg(queue.is_private())
+        .arg(spec.bindings.is_empty() && !spec.catch_unrouted())
+        .arg(gains_routes)
+        .arg(("capacity", spec.capacity()))
+        .arg(("max_bytes", spec.max_bytes()))
+        .arg(("dead_capacity", spec.dead_capacity(queue)))
+        .arg(("overflow", stored.overflow()))
+        .arg(("single_active", spec.single_active()));
+}

@@ -1,0 +1,8 @@
+//! What a client does with an exchange, each as calls to scripts over a connection.
+
+pub(crate) mod admin;
+pub(crate) mod catalog;
+pub(crate) mod consumer;
+pub(crate) mod declaring;
+pub(crate) mod publishing;
+pub(crate) mod topic_report;
