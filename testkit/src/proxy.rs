@@ -168,7 +168,7 @@ impl Connection {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            self.audible().await;
+            self.not_silenced().await;
             let mut server = TcpStream::connect(server).await?;
             client.set_nodelay(true)?;
             server.set_nodelay(true)?;
@@ -193,7 +193,7 @@ impl Connection {
         let mut chunk = vec![0; CHUNK_BYTES];
         loop {
             let read = from.read(&mut chunk).await;
-            if self.audible().await == Mode::LosingReplies && carries_replies {
+            if self.not_silenced().await == Mode::LosingReplies && carries_replies {
                 let mut sink = tokio::io::sink();
                 tokio::select! {
                     Err(error) = tokio::io::copy(&mut from, &mut sink) => return Err(error),
@@ -213,7 +213,7 @@ impl Connection {
     }
 
     /// Waits until bytes may pass.
-    async fn audible(&self) -> Mode {
+    async fn not_silenced(&self) -> Mode {
         self.until(|faults| {
             let is_silent = faults.mode == Mode::Silent || self.number < faults.stranded_below;
             !is_silent && !self.is_cut(faults)

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     Front, RedisNode,
-    redis_node::{DOWN_AFTER, free_address, hosts, persistently, replication_lines},
+    redis_node::{DOWN_AFTER, free_address, hosts, replication_lines, with_retries},
 };
 
 const MASTERS: usize = 3;
@@ -83,7 +83,7 @@ impl RedisCluster {
             }
         }
         for (replica, master) in self.nodes[MASTERS..].iter().zip(&self.ids) {
-            persistently("the nodes to meet", || {
+            with_retries("the nodes to meet", || {
                 replica.call::<()>(&["CLUSTER", "REPLICATE", master])
             })?;
         }
@@ -105,7 +105,7 @@ impl RedisCluster {
     /// The master of `slot`. It waits until most nodes name one that answers as a master, so after
     /// killing the master this waits for the failover.
     pub fn master_of(&self, slot: u16) -> Result<usize> {
-        persistently("a master of the slot", || {
+        with_retries("a master of the slot", || {
             let views = self.nodes.iter().filter_map(|node| members(node).ok());
             let named: Vec<_> = views.filter_map(|view| owner(view, slot)).collect();
             let has_votes = |id: &String| named.iter().filter(|it| *it == id).count() > MASTERS;
@@ -131,7 +131,7 @@ impl RedisCluster {
     pub fn fail_over(&self, slot: u16) -> Result<usize> {
         let heir = self.partner_of(self.master_of(slot)?);
         self.nodes[heir].call::<()>(&["CLUSTER", "FAILOVER"])?;
-        persistently("a failover", || {
+        with_retries("a failover", || {
             ensure!(self.master_of(slot)? == heir, "the master is the same");
             Ok(heir)
         })
@@ -154,7 +154,7 @@ impl RedisCluster {
     /// Waits until each pair is a master and a replica that follows it, and every node knows that
     /// and finds the cluster sound. All must be running.
     pub fn settle(&self) -> Result<()> {
-        persistently("the cluster to settle", || {
+        with_retries("the cluster to settle", || {
             let masters = self.masters();
             ensure!(masters.len() == MASTERS, "the masters are {masters:?}");
             for &master in &masters {
@@ -202,7 +202,7 @@ impl SlotMove<'_> {
             nodes[master].call::<()>(&["CLUSTER", "SETSLOT", &self.slot, "NODE", &ids[self.to]])?;
         }
         let slot = self.slot.parse()?;
-        persistently("the nodes to learn of the move", || {
+        with_retries("the nodes to learn of the move", || {
             ensure!(self.cluster.master_of(slot)? == self.to, "most name the old master");
             Ok(())
         })

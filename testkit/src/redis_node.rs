@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::{
     Process,
     redis_server::spawn,
-    waiting::{BETWEEN_LOOKS, PATIENCE},
+    waiting::{POLL_INTERVAL, WAIT_TIMEOUT},
 };
 
 /// How long a node may be silent before the others give it up, in milliseconds.
@@ -51,7 +51,7 @@ impl RedisNode {
         configure: impl Fn(SocketAddr) -> io::Result<String>,
     ) -> Result<Self> {
         let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
-        despite_taken_ports(|| {
+        retry_taken_ports(|| {
             let directory = tempfile::Builder::new().prefix("dotroute-redis-").tempdir()?;
             let address = free_address()?;
             let announced = front(address)?;
@@ -88,7 +88,7 @@ impl RedisNode {
     /// Kills it, if it still runs, and starts it on the same port with whatever it had saved.
     pub fn restart(&mut self) -> Result<()> {
         self.process.kill()?;
-        self.process = despite_taken_ports(|| launch(self.directory(), &self.arguments))?;
+        self.process = retry_taken_ports(|| launch(self.directory(), &self.arguments))?;
         Ok(())
     }
 
@@ -150,20 +150,20 @@ pub(crate) fn hosts(nodes: &[RedisNode]) -> String {
 }
 
 /// Tries `look` until it succeeds. Nodes that are down or disagree are what it is waiting out.
-pub(crate) fn persistently<T>(what: &str, mut look: impl FnMut() -> Result<T>) -> Result<T> {
+pub(crate) fn with_retries<T>(what: &str, mut look: impl FnMut() -> Result<T>) -> Result<T> {
     let began = Instant::now();
     loop {
         match look() {
-            Err(_) if began.elapsed() < PATIENCE => sleep(2 * BETWEEN_LOOKS),
-            result => return result.with_context(|| format!("waited {PATIENCE:?} for {what}")),
+            Err(_) if began.elapsed() < WAIT_TIMEOUT => sleep(2 * POLL_INTERVAL),
+            result => return result.with_context(|| format!("waited {WAIT_TIMEOUT:?} for {what}")),
         }
     }
 }
 
-fn despite_taken_ports<T>(mut start: impl FnMut() -> Result<T>) -> Result<T> {
+fn retry_taken_ports<T>(mut start: impl FnMut() -> Result<T>) -> Result<T> {
     for _ in 1..TRIES {
         match start() {
-            Err(error) if error.to_string().contains("already in use") => sleep(BETWEEN_LOOKS),
+            Err(error) if error.to_string().contains("already in use") => sleep(POLL_INTERVAL),
             result => return result,
         }
     }
@@ -188,9 +188,9 @@ fn launch(directory: &Path, arguments: &[String]) -> Result<Process> {
         if log.contains("eady to accept connections") || log.contains("Sentinel ID is") {
             return Ok(process);
         }
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > WAIT_TIMEOUT {
             bail!("the Redis server is still not ready:\n{log}");
         }
-        sleep(BETWEEN_LOOKS);
+        sleep(POLL_INTERVAL);
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     Front, RedisNode,
-    redis_node::{DOWN_AFTER, hosts, persistently, replication_lines},
+    redis_node::{DOWN_AFTER, hosts, replication_lines, with_retries},
 };
 
 const NODES: usize = 3;
@@ -77,19 +77,19 @@ impl RedisSentinel {
     /// The place in [`nodes`](Self::nodes) of the master. It waits until most sentinels name one
     /// that answers as a master, so after killing the master this waits for the failover.
     pub fn master(&self) -> Result<usize> {
-        persistently("a master", || self.agreed_master(QUORUM))
+        with_retries("a master", || self.agreed_master(QUORUM))
     }
 
     /// Has the sentinels promote a replica while the master still runs and takes writes. Returns
     /// the new master once most of them name it.
     pub fn fail_over(&self) -> Result<usize> {
         let old = self.master()?;
-        persistently("a failover", || {
+        with_retries("a failover", || {
             let master = self.agreed_master(QUORUM)?;
             if master == old {
                 // Refused while one is under way, and needed again if that one is given up.
                 self.sentinels[0].call::<()>(&["SENTINEL", "FAILOVER", NAME])?;
-                persistently("the failover to end", || is_calm(&self.sentinels[0]))?;
+                with_retries("the failover to end", || is_stable(&self.sentinels[0]))?;
             }
             ensure!(master != old, "the master is the same");
             Ok(master)
@@ -99,13 +99,13 @@ impl RedisSentinel {
     /// Waits until every other node follows the master, and every sentinel knows them all as
     /// healthy. All must be running.
     pub fn settle(&self) -> Result<()> {
-        persistently("the Sentinel set-up to settle", || {
+        with_retries("the Sentinel set-up to settle", || {
             let master = &self.nodes[self.agreed_master(SENTINELS)?];
             for node in self.nodes.iter().filter(|node| node.address() != master.address()) {
                 ensure!(node.follows(master)?, "{} does not follow the master", node.address());
             }
             for sentinel in &self.sentinels {
-                is_calm(sentinel)?;
+                is_stable(sentinel)?;
                 for (list, flags, count) in
                     [("REPLICAS", "slave", NODES - 1), ("SENTINELS", "sentinel", SENTINELS - 1)]
                 {
@@ -135,7 +135,7 @@ impl RedisSentinel {
 }
 
 /// Succeeds if `sentinel` sees a healthy master, with no failover under way.
-fn is_calm(sentinel: &RedisNode) -> Result<()> {
+fn is_stable(sentinel: &RedisNode) -> Result<()> {
     let master: Fields = sentinel.call(&["SENTINEL", "MASTER", NAME])?;
     ensure!(master["flags"] == "master", "the master is {}", master["flags"]);
     Ok(())

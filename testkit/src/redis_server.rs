@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::{
     Process, Server, async_trait,
-    waiting::{BETWEEN_LOOKS, PATIENCE},
+    waiting::{POLL_INTERVAL, WAIT_TIMEOUT},
 };
 
 const PROGRAM_VARIABLE: &str = "DOTROUTE_REDIS_SERVER";
@@ -42,7 +42,7 @@ impl RedisServer {
     pub fn start(arguments: &[&str]) -> io::Result<Self> {
         let directory = tempfile::Builder::new().prefix("dotroute-redis-").tempdir()?;
         let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
-        let (process, address) = despite_taken_ports(|| {
+        let (process, address) = retry_taken_ports(|| {
             let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
             Ok((launch(address, directory.path(), &arguments)?, address))
         })?;
@@ -63,7 +63,7 @@ impl RedisServer {
     pub fn restart(&mut self) -> io::Result<()> {
         self.process.kill()?;
         self.process =
-            despite_taken_ports(|| launch(self.address, self.directory(), &self.arguments))?;
+            retry_taken_ports(|| launch(self.address, self.directory(), &self.arguments))?;
         Ok(())
     }
 }
@@ -86,10 +86,10 @@ impl Server for RedisServer {
     }
 }
 
-fn despite_taken_ports<T>(mut start: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+fn retry_taken_ports<T>(mut start: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for _ in 1..TRIES {
         match start() {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => std::thread::sleep(BETWEEN_LOOKS),
+            Err(error) if error.kind() == ErrorKind::AddrInUse => std::thread::sleep(POLL_INTERVAL),
             result => return result,
         }
     }
@@ -108,7 +108,7 @@ fn launch(address: SocketAddr, directory: &Path, arguments: &[String]) -> io::Re
     // An answer on the port could come from another server, but the log is this one's.
     let began = Instant::now();
     loop {
-        let has_failed = process.ended()?.is_some() || began.elapsed() > PATIENCE;
+        let has_failed = process.ended()?.is_some() || began.elapsed() > WAIT_TIMEOUT;
         let log = fs::read_to_string(&log)?;
         if has_failed {
             let is_taken = log.contains("Address already in use");
@@ -118,7 +118,7 @@ fn launch(address: SocketAddr, directory: &Path, arguments: &[String]) -> io::Re
         if log.to_lowercase().contains("ready to accept connections") {
             return Ok(process);
         }
-        std::thread::sleep(BETWEEN_LOOKS);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{
     RedisNode, RedisSentinel,
-    redis_node::{free_address, persistently},
+    redis_node::{free_address, with_retries},
 };
 
 /// An authority with a certificate for servers at `127.0.0.1`, and one for clients. The servers
@@ -71,7 +71,7 @@ impl RedisTls {
         let socket = format!("redis+unix://{}", node.directory().join("redis.sock").display());
         let mut socket = redis::Client::open(socket)?.get_connection()?;
         redis::cmd("CLUSTER").arg(&["ADDSLOTSRANGE", "0", "16383"]).exec(&mut socket)?;
-        persistently("the cluster to come up", || {
+        with_retries("the cluster to come up", || {
             let info: String = redis::cmd("CLUSTER").arg("INFO").query(&mut socket)?;
             ensure!(info.contains("cluster_state:ok"), "it says {info}");
             Ok(())

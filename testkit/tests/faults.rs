@@ -113,10 +113,10 @@ async fn a_connection_that_lost_a_reply_passes_requests_until_healing_closes_it(
 #[tokio::test]
 async fn a_frozen_process_does_nothing_until_it_is_thawed() -> Result<()> {
     // It would end as soon as its input does.
-    let (input, feed) = io::pipe()?;
+    let (input, writer) = io::pipe()?;
     let mut process = Process::spawn(Command::new("cat").stdin(input))?;
     process.freeze()?;
-    drop(feed);
+    drop(writer);
     tokio::time::sleep(QUIET).await;
     assert_eq!(process.ended()?, None);
 

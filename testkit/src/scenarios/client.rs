@@ -2,13 +2,15 @@
 
 use anyhow::{Context, Result};
 use dotroute_core::{Bus, Event, Events};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
 
 use crate::{Proxy, in_time};
 
+pub(super) type Connect = fn(String) -> LocalBoxFuture<'static, dotroute_core::Result<Bus>>;
+
 /// An [`Event`] without its details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum News {
+pub(super) enum EventKind {
     Disconnected,
     Reconnected,
     Lapsed,
@@ -16,7 +18,7 @@ pub(super) enum News {
     Other,
 }
 
-impl From<Event> for News {
+impl From<Event> for EventKind {
     fn from(event: Event) -> Self {
         match event {
             Event::Disconnected { .. } => Self::Disconnected,
@@ -39,34 +41,34 @@ impl Client {
         Self { events: bus.events(), bus, proxy }
     }
 
-    /// Waits for `news`, and returns what came before it.
-    pub(super) async fn hear(&mut self, news: News) -> Result<Vec<News>> {
+    /// Waits for an event of this `kind`, and returns what came before it.
+    pub(super) async fn await_event(&mut self, kind: EventKind) -> Result<Vec<EventKind>> {
         let mut earlier = Vec::new();
         loop {
-            let event = in_time(&format!("{news:?} after {earlier:?}"), self.events.next()).await?;
-            match News::from(event.context("the events have ended")?) {
-                next if next == news => return Ok(earlier),
+            let event = in_time(&format!("{kind:?} after {earlier:?}"), self.events.next()).await?;
+            match EventKind::from(event.context("the events have ended")?) {
+                next if next == kind => return Ok(earlier),
                 next => earlier.push(next),
             }
         }
     }
 
-    /// The news that has come and not been heard yet.
-    pub(super) fn unheard(&mut self) -> Vec<News> {
-        std::iter::from_fn(|| self.events.next().now_or_never()?).map(News::from).collect()
+    /// The events that have come and not been taken yet.
+    pub(super) fn pending_events(&mut self) -> Vec<EventKind> {
+        std::iter::from_fn(|| self.events.next().now_or_never()?).map(EventKind::from).collect()
     }
 
     /// Keeps it from the server, and waits until it has noticed.
     pub(super) async fn go_offline(&mut self) -> Result<()> {
         self.proxy.refuse();
-        self.hear(News::Disconnected).await.map(drop)
+        self.await_event(EventKind::Disconnected).await.map(drop)
     }
 
     /// Heals its network, waits until it is back, and returns what it found to be lost.
-    pub(super) async fn come_back(&mut self) -> Result<Vec<News>> {
+    pub(super) async fn come_back(&mut self) -> Result<Vec<EventKind>> {
         self.proxy.heal();
-        let mut losses = self.hear(News::Reconnected).await?;
-        losses.retain(|news| *news != News::Disconnected);
+        let mut losses = self.await_event(EventKind::Reconnected).await?;
+        losses.retain(|kind| *kind != EventKind::Disconnected);
         Ok(losses)
     }
 }

@@ -1,4 +1,4 @@
-//! A consumer in another process: a copy of the test binary that runs the same test, with orders.
+//! A consumer in another process: a copy of the test binary that runs the same test.
 
 use std::{
     convert::Infallible,
@@ -14,12 +14,13 @@ use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    journal::{Call, Journal},
-    stage::{Connect, JOB, JOBS},
+    call_log::{Call, CallLog},
+    client::Connect,
+    workload::{JOB, JOBS},
 };
 use crate::Process;
 
-const ORDERS_VARIABLE: &str = "DOTROUTE_TESTKIT_ORDERS";
+const CONFIG_VARIABLE: &str = "DOTROUTE_TESTKIT_CONSUMER";
 /// Tells a report of a call from the log and the test harness's own output.
 const CALL_MARK: &str = "handler called: ";
 /// How many messages a remote consumer holds.
@@ -36,14 +37,14 @@ pub(super) enum Role {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Orders {
+pub(super) struct ConsumerConfig {
     url: String,
     role: Role,
 }
 
 pub(super) struct Remote {
     pub(super) process: Process,
-    pub(super) journal: Journal,
+    pub(super) call_log: CallLog,
     reader: JoinHandle<Result<()>>,
 }
 
@@ -53,44 +54,44 @@ impl Remote {
         let mut process = Process::spawn(
             Command::new(env::current_exe()?)
                 .args([test, "--exact", "--include-ignored", "--nocapture"])
-                .env(ORDERS_VARIABLE, serde_json::to_string(&Orders { url, role })?)
+                .env(CONFIG_VARIABLE, serde_json::to_string(&ConsumerConfig { url, role })?)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped()),
         )?;
         let output = BufReader::new(process.take_stdout().context("the output is not piped")?);
-        let journal = Journal::open();
+        let call_log = CallLog::open();
         let reader = std::thread::spawn({
-            let (journal, id) = (journal.clone(), process.id());
+            let (call_log, id) = (call_log.clone(), process.id());
             move || {
                 for line in output.lines() {
                     let line = line?;
                     match line.split_once(CALL_MARK) {
-                        Some((_, call)) => journal.record(serde_json::from_str(call)?),
+                        Some((_, call)) => call_log.record(serde_json::from_str(call)?),
                         None => println!("[{id}] {line}"),
                     }
                 }
                 Ok(())
             }
         });
-        Ok(Self { process, journal, reader })
+        Ok(Self { process, call_log, reader })
     }
 
     /// Sends SIGKILL, unless it is dead already, and returns every call that it had begun.
     pub(super) fn kill(mut self) -> Result<Vec<Call>> {
         self.process.kill()?;
         self.reader.join().map_err(|_| anyhow!("reading the consumer's output panicked"))??;
-        Ok(self.journal.calls())
+        Ok(self.call_log.calls())
     }
 }
 
-/// The orders of this process, if a scenario started it.
-pub(super) fn orders() -> Result<Option<Orders>> {
-    Ok(env::var(ORDERS_VARIABLE).ok().map(|orders| serde_json::from_str(&orders)).transpose()?)
+/// What this process is to do, if a scenario started it.
+pub(super) fn config() -> Result<Option<ConsumerConfig>> {
+    Ok(env::var(CONFIG_VARIABLE).ok().map(|config| serde_json::from_str(&config)).transpose()?)
 }
 
-impl Orders {
-    /// Never succeeds, so that a process with orders cannot pass for a test that ran.
-    pub(super) async fn obey(self, connect: Connect) -> Result<Infallible> {
+impl ConsumerConfig {
+    /// Never succeeds, so that such a process cannot pass for a test that ran.
+    pub(super) async fn run(self, connect: Connect) -> Result<Infallible> {
         // The input ends with the parent, even one that was killed and dropped nothing.
         std::thread::spawn(|| {
             let ended = io::copy(&mut io::stdin(), &mut io::sink());
@@ -102,13 +103,13 @@ impl Orders {
             Role::HangsAt(_) | Role::DiesAt(_) => bus.queue(JOBS),
             Role::Subscriber => bus.subscribe(JOB),
         };
-        let subscription = queue.prefetch(PREFETCH as usize).handle_with(self.role, play).await?;
+        let subscription = queue.prefetch(PREFETCH as usize).handle_with(self.role, handle).await?;
         subscription.finished().await?;
         Err(anyhow!("the subscription ended unasked"))
     }
 }
 
-async fn play(role: Role, message: Message<u32>) -> HandlerResult {
+async fn handle(role: Role, message: Message<u32>) -> HandlerResult {
     let call = Call::of(&message);
     println!("{CALL_MARK}{}", serde_json::to_string(&call)?);
     match role {

@@ -29,12 +29,12 @@ pub(super) fn calls(numbers: Range<u32>, deliveries: u32) -> Vec<Call> {
 
 /// The calls of a handler that acknowledges everything, though only while its gate is open.
 #[derive(Clone)]
-pub(super) struct Journal {
+pub(super) struct CallLog {
     calls: Arc<watch::Sender<Vec<Call>>>,
     is_open: Arc<watch::Sender<bool>>,
 }
 
-impl Journal {
+impl CallLog {
     pub(super) fn open() -> Self {
         Self { calls: Arc::default(), is_open: Arc::new(watch::Sender::new(true)) }
     }

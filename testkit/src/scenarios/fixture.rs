@@ -4,27 +4,21 @@ use std::{fmt, net::SocketAddr, ops::Range, time::Duration};
 
 use anyhow::{Context, Result};
 use dotroute_core::{Bus, QueueStats};
-use futures::future::LocalBoxFuture;
 
 use super::{
-    client::Client,
+    client::{Client, Connect},
     remote::{self, Remote, Role},
+    workload::{JOB, JOBS, publish},
 };
 use crate::{Proxy, Server, eventually};
 
 /// For a client that is meant to lapse, though not merely because the machine is busy.
-pub(super) const BRIEF: &str = "liveness=2s";
+pub(super) const SHORT_LIVENESS: &str = "liveness=2s";
 /// For a client that must outlast every outage of its scenario.
-pub(super) const LASTING: &str = "liveness=60s";
+pub(super) const LONG_LIVENESS: &str = "liveness=60s";
 
-/// The named queue of a scenario, and the one topic that it is bound to.
-pub(super) const JOBS: &str = "jobs";
-pub(super) const JOB: &str = "job";
-
-pub(super) type Connect = fn(String) -> LocalBoxFuture<'static, dotroute_core::Result<Bus>>;
-
-/// What a scenario is played on.
-pub struct Stage {
+/// The server of a scenario, and the means to make its clients.
+pub struct Fixture {
     pub(super) server: Box<dyn Server>,
     /// A client that no proxy stands in front of, and that consumes nothing unless told to.
     pub(super) operator: Bus,
@@ -42,27 +36,27 @@ pub fn run<S: Server + 'static>(
     test: &'static str,
     server: impl Future<Output = Result<S>>,
     connect: Connect,
-    scenario: impl AsyncFnOnce(&mut Stage) -> Result<()>,
+    scenario: impl AsyncFnOnce(&mut Fixture) -> Result<()>,
 ) {
     // It fails only when another test of this binary has set one already.
     tracing_subscriber::fmt().with_test_writer().try_init().ok();
-    let play = async {
-        if let Some(orders) = remote::orders()? {
-            match orders.obey(connect).await? {}
+    let body = async {
+        if let Some(config) = remote::config()? {
+            match config.run(connect).await? {}
         }
         let server = Box::new(server.await.context("cannot start the server")?);
         // A backend with no clock of its own relies on live clients to notice a lapse.
-        let operator = connect(server.url(server.address(), BRIEF)).await?;
-        scenario(&mut Stage { server, operator, connect, test }).await
+        let operator = connect(server.url(server.address(), SHORT_LIVENESS)).await?;
+        scenario(&mut Fixture { server, operator, connect, test }).await
     };
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-    if let Err(error) = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(play)) {
+    if let Err(error) = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(body)) {
         panic!("{error:#}");
     }
 }
 
-impl Stage {
+impl Fixture {
     /// A client behind a proxy of its own.
     pub(super) async fn client(&self, options: &str) -> Result<Client> {
         let proxy = Proxy::start(self.server.address()).await?;
@@ -126,17 +120,7 @@ impl Stage {
     }
 }
 
-/// Publishes each number to [`JOB`], and fails unless all are confirmed and routed.
-pub(super) async fn publish(bus: &Bus, numbers: Range<u32>) -> Result<()> {
-    let numbers: Vec<_> = numbers.collect();
-    let receipts = bus.publish_all(numbers.iter().map(|number| (JOB, number))).await;
-    for (number, receipt) in numbers.iter().zip(receipts) {
-        assert_ne!(receipt?.queues(), 0, "message {number} reached no queue");
-    }
-    Ok(())
-}
-
-impl fmt::Debug for Stage {
+impl fmt::Debug for Fixture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stage").field("test", &self.test).finish_non_exhaustive()
     }
