@@ -14,8 +14,8 @@
 
 mod assets;
 mod host;
-mod picture;
 mod reasons;
+mod snapshot;
 mod trace;
 mod watcher;
 
@@ -91,7 +91,7 @@ impl Dashboard {
     /// ```
     pub fn router(&self) -> Router {
         let live = Router::new()
-            .route("/page/picture", get(watcher::picture))
+            .route("/page/picture", get(watcher::snapshot))
             .route("/page/trace", get(trace::trace))
             .with_state(Arc::clone(&self.watcher));
         let scrape = Router::new().route("/metrics", get(scrape)).with_state(self.metrics.clone());

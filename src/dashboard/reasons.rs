@@ -10,7 +10,7 @@ use crate::{Bus, QueueName, QueueStats, Result, Stats, Topic};
 // A dead letter comes with its payload, so they are fetched sparingly.
 const QUEUES_PER_SAMPLE: usize = 5;
 const KEPT_FOR: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const SHOWN_BYTES: usize = 300;
 
 #[derive(Clone, Debug, Serialize)]
@@ -46,7 +46,7 @@ impl Reasons {
         due.sort_by_key(|queue| {
             (self.0.get(&queue.name).map(|known| known.at), std::cmp::Reverse(queue.dead))
         });
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         for queue in due.into_iter().take(QUEUES_PER_SAMPLE) {
             let Ok(answer) = timeout_at(deadline, latest(bus, queue)).await else { break };
             let reason = answer.unwrap_or_else(|cause| {

@@ -10,7 +10,7 @@ use axum::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::watcher::{Refusal, Watcher, compute};
+use super::watcher::{HttpError, Watcher, compute};
 use crate::{
     Pattern, QueueName, Role, Route, Stats, Topic,
     diagnosis::{self, NearMiss},
@@ -42,7 +42,7 @@ struct Miss {
 pub(super) async fn trace(
     State(watcher): State<Arc<Watcher>>,
     Query(question): Query<Question>,
-) -> Result<Json<Trace>, Refusal> {
+) -> Result<Json<Trace>, HttpError> {
     let topic = Topic::new(&question.topic);
     let topic = topic.map_err(|cause| (StatusCode::BAD_REQUEST, cause.to_string()))?;
     let stats = watcher.sample().await?.stats;

@@ -9,7 +9,7 @@ use axum::{
 };
 use tokio::{sync::Mutex, task::spawn_blocking, time::Instant};
 
-use super::{picture::Picture, reasons::Reasons};
+use super::{reasons::Reasons, snapshot::Snapshot};
 use crate::{
     Bytes, Topic, TopicStats,
     diagnosis::trouble::troubles_by,
@@ -20,50 +20,50 @@ use crate::{
 const RECENT: Duration = Duration::from_secs(60);
 
 /// A status, and a text for the page to show.
-pub(super) type Refusal = (StatusCode, String);
+pub(super) type HttpError = (StatusCode, String);
 
 #[derive(Debug)]
 pub(super) struct Watcher {
     sampler: Arc<Sampler>,
     began: Instant,
-    memory: Mutex<Memory>,
+    cache: Mutex<Cache>,
 }
 
 #[derive(Debug, Default)]
-struct Memory {
-    /// The last picture, and when it was finished. It serves every sample taken before then, so
-    /// that viewers cannot queue up behind a slow drawing.
-    drawn: Option<(Instant, Bytes)>,
+struct Cache {
+    /// The last snapshot, and when it was finished. It serves every sample taken before then, so
+    /// that viewers cannot queue up behind a slow one.
+    latest: Option<(Instant, Bytes)>,
     /// The count of each unrouted topic, and when it was last seen to rise.
     unrouted: Arc<HashMap<Topic, (u64, Option<Instant>)>>,
     reasons: Reasons,
 }
 
-pub(super) async fn picture(
+pub(super) async fn snapshot(
     State(watcher): State<Arc<Watcher>>,
-) -> Result<impl IntoResponse, Refusal> {
-    Ok(([(header::CONTENT_TYPE, "application/json")], watcher.picture().await?))
+) -> Result<impl IntoResponse, HttpError> {
+    Ok(([(header::CONTENT_TYPE, "application/json")], watcher.snapshot().await?))
 }
 
 impl Watcher {
     pub(super) fn new(sampler: Arc<Sampler>) -> Self {
-        Self { sampler, began: Instant::now(), memory: Mutex::default() }
+        Self { sampler, began: Instant::now(), cache: Mutex::default() }
     }
 
-    pub(super) async fn sample(&self) -> Result<Sample, Refusal> {
+    pub(super) async fn sample(&self) -> Result<Sample, HttpError> {
         let sample = self.sampler.sample().await;
         sample.map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause.to_string()))
     }
 
-    async fn picture(&self) -> Result<Bytes, Refusal> {
+    async fn snapshot(&self) -> Result<Bytes, HttpError> {
         let sample = self.sample().await?;
-        let mut memory = self.memory.lock().await;
-        if let Some((_, json)) = memory.drawn.as_ref().filter(|(at, _)| *at >= sample.at) {
+        let mut cache = self.cache.lock().await;
+        if let Some((_, json)) = cache.latest.as_ref().filter(|(at, _)| *at >= sample.at) {
             return Ok(json.clone());
         }
-        memory.note_unrouted(&sample);
-        let reasons = memory.reasons.refresh(self.sampler.bus(), &sample.stats).await;
-        let (unrouted, time) = (Arc::clone(&memory.unrouted), sample.at - self.began);
+        cache.note_unrouted(&sample);
+        let reasons = cache.reasons.refresh(self.sampler.bus(), &sample.stats).await;
+        let (unrouted, time) = (Arc::clone(&cache.unrouted), sample.at - self.began);
         let json = compute(move || {
             // A mistake that is being made now matters more than a bigger one of last week.
             let is_recent = |rose| sample.at - rose < RECENT;
@@ -71,18 +71,18 @@ impl Watcher {
                 unrouted.get(&row.topic).map(|&(count, rose)| (rose.is_some_and(is_recent), count))
             };
             let troubles = troubles_by(&sample.stats, weight);
-            serde_json::to_vec(&Picture::new(time, &sample.stats, &troubles, &reasons))
+            serde_json::to_vec(&Snapshot::new(time, &sample.stats, &troubles, &reasons))
         });
         let json = Bytes::from(json.await?.map_err(failure)?);
-        memory.drawn = Some((Instant::now(), json.clone()));
+        cache.latest = Some((Instant::now(), json.clone()));
         Ok(json)
     }
 }
 
-impl Memory {
+impl Cache {
     fn note_unrouted(&mut self, sample: &Sample) {
         let rows = sample.stats.topics.iter().filter(|row| row.publishes.unrouted > 0);
-        let now = self.drawn.is_some().then_some(sample.at);
+        let now = self.latest.is_some().then_some(sample.at);
         let noted = rows.map(|row| {
             let count = row.publishes.unrouted;
             let unchanged = self.unrouted.get(&row.topic).filter(|(last, _)| *last == count);
@@ -95,10 +95,10 @@ impl Memory {
 /// Keeps work that grows with the exchange off the threads that run the program's handlers.
 pub(super) async fn compute<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Refusal> {
+) -> Result<T, HttpError> {
     spawn_blocking(work).await.map_err(failure)
 }
 
-fn failure(cause: impl ToString) -> Refusal {
+fn failure(cause: impl ToString) -> HttpError {
     (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
 }

@@ -5,8 +5,8 @@ use std::{cmp::Reverse, collections::BTreeMap, fmt};
 use crate::{Pattern, QueueName, Stats, Topic};
 
 const LISTED: usize = 3;
-/// What it costs to correct a slip of the keyboard, and to add, drop or replace a whole word.
-const SLIP: u32 = 2;
+/// What it costs to correct a typo, and to add, drop or replace a whole word.
+const TYPO: u32 = 2;
 const WORD: u32 = 5;
 
 /// A bound pattern that a topic does not match. It displays as the place where the two part, such
@@ -38,7 +38,7 @@ impl NearMiss {
         self.word
     }
 
-    /// Whether a slip in one word, such as a swapped pair of letters, is all that is wrong.
+    /// Whether a typo in one word, such as a swapped pair of letters, is all that is wrong.
     pub fn is_typo(&self) -> bool {
         self.is_typo
     }
@@ -100,7 +100,7 @@ impl<'a> Bindings<'a> {
                 word: first.word,
                 found: first.found.map(str::to_owned),
                 wanted: first.wanted.map(str::to_owned),
-                is_typo: cost == SLIP,
+                is_typo: cost == TYPO,
             })
             .collect()
     }
@@ -110,7 +110,7 @@ impl<'a> Bindings<'a> {
 #[derive(Clone, Copy, Default)]
 struct Alignment<'a> {
     cost: u32,
-    /// The words that both have, give or take a slip.
+    /// The words that both have, give or take a typo.
     shared: u32,
     first: Edit<'a>,
 }
@@ -163,8 +163,8 @@ fn align<'a>(pattern: &'a Pattern, topic: &[&'a str]) -> Alignment<'a> {
             let paired = match wanted {
                 "*" => past_both,
                 _ if wanted == found => past_both.sharing(),
-                _ if is_slip(wanted, found) => {
-                    past_both.sharing().after(SLIP, edit(at, Some(found)))
+                _ if is_typo_of(wanted, found) => {
+                    past_both.sharing().after(TYPO, edit(at, Some(found)))
                 }
                 _ => past_both.after(WORD, edit(at, Some(found))),
             };
@@ -179,7 +179,7 @@ fn align<'a>(pattern: &'a Pattern, topic: &[&'a str]) -> Alignment<'a> {
 
 /// Whether two different words differ only in case, in the space around them, in a swapped pair, or
 /// in one letter. Numbers and short codes, such as `v1` and `v2` or `uk` and `us`, differ on purpose.
-fn is_slip(a: &str, b: &str) -> bool {
+fn is_typo_of(a: &str, b: &str) -> bool {
     if a.trim().eq_ignore_ascii_case(b.trim()) {
         return true;
     }

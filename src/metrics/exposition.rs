@@ -8,7 +8,7 @@ use prometheus_client::{
     metrics::{MetricType, TypedMetric, counter::ConstCounter, gauge::ConstGauge},
 };
 
-use super::ledger::{COUNTERS, HandlerRow, QueueRow};
+use super::totals::{COUNTERS, HandlerRow, QueueRow};
 use crate::Stats;
 
 type Gauge = (&'static str, &'static str, fn(&QueueRow) -> u64);

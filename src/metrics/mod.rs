@@ -15,16 +15,16 @@
 //! ```
 
 mod exposition;
-mod ledger;
 pub(crate) mod sampler;
+mod totals;
 
 use std::sync::Arc;
 
 use exposition::Exposition;
-use ledger::Ledgers;
 use prometheus_client::{encoding::prometheus_text, registry::Registry};
 use sampler::Sampler;
 use tokio::sync::Mutex;
+use totals::Totals;
 
 use crate::Bus;
 
@@ -36,13 +36,13 @@ pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 #[derive(Clone, Debug)]
 pub struct Metrics {
     pub(crate) sampler: Arc<Sampler>,
-    ledgers: Arc<Mutex<Ledgers>>,
+    totals: Arc<Mutex<Totals>>,
 }
 
 impl Metrics {
     /// Asks nothing of the bus until the first [`render`](Self::render).
     pub fn new(bus: Bus) -> Self {
-        Self { sampler: Arc::new(Sampler::new(bus)), ledgers: Arc::default() }
+        Self { sampler: Arc::new(Sampler::new(bus)), totals: Arc::default() }
     }
 
     /// The metrics as text, which can be appended to a program's own in the same format.
@@ -50,15 +50,15 @@ impl Metrics {
     /// The exchange is read at most once a second, however many ask. If it gives no answer in three
     /// seconds, the text has `dotroute_up 0` and the handlers alone.
     pub async fn render(&self) -> String {
-        // Held while sampling, so that the ledgers see the samples in order.
-        let mut ledgers = self.ledgers.lock().await;
+        // Held while sampling, so that the totals see the samples in order.
+        let mut totals = self.totals.lock().await;
         let stats = self.sampler.sample().await.ok().map(|sample| sample.stats);
         let exposition = Exposition {
-            handlers: ledgers.handlers(&self.sampler.bus().handler_stats()),
-            queues: stats.as_deref().map(|stats| ledgers.queues(stats)).unwrap_or_default(),
+            handlers: totals.handlers(&self.sampler.bus().handler_stats()),
+            queues: stats.as_deref().map(|stats| totals.queues(stats)).unwrap_or_default(),
             stats,
         };
-        drop(ledgers);
+        drop(totals);
         let mut registry = Registry::with_prefix("dotroute");
         registry.register_collector(Box::new(exposition));
         let mut text = String::new();

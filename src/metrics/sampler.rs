@@ -14,7 +14,7 @@ use crate::{Bus, Error, ErrorKind, Event, Events, Result, Stats};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// Well inside Prometheus's default scrape timeout. A call on the bus itself waits far longer.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sample {
@@ -56,7 +56,7 @@ impl Sampler {
 
     pub(crate) async fn sample(&self) -> Result<Sample> {
         let Reading { began, mut answer } = self.reading();
-        let answered = timeout_at(began + PATIENCE, answer.wait_for(Option::is_some)).await;
+        let answered = timeout_at(began + TIMEOUT, answer.wait_for(Option::is_some)).await;
         match answered.ok().and_then(|answer| answer.ok()?.clone()) {
             Some((at, stats)) => stats.map(|stats| Sample { stats, at }),
             None => Err(self.explain_silence()),
@@ -90,7 +90,7 @@ impl Sampler {
             }
         }
         state.disconnection.clone().unwrap_or_else(|| {
-            Error::new(ErrorKind::Timeout, format!("the backend gave no answer in {PATIENCE:?}"))
+            Error::new(ErrorKind::Timeout, format!("the backend gave no answer in {TIMEOUT:?}"))
         })
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use tokio::sync::watch;
 
 /// How long the process may live after the second signal.
-const LAST_CHANCE: Duration = Duration::from_secs(5);
+const EXIT_GRACE: Duration = Duration::from_secs(5);
 
 /// How many have come.
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl Signals {
     /// same reason, this says nothing.
     async fn exit_if_ignored(self) {
         self.hurry().await;
-        tokio::time::sleep(LAST_CHANCE).await;
+        tokio::time::sleep(EXIT_GRACE).await;
         std::process::exit(1);
     }
 

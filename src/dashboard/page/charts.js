@@ -78,8 +78,8 @@ function details(queue) {
   );
 }
 
-export function drawCharts(picture, { selected }) {
-  const { series } = selected ?? picture;
+export function drawCharts(snapshot, { selected }) {
+  const { series } = selected ?? snapshot;
   const rates = (name, tone, field) => ({ name, tone, points: series.rates(field) });
   const levels = (name, tone, field) => ({ name, tone, points: series.levels(field) });
   return [

@@ -60,10 +60,10 @@ export class History {
   #totals = { acked: 0, dead_lettered: 0 };
   #exchange = new Series();
 
-  /** Links the parts of a picture to each other, and gives each its `series`. */
-  record(picture) {
-    const { time, published, unrouted, topics, queues } = picture;
-    const patterns = picture.patterns.map((name) => ({ name, topics: [], queues: [] }));
+  /** Links the parts of a snapshot to each other, and gives each its `series`. */
+  record(snapshot) {
+    const { time, published, unrouted, topics, queues } = snapshot;
+    const patterns = snapshot.patterns.map((name) => ({ name, topics: [], queues: [] }));
     const totals = { ...this.#totals, published, unrouted, depth: 0, dead: 0 };
     for (const queue of queues) {
       const { enqueued, acked, dead_lettered, dead } = queue;
@@ -101,11 +101,11 @@ export class History {
     this.#topics = new Map(topics.map((topic) => [topic.name, topic]));
     this.#queues = new Map(queues.map((queue) => [queue.name, queue]));
     this.#totals = totals;
-    for (const trouble of picture.troubles) {
+    for (const trouble of snapshot.troubles) {
       trouble.topic = this.#topics.get(trouble.topic);
       trouble.queue = this.#queues.get(trouble.queue);
       trouble.queue?.troubles.push(trouble);
     }
-    return { ...picture, patterns, series: this.#exchange.add(time, totals) };
+    return { ...snapshot, patterns, series: this.#exchange.add(time, totals) };
   }
 }

@@ -28,44 +28,44 @@ function beside(nodes, column, neighbours) {
 }
 
 /** The nodes that a trace lights up, and those that it nearly reaches. */
-function follow(picture, trace) {
+function follow(snapshot, trace) {
   if (!trace?.routes) return { lit: new Set(), near: new Set() };
   const named = (nodes, names) => {
     const wanted = new Set(names);
     return nodes.filter((node) => wanted.has(node.name));
   };
   const patterns = named(
-    picture.patterns,
+    snapshot.patterns,
     trace.routes.flatMap((route) => route.bindings),
   );
   const queues = named(
-    picture.queues,
+    snapshot.queues,
     trace.routes.map((route) => route.queue),
   );
   const routed = trace.routes.some((route) => route.role === "bound");
-  const typed = named(picture.topics, [trace.topic])[0] ?? { name: trace.topic, patterns, routed };
+  const typed = named(snapshot.topics, [trace.topic])[0] ?? { name: trace.topic, patterns, routed };
   const near = [
     ...named(
-      picture.patterns,
+      snapshot.patterns,
       trace.misses.map((miss) => miss.pattern),
     ),
     ...named(
-      picture.queues,
+      snapshot.queues,
       trace.misses.flatMap((miss) => miss.queues),
     ),
   ];
   return { typed, lit: new Set([typed, ...patterns, ...queues]), near: new Set(near) };
 }
 
-export function layOut(picture, view, limit) {
-  const { typed, lit, near } = follow(picture, view.trace);
+export function layOut(snapshot, view, limit) {
+  const { typed, lit, near } = follow(snapshot, view.trace);
   const traced = (node) => 2 * lit.has(node) + near.has(node);
   const wanted = (queue) =>
     traced(queue) || (view.selected ? queue === view.selected : view.keeps(queue));
   const urgent = (queue) => queue.troubles.length > 0 && queue.depth + queue.dead > 0;
 
   // Totals rank the nodes, since rates would reshuffle them every second.
-  const queues = ranked(picture.queues.filter(wanted), traced, urgent, (queue) => queue.enqueued)
+  const queues = ranked(snapshot.queues.filter(wanted), traced, urgent, (queue) => queue.enqueued)
     .slice(0, limit)
     .sort((a, b) => a.observer - b.observer || (a.name < b.name ? -1 : 1));
   const bindings = queues.map((queue) => ranked(queue.patterns, traced, view.keeps));
@@ -73,7 +73,7 @@ export function layOut(picture, view, limit) {
 
   const busiest = (topics) => ranked(topics.filter(view.keeps), (topic) => topic.published);
   const lost =
-    view.selected && !view.selected.catcher ? [] : picture.topics.filter((topic) => !topic.routed);
+    view.selected && !view.selected.catcher ? [] : snapshot.topics.filter((topic) => !topic.routed);
   const unrouted = ranked(busiest(lost), (topic) => topic.series.rate("published") > 0);
   const first = [typed ?? [], unrouted.slice(0, Math.ceil(limit / 4))].flat();
   const topics = inTurn(

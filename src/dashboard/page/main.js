@@ -10,18 +10,18 @@ import { drawTroubles } from "./troubles.js";
 
 const POLL_MS = 1000;
 /** Longer than the server waits for the bus, so that the two silences can be told apart. */
-const PATIENCE_MS = 8000;
+const TIMEOUT_MS = 8000;
 
 const element = (id) => document.getElementById(id);
 const past = new History();
 const choices = { queue: null, sort: "State", paused: false, more: new Map() };
-let picture = null;
+let snapshot = null;
 let answeredAt = null;
 let outage = null;
 let trace = null;
 
 async function ask(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (response.ok) return response.json();
   throw Object.assign(new Error(await response.text()), { status: response.status });
 }
@@ -30,7 +30,7 @@ async function ask(path) {
 function filterBy(text) {
   if (text === "") return () => true;
   const named = (nodes) => nodes.filter((node) => node.name.toLowerCase().includes(text));
-  const [topics, patterns, queues] = [picture.topics, picture.patterns, picture.queues].map(named);
+  const [topics, patterns, queues] = [snapshot.topics, snapshot.patterns, snapshot.queues].map(named);
   const downstream = new Set([...patterns, ...topics.flatMap((topic) => topic.patterns)]);
   const upstream = new Set([...patterns, ...queues.flatMap((queue) => queue.patterns)]);
   const kept = new Set([
@@ -49,11 +49,11 @@ function drawStatus() {
     ? "Unreachable"
     : choices.paused
       ? "Paused"
-      : picture
+      : snapshot
         ? "Live"
         : "Connecting";
   document.body.dataset.status = status;
-  const troubles = picture?.troubles.length;
+  const troubles = snapshot?.troubles.length;
   document.title = outage
     ? "Unreachable · dotroute"
     : troubles
@@ -79,28 +79,28 @@ function drawStatus() {
 
 function draw() {
   drawStatus();
-  if (!picture) return;
+  if (!snapshot) return;
   const filter = element("filter").value.trim().toLowerCase();
   const view = {
     filter,
     trace,
     keeps: filterBy(filter),
     sort: choices.sort,
-    selected: picture.queues.find((queue) => queue.name === choices.queue),
+    selected: snapshot.queues.find((queue) => queue.name === choices.queue),
     limit: (list, rows) => rows * 3 ** (choices.more.get(list) ?? 0),
   };
-  const consumers = picture.queues.reduce((sum, queue) => sum + queue.consumers.length, 0);
+  const consumers = snapshot.queues.reduce((sum, queue) => sum + queue.consumers.length, 0);
   const sizes = [
-    [picture.topics.length, "topic"],
-    [picture.queues.length, "queue"],
+    [snapshot.topics.length, "topic"],
+    [snapshot.queues.length, "queue"],
     [consumers, "consumer"],
   ];
   show("summary", sizes.map(([number, noun]) => plural(number, noun)).join(" · "));
-  show("troubles", drawTroubles(picture, view));
-  show("charts", drawCharts(picture, view));
+  show("troubles", drawTroubles(snapshot, view));
+  show("charts", drawCharts(snapshot, view));
   show("verdict", drawVerdict(view));
-  show("diagram", drawDiagram(picture, view));
-  show("queues", drawQueues(picture, view));
+  show("diagram", drawDiagram(snapshot, view));
+  show("queues", drawQueues(snapshot, view));
   document.querySelector("main").hidden = false;
 }
 
@@ -127,7 +127,7 @@ async function retrace() {
 async function refresh() {
   try {
     const latest = await ask("page/picture");
-    if (latest.time !== picture?.time) picture = past.record(latest);
+    if (latest.time !== snapshot?.time) snapshot = past.record(latest);
     [answeredAt, outage] = [new Date(), null];
   } catch (error) {
     outage = error;
@@ -139,7 +139,7 @@ async function refresh() {
 
 async function poll() {
   try {
-    if (!choices.paused && !(document.hidden && picture)) await refresh();
+    if (!choices.paused && !(document.hidden && snapshot)) await refresh();
   } finally {
     setTimeout(poll, POLL_MS);
   }

@@ -53,9 +53,9 @@ const COLUMNS = [
   },
 ];
 
-export function drawQueues(picture, view) {
+export function drawQueues(snapshot, view) {
   const sorted = COLUMNS.find((column) => column.title === view.sort);
-  const queues = picture.queues.filter(view.keeps);
+  const queues = snapshot.queues.filter(view.keeps);
   if (sorted.key) queues.sort((a, b) => sorted.key(b) - sorted.key(a));
   const shown = queues.slice(0, view.limit("queues", ROWS));
   const heading = (column) => {
@@ -86,8 +86,8 @@ export function drawQueues(picture, view) {
       html(
         "span",
         { class: "quiet" },
-        shown.length < picture.queues.length &&
-          `${count(shown.length)} of ${count(picture.queues.length)}`,
+        shown.length < snapshot.queues.length &&
+          `${count(shown.length)} of ${count(snapshot.queues.length)}`,
       ),
     ),
     html(

@@ -31,9 +31,9 @@ const flows = (topic) => topic.series?.rate("published") > 0;
 const name = (text) => html("code", {}, text);
 const note = (text) => html("span", { class: "note" }, text);
 
-export function drawDiagram(picture, view) {
+export function drawDiagram(snapshot, view) {
   const limit = view.limit("diagram", ROWS);
-  const { topics, patterns, queues, typed, lit, near } = layOut(picture, view, limit);
+  const { topics, patterns, queues, typed, lit, near } = layOut(snapshot, view, limit);
   if (topics.length + queues.length === 0) {
     return html(
       "p",
@@ -97,9 +97,9 @@ export function drawDiagram(picture, view) {
       ? [...topic.patterns, ...near]
       : topic.patterns.filter((pattern) => pattern.routes || view.selected);
   const columns = [
-    ["Topics", topics, picture.topics],
-    ["Patterns", patterns, picture.patterns],
-    ["Queues", queues, picture.queues],
+    ["Topics", topics, snapshot.topics],
+    ["Patterns", patterns, snapshot.patterns],
+    ["Queues", queues, snapshot.queues],
   ];
   const heading = ([title, shown, all]) =>
     html(
@@ -109,7 +109,7 @@ export function drawDiagram(picture, view) {
       shown.length < all.length && note(` ${shown.length} of ${count(all.length)}`),
     );
   const isCut = columns.some(([, shown, all]) => shown.length === limit && all.length > limit);
-  const others = picture.other_topics.published;
+  const others = snapshot.other_topics.published;
   return [
     html(
       "div",

@@ -8,7 +8,7 @@ use dotroute::{Bus, Overflow, Pattern, QueueName, QueueSpec};
 use serde::Deserialize;
 
 use super::{find_queue, stats::QueueJson};
-use crate::{format::text::listed, output::Output, terminal};
+use crate::{format::text::sources, output::Output, terminal};
 
 /// Create a named queue, or add bindings and set options. Queued messages stay
 #[derive(clap::Args)]
@@ -120,15 +120,5 @@ impl Declare {
         let declared = find_queue(bus, &self.queue).await?;
         let sources = sources(&declared.spec);
         out.answer(format_args!("{} receives {sources}", self.queue), &QueueJson::new(&declared))
-    }
-}
-
-/// What a queue receives, in words.
-pub(super) fn sources(spec: &QueueSpec) -> String {
-    match (listed(&spec.bindings), spec.catch_unrouted()) {
-        (bindings, false) if bindings.is_empty() => "nothing".to_owned(),
-        (bindings, true) if bindings.is_empty() => "unrouted messages".to_owned(),
-        (bindings, false) => bindings,
-        (bindings, true) => format!("{bindings} and unrouted messages"),
     }
 }

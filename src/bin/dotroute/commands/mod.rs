@@ -61,7 +61,7 @@ impl Command {
         let flushed = tokio::select! {
             biased;
             flushed = out.flush() => flushed,
-            () = reading::out_of_patience(signals) => Err(anyhow!("interrupted; the output is cut short")),
+            () = reading::write_timeout(signals) => Err(anyhow!("interrupted; the output is cut short")),
         };
         result.and(flushed)
     }

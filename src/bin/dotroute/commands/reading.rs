@@ -12,7 +12,7 @@ use crate::{format::message, output::Output, signals::Signals};
 /// The most messages in one write. They are acknowledged, or come again, together.
 const BATCH: usize = 256;
 /// How long a write may go on after a signal.
-const PATIENCE: Duration = Duration::from_secs(2);
+const WRITE_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct Until {
@@ -35,9 +35,9 @@ pub(super) fn seconds(text: &str) -> Result<Duration> {
 }
 
 /// Ends when a reader of standard output has held up a stop for too long.
-pub(super) async fn out_of_patience(signals: &Signals) {
+pub(super) async fn write_timeout(signals: &Signals) {
     signals.stop().await;
-    sleep(PATIENCE).await;
+    sleep(WRITE_GRACE).await;
 }
 
 /// Waits for a message, and takes those that have come with it, up to `most`. It is empty at the end.
@@ -72,7 +72,7 @@ pub(super) async fn print(
         tokio::select! {
             biased;
             written = out.flush() => written?,
-            () = out_of_patience(signals) => break,
+            () = write_timeout(signals) => break,
         }
         left -= batch.len();
         batch.into_iter().for_each(Delivery::ack);

@@ -4,8 +4,12 @@ use anyhow::{Result, bail};
 use dotroute::{Bus, Pattern, QueueName};
 use serde_json::json;
 
-use super::{declare::sources, find_queue};
-use crate::{format::text::counted, output::Output, terminal::Consent};
+use super::find_queue;
+use crate::{
+    format::text::{counted, sources},
+    output::Output,
+    terminal::Consent,
+};
 
 /// Remove bindings from a queue. Queued messages stay
 #[derive(clap::Args)]

@@ -11,11 +11,10 @@ use dotroute::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::declare::sources;
 use crate::{
     format::{
         table::Table,
-        text::{self, printable},
+        text::{self, printable, sources},
     },
     output::Output,
 };

@@ -19,8 +19,8 @@ use crate::{connection, format::text::counted, output::Output, signals::Signals,
 /// A forgotten `tail` must not take the memory that real queues need.
 const BUFFER_BYTES: u64 = 64 << 20;
 /// The shortest time between two looks at how many messages were dropped.
-const LOOK_PERIOD: Duration = Duration::from_secs(1);
-const LAST_LOOK: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const LAST_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Watch messages go by. It takes none from a queue, and hides no unrouted one
 #[derive(clap::Args)]
@@ -59,7 +59,7 @@ impl Tail {
             result = reading::print(&mut deliveries, self.until, out, signals, || printed.notify_one()) => result?,
             never = drops.watch(&printed) => match never {},
         }
-        if timeout(LAST_LOOK, drops.look()).await.is_err() {
+        if timeout(LAST_CHECK_TIMEOUT, drops.check()).await.is_err() {
             terminal::warn("cannot tell whether messages were dropped: the backend is silent");
         }
         drop(deliveries);
@@ -79,12 +79,12 @@ impl Drops<'_> {
     async fn watch(&mut self, printed: &Notify) -> Infallible {
         loop {
             printed.notified().await;
-            sleep(LOOK_PERIOD).await;
-            self.look().await;
+            sleep(CHECK_INTERVAL).await;
+            self.check().await;
         }
     }
 
-    async fn look(&mut self) {
+    async fn check(&mut self) {
         let dropped = match find_queue(self.bus, &self.queue).await {
             Ok(queue) => queue.counters.dropped,
             Err(error) => {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use dotroute::Topic;
+use dotroute::{QueueSpec, Topic};
 
 /// Control characters, and those that break or reorder a line.
 fn steers_a_terminal(c: char) -> bool {
@@ -68,6 +68,16 @@ pub(crate) fn shell_word(text: impl AsRef<str>) -> String {
 pub(crate) fn route_command(topic: &Topic) -> String {
     let dashes = if topic.as_str().starts_with('-') { "-- " } else { "" };
     format!("dotroute route {dashes}{}", shell_word(topic))
+}
+
+/// What a queue receives, in words.
+pub(crate) fn sources(spec: &QueueSpec) -> String {
+    match (listed(&spec.bindings), spec.catch_unrouted()) {
+        (bindings, false) if bindings.is_empty() => "nothing".to_owned(),
+        (bindings, true) if bindings.is_empty() => "unrouted messages".to_owned(),
+        (bindings, false) => bindings,
+        (bindings, true) => format!("{bindings} and unrouted messages"),
+    }
 }
 
 #[cfg(test)]

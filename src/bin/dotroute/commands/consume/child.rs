@@ -21,7 +21,7 @@ use tokio::{
 use crate::exit::Exit;
 
 /// How much of the end of its standard error goes into the reason for a failure.
-const LAST_WORDS: usize = 1_024;
+const STDERR_TAIL: usize = 1_024;
 /// How long to wait for the end of its standard error, which something it started may hold open.
 const LINGER: Duration = Duration::from_millis(250);
 
@@ -47,16 +47,16 @@ impl Program {
         let mut group = self.spawn(message)?;
         let child = &mut group.0;
         let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
-        let feed = async {
+        let write_input = async {
             if let Some(mut stdin) = stdin {
                 // A program need not read its input, and its exit status says how it fared.
                 stdin.write_all(message.payload()).await.ok();
             }
             pending().await
         };
-        let mut last_words = Vec::new();
+        let mut stderr_tail = Vec::new();
         let failure = {
-            let mut relay = pin!(futures::future::maybe_done(relay(stderr, &mut last_words)));
+            let mut relay = pin!(futures::future::maybe_done(relay(stderr, &mut stderr_tail)));
             let limit = self.timeout.unwrap_or(Duration::MAX);
             let failure = tokio::select! {
                 status = child.wait() => match status {
@@ -65,7 +65,7 @@ impl Program {
                     Err(error) => Some(format!("could not be waited for: {error}")),
                 },
                 () = sleep(limit) => Some(format!("timed out after {limit:?}")),
-                never = feed => never,
+                never = write_input => never,
                 never = relay.as_mut().then(|()| pending()) => never,
             };
             drop(group);
@@ -79,9 +79,9 @@ impl Program {
             return Err(Fault::Setup(Exit::ClosedPipe.into()));
         }
         let reason = format!("{} {failure}", self.path.display());
-        Err(Fault::Message(match String::from_utf8_lossy(&last_words).trim() {
+        Err(Fault::Message(match String::from_utf8_lossy(&stderr_tail).trim() {
             "" => reason,
-            last_words => format!("{reason}: {last_words}"),
+            stderr_tail => format!("{reason}: {stderr_tail}"),
         }))
     }
 
@@ -122,12 +122,12 @@ impl Drop for Group {
 }
 
 /// Passes a child's standard error on, and keeps the end of it.
-async fn relay(stderr: Option<ChildStderr>, last_words: &mut Vec<u8>) {
+async fn relay(stderr: Option<ChildStderr>, stderr_tail: &mut Vec<u8>) {
     let Some(mut stderr) = stderr else { return };
     let mut chunk = [0; 4_096];
     while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
-        last_words.extend(&chunk[..length]);
-        last_words.drain(..last_words.len().saturating_sub(LAST_WORDS));
+        stderr_tail.extend(&chunk[..length]);
+        stderr_tail.drain(..stderr_tail.len().saturating_sub(STDERR_TAIL));
         tokio::task::block_in_place(|| io::stderr().write_all(&chunk[..length])).ok();
     }
 }

@@ -69,7 +69,7 @@ pub(super) async fn run(
         () = handler.done(options.until) => {}
         () = signals.stop() => {}
     }
-    handler.wind_down(&subscription).await?;
+    handler.shut_down(&subscription).await?;
     let mut fault = None;
     handler.progress.send_modify(|progress| fault = progress.setup_fault.take());
     fault.map_or(Ok(()), Err)
@@ -142,7 +142,7 @@ impl Handler {
     }
 
     /// Lets running commands finish. Closing the bus kills any that are left.
-    async fn wind_down(&self, subscription: &Subscription) -> Result<()> {
+    async fn shut_down(&self, subscription: &Subscription) -> Result<()> {
         let finish = async {
             // Its first poll stops the intake, so only then may handlers decline.
             let (unsubscribed, ()) = tokio::join!(biased; subscription.unsubscribe(), async {

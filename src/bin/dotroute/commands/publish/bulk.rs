@@ -26,7 +26,7 @@ use crate::{
 };
 
 #[derive(Default, Serialize)]
-struct Tally {
+struct Counts {
     published: u64,
     /// Of those published.
     unrouted: u64,
@@ -38,7 +38,7 @@ struct Tally {
 struct Bulk<'a> {
     options: &'a Publish,
     bus: &'a Bus,
-    tally: Tally,
+    counts: Counts,
     first_unrouted: Option<Topic>,
     /// The last line that is dealt with.
     line: u64,
@@ -59,7 +59,7 @@ pub(super) async fn publish(
         headers: options.headers.iter().cloned().collect(),
     };
     let mut batches = lines::read(bar.wrap_read(input), defaults);
-    let mut bulk = Bulk { options, bus, tally: Tally::default(), first_unrouted: None, line: 0 };
+    let mut bulk = Bulk { options, bus, counts: Counts::default(), first_unrouted: None, line: 0 };
     let work = async {
         loop {
             let batch = tokio::select! {
@@ -72,7 +72,7 @@ pub(super) async fn publish(
                 Some(Err(cause)) => return Err(bulk.stop_at(bulk.line + 1, &cause)),
                 None => return Ok(()),
             }
-            bar.set_message(counted(bulk.tally.published, "message"));
+            bar.set_message(counted(bulk.counts.published, "message"));
         }
     };
     let result = tokio::select! {
@@ -138,9 +138,9 @@ impl Bulk<'_> {
         for ((line, message), answer) in batch.iter().zip(answers) {
             match answer {
                 Ok(receipt) => {
-                    self.tally.published += 1;
+                    self.counts.published += 1;
                     if receipt.queues() == 0 {
-                        self.tally.unrouted += 1;
+                        self.counts.unrouted += 1;
                         self.first_unrouted.get_or_insert_with(|| message.topic().clone());
                     }
                     published_after.extend(failure.is_some().then_some(*line));
@@ -160,7 +160,7 @@ impl Bulk<'_> {
             let lines = ranges(&published_after);
             terminal::warn(format_args!("these later lines were published too: {lines}"));
         }
-        if error.may_be_stored() && self.tally.stopped_at_line != Some(self.line) {
+        if error.may_be_stored() && self.counts.stopped_at_line != Some(self.line) {
             let last = self.line;
             terminal::warn(format_args!("lines up to {last} were sent, and may be in some queues"));
         }
@@ -168,18 +168,18 @@ impl Bulk<'_> {
     }
 
     fn skip(&mut self, line: u64, cause: &anyhow::Error) {
-        self.tally.skipped += 1;
+        self.counts.skipped += 1;
         terminal::warn(format_args!("skipped line {line}: {cause:#}"));
     }
 
     fn stop_at(&mut self, line: u64, cause: &anyhow::Error) -> anyhow::Error {
-        self.tally.stopped_at_line = Some(line);
-        let published = counted(self.tally.published, "message");
+        self.counts.stopped_at_line = Some(line);
+        let published = counted(self.counts.published, "message");
         anyhow!("line {line}: {cause:#}. Published {published} before it")
     }
 
     fn report(&self, out: &mut Output, is_complete: bool) -> Result<()> {
-        let Tally { published, unrouted, skipped, .. } = self.tally;
+        let Counts { published, unrouted, skipped, .. } = self.counts;
         if let Some(topic) = &self.first_unrouted {
             terminal::warn(format_args!(
                 "no queue is bound for {} of them; for the first, see `{}`",
@@ -192,7 +192,7 @@ impl Bulk<'_> {
             summary += &format!(", skipped {}", counted(skipped, "bad line"));
         }
         if is_complete || out.is_json() {
-            out.answer(summary, &self.tally)?;
+            out.answer(summary, &self.counts)?;
         }
         Ok(())
     }

@@ -64,13 +64,13 @@ pub(super) struct HandlerRow {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledgers {
-    private_queues: Ledger,
-    handlers: Ledger,
+pub(super) struct Totals {
+    private_queues: Accumulator,
+    handlers: Accumulator,
     bounds: Vec<Duration>,
 }
 
-impl Ledgers {
+impl Totals {
     pub(super) fn queues(&mut self, stats: &Stats) -> BTreeMap<String, QueueRow> {
         let counts = |queue: &QueueStats| COUNTERS.map(|(.., of)| of(&queue.counters)).to_vec();
         let mut rows = BTreeMap::<_, QueueRow>::new();
@@ -80,7 +80,7 @@ impl Ledgers {
             row.counters = counts(queue);
         }
         let private = stats.queues.iter().filter(|queue| queue.name.is_private());
-        for (label, totals) in self.private_queues.enter(private.map(|q| (&q.name, counts(q)))) {
+        for (label, totals) in self.private_queues.update(private.map(|q| (&q.name, counts(q)))) {
             rows.entry(label.clone()).or_default().counters.clone_from(totals);
         }
         rows
@@ -90,7 +90,7 @@ impl Ledgers {
         if let Some(handler) = handlers.first() {
             self.bounds = handler.histogram().map(|(bound, _)| bound).collect();
         }
-        let totals = self.handlers.enter(handlers.iter().map(|handler| {
+        let totals = self.handlers.update(handlers.iter().map(|handler| {
             let micros = u64::try_from(handler.time().as_micros()).unwrap_or(u64::MAX);
             let mut counts = vec![handler.runs(), handler.failures(), micros];
             counts.extend(handler.histogram().map(|(_, runs)| runs));
@@ -107,14 +107,14 @@ impl Ledgers {
 }
 
 #[derive(Debug, Default)]
-struct Ledger {
+struct Accumulator {
     last: BTreeMap<QueueName, Vec<u64>>,
     totals: BTreeMap<String, Vec<u64>>,
 }
 
-impl Ledger {
+impl Accumulator {
     /// Adds what the counts have gained since last time, and returns the totals by label.
-    fn enter<'a>(
+    fn update<'a>(
         &mut self,
         readings: impl Iterator<Item = (&'a QueueName, Vec<u64>)>,
     ) -> &BTreeMap<String, Vec<u64>> {

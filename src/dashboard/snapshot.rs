@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub(super) struct Picture<'a> {
+pub(super) struct Snapshot<'a> {
     /// Seconds on the server's own clock, to work out rates by.
     time: f64,
     published: u64,
@@ -67,7 +67,7 @@ struct TroubleView<'a> {
     reason: Option<&'a Reason>,
 }
 
-impl<'a> Picture<'a> {
+impl<'a> Snapshot<'a> {
     pub(super) fn new(
         time: Duration,
         stats: &'a Stats,
