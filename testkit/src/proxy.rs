@@ -174,8 +174,8 @@ impl Connection {
             server.set_nodelay(true)?;
             let ((from_client, to_client), (from_server, to_server)) =
                 (client.split(), server.split());
-            let requests = self.pump(from_client, to_server, false);
-            tokio::try_join!(requests, self.pump(from_server, to_client, true)).map(drop)
+            let requests = self.forward(from_client, to_server, false);
+            tokio::try_join!(requests, self.forward(from_server, to_client, true)).map(drop)
         };
         tokio::select! {
             biased;
@@ -184,7 +184,7 @@ impl Connection {
         }
     }
 
-    async fn pump(
+    async fn forward(
         &self,
         mut from: ReadHalf<'_>,
         mut to: WriteHalf<'_>,

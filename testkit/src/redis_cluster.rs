@@ -129,11 +129,11 @@ impl RedisCluster {
     /// Has the master of `slot` hand over to its replica, which loses no write. Returns the new
     /// master. For a failover that can lose writes, kill or freeze the master.
     pub fn fail_over(&self, slot: u16) -> Result<usize> {
-        let heir = self.partner_of(self.master_of(slot)?);
-        self.nodes[heir].call::<()>(&["CLUSTER", "FAILOVER"])?;
+        let successor = self.partner_of(self.master_of(slot)?);
+        self.nodes[successor].call::<()>(&["CLUSTER", "FAILOVER"])?;
         with_retries("a failover", || {
-            ensure!(self.master_of(slot)? == heir, "the master is the same");
-            Ok(heir)
+            ensure!(self.master_of(slot)? == successor, "the master is the same");
+            Ok(successor)
         })
     }
 

@@ -31,7 +31,7 @@ async fn connect(proxy: &Proxy, server: &TcpListener) -> Result<(TcpStream, TcpS
 }
 
 /// The next byte, or `None` if the connection was closed.
-async fn hear(stream: &mut TcpStream) -> Result<Option<u8>> {
+async fn read_byte(stream: &mut TcpStream) -> Result<Option<u8>> {
     Ok(in_time("a byte or a close", stream.read_u8()).await?.ok())
 }
 
@@ -44,12 +44,12 @@ async fn a_cut_closes_both_ends_and_spares_later_connections() -> Result<()> {
     let (proxy, server) = proxied().await?;
     let (mut near, mut far) = connect(&proxy, &server).await?;
     proxy.cut();
-    assert_eq!((hear(&mut near).await?, hear(&mut far).await?), (None, None));
+    assert_eq!((read_byte(&mut near).await?, read_byte(&mut far).await?), (None, None));
 
     let (mut near, mut far) = connect(&proxy, &server).await?;
     near.write_u8(1).await?;
     far.write_u8(2).await?;
-    assert_eq!((hear(&mut far).await?, hear(&mut near).await?), (Some(1), Some(2)));
+    assert_eq!((read_byte(&mut far).await?, read_byte(&mut near).await?), (Some(1), Some(2)));
     Ok(())
 }
 
@@ -58,7 +58,7 @@ async fn refused_connections_are_counted_and_never_reach_the_server() -> Result<
     let (proxy, server) = proxied().await?;
     proxy.refuse();
     for _ in 0..3 {
-        assert_eq!(hear(&mut TcpStream::connect(proxy.address()).await?).await?, None);
+        assert_eq!(read_byte(&mut TcpStream::connect(proxy.address()).await?).await?, None);
     }
     assert!(timeout(QUIET, server.accept()).await.is_err());
     assert_eq!(proxy.connections(), 3);
@@ -77,7 +77,7 @@ async fn silence_holds_back_bytes_closes_and_new_connections_until_healed() -> R
     assert!(timeout(QUIET, server.accept()).await.is_err());
 
     proxy.heal();
-    assert_eq!((hear(&mut near).await?, hear(&mut far).await?), (Some(1), None));
+    assert_eq!((read_byte(&mut near).await?, read_byte(&mut far).await?), (Some(1), None));
     in_time("the newcomer", server.accept()).await??;
     Ok(())
 }
@@ -90,7 +90,7 @@ async fn stranding_silences_only_old_connections() -> Result<()> {
     let (mut near, mut far) = connect(&proxy, &server).await?;
     old_near.write_u8(1).await?;
     near.write_u8(2).await?;
-    assert_eq!(hear(&mut far).await?, Some(2));
+    assert_eq!(read_byte(&mut far).await?, Some(2));
     assert!(is_quiet(&mut old_far).await);
     Ok(())
 }
@@ -103,10 +103,10 @@ async fn a_connection_that_lost_a_reply_passes_requests_until_healing_closes_it(
     far.write_u8(1).await?;
     assert!(is_quiet(&mut near).await);
     near.write_u8(2).await?;
-    assert_eq!(hear(&mut far).await?, Some(2));
+    assert_eq!(read_byte(&mut far).await?, Some(2));
 
     proxy.heal();
-    assert_eq!(hear(&mut near).await?, None);
+    assert_eq!(read_byte(&mut near).await?, None);
     Ok(())
 }
 

@@ -7,10 +7,10 @@ use dotroute_core::{Failure, limits::MAX_DELIVERIES};
 use rustix::process::Signal;
 
 use super::{
-    Fixture,
+    Stage,
     call_log::{Call, CallLog, calls},
-    fixture::LONG_LIVENESS,
     remote::{PREFETCH, Role},
+    stage::LONG_LIVENESS,
     workload::{JOB, JOBS},
 };
 use crate::eventually;
@@ -30,35 +30,35 @@ fn assert_all_handled(calls: &[Call], count: u32) {
 
 /// Five times over, a consumer is killed while it holds ten messages, and another is started. That
 /// one handles them once, marked as redelivered, and nothing of the dead stays behind.
-pub async fn killed_consumers_leave_nothing_behind(fixture: &mut Fixture) -> Result<()> {
-    fixture.declare_jobs().await?;
+pub async fn killed_consumers_leave_nothing_behind(stage: &mut Stage) -> Result<()> {
+    stage.declare_jobs().await?;
     for first in (0..5).map(|round| round * PREFETCH) {
         let round = first..first + PREFETCH;
-        fixture.publish(round.clone()).await?;
-        let doomed = fixture.remote(LIVENESS, Role::HangsAt(0))?;
-        doomed.call_log.reach(1).await?;
-        fixture.until(JOBS, "all to be held", |queue| queue.ready == 0).await?;
-        doomed.kill()?;
+        stage.publish(round.clone()).await?;
+        let victim = stage.remote(LIVENESS, Role::HangsAt(0))?;
+        victim.call_log.reach(1).await?;
+        stage.until(JOBS, "all to be held", |queue| queue.ready == 0).await?;
+        victim.kill()?;
 
-        let (heir, call_log) = (fixture.client(LONG_LIVENESS).await?, CallLog::open());
-        call_log.follow(heir.bus.queue(JOBS)).await?;
-        fixture.drained(JOBS, round.end.into()).await?;
+        let (successor, call_log) = (stage.client(LONG_LIVENESS).await?, CallLog::open());
+        call_log.follow(successor.bus.queue(JOBS)).await?;
+        stage.drained(JOBS, round.end.into()).await?;
         let handled = call_log.calls();
         assert!(handled.iter().map(|call| call.number).eq(round), "{handled:?}");
         assert!(handled.iter().all(|call| call.deliveries > 1), "{handled:?}");
-        assert!(heir.bus.shutdown(Duration::from_secs(30)).await?.is_clean());
+        assert!(successor.bus.shutdown(Duration::from_secs(30)).await?.is_clean());
     }
-    let queue = fixture.queue(JOBS).await?;
+    let queue = stage.queue(JOBS).await?;
     assert_eq!((queue.consumers.len(), queue.dead), (0, 0), "{queue:?}");
     Ok(())
 }
 
 /// The owner of a private queue is killed. The queue goes, with its messages and its binding.
-pub async fn a_private_queue_goes_with_its_killed_owner(fixture: &mut Fixture) -> Result<()> {
-    let operator = &fixture.operator;
-    let owner = fixture.remote(2 * LIVENESS, Role::Subscriber)?;
+pub async fn a_private_queue_goes_with_its_killed_owner(stage: &mut Stage) -> Result<()> {
+    let operator = &stage.operator;
+    let owner = stage.remote(2 * LIVENESS, Role::Subscriber)?;
     eventually("the private queue", async || Ok(operator.route(JOB).await?.len() == 1)).await?;
-    fixture.publish(0..2 * PREFETCH).await?;
+    stage.publish(0..2 * PREFETCH).await?;
     owner.call_log.reach(1).await?;
     assert_eq!(owner.kill()?, calls(0..1, 1));
 
@@ -70,28 +70,28 @@ pub async fn a_private_queue_goes_with_its_killed_owner(fixture: &mut Fixture) -
 
 /// Three times over, the active consumer of a single-active queue is killed with messages prefetched,
 /// while the next stands by. Each goes on exactly where the last one stopped.
-pub async fn single_active_order_survives_kills(fixture: &mut Fixture) -> Result<()> {
+pub async fn single_active_order_survives_kills(stage: &mut Stage) -> Result<()> {
     const SHARE: u32 = 50;
-    fixture.operator.queue(JOBS).bind(JOB).single_active(true).declare().await?;
-    fixture.publish(0..4 * SHARE).await?;
+    stage.operator.queue(JOBS).bind(JOB).single_active(true).declare().await?;
+    stage.publish(0..4 * SHARE).await?;
 
     let mut handled = Vec::new();
-    let mut active = fixture.remote(2 * LIVENESS, Role::HangsAt(SHARE))?;
+    let mut active = stage.remote(2 * LIVENESS, Role::HangsAt(SHARE))?;
     for stop in [SHARE, 2 * SHARE, 3 * SHARE] {
         let first = stop - SHARE;
-        fixture
+        stage
             .until(JOBS, "a share to be done", |queue| queue.counters.acked == u64::from(stop))
             .await?;
         active.call_log.reach(SHARE as usize + 1).await?;
-        let standby = fixture.remote(2 * LIVENESS, Role::HangsAt(stop + SHARE))?;
-        fixture.until(JOBS, "the next to stand by", |queue| queue.consumers.len() == 2).await?;
+        let standby = stage.remote(2 * LIVENESS, Role::HangsAt(stop + SHARE))?;
+        stage.until(JOBS, "the next to stand by", |queue| queue.consumers.len() == 2).await?;
         assert_eq!(standby.call_log.calls(), []);
 
         let share = std::mem::replace(&mut active, standby).kill()?;
         assert!(share.iter().map(|call| call.number).eq(first..=stop), "{share:?}");
         handled.extend(share);
     }
-    fixture.drained(JOBS, (4 * SHARE).into()).await?;
+    stage.drained(JOBS, (4 * SHARE).into()).await?;
     let share = active.kill()?;
     assert!(share.iter().map(|call| call.number).eq(3 * SHARE..4 * SHARE), "{share:?}");
     assert_all_handled(&[handled, share].concat(), 4 * SHARE);
@@ -100,18 +100,18 @@ pub async fn single_active_order_survives_kills(fixture: &mut Fixture) -> Result
 
 /// One message among a hundred kills each process that handles it. It alone becomes a dead letter.
 pub async fn a_message_that_kills_consumers_is_dead_lettered_alone(
-    fixture: &mut Fixture,
+    stage: &mut Stage,
 ) -> Result<()> {
     const POISON: u32 = 42;
-    fixture.declare_jobs().await?;
-    fixture.publish(0..100).await?;
+    stage.declare_jobs().await?;
+    stage.publish(0..100).await?;
 
     let (mut handled, mut deaths) = (Vec::new(), 0);
-    while fixture.queue(JOBS).await?.depth() > 0 {
+    while stage.queue(JOBS).await?.depth() > 0 {
         assert!(deaths <= MAX_DELIVERIES, "{deaths} consumers have died");
-        let mut consumer = fixture.remote(LIVENESS / 2, Role::DiesAt(POISON))?;
+        let mut consumer = stage.remote(LIVENESS / 2, Role::DiesAt(POISON))?;
         eventually("the consumer to die or to finish", async || {
-            Ok(consumer.process.ended()?.is_some() || fixture.queue(JOBS).await?.depth() == 0)
+            Ok(consumer.process.ended()?.is_some() || stage.queue(JOBS).await?.depth() == 0)
         })
         .await?;
         if let Some(status) = consumer.process.ended()? {
@@ -124,10 +124,10 @@ pub async fn a_message_that_kills_consumers_is_dead_lettered_alone(
     // On a loaded machine a consumer can lapse before it reaches the message, and use up a delivery.
     assert!((MAX_DELIVERIES - 5..=MAX_DELIVERIES).contains(&deaths), "{deaths} consumers died");
     assert_all_handled(&handled, 100);
-    let letters = fixture.operator.dead_letters(JOBS).list(100).await?;
+    let letters = stage.operator.dead_letters(JOBS).list(100).await?;
     let [letter] = &letters[..] else { anyhow::bail!("the dead letters are {letters:?}") };
     assert_eq!((letter.message.decode()?, &letter.failure), (POISON, &Failure::abandoned()));
-    let queue = fixture.queue(JOBS).await?;
+    let queue = stage.queue(JOBS).await?;
     assert!(queue.counters.acked == 99 && queue.adds_up(), "{queue:?}");
     Ok(())
 }

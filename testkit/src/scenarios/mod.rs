@@ -6,20 +6,20 @@
 mod call_log;
 mod client;
 mod dying;
-mod fixture;
 mod lapsing;
 mod publishing;
 mod reconnecting;
 mod remote;
 mod restarting;
+mod stage;
 mod workload;
 
 pub use dying::*;
-pub use fixture::{Fixture, run};
 pub use lapsing::*;
 pub use publishing::*;
 pub use reconnecting::*;
 pub use restarting::*;
+pub use stage::{Stage, run};
 
 /// Defines one test per [scenario](crate::scenarios), in the module where it stands.
 ///

@@ -7,25 +7,25 @@ use dotroute_core::{ErrorKind, limits::RECONNECT_PERIOD};
 use tokio::time::sleep;
 
 use super::{
-    Fixture,
+    Stage,
     call_log::{CallLog, calls},
     client::EventKind,
-    fixture::{LONG_LIVENESS, SHORT_LIVENESS},
+    stage::{LONG_LIVENESS, SHORT_LIVENESS},
     workload::{JOB, JOBS, publish},
 };
 use crate::{Proxy, in_time};
 
 /// A client holds messages of a named and a private queue, finishes them while it is offline, and
-/// returns. Nothing is handled twice, and the private queue has kept what came meanwhile.
-pub async fn a_reconnect_keeps_deliveries_and_private_queues(fixture: &mut Fixture) -> Result<()> {
-    let mut client = fixture.client(LONG_LIVENESS).await?;
-    let journals = [CallLog::gated(), CallLog::gated()];
-    journals[0].follow(client.bus.queue(JOBS).bind(JOB).prefetch(10)).await?;
-    let private = journals[1].follow(client.bus.subscribe(JOB).prefetch(10)).await?;
+/// returns. Nothing is handled twice, and the private queue has kept what came in between.
+pub async fn a_reconnect_keeps_deliveries_and_private_queues(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client(LONG_LIVENESS).await?;
+    let call_logs = [CallLog::gated(), CallLog::gated()];
+    call_logs[0].follow(client.bus.queue(JOBS).bind(JOB).prefetch(10)).await?;
+    let private = call_logs[1].follow(client.bus.subscribe(JOB).prefetch(10)).await?;
     let queues = [JOBS, private.queue().as_str()];
-    fixture.publish(0..20).await?;
-    for (queue, call_log) in queues.iter().zip(&journals) {
-        fixture.until(queue, "10 messages to be held", |queue| queue.in_flight == 10).await?;
+    stage.publish(0..20).await?;
+    for (queue, call_log) in queues.iter().zip(&call_logs) {
+        stage.until(queue, "10 messages to be held", |queue| queue.in_flight == 10).await?;
         call_log.reach(1).await?;
     }
 
@@ -33,12 +33,12 @@ pub async fn a_reconnect_keeps_deliveries_and_private_queues(fixture: &mut Fixtu
     client.go_offline().await?;
     assert_eq!(client.come_back().await?, []);
     client.go_offline().await?;
-    journals.iter().for_each(CallLog::open_gate);
-    fixture.publish(20..30).await?;
+    call_logs.iter().for_each(CallLog::open_gate);
+    stage.publish(20..30).await?;
     assert_eq!(client.come_back().await?, []);
 
-    for (queue, call_log) in queues.iter().zip(&journals) {
-        fixture.drained(queue, 30).await?;
+    for (queue, call_log) in queues.iter().zip(&call_logs) {
+        stage.drained(queue, 30).await?;
         assert_eq!(call_log.calls(), calls(0..30, 1), "in {queue}");
     }
     Ok(())
@@ -46,85 +46,85 @@ pub async fn a_reconnect_keeps_deliveries_and_private_queues(fixture: &mut Fixtu
 
 /// The server applies a consumer's acknowledgements and hands it more, but that answer is lost.
 /// After the reconnect those messages come in order, uncounted, and nothing is acknowledged twice.
-pub async fn a_reconnect_recovers_deliveries_lost_on_the_way(fixture: &mut Fixture) -> Result<()> {
-    let mut client = fixture.client(LONG_LIVENESS).await?;
+pub async fn a_reconnect_recovers_deliveries_lost_on_the_way(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client(LONG_LIVENESS).await?;
     let call_log = CallLog::gated();
-    fixture.declare_jobs().await?;
-    fixture.publish(0..30).await?;
+    stage.declare_jobs().await?;
+    stage.publish(0..30).await?;
     call_log.follow(client.bus.queue(JOBS).prefetch(10)).await?;
     call_log.reach(1).await?;
 
     client.proxy.lose_replies();
     call_log.open_gate();
-    fixture.until(JOBS, "an acknowledgement", |queue| queue.counters.acked > 0).await?;
+    stage.until(JOBS, "an acknowledgement", |queue| queue.counters.acked > 0).await?;
     client.go_offline().await?;
     assert_eq!(client.come_back().await?, []);
 
-    fixture.drained(JOBS, 30).await?;
+    stage.drained(JOBS, 30).await?;
     assert_eq!(call_log.calls(), calls(0..30, 1));
     Ok(())
 }
 
 /// The active consumer of a single-active queue is offline for a while. The one that stands by gets
 /// nothing, then or afterwards.
-pub async fn a_reconnect_keeps_the_single_active_turn(fixture: &mut Fixture) -> Result<()> {
+pub async fn a_reconnect_keeps_the_single_active_turn(stage: &mut Stage) -> Result<()> {
     let (mut first, second) =
-        (fixture.client(LONG_LIVENESS).await?, fixture.client(LONG_LIVENESS).await?);
+        (stage.client(LONG_LIVENESS).await?, stage.client(LONG_LIVENESS).await?);
     let (active, standby) = (CallLog::open(), CallLog::open());
     active.follow(first.bus.queue(JOBS).bind(JOB).single_active(true)).await?;
     standby.follow(second.bus.queue(JOBS)).await?;
-    fixture.publish(0..10).await?;
-    fixture.drained(JOBS, 10).await?;
+    stage.publish(0..10).await?;
+    stage.drained(JOBS, 10).await?;
 
     first.go_offline().await?;
-    fixture.publish(10..20).await?;
+    stage.publish(10..20).await?;
     // Time for the other to take what it must not.
     sleep(RECONNECT_PERIOD).await;
     assert_eq!(first.come_back().await?, []);
-    fixture.publish(20..30).await?;
+    stage.publish(20..30).await?;
 
-    fixture.drained(JOBS, 30).await?;
+    stage.drained(JOBS, 30).await?;
     assert_eq!((active.calls(), standby.calls()), (calls(0..30, 1), vec![]));
     Ok(())
 }
 
 /// An operator unbinds a pattern, and the consumer that declared it reconnects. It stays unbound.
-pub async fn a_reconnect_does_not_undo_an_unbind(fixture: &mut Fixture) -> Result<()> {
-    let mut client = fixture.client(LONG_LIVENESS).await?;
+pub async fn a_reconnect_does_not_undo_an_unbind(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client(LONG_LIVENESS).await?;
     let call_log = CallLog::open();
     call_log.follow(client.bus.queue(JOBS).bind(JOB).bind("mistake.#")).await?;
-    assert!(fixture.operator.unbind(JOBS, "mistake.#").await?);
+    assert!(stage.operator.unbind(JOBS, "mistake.#").await?);
 
     client.go_offline().await?;
     assert_eq!(client.come_back().await?, []);
     publish(&client.bus, 0..1).await?;
-    fixture.drained(JOBS, 1).await?;
+    stage.drained(JOBS, 1).await?;
 
     assert_eq!(client.bus.publish("mistake", &1).await?.queues(), 0);
-    assert_eq!(fixture.operator.route("mistake").await?, []);
+    assert_eq!(stage.operator.route("mistake").await?, []);
     assert_eq!(call_log.calls(), calls(0..1, 1));
     Ok(())
 }
 
 /// An operator deletes a queue while its consumer is offline. The subscription ends with an error
 /// when that returns, and does not bring the queue back.
-pub async fn a_queue_deleted_during_an_outage_stays_deleted(fixture: &mut Fixture) -> Result<()> {
-    let mut client = fixture.client(LONG_LIVENESS).await?;
+pub async fn a_queue_deleted_during_an_outage_stays_deleted(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client(LONG_LIVENESS).await?;
     let subscription = CallLog::open().follow(client.bus.queue(JOBS).bind(JOB)).await?;
     client.go_offline().await?;
-    fixture.operator.delete(JOBS).await?;
+    stage.operator.delete(JOBS).await?;
     assert_eq!(client.come_back().await?, []);
 
     let ended = in_time("the subscription to end", subscription.finished()).await?;
     assert_eq!(ended.map_err(|error| error.kind()), Err(ErrorKind::NotFound));
-    assert!(fixture.operator.stats().await?.queues.is_empty());
+    assert!(stage.operator.stats().await?.queues.is_empty());
     Ok(())
 }
 
 /// A brief liveness limit makes the first attempt to reconnect brief too. When connecting takes
 /// longer than that, later attempts allow for it.
-pub async fn a_slow_link_is_made_again(fixture: &mut Fixture) -> Result<()> {
-    let mut client = fixture.client(SHORT_LIVENESS).await?;
+pub async fn a_slow_link_is_made_again(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client(SHORT_LIVENESS).await?;
     client.proxy.delay(Duration::from_millis(1_200));
     client.proxy.cut();
     client.await_event(EventKind::Reconnected).await.map(drop)
@@ -132,8 +132,8 @@ pub async fn a_slow_link_is_made_again(fixture: &mut Fixture) -> Result<()> {
 
 /// For three seconds every connection is closed at once. The client keeps trying, but not in a
 /// tight loop, and reports one outage.
-pub async fn reconnecting_backs_off(fixture: &mut Fixture) -> Result<()> {
-    let mut client = fixture.client(LONG_LIVENESS).await?;
+pub async fn reconnecting_backs_off(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client(LONG_LIVENESS).await?;
     let call_log = CallLog::open();
     call_log.follow(client.bus.queue(JOBS).bind(JOB)).await?;
     let per_attempt = client.proxy.connections();
@@ -155,12 +155,12 @@ pub async fn reconnecting_backs_off(fixture: &mut Fixture) -> Result<()> {
 
 /// A client with a hanging handler and an unanswered publish shuts down, once with its connections
 /// refused and once with them silent. It is done long before any timeout, and says what it left.
-pub async fn shutdown_keeps_its_deadline_without_a_server(fixture: &mut Fixture) -> Result<()> {
+pub async fn shutdown_keeps_its_deadline_without_a_server(stage: &mut Stage) -> Result<()> {
     const DEADLINE: Duration = Duration::from_millis(200);
     // The two seconds that an unreachable backend may add, and more for a loaded machine.
     const LEEWAY: Duration = Duration::from_secs(6);
     let shut_down = async |topic: &str, fault: fn(&Proxy)| {
-        let (client, call_log) = (fixture.client(LONG_LIVENESS).await?, CallLog::gated());
+        let (client, call_log) = (stage.client(LONG_LIVENESS).await?, CallLog::gated());
         call_log.follow(client.bus.subscribe(topic)).await?;
         client.bus.publish(topic, &0).await?;
         call_log.reach(1).await?;

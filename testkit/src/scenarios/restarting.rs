@@ -5,57 +5,55 @@ use dotroute_core::{Overflow, limits::RECONNECT_PERIOD};
 use tokio::time::sleep;
 
 use super::{
-    Fixture,
+    Stage,
     call_log::{CallLog, calls},
     client::EventKind,
-    fixture::LONG_LIVENESS,
+    stage::LONG_LIVENESS,
     workload::{JOB, JOBS, publish},
 };
 
 /// The server restarts empty. A live client reports lost state once, its queues return with their
 /// bindings and options, and it settles on one set of connections.
-pub async fn queues_return_after_an_empty_restart(fixture: &mut Fixture) -> Result<()> {
-    let mut client = fixture.client(LONG_LIVENESS).await?;
-    let journals = [CallLog::open(), CallLog::open()];
+pub async fn queues_return_after_an_empty_restart(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client(LONG_LIVENESS).await?;
+    let call_logs = [CallLog::open(), CallLog::open()];
     let jobs = client.bus.queue(JOBS).bind(JOB).bind("other.#");
-    journals[0].follow(jobs.capacity(500).overflow(Overflow::Wait)).await?;
-    let private = journals[1].follow(client.bus.subscribe(JOB)).await?;
+    call_logs[0].follow(jobs.capacity(500).overflow(Overflow::Wait)).await?;
+    let private = call_logs[1].follow(client.bus.subscribe(JOB)).await?;
     let queues = [JOBS, private.queue().as_str()];
     publish(&client.bus, 0..10).await?;
     for queue in queues {
-        fixture.drained(queue, 10).await?;
+        stage.drained(queue, 10).await?;
     }
-    let spec = fixture.queue(JOBS).await?.spec;
+    let spec = stage.queue(JOBS).await?.spec;
 
-    fixture.server.restart_empty().await?;
+    stage.server.restart_empty().await?;
     assert_eq!(client.come_back().await?, [EventKind::StateLost]);
     let connections = client.proxy.connections();
     publish(&client.bus, 10..20).await?;
 
-    for (queue, call_log) in queues.iter().zip(&journals) {
-        fixture.drained(queue, 10).await?;
+    for (queue, call_log) in queues.iter().zip(&call_logs) {
+        stage.drained(queue, 10).await?;
         assert_eq!(call_log.calls(), calls(0..20, 1), "in {queue}");
     }
-    assert_eq!(fixture.queue(JOBS).await?.spec, spec);
+    assert_eq!(stage.queue(JOBS).await?.spec, spec);
     assert_eq!((client.pending_events(), client.proxy.connections()), (vec![], connections));
     Ok(())
 }
 
-/// After an empty restart the publisher is back before the consumer. What it publishes meanwhile
+/// After an empty restart the publisher is back before the consumer. What it publishes until then
 /// still reaches that one's queue.
-pub async fn publishes_wait_for_other_clients_after_lost_state(
-    fixture: &mut Fixture,
-) -> Result<()> {
+pub async fn publishes_wait_for_other_clients_after_lost_state(stage: &mut Stage) -> Result<()> {
     let (mut publisher, mut consumer) =
-        (fixture.client(LONG_LIVENESS).await?, fixture.client(LONG_LIVENESS).await?);
+        (stage.client(LONG_LIVENESS).await?, stage.client(LONG_LIVENESS).await?);
     let call_log = CallLog::open();
     call_log.follow(consumer.bus.queue(JOBS).bind(JOB)).await?;
     publish(&publisher.bus, 0..10).await?;
-    fixture.drained(JOBS, 10).await?;
+    stage.drained(JOBS, 10).await?;
 
     publisher.go_offline().await?;
     consumer.go_offline().await?;
-    fixture.server.restart_empty().await?;
+    stage.server.restart_empty().await?;
     let bus = publisher.bus.clone();
     let returning = async {
         assert_eq!(publisher.come_back().await?, [EventKind::StateLost]);
@@ -66,7 +64,7 @@ pub async fn publishes_wait_for_other_clients_after_lost_state(
     };
     tokio::try_join!(publish(&bus, 10..20), returning)?;
 
-    fixture.drained(JOBS, 10).await?;
+    stage.drained(JOBS, 10).await?;
     assert_eq!(call_log.calls(), calls(0..20, 1));
     Ok(())
 }
@@ -74,20 +72,20 @@ pub async fn publishes_wait_for_other_clients_after_lost_state(
 /// A consumer holds messages across an empty restart, after which the server may give new messages
 /// the old ones' tags. It finishes the one that runs, forgets the rest, and handles all the new.
 pub async fn outcomes_from_before_a_restart_settle_nothing_after_it(
-    fixture: &mut Fixture,
+    stage: &mut Stage,
 ) -> Result<()> {
-    let (mut client, call_log) = (fixture.client(LONG_LIVENESS).await?, CallLog::gated());
+    let (mut client, call_log) = (stage.client(LONG_LIVENESS).await?, CallLog::gated());
     call_log.follow(client.bus.queue(JOBS).bind(JOB).prefetch(10)).await?;
-    fixture.publish(0..5).await?;
+    stage.publish(0..5).await?;
     call_log.reach(1).await?;
 
-    fixture.server.restart_empty().await?;
+    stage.server.restart_empty().await?;
     assert_eq!(client.come_back().await?, [EventKind::StateLost]);
     publish(&client.bus, 5..10).await?;
-    fixture.until(JOBS, "the new messages to be held", |queue| queue.in_flight == 5).await?;
+    stage.until(JOBS, "the new messages to be held", |queue| queue.in_flight == 5).await?;
     call_log.open_gate();
 
-    fixture.drained(JOBS, 5).await?;
+    stage.drained(JOBS, 5).await?;
     assert_eq!(call_log.calls(), [calls(0..1, 1), calls(5..10, 1)].concat());
     Ok(())
 }

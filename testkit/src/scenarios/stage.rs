@@ -18,7 +18,7 @@ pub(super) const SHORT_LIVENESS: &str = "liveness=2s";
 pub(super) const LONG_LIVENESS: &str = "liveness=60s";
 
 /// The server of a scenario, and the means to make its clients.
-pub struct Fixture {
+pub struct Stage {
     pub(super) server: Box<dyn Server>,
     /// A client that no proxy stands in front of, and that consumes nothing unless told to.
     pub(super) operator: Bus,
@@ -36,7 +36,7 @@ pub fn run<S: Server + 'static>(
     test: &'static str,
     server: impl Future<Output = Result<S>>,
     connect: Connect,
-    scenario: impl AsyncFnOnce(&mut Fixture) -> Result<()>,
+    scenario: impl AsyncFnOnce(&mut Stage) -> Result<()>,
 ) {
     // It fails only when another test of this binary has set one already.
     tracing_subscriber::fmt().with_test_writer().try_init().ok();
@@ -47,7 +47,7 @@ pub fn run<S: Server + 'static>(
         let server = Box::new(server.await.context("cannot start the server")?);
         // A backend with no clock of its own relies on live clients to notice a lapse.
         let operator = connect(server.url(server.address(), SHORT_LIVENESS)).await?;
-        scenario(&mut Fixture { server, operator, connect, test }).await
+        scenario(&mut Stage { server, operator, connect, test }).await
     };
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
@@ -56,7 +56,7 @@ pub fn run<S: Server + 'static>(
     }
 }
 
-impl Fixture {
+impl Stage {
     /// A client behind a proxy of its own.
     pub(super) async fn client(&self, options: &str) -> Result<Client> {
         let proxy = Proxy::start(self.server.address()).await?;
@@ -120,7 +120,7 @@ impl Fixture {
     }
 }
 
-impl fmt::Debug for Fixture {
+impl fmt::Debug for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stage").field("test", &self.test).finish_non_exhaustive()
     }
