@@ -28,7 +28,7 @@ pub(crate) async fn open(url: &str) -> Result<Bus> {
 pub(crate) async fn close(bus: &Bus, signals: &Signals) -> Result<ShutdownReport> {
     Ok(tokio::select! {
         biased;
-        () = signals.hurry() => bus.shutdown(Duration::ZERO).await?,
+        () = signals.stop_now() => bus.shutdown(Duration::ZERO).await?,
         report = bus.shutdown(GRACE) => report?,
     })
 }

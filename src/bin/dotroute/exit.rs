@@ -1,10 +1,6 @@
-//! From the result of a command to its exit status.
+//! The ways in which a command can end early.
 
-use std::{fmt, process::ExitCode};
-
-use crate::terminal;
-
-const WRONG_USAGE: u8 = 2;
+use std::fmt;
 
 /// The endings that are not a plain failure.
 #[derive(Debug)]
@@ -28,23 +24,3 @@ impl fmt::Display for Exit {
 }
 
 impl std::error::Error for Exit {}
-
-/// The parser's own printing would repeat an argument's control characters on a terminal.
-pub(crate) fn wrong_usage(error: &clap::Error) -> ExitCode {
-    error.render().to_string().lines().for_each(terminal::note);
-    ExitCode::from(WRONG_USAGE)
-}
-
-pub(crate) fn status_of(result: anyhow::Result<()>) -> ExitCode {
-    let Err(error) = result else {
-        return ExitCode::SUCCESS;
-    };
-    let status = match error.downcast_ref() {
-        Some(Exit::ClosedPipe) => return ExitCode::SUCCESS,
-        Some(Exit::No) => return ExitCode::FAILURE,
-        Some(Exit::Usage(_)) => ExitCode::from(WRONG_USAGE),
-        None => ExitCode::FAILURE,
-    };
-    terminal::note(format_args!("error: {error:#}"));
-    status
-}

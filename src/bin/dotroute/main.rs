@@ -7,6 +7,7 @@ mod format;
 mod logging;
 mod output;
 mod signals;
+mod status;
 mod terminal;
 
 use std::process::ExitCode;
@@ -47,11 +48,11 @@ struct Cli {
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) if error.use_stderr() => return exit::wrong_usage(&error),
+        Err(error) if error.use_stderr() => return status::wrong_usage(&error),
         Err(help) => help.exit(),
     };
     logging::start(cli.verbose);
-    exit::status_of(run(cli))
+    status::of(run(cli))
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {

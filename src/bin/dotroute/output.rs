@@ -3,12 +3,17 @@
 use std::{fmt::Display, io};
 
 use anyhow::{Result, anyhow};
+use dotroute::Message;
 use serde::Serialize;
 use tokio::io::{AsyncWriteExt, Stdout};
 
 use crate::{
     exit::Exit,
-    format::text::{printable, printable_json},
+    format::{
+        json_line::Written,
+        message,
+        text::{printable, printable_json},
+    },
 };
 
 /// Lines gather here until they are flushed.
@@ -60,6 +65,15 @@ impl Output {
             return self.object(value);
         }
         self.line(text);
+        Ok(())
+    }
+
+    /// One line, for people or for scripts.
+    pub(crate) fn message(&mut self, message: &Message) -> Result<()> {
+        if self.is_json() {
+            return self.object(&Written::new(message, Some(message.deliveries())));
+        }
+        self.line(message::line(message));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM: the first asks a command to stop, and the second to hurry.
+//! Ctrl-C and SIGTERM: the first asks a command to stop, and the second to stop at once.
 
 use std::{io, time::Duration};
 
@@ -40,7 +40,7 @@ impl Signals {
     /// A command that is blocked, as on a standard error that nobody reads, sees no signal. For the
     /// same reason, this says nothing.
     async fn exit_if_ignored(self) {
-        self.hurry().await;
+        self.stop_now().await;
         tokio::time::sleep(EXIT_GRACE).await;
         std::process::exit(1);
     }
@@ -53,7 +53,7 @@ impl Signals {
         self.reach(1).await;
     }
 
-    pub(crate) async fn hurry(&self) {
+    pub(crate) async fn stop_now(&self) {
         self.reach(2).await;
     }
 

@@ -38,15 +38,15 @@ pub(crate) struct Consent {
 }
 
 impl Consent {
-    /// Fails unless the user agrees to `deed`, which reads on from "This will".
-    pub(crate) async fn to(&self, deed: impl Display) -> Result<()> {
+    /// Fails unless the user agrees to `action`, which reads on from "This will".
+    pub(crate) async fn to(&self, action: impl Display) -> Result<()> {
         if self.yes {
             return Ok(());
         }
         if !io::stdin().is_terminal() {
-            bail!(Exit::Usage(format!("this would {deed}; pass --yes to go ahead")));
+            bail!(Exit::Usage(format!("this would {action}; pass --yes to go ahead")));
         }
-        write!(io::stderr(), "This will {}. Go ahead? [y/N] ", printable(&deed.to_string()))?;
+        write!(io::stderr(), "This will {}. Go ahead? [y/N] ", printable(&action.to_string()))?;
         let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?;
         let answer = answer.transpose()?.unwrap_or_default().trim().to_lowercase();
         ensure!(answer == "y" || answer == "yes", "nothing was changed");

@@ -111,7 +111,7 @@ function question() {
 
 let tracing = false;
 
-/** One question at a time; what was typed meanwhile is asked next. */
+/** One question at a time; what was typed since is asked next. */
 async function retrace() {
   if (tracing) return;
   tracing = true;

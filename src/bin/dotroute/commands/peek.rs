@@ -3,7 +3,7 @@
 use anyhow::Result;
 use dotroute::{Bus, QueueName};
 
-use crate::{format::message, output::Output, terminal};
+use crate::{output::Output, terminal};
 
 /// Show the next messages of a queue, and take none
 #[derive(clap::Args)]
@@ -25,6 +25,6 @@ impl Peek {
         if messages.is_empty() {
             terminal::note(format_args!("no message waits in {}", self.queue));
         }
-        messages.iter().try_for_each(|waiting| message::print(out, waiting))
+        messages.iter().try_for_each(|waiting| out.message(waiting))
     }
 }

@@ -7,7 +7,7 @@ use dotroute::{Deliveries, Delivery};
 use futures::{FutureExt, StreamExt};
 use tokio::time::sleep;
 
-use crate::{format::message, output::Output, signals::Signals};
+use crate::{output::Output, signals::Signals};
 
 /// The most messages in one write. They are acknowledged, or come again, together.
 const BATCH: usize = 256;
@@ -68,7 +68,7 @@ pub(super) async fn print(
             () = sleep(until.idle.unwrap_or(Duration::MAX)) => break,
         };
         ensure!(!batch.is_empty(), "the subscription has ended");
-        batch.iter().try_for_each(|delivery| message::print(out, delivery))?;
+        batch.iter().try_for_each(|delivery| out.message(delivery))?;
         tokio::select! {
             biased;
             written = out.flush() => written?,

@@ -93,13 +93,13 @@ impl Delete {
     pub(super) async fn run(self, bus: &Bus, out: &mut Output) -> Result<()> {
         let queue = self.queue;
         let now = find_queue(bus, &queue).await?;
-        let deed = format!(
+        let action = format!(
             "delete {queue}, which has {}, {} and {}",
             counted(now.depth(), "message"),
             counted(now.dead, "dead letter"),
             counted(now.consumers.len() as u64, "consumer"),
         );
-        self.consent.to(deed).await?;
+        self.consent.to(action).await?;
         let discarded = bus.delete(&queue).await?;
         out.answer(
             format_args!("deleted {queue} with {}", counted(discarded, "message")),

@@ -74,7 +74,7 @@ impl Republish {
         let mut progress = Progress::default();
         let result = tokio::select! {
             result = self.move_all(bus, &mut deliveries, waiting, &mut progress, signals) => result,
-            () = signals.hurry() => Err(anyhow::anyhow!("interrupted; the last may be in both places")),
+            () = signals.stop_now() => Err(anyhow::anyhow!("interrupted; the last may be in both places")),
         };
 
         let (moved, kept) = (progress.moved, progress.kept.len() as u64);

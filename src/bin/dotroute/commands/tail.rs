@@ -53,7 +53,8 @@ impl Tail {
         let mut deliveries = signals.interrupt(async { Ok(queue.stream().await?) }).await?;
         terminal::ready();
 
-        let mut drops = Drops { bus, queue: deliveries.subscription().queue().clone(), told: 0 };
+        let mut drops =
+            Drops { bus, queue: deliveries.subscription().queue().clone(), reported: 0 };
         let printed = Notify::new();
         tokio::select! {
             result = reading::print(&mut deliveries, self.until, out, signals, || printed.notify_one()) => result?,
@@ -71,7 +72,7 @@ impl Tail {
 struct Drops<'a> {
     bus: &'a Bus,
     queue: QueueName,
-    told: u64,
+    reported: u64,
 }
 
 impl Drops<'_> {
@@ -94,12 +95,12 @@ impl Drops<'_> {
             }
         };
         // The count starts again when the queue does, after a lapse.
-        let news = dropped.checked_sub(self.told).unwrap_or(dropped);
-        self.told = dropped;
-        if news > 0 {
+        let newly_dropped = dropped.checked_sub(self.reported).unwrap_or(dropped);
+        self.reported = dropped;
+        if newly_dropped > 0 {
             terminal::warn(format_args!(
                 "fell behind, and dropped {}; narrow the patterns, or raise --capacity",
-                counted(news, "message")
+                counted(newly_dropped, "message")
             ));
         }
     }

@@ -1,20 +1,14 @@
-//! A message as one line of output, for people or for scripts.
+//! A message as one line of output for people.
 
-use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dotroute::{Envelope, Message};
 
-use super::{json_line::Written, message_pack, text};
-use crate::output::Output;
+use super::{message_pack, text};
 
-pub(crate) fn print(out: &mut Output, message: &Message) -> Result<()> {
-    if out.is_json() {
-        return out.object(&Written::new(message, Some(message.deliveries())));
-    }
+pub(crate) fn line(message: &Message) -> String {
     let headers = message.headers().iter().map(|(name, value)| format!("  {name}={value}"));
     let (time, topic) = (text::time(message.time()), message.topic());
-    out.line(format_args!("{time}  {topic}  {}{}", payload(message), headers.collect::<String>()));
-    Ok(())
+    format!("{time}  {topic}  {}{}", payload(message), headers.collect::<String>())
 }
 
 /// The payload as it reads best: as JSON, as text, or else in base64.

@@ -80,9 +80,9 @@ impl Consume {
             return Ok(());
         }
         let queue = shell_word(&self.queue);
-        let deed = format!(
+        let action = format!(
             "take messages from {queue} for good, only to show them (`dotroute peek {queue}` takes none)"
         );
-        self.consent.to(deed).await
+        self.consent.to(action).await
     }
 }

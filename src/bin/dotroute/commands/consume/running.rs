@@ -126,7 +126,7 @@ impl Handler {
     async fn done(&self, until: Until) {
         let mut changes = self.progress.subscribe();
         loop {
-            let patience = match (&*changes.borrow_and_update(), until.idle) {
+            let idle_limit = match (&*changes.borrow_and_update(), until.idle) {
                 (Progress { setup_fault: Some(_), .. }, _) => return,
                 (now, _) if until.count.is_some_and(|n| now.settled >= n.get().into()) => return,
                 (Progress { running: 0, awaiting_retry: 0, .. }, Some(idle)) => idle,
@@ -136,7 +136,7 @@ impl Handler {
             };
             tokio::select! {
                 _ = changes.changed() => {}
-                () = sleep(patience) => return,
+                () = sleep(idle_limit) => return,
             }
         }
     }
@@ -157,7 +157,7 @@ impl Handler {
         };
         let give_up = async {
             self.signals.stop().await;
-            tokio::time::timeout(GRACE, self.signals.hurry()).await.ok();
+            tokio::time::timeout(GRACE, self.signals.stop_now()).await.ok();
         };
         tokio::select! {
             finished = finish => Ok(finished?),

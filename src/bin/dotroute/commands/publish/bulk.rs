@@ -77,7 +77,7 @@ pub(super) async fn publish(
     };
     let result = tokio::select! {
         result = work => result,
-        () = signals.hurry() => bail!(
+        () = signals.stop_now() => bail!(
             "interrupted after line {}; later lines may have been published too", bulk.line
         ),
     };
