@@ -121,9 +121,9 @@ async fn a_signal_lets_the_command_finish_and_a_second_does_not(site: &Site) {
     let script = format!("echo began >&2; until [ -e {go} ]; do sleep 0.05; done");
     let stopping = async || {
         let mut consumer = site.start(&format!("consume q -- sh -c '{script}'"));
-        consumer.hear("began").await;
+        consumer.await_stderr("began").await;
         consumer.signal(Signal::TERM);
-        consumer.hear("waiting for running commands").await;
+        consumer.await_stderr("waiting for running commands").await;
         consumer
     };
     let consumer = stopping().await;

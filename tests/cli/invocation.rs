@@ -44,12 +44,12 @@ impl Invocation {
     }
 
     pub(crate) async fn ready(mut self) -> Self {
-        self.hear("ready\n").await;
+        self.await_stderr("ready\n").await;
         self
     }
 
     /// Reads standard error until it has said `text`.
-    pub(crate) async fn hear(&mut self, text: &str) {
+    pub(crate) async fn await_stderr(&mut self, text: &str) {
         while !self.heard.contains(text) {
             let line = in_time(text, self.stderr.read_line(&mut self.heard)).await;
             assert!(line.unwrap().unwrap() > 0, "it ended without {text:?}: {}", self.heard);

@@ -160,5 +160,5 @@ async fn tail_says_what_it_dropped(site: &Site) {
     while !tail.line().await.contains(r#""payload":500,"#) {
         seen += 1;
     }
-    tail.hear(&format!("fell behind, and dropped {} messages", 500 - seen)).await;
+    tail.await_stderr(&format!("fell behind, and dropped {} messages", 500 - seen)).await;
 }

@@ -95,7 +95,7 @@ async fn a_stuck_consumer(site: &Site) {
     site.publish("order.created.eu", 1..=3).await;
     let mut stuck =
         site.start("consume payments --name till-7 -- sh -c 'echo began >&2; sleep 300'");
-    stuck.hear("began").await;
+    stuck.await_stderr("began").await;
 
     site.ok("stats").await.prints("CONSUMER OF HOLDS till-7 payments 1");
     // The backend's clock cannot be hurried, and it takes 30 seconds for a queue to count as stuck.
@@ -106,7 +106,7 @@ async fn a_stuck_consumer(site: &Site) {
     let charging = start_charging(site).await;
     site.until("payments", "acked", 2).await;
     stuck.signal(Signal::TERM);
-    stuck.hear("Ctrl-C again").await;
+    stuck.await_stderr("Ctrl-C again").await;
     stuck.signal(Signal::TERM);
     assert_all_charged(site, charging, 3).await;
 }

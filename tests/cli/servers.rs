@@ -85,7 +85,7 @@ async fn quiet_from_a_dead_hub_is_a_failure() {
     let mut hub = hub.ready().await;
     let mut consumer = Invocation::start(&hub.line().await, "consume q").ready().await;
     hub.signal(Signal::KILL);
-    consumer.hear("disconnected").await;
+    consumer.await_stderr("disconnected").await;
     consumer.signal(Signal::TERM);
     consumer.finish().await.fails(1, "out of reach");
 }

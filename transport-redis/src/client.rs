@@ -50,7 +50,7 @@ impl RedisTransport {
         let (endpoint, settings) = url::parse(url)?;
         let (session, connection) = Session::begin(endpoint, &settings).await?;
         let topics = Arc::default();
-        let connection = start_upkeep(connection, &session, &topics).into();
+        let connection = start_background_task(connection, &session, &topics).into();
         let session = Mutex::new(Some(session));
         Ok(Self { settings, connection, session, publisher: Mutex::default(), topics })
     }
@@ -61,7 +61,7 @@ impl RedisTransport {
 }
 
 /// Starts the task that sends heartbeats and reports until the connection is lost.
-fn start_upkeep(
+fn start_background_task(
     connection: Connection,
     session: &Session,
     topics: &Arc<TopicReporter>,
@@ -162,7 +162,7 @@ impl Transport for RedisTransport {
             // Redis may have gone back in time, and its revisions would then repeat.
             publisher.catalog = Catalog::default();
         }
-        *self.connection.lock() = start_upkeep(connection, session, &self.topics);
+        *self.connection.lock() = start_background_task(connection, session, &self.topics);
         Ok(found)
     }
 

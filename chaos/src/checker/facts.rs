@@ -161,7 +161,7 @@ impl Facts {
         self.processes.get(&process).and_then(|it| it.gone).unwrap_or(Time::MAX)
     }
 
-    /// When `process` first heard one of `events`, from `since` on.
+    /// When `process` first reported one of `events`, from `since` on.
     pub(super) fn first_event(
         &self,
         process: ProcessId,

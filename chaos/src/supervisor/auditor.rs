@@ -77,7 +77,7 @@ impl Auditor {
                 Err(error) if error.kind() == ErrorKind::BackendFull => size /= 8,
                 Err(error) if !error.is_transient() => bail!(error),
                 Err(_) => {}
-                // Consumers make room meanwhile.
+                // Consumers keep making room.
                 Ok(_) => size = (2 * size).min(LARGEST_FILLER),
             }
         }

@@ -112,9 +112,9 @@ impl Sentinels {
 
     /// A sentinel that is away is no reason to leave a master that works.
     async fn watch(&self, sentinel: &Node) -> Error {
-        let mut is_news = true;
+        let mut should_warn = true;
         loop {
-            match self.await_successor(sentinel, &mut is_news).await {
+            match self.await_successor(sentinel, &mut should_warn).await {
                 Ok(Master { address: (host, port), .. }) => {
                     let message = format!(
                         "the sentinel at {} names a new master, {host}:{port}",
@@ -122,7 +122,7 @@ impl Sentinels {
                     );
                     return Error::new(ErrorKind::Disconnected, message);
                 }
-                Err(cause) if std::mem::take(&mut is_news) => {
+                Err(cause) if std::mem::take(&mut should_warn) => {
                     tracing::warn!(%cause, "a sentinel cannot be watched for failovers");
                 }
                 Err(_) => {}
@@ -134,9 +134,9 @@ impl Sentinels {
     /// Sets `has_answered` each time that it does.
     async fn await_successor(&self, sentinel: &Node, has_answered: &mut bool) -> Result<Master> {
         let announced = Arc::new(Notify::new());
-        let bell = Arc::clone(&announced);
+        let notifier = Arc::clone(&announced);
         let wake = move |_| {
-            bell.notify_one();
+            notifier.notify_one();
             Ok::<_, SendError>(())
         };
         let subscribing = within(ANSWER_TIME, &sentinel.name, async {

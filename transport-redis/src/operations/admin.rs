@@ -37,7 +37,7 @@ pub(crate) async fn stats(connection: &Connection) -> Result<Stats> {
         stats.topics.push(TopicStats::new(Topic::new(&topic)?, publishes(published, unrouted)));
     }
 
-    // A queue that is declared again meanwhile comes twice, and its later row stands.
+    // A queue that is declared again during the scan comes twice, and its later row stands.
     let (mut queues, mut after) = (BTreeMap::new(), 0);
     loop {
         let rows: Vec<QueueRow>;

@@ -63,28 +63,28 @@ async fn exchanges_spread_over_the_nodes_and_a_half_moved_one_is_left_alone() ->
 async fn failovers_under_load_lose_nothing_that_the_replica_confirmed() -> Result<()> {
     let mut cluster = RedisCluster::start(&[])?;
     let slot = cluster.slot_of(JOBS_STREAM)?;
-    let heir = cluster.partner_of(cluster.master_of(slot)?);
+    let successor = cluster.partner_of(cluster.master_of(slot)?);
     let grant = |node: &RedisNode| {
         node.call::<()>(&acl_rule(MANUAL, "dotroute")?)?;
         node.call::<()>(&acl_rule(PRODUCTION_MANUAL, "dotroute")?)
     };
     cluster.nodes.iter().try_for_each(grant)?;
-    let seed = cluster.nodes[heir].address();
+    let seed = cluster.nodes[successor].address();
     let url = format!("redis+cluster://dotroute:{SECRET}@{seed}?timeout=120s");
     let traffic = Traffic::start(&format!("{url}&replicas=1")).await?;
     let bystander = connect(&format!("{url}&liveness=120s")).await?;
 
-    assert_eq!(cluster.fail_over(slot)?, heir);
+    assert_eq!(cluster.fail_over(slot)?, successor);
     cluster.settle()?;
     traffic.flows().await?;
     traffic.assert_exact();
 
-    cluster.nodes[heir].process().kill()?;
-    assert_ne!(cluster.master_of(slot)?, heir);
+    cluster.nodes[successor].process().kill()?;
+    assert_ne!(cluster.master_of(slot)?, successor);
     // The only node in its URL is gone.
     assert!(bystander.stats().await?.queue(JOBS).is_some());
-    cluster.nodes[heir].restart()?;
-    grant(&cluster.nodes[heir])?;
+    cluster.nodes[successor].restart()?;
+    grant(&cluster.nodes[successor])?;
     traffic.flows().await?;
     traffic.finish().await
 }

@@ -138,7 +138,7 @@ async fn a_server_that_cannot_hold_an_exchange_is_refused() -> Result<()> {
 }
 
 /// Answers `HELLO` with `hello`, and every other command with OK.
-async fn pretend(hello: &'static str) -> Result<String> {
+async fn fake_server(hello: &'static str) -> Result<String> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let url = format!("redis://:{SECRET}@{}", listener.local_addr()?);
     tokio::spawn(async move {
@@ -162,13 +162,14 @@ async fn pretend(hello: &'static str) -> Result<String> {
 
 #[tokio::test]
 async fn an_old_server_is_refused() -> Result<()> {
-    let six = pretend("%1\r\n$7\r\nversion\r\n$6\r\n6.2.14\r\n").await?;
+    let six = fake_server("%1\r\n$7\r\nversion\r\n$6\r\n6.2.14\r\n").await?;
     assert_refused(&six, ErrorKind::Unsupported, "version 6.2.14; use Redis 7.0").await?;
     for answer in [
         "-ERR unknown command `HELLO`, with args beginning with: `3`, `AUTH`, `hunter2`\r\n",
         "-ERR unknown command 'HELLO', with args beginning with: '3' 'AUTH' 'hunter2'\r\n",
     ] {
-        assert_refused(&pretend(answer).await?, ErrorKind::Unsupported, "use Redis 7.0").await?;
+        assert_refused(&fake_server(answer).await?, ErrorKind::Unsupported, "use Redis 7.0")
+            .await?;
     }
     Ok(())
 }

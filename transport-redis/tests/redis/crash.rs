@@ -21,30 +21,30 @@ use crate::site::{JOB, JOBS, Site, connect};
 
 const TEST: &str = "crash::every_confirmed_message_outlives_a_killed_consumer_and_server";
 const URL: &str = "DOTROUTE_TEST_CONSUMER_URL";
-const JOURNAL: &str = "DOTROUTE_TEST_CONSUMER_JOURNAL";
+const CALL_LOG: &str = "DOTROUTE_TEST_CONSUMER_CALL_LOG";
 const VICTIM: &str = "victim";
 /// The victim hangs after so many messages, so that the kill is sure to strand some.
 const VICTIMS_CALLS: usize = 50;
 const PREFETCH: u64 = 20;
 
 /// Runs this test again in another process, where it is a consumer.
-fn start_consumer(url: &str, journal: &Path) -> Result<Process> {
-    fs::write(journal, "")?;
+fn start_consumer(url: &str, call_log: &Path) -> Result<Process> {
+    fs::write(call_log, "")?;
     let mut command = Command::new(env::current_exe()?);
-    command.args([TEST, "--exact", "--include-ignored"]).env(URL, url).env(JOURNAL, journal);
+    command.args([TEST, "--exact", "--include-ignored"]).env(URL, url).env(CALL_LOG, call_log);
     Ok(Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null()))?)
 }
 
 /// Writes down each number that it handles, until its parent is gone.
-async fn consume(url: &str, journal: &str) -> Result<()> {
-    let most = if journal.ends_with(VICTIM) { VICTIMS_CALLS } else { usize::MAX };
-    let mut journal = fs::File::options().append(true).open(journal)?;
+async fn consume(url: &str, call_log: &str) -> Result<()> {
+    let most = if call_log.ends_with(VICTIM) { VICTIMS_CALLS } else { usize::MAX };
+    let mut call_log = fs::File::options().append(true).open(call_log)?;
     let bus = connect(url).await?;
     let mut jobs = bus.queue(JOBS).prefetch(PREFETCH as usize).stream::<usize>().await?;
     let work = async {
         for _ in 0..most {
             let job = jobs.next().await.context("the subscription ended")??;
-            journal.write_all(format!("{} {}\n", job.body(), job.deliveries()).as_bytes())?;
+            call_log.write_all(format!("{} {}\n", job.body(), job.deliveries()).as_bytes())?;
             job.ack();
         }
         // Asking on, and answering nothing, keeps its window open.
@@ -72,8 +72,8 @@ async fn keep_publishing(bus: Bus, is_enough: Arc<AtomicBool>) -> Result<usize> 
 }
 
 /// Each call's number and deliveries.
-fn calls(journal: &Path) -> Result<Vec<(usize, u32)>> {
-    let text = fs::read_to_string(journal)?;
+fn calls(call_log: &Path) -> Result<Vec<(usize, u32)>> {
+    let text = fs::read_to_string(call_log)?;
     let call = |(number, deliveries): (&str, &str)| Ok((number.parse()?, deliveries.parse()?));
     text.lines().filter_map(|line| line.split_once(' ')).map(call).collect()
 }
@@ -81,15 +81,15 @@ fn calls(journal: &Path) -> Result<Vec<(usize, u32)>> {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 async fn every_confirmed_message_outlives_a_killed_consumer_and_server() -> Result<()> {
-    if let (Ok(url), Ok(journal)) = (env::var(URL), env::var(JOURNAL)) {
-        return consume(&url, &journal).await;
+    if let (Ok(url), Ok(call_log)) = (env::var(URL), env::var(CALL_LOG)) {
+        return consume(&url, &call_log).await;
     }
     let mut site = Site::start(&["--appendonly", "yes", "--appendfsync", "always"])?;
     let bus = site.bus("").await?;
     bus.queue(JOBS).bind(JOB).declare().await?;
-    let journals = [VICTIM, "survivor"].map(|name| site.server.directory().join(name));
-    let mut victim = start_consumer(&site.url("liveness=3s&client=victim"), &journals[0])?;
-    let _survivor = start_consumer(&site.url(""), &journals[1])?;
+    let call_logs = [VICTIM, "survivor"].map(|name| site.server.directory().join(name));
+    let mut victim = start_consumer(&site.url("liveness=3s&client=victim"), &call_logs[0])?;
+    let _survivor = start_consumer(&site.url(""), &call_logs[1])?;
     let consumers = async || anyhow::Ok(bus.stats().await?.queues.remove(0).consumers);
     eventually("both consumers", async || Ok(consumers().await?.len() == 2)).await?;
 
@@ -97,20 +97,20 @@ async fn every_confirmed_message_outlives_a_killed_consumer_and_server() -> Resu
     let publishing = tokio::spawn(keep_publishing(bus.clone(), Arc::clone(&is_enough)));
     let is_stuck = |consumer: &ConsumerStats| consumer.name == VICTIM && consumer.held == PREFETCH;
     eventually("the victim to be stuck", async || {
-        Ok(calls(&journals[0])?.len() == VICTIMS_CALLS && consumers().await?.iter().any(is_stuck))
+        Ok(calls(&call_logs[0])?.len() == VICTIMS_CALLS && consumers().await?.iter().any(is_stuck))
     })
     .await?;
     site.server.process().kill()?;
     victim.kill()?;
     site.server.restart()?;
 
-    let survivors_calls = calls(&journals[1])?.len();
-    let goes_on = async || Ok(calls(&journals[1])?.len() > survivors_calls + 200);
+    let survivors_calls = calls(&call_logs[1])?.len();
+    let goes_on = async || Ok(calls(&call_logs[1])?.len() > survivors_calls + 200);
     eventually("the survivor to go on", goes_on).await?;
     is_enough.store(true, Ordering::Relaxed);
     let count = publishing.await??;
     eventually("an empty queue", async || Ok(bus.stats().await?.queues[0].depth() == 0)).await?;
-    let calls = [calls(&journals[0])?, calls(&journals[1])?].concat();
+    let calls = [calls(&call_logs[0])?, calls(&call_logs[1])?].concat();
     let handled: BTreeSet<_> = calls.iter().map(|(number, _)| *number).collect();
     assert_eq!(handled, (0..count).collect());
     assert!(calls.iter().any(|(_, deliveries)| *deliveries == 2));

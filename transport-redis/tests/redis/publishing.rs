@@ -146,14 +146,14 @@ async fn subscriptions_that_come_and_go_starve_no_publisher_and_lose_no_copy() -
 }
 
 /// Relays connections to `site`. Before the first plan made from bindings just read goes on, it
-/// waits for `meanwhile`.
+/// waits for `concurrent_change`.
 async fn relay(
     listener: &TcpListener,
     site: &Site,
-    meanwhile: impl Future<Output = Result<()>>,
+    concurrent_change: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     const FRESH_PLAN: &[u8] = br#""just_read":true"#;
-    let meanwhile = Cell::new(Some(meanwhile));
+    let concurrent_change = Cell::new(Some(concurrent_change));
     let pass_on = async || {
         let (mut from_client, mut to_client) = listener.accept().await?.0.into_split();
         let server = TcpStream::connect(site.server.address()).await?;
@@ -162,9 +162,9 @@ async fn relay(
             let mut bytes = Vec::with_capacity(1 << 16);
             while from_client.read_buf(&mut bytes).await? > 0 {
                 if bytes.windows(FRESH_PLAN.len()).any(|window| window == FRESH_PLAN)
-                    && let Some(meanwhile) = meanwhile.take()
+                    && let Some(concurrent_change) = concurrent_change.take()
                 {
-                    meanwhile.await?;
+                    concurrent_change.await?;
                 }
                 to_server.write_all(&bytes).await?;
                 bytes.clear();

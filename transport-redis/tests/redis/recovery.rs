@@ -19,17 +19,17 @@ use crate::site::{JOB, JOBS, JOBS_STREAM, Site, acks, batch, bound, consume_jobs
 async fn all_that_a_dead_consumer_held_is_recovered_and_nothing_of_a_live_one() -> Result<()> {
     let site = Site::start(&[])?;
     let (live, dead) = (site.transport("").await?, site.transport("liveness=2s").await?);
-    let heir = site.transport("").await?;
+    let other = site.transport("").await?;
     let mut keeper = consume_jobs(&live).await?;
     live.publish(&batch(1, 0..1000)?).await?;
     let entries = site.entries()?.len();
     let kept = keeper.trade(&[], Window::of(200)).await?;
     assert_eq!(consume_jobs(&dead).await?.trade(&[], Window::of(800)).await?.len(), 800);
-    let mut successor = consume_jobs(&heir).await?;
+    let mut successor = consume_jobs(&other).await?;
     assert!(successor.trade(&[], Window::of(1000)).await?.is_empty());
 
     drop(dead);
-    in_time("the heir to be woken", successor.ready()).await?;
+    in_time("the successor to be woken", successor.ready()).await?;
     let recovered = successor.trade(&[], Window::of(1000)).await?;
     assert_eq!(ids(&recovered), Vec::from_iter(200..1000));
     assert!(recovered.iter().all(|delivery| delivery.deliveries == 2));

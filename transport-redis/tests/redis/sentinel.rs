@@ -42,8 +42,9 @@ async fn a_deposed_master_that_still_answers_is_left_and_its_loss_reported() -> 
     bus.queue(JOBS).bind(JOB).declare().await?;
     // From here on it feeds no replica, and nobody can tell it to step down.
     let old = setup.master()?;
-    let stubborn = ["ACL", "SETUSER", "default", "-psync", "-sync", "-slaveof", "-replicaof"];
-    setup.nodes[old].call::<()>(&stubborn)?;
+    let forbid_replication =
+        ["ACL", "SETUSER", "default", "-psync", "-sync", "-slaveof", "-replicaof"];
+    setup.nodes[old].call::<()>(&forbid_replication)?;
     setup.nodes[old].call::<()>(&["CLIENT", "KILL", "TYPE", "replica"])?;
     bus.publish(JOB, "lost").await?;
 

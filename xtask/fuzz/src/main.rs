@@ -37,11 +37,11 @@ fn urls(input: &[u8]) {
     }
 }
 
-fn plant_seeds() {
+fn write_seeds() {
     let corpus = PathBuf::from(std::env::args_os().nth(1).expect("name the corpus"));
     for (number, seed) in TARGET.seeds.iter().enumerate().filter(|_| corpus.is_dir()) {
         std::fs::write(corpus.join(format!("seed-{number}")), seed).expect("cannot write a seed");
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: plant_seeds(), |input: &[u8]| (TARGET.run)(input));
+libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| (TARGET.run)(input));

@@ -7,6 +7,7 @@
 -- An entry goes with the last of its messages. Until then `spent` counts those that have gone.
 
 local START = '0-0'
+-- `tickets` is a sequence number, which orders the queue's consumers and those of them that wait.
 local NUMBERS = {
   'capacity', 'max_bytes', 'dead_capacity', 'single_active', 'unbound_at',
   'taken', 'fresh', 'fresh_bytes', 'returned', 'returned_bytes', 'held', 'held_bytes',

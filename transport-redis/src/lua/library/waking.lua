@@ -7,7 +7,7 @@ local function client_of(consumer)
 end
 
 -- Returns whether the consumer's client heard. If not (it is away, or one of us may not use the
--- channel), the news waits for its next heartbeat.
+-- channel), the wake-up waits for its next heartbeat.
 local function notify(consumer)
   local owner, number = client_of(consumer)
   if redis.pcall('SPUBLISH', key('wake', owner), number) == 1 then

@@ -12,7 +12,7 @@ local epoch = check_format()
 check_not_superseded()
 local record = call('HMGET', client_key, 'steps', 'live', 'connection')
 local steps = tonumber(record[1])
--- A deposed master can have more steps than its successor, but never knew the later connection.
+-- A replaced master can have more steps than its successor, but never knew the later connection.
 local is_behind = steps
   and (steps < tonumber(ARGV[6]) or (tonumber(record[3]) or 0) < tonumber(ARGV[7]))
 
