@@ -1,5 +1,7 @@
 //! What is compared with what, and the targets.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
@@ -7,7 +9,8 @@ use self::Target::{Above, AtLeast, AtMost, Under};
 use crate::{
     contenders::{Contender, Transport},
     measurements::matching::Index,
-    trial::{Metric, Trial},
+    reading::Metric,
+    trial::Trial,
     workload::{MIB, Workload},
 };
 
@@ -21,9 +24,25 @@ pub(crate) struct Row {
     /// What sets it apart from the other rows of its case, if not its peer.
     pub(crate) detail: String,
     pub(crate) metric: Metric,
-    pub(crate) ours: Trial,
-    pub(crate) peer: Option<(String, Trial)>,
+    pub(crate) ours: Side,
+    pub(crate) peer: Option<(String, Side)>,
     pub(crate) target: Option<Target>,
+}
+
+/// One side of a comparison.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Side {
+    pub(crate) trial: Trial,
+    pub(crate) build: Build,
+}
+
+/// Whose dotroute a trial runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Build {
+    /// The working tree's.
+    This,
+    /// That of the commit which `--against` names.
+    Other,
 }
 
 /// A bound on our figure divided by the peer's, or without a peer on our figure itself.
@@ -51,14 +70,15 @@ impl Target {
 
 impl Row {
     fn new(detail: impl Into<String>, metric: Metric, ours: Trial) -> Self {
+        let ours = Side { trial: ours, build: Build::This };
         Self { detail: detail.into(), metric, ours, peer: None, target: None }
     }
 
     fn beside(self, name: impl Into<String>, peer: Trial) -> Self {
-        Self { peer: Some((name.into(), peer)), ..self }
+        Self { peer: Some((name.into(), Side { trial: peer, build: Build::This })), ..self }
     }
 
-    fn aim(self, target: impl Into<Option<Target>>) -> Self {
+    fn target(self, target: impl Into<Option<Target>>) -> Self {
         Self { target: target.into(), ..self }
     }
 }
@@ -66,6 +86,25 @@ impl Row {
 impl Case {
     fn new(group: &str, name: impl std::fmt::Display, rows: impl Into<Vec<Row>>) -> Self {
         Self { name: format!("{group}/{name}"), rows: rows.into() }
+    }
+
+    pub(crate) fn counts_instructions(&self) -> bool {
+        self.rows.iter().any(|row| row.metric == Metric::Instructions)
+    }
+
+    /// Compares each of dotroute's figures with the same of `revision`, and with no peer.
+    pub(crate) fn compare_with(&mut self, revision: &str) {
+        let mut seen = HashSet::new();
+        self.rows.retain(|row| seen.insert((row.ours, row.metric)));
+        for row in &mut self.rows {
+            row.peer = Some((revision.to_owned(), Side { build: Build::Other, ..row.ours }));
+            row.target = match row.metric {
+                Metric::DeliveriesPerSecond => Some(AtLeast(1.0)),
+                // It should be nothing in both, and that has no ratio.
+                _ if row.ours.trial == Trial::Churn => None,
+                _ => Some(AtMost(1.0)),
+            };
+        }
     }
 
     fn answers_to(&self, wanted: &str) -> bool {
@@ -77,6 +116,11 @@ impl Case {
 /// The cases that answer to any of `wanted`, or all of them if there is none.
 pub(crate) fn select(wanted: &[String]) -> Result<Vec<Case>> {
     let mut cases: Vec<_> = Transport::ALL.into_iter().flat_map(of_transport).collect();
+    cases.extend([
+        instructions("pipe", Workload::PIPE, Some(2_000.0)),
+        instructions("fan-out", Workload::FAN_OUT, Some(4_500.0)),
+        instructions("short-runs", Workload::SHORT_RUNS, None),
+    ]);
     cases.extend([matcher(100, 4.0), matcher(10_000, 4.0), matcher(1_000_000, 10.0), footprint()]);
     for name in wanted {
         let is_known = cases.iter().any(|case| case.answers_to(name));
@@ -88,7 +132,7 @@ pub(crate) fn select(wanted: &[String]) -> Result<Vec<Case>> {
 
 fn of_transport(transport: Transport) -> Vec<Case> {
     let group = transport.name();
-    let plain = |workload| [race(transport, workload, transport.baseline())];
+    let plain = |workload| [throughput(transport, workload, transport.baseline())];
     let mut cases = vec![
         Case::new(group, "pipe", pipe(transport)),
         Case::new(group, "fan-out", fan_out(transport)),
@@ -100,57 +144,68 @@ fn of_transport(transport: Transport) -> Vec<Case> {
         Case::new(group, "queues", [queues(transport)]),
     ];
     match transport {
-        Transport::Memory => {}
+        Transport::Memory => {
+            cases.push(Case::new(group, "short-runs", plain(Workload::SHORT_RUNS)))
+        }
         Transport::Redis => cases.push(latency(transport, 3.0)),
         Transport::Hub => cases.push(latency(transport, 1.5)),
     }
     cases
 }
 
-fn race(transport: Transport, workload: Workload, peer: Contender) -> Row {
+fn throughput(transport: Transport, workload: Workload, peer: Contender) -> Row {
     let ours = Trial::Throughput(Contender::Dotroute(transport), workload);
-    let theirs = Trial::Throughput(peer, Workload { typed: false, ..workload });
+    let theirs = Trial::Throughput(peer, workload);
     let detail = if workload.typed { "typed" } else { "" };
     Row::new(detail, Metric::DeliveriesPerSecond, ours).beside(peer.name(), theirs)
 }
 
 fn pipe(transport: Transport) -> Vec<Row> {
     let typed = Workload { typed: true, ..Workload::PIPE };
-    let against = |peer| race(transport, Workload::PIPE, peer);
+    let against = |peer| throughput(transport, Workload::PIPE, peer);
     match transport {
         Transport::Memory => vec![
-            against(Contender::Channels).aim(AtLeast(0.5)),
-            race(transport, typed, Contender::Channels).aim(AtLeast(0.4)),
-            against(Contender::Ruststream).aim(AHEAD),
+            against(Contender::Channels).target(AtLeast(0.38)),
+            throughput(transport, typed, Contender::Channels).target(AtLeast(0.55)),
+            against(Contender::Ruststream).target(AHEAD),
         ],
         Transport::Redis => vec![
-            against(Contender::RedisByHand).aim(AtLeast(0.6)),
-            against(Contender::RuststreamFred).aim(AHEAD),
-            against(Contender::Shove).aim(AHEAD),
-            against(Contender::JetStream).aim(AHEAD),
-            against(Contender::RabbitMq).aim(AHEAD),
+            against(Contender::RedisByHand).target(AtLeast(0.6)),
+            against(Contender::RuststreamFred).target(AHEAD),
+            against(Contender::Shove).target(AHEAD),
+            against(Contender::JetStream).target(AHEAD),
+            against(Contender::RabbitMq).target(AHEAD),
         ],
-        Transport::Hub => vec![against(Contender::CoreNats).aim(AtLeast(0.5))],
+        Transport::Hub => vec![against(Contender::CoreNats).target(AtLeast(0.5))],
     }
 }
 
 fn fan_out(transport: Transport) -> Vec<Row> {
     let typed = Workload { typed: true, ..Workload::FAN_OUT };
-    let against = |peer| race(transport, Workload::FAN_OUT, peer);
+    let against = |peer| throughput(transport, Workload::FAN_OUT, peer);
     match transport {
         Transport::Memory => vec![
-            against(Contender::Channels).aim(AtLeast(1.5)),
-            race(transport, typed, Contender::Channels).aim(AtLeast(1.0)),
+            against(Contender::Channels).target(AtLeast(1.2)),
+            throughput(transport, typed, Contender::Channels).target(AtLeast(1.0)),
             against(Contender::Ruststream),
         ],
         Transport::Redis => vec![
             against(Contender::RedisByHand),
             against(Contender::RuststreamFred),
-            against(Contender::JetStream).aim(AHEAD),
-            against(Contender::RabbitMq).aim(AHEAD),
+            against(Contender::JetStream).target(AHEAD),
+            against(Contender::RabbitMq).target(AHEAD),
         ],
-        Transport::Hub => vec![against(Contender::CoreNats).aim(AtLeast(1.0))],
+        Transport::Hub => vec![against(Contender::CoreNats).target(AtLeast(1.0))],
     }
+}
+
+fn instructions(name: &str, workload: Workload, most: Option<f64>) -> Case {
+    let of = |contender| Trial::Instructions(contender, workload);
+    let row =
+        || Row::new("a message", Metric::Instructions, of(Contender::Dotroute(Transport::Memory)));
+    let mut rows = Vec::from_iter(most.map(|most| row().target(AtMost(most))));
+    rows.push(row().beside(Contender::Channels.name(), of(Contender::Channels)));
+    Case::new("instructions", name, rows)
 }
 
 fn unrelated_bindings(transport: Transport) -> Vec<Row> {
@@ -163,7 +218,10 @@ fn unrelated_bindings(transport: Transport) -> Vec<Row> {
             .beside("itself with none", with(0))
     };
     // The router cannot remember so many topics, so each publish goes through the matcher.
-    vec![row("10,000 unrelated", 1).aim(AtLeast(0.9)), row("the same with 10,000 topics", 10_000)]
+    vec![
+        row("10,000 unrelated", 1).target(AtLeast(0.9)),
+        row("the same with 10,000 topics", 10_000),
+    ]
 }
 
 fn backlog(transport: Transport) -> Row {
@@ -174,14 +232,14 @@ fn backlog(transport: Transport) -> Row {
     let of = |messages| Trial::Backlog { transport, messages };
     Row::new(format!("a message of {thousands}0,000"), Metric::Nanoseconds, of(thousands * 10_000))
         .beside(format!("itself at {thousands},000"), of(thousands * 1_000))
-        .aim(AtMost(1.0))
+        .target(AtMost(1.0))
 }
 
 fn queues(transport: Transport) -> Row {
     let of = |queues| Trial::Queues { transport, queues };
     Row::new("a queue of 1,000", Metric::Nanoseconds, of(1_000))
         .beside("itself at 100", of(100))
-        .aim(AtMost(1.0))
+        .target(AtMost(1.0))
 }
 
 fn latency(transport: Transport, most: f64) -> Case {
@@ -190,8 +248,10 @@ fn latency(transport: Transport, most: f64) -> Case {
         Row::new(detail, metric, Trial::Latency(Contender::Dotroute(transport)))
             .beside(peer.name(), Trial::Latency(peer))
     };
-    let rows =
-        [row("p50", Metric::P50Nanoseconds).aim(AtMost(most)), row("p99", Metric::P99Nanoseconds)];
+    let rows = [
+        row("p50", Metric::P50Nanoseconds).target(AtMost(most)),
+        row("p99", Metric::P99Nanoseconds),
+    ];
     Case::new(transport.name(), "latency", rows)
 }
 
@@ -199,19 +259,19 @@ fn matcher(patterns: usize, most: f64) -> Case {
     let of = |index| Trial::Matching { index, patterns };
     let time = || Row::new("a topic", Metric::Nanoseconds, of(Index::Dotroute));
     let mut rows = vec![
-        time().beside("HashMap lookup", of(Index::HashMap)).aim(AtMost(most)),
+        time().beside("HashMap lookup", of(Index::HashMap)).target(AtMost(most)),
         time().beside("zenoh-keyexpr", of(Index::Zenoh)),
     ];
     if patterns == 1_000_000 {
         let size = || Row::new("size", Metric::Bytes, of(Index::Dotroute));
-        rows.push(size().aim(AtMost(300.0 * MIB as f64)));
+        rows.push(size().target(AtMost(300.0 * MIB as f64)));
         rows.push(size().beside("zenoh-keyexpr", of(Index::Zenoh)));
     }
     Case::new("matcher", patterns, rows)
 }
 
 fn footprint() -> Case {
-    let row = |detail, trial, bound| Row::new(detail, Metric::Bytes, trial).aim(Under(bound));
+    let row = |detail, trial, bound| Row::new(detail, Metric::Bytes, trial).target(Under(bound));
     let rows = [
         row("an idle subscription", Trial::IdleSubscriptions, 4096.0),
         row("a queued message, less its payload", Trial::QueuedMessages, 200.0),

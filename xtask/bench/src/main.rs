@@ -4,23 +4,26 @@
 //! this program, against a server from `servers`. There one of the `measurements` drives one of the
 //! `contenders`. `report` turns the readings into ratios.
 
+mod callgrind;
 mod cases;
 mod contenders;
+mod counter;
+mod job;
 mod measurements;
+mod reading;
 mod report;
 mod rounds;
 mod servers;
-mod tally;
 mod trial;
 mod workload;
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{report::Report, rounds::Rounds, trial::Job};
+use crate::{job::Job, report::Report, rounds::Rounds};
 
 /// Measures dotroute beside its peers, and prints the ratios.
 #[derive(Parser)]
@@ -32,7 +35,7 @@ struct Arguments {
     #[arg(long)]
     list: bool,
     /// How often each figure is measured. The table gives the median.
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// About how long one measurement lasts.
     #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..=10_000))]
@@ -43,6 +46,12 @@ struct Arguments {
     /// Print the table as Markdown.
     #[arg(long)]
     markdown: bool,
+    /// Compare with this commit, and with no peer.
+    #[arg(long, value_name = "REV", requires = "against_program")]
+    against: Option<String>,
+    /// This program, built against that commit's crates.
+    #[arg(long, hide = true)]
+    against_program: Option<PathBuf>,
 
     /// Be the process of one trial.
     #[arg(long, hide = true)]
@@ -79,13 +88,17 @@ async fn main() -> Result<()> {
 }
 
 async fn compare(arguments: &Arguments) -> Result<()> {
-    let cases = cases::select(&arguments.cases)?;
+    let mut cases = cases::select(&arguments.cases)?;
     if arguments.list {
         cases.iter().for_each(|case| println!("{}", case.name));
         return Ok(());
     }
 
-    let mut rounds = Rounds::new(arguments.rounds, Duration::from_millis(arguments.millis));
+    if let Some(revision) = &arguments.against {
+        cases.iter_mut().for_each(|case| case.compare_with(revision));
+    }
+    let length = Duration::from_millis(arguments.millis);
+    let mut rounds = Rounds::new(arguments.rounds, length, arguments.against_program.clone());
     let mut report = Report::new(arguments.rounds)?;
     for (done, case) in cases.iter().enumerate() {
         eprintln!("[{}/{}] {}", done + 1, cases.len(), case.name);

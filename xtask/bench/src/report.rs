@@ -7,9 +7,9 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use crate::{
-    cases::{Case, Row, Target},
+    cases::{Case, Row, Side, Target},
+    reading::Metric,
     rounds::Readings,
-    trial::{Metric, Trial},
 };
 
 #[derive(Serialize)]
@@ -90,7 +90,7 @@ impl Report {
 impl Line {
     fn new(case: &str, row: &Row, readings: &Readings) -> Self {
         let dotroute = Figure::new(row.ours, row.metric, readings);
-        let peer = row.peer.as_ref().map(|(_, trial)| Figure::new(*trial, row.metric, readings));
+        let peer = row.peer.as_ref().map(|(_, side)| Figure::new(*side, row.metric, readings));
         let theirs = peer.as_ref().and_then(Figure::median);
         let ratio = dotroute.median().zip(theirs).map(|(ours, theirs)| ours / theirs);
         let judged = if peer.is_some() { ratio } else { dotroute.median() };
@@ -165,8 +165,8 @@ impl Line {
 }
 
 impl Figure {
-    fn new(trial: Trial, metric: Metric, readings: &Readings) -> Self {
-        match readings.get(&trial) {
+    fn new(side: Side, metric: Metric, readings: &Readings) -> Self {
+        match readings.get(&side) {
             None => Self::LeftOut,
             Some(Err(cause)) => Self::Failed { cause: format!("{cause:#}") },
             Some(Ok(readings)) => {
@@ -197,9 +197,10 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
-/// Three significant digits, in the largest unit that fits.
+/// Three significant digits, in the largest unit that fits. Counts are given whole.
 fn quantity(value: f64, metric: Metric) -> String {
     let (step, units) = match metric {
+        Metric::Instructions => return format!("{value:.0} instr"),
         Metric::DeliveriesPerSecond => (1000_f64, ["/s", "k/s", "M/s"]),
         Metric::Bytes => (1024.0, ["B", "KiB", "MiB"]),
         _ => (1000.0, ["ns", "µs", "ms"]),

@@ -1,36 +1,54 @@
 //! A bare tokio channel for each subscriber: no routing, no acknowledgement and no bound.
+//!
+//! A typed message goes through dotroute's own codec: encoded once, and decoded by each subscriber.
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use dotroute::{Bytes, transport::async_trait};
+use dotroute::{Bytes, ContentType, FromPayload, IntoPayload, transport::async_trait};
 use tokio::{sync::mpsc, task::coop};
 
 use super::Route;
-use crate::tally::Tally;
+use crate::{
+    counter::Counter,
+    workload::{Order, Workload},
+};
 
-pub(super) struct Channels(Vec<mpsc::UnboundedSender<Bytes>>);
+pub(super) struct Channels {
+    senders: Vec<mpsc::UnboundedSender<Bytes>>,
+    workload: Workload,
+}
 
-pub(super) fn open(tallies: &[Arc<Tally>]) -> Channels {
-    let channel = |tally: &Arc<Tally>| {
+pub(super) fn open(workload: Workload, counters: &[Arc<Counter>]) -> Channels {
+    let channel = |counter: &Arc<Counter>| {
         let (sender, mut receiver) = mpsc::unbounded_channel::<Bytes>();
-        let counter = Arc::clone(tally);
-        tally.fed_by(async move {
+        let received = Arc::clone(counter);
+        counter.spawn_subscriber(async move {
             while let Some(payload) = receiver.recv().await {
-                counter.receive(&payload);
+                if workload.typed {
+                    let order = Order::from_payload(&ContentType::MESSAGE_PACK, &payload)?;
+                    received.receive_marked(order.id, order.cents);
+                } else {
+                    received.receive(&payload);
+                }
             }
             Ok(())
         });
         sender
     };
-    Channels(tallies.iter().map(channel).collect())
+    Channels { senders: counters.iter().map(channel).collect(), workload }
 }
 
 #[async_trait]
 impl Route for Channels {
     async fn publish(&self, _: usize, payloads: Vec<Bytes>) -> Result<()> {
-        let Some((last, others)) = self.0.split_last() else { return Ok(()) };
-        for payload in payloads {
+        let mut order = Order::new();
+        let recipients = self.senders.chunks(self.workload.copies());
+        let recipients: Vec<_> = recipients.filter_map(<[_]>::split_last).collect();
+        for (mut payload, &(last, others)) in payloads.into_iter().zip(recipients.iter().cycle()) {
+            if self.workload.typed {
+                (_, payload) = order.represent(&payload).into_payload()?;
+            }
             for sender in others {
                 sender.send(payload.clone())?;
             }

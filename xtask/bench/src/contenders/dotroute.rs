@@ -1,15 +1,14 @@
 //! dotroute, through its public API with default options.
 
-use std::{future::ready, iter, sync::Arc};
+use std::{future::ready, sync::Arc};
 
 use anyhow::{Result, ensure};
 use dotroute::{Bus, Bytes, Message, QueueBuilder, Subscription, transport::async_trait};
-use serde::{Deserialize, Serialize};
 
 use super::{Route, Transport, keep_in_flight};
 use crate::{
-    tally::Tally,
-    workload::{PATTERN, TOPIC, Workload, mark},
+    counter::Counter,
+    workload::{Order, Workload},
 };
 
 const BINDINGS_A_QUEUE: usize = 10;
@@ -22,57 +21,50 @@ pub(super) struct Dotroute {
     window: usize,
 }
 
-/// About 64 bytes as MessagePack.
-#[derive(Serialize, Deserialize)]
-struct Order {
-    id: u64,
-    customer: String,
-    cents: usize,
-    paid: bool,
-}
-
 pub(super) async fn open(
     transport: Transport,
     url: &str,
     workload: Workload,
-    tallies: &[Arc<Tally>],
+    counters: &[Arc<Counter>],
 ) -> Result<Dotroute> {
     let subscribers = dotroute::connect(url).await?;
     bind_unrelated(&subscribers, workload.unrelated_bindings).await?;
-    for tally in tallies {
-        let queue = subscribers.subscribe(PATTERN);
+    for (subscriber, counter) in counters.iter().enumerate() {
+        let queue = subscribers.subscribe(workload.pattern(subscriber));
         if workload.typed {
-            count_orders_into(queue, tally).await?;
+            count_orders_into(queue, counter).await?;
         } else {
-            count_into(queue, tally).await?;
+            count_into(queue, counter).await?;
         }
     }
     let mut publishers = Vec::new();
     for _ in 0..workload.publishers {
         publishers.push(dotroute::connect(url).await?);
     }
-    let reached = subscribers.route(TOPIC).await?.len();
-    ensure!(reached == tallies.len(), "the topic reaches {reached} queues");
+    let topics = workload.topic_cycle();
+    let reached = subscribers.route(topics[0].as_str()).await?.len();
+    ensure!(reached == workload.copies(), "the topic reaches {reached} queues");
 
     let window = if transport == Transport::Memory { 1 } else { workload.window() };
-    let others = (1..workload.topics).map(|n| format!("{TOPIC}{n}"));
-    let topics = iter::once(TOPIC.to_owned()).chain(others).collect();
     Ok(Dotroute { publishers, subscribers, topics, typed: workload.typed, window })
 }
 
-pub(crate) async fn count_into(queue: QueueBuilder, tally: &Arc<Tally>) -> Result<Subscription> {
-    let tally = Arc::clone(tally);
+pub(crate) async fn count_into(
+    queue: QueueBuilder,
+    counter: &Arc<Counter>,
+) -> Result<Subscription> {
+    let counter = Arc::clone(counter);
     let handler = move |message: Message| {
-        tally.receive(message.payload());
+        counter.receive(message.payload());
         ready(Ok(()))
     };
     Ok(queue.handle(handler).await?)
 }
 
-async fn count_orders_into(queue: QueueBuilder, tally: &Arc<Tally>) -> Result<Subscription> {
-    let tally = Arc::clone(tally);
+async fn count_orders_into(queue: QueueBuilder, counter: &Arc<Counter>) -> Result<Subscription> {
+    let counter = Arc::clone(counter);
     let handler = move |order: Message<Order>| {
-        tally.receive_marked(order.body().id, order.body().cents);
+        counter.receive_marked(order.body().id, order.body().cents);
         ready(Ok(()))
     };
     Ok(queue.handle(handler).await?)
@@ -108,11 +100,9 @@ impl Route for Dotroute {
         let bus = &self.publishers[publisher];
         let messages = self.topics.iter().map(String::as_str).cycle().zip(payloads);
         if self.typed {
-            let customer = "ada.lovelace@example.com".to_owned();
-            let mut order = Order { id: 0, customer, cents: 0, paid: true };
+            let mut order = Order::new();
             for (topic, payload) in messages {
-                (order.id, order.cents) = (mark(&payload), payload.len());
-                bus.publish(topic, &order).await?;
+                bus.publish(topic, order.represent(&payload)).await?;
             }
         } else if self.window == 1 {
             for (topic, payload) in messages {

@@ -16,7 +16,7 @@ use futures::StreamExt;
 
 use super::{Route, keep_in_flight};
 use crate::{
-    tally::Tally,
+    counter::Counter,
     workload::{IN_FLIGHT, NATS_PATTERN, TOPIC},
 };
 
@@ -27,7 +27,7 @@ pub(super) struct JetStream {
     consumers: Vec<PullConsumer>,
 }
 
-pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<JetStream> {
+pub(super) async fn open(url: &str, counters: &[Arc<Counter>]) -> Result<JetStream> {
     let subscribers = jetstream::new(async_nats::connect(url).await?);
     let stream = subscribers
         .create_stream(stream::Config {
@@ -39,7 +39,7 @@ pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<JetStream>
         .await?;
 
     let mut consumers = Vec::new();
-    for (number, tally) in tallies.iter().enumerate() {
+    for (number, counter) in counters.iter().enumerate() {
         let consumer = stream
             .create_consumer(pull::Config {
                 durable_name: Some(format!("subscriber-{number}")),
@@ -50,19 +50,19 @@ pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<JetStream>
                 ..Default::default()
             })
             .await?;
-        tally.fed_by(consume(consumer.clone(), Arc::clone(tally)));
+        counter.spawn_subscriber(consume(consumer.clone(), Arc::clone(counter)));
         consumers.push(consumer);
     }
     Ok(JetStream { publisher: jetstream::new(async_nats::connect(url).await?), consumers })
 }
 
-async fn consume(consumer: PullConsumer, tally: Arc<Tally>) -> Result<()> {
+async fn consume(consumer: PullConsumer, counter: Arc<Counter>) -> Result<()> {
     let messages = consumer.stream().max_messages_per_batch(BATCH).messages().await?;
     let mut batches = messages.ready_chunks(BATCH);
     while let Some(batch) = batches.next().await {
         let mut last = None;
         for message in batch {
-            tally.receive(&last.insert(message?).payload);
+            counter.receive(&last.insert(message?).payload);
         }
         if let Some(last) = last {
             last.ack().await.map_err(|cause| anyhow!(cause))?;

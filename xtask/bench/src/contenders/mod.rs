@@ -19,9 +19,9 @@ use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
 
-use crate::{servers::Kind, tally::Tally, workload::Workload};
+use crate::{counter::Counter, servers::Kind, workload::Workload};
 
-/// Publishers that are connected to subscribers, each of which hands every message to its tally.
+/// Publishers that are connected to subscribers, each of which hands every message to its counter.
 #[async_trait]
 pub(crate) trait Route: Send + Sync {
     /// Returns once all are confirmed, where the contender confirms.
@@ -114,24 +114,24 @@ impl Contender {
         self,
         url: &str,
         workload: Workload,
-        tallies: &[Arc<Tally>],
+        counters: &[Arc<Counter>],
     ) -> Result<Arc<dyn Route>> {
         Ok(match self {
             Self::Dotroute(transport) => {
-                Arc::new(dotroute::open(transport, url, workload, tallies).await?)
+                Arc::new(dotroute::open(transport, url, workload, counters).await?)
             }
-            Self::Channels => Arc::new(channels::open(tallies)),
-            Self::RedisByHand => Arc::new(redis::open(url, workload, tallies).await?),
-            Self::CoreNats => Arc::new(nats::open(url, workload, tallies).await?),
-            Self::JetStream => Arc::new(jetstream::open(url, tallies).await?),
+            Self::Channels => Arc::new(channels::open(workload, counters)),
+            Self::RedisByHand => Arc::new(redis::open(url, workload, counters).await?),
+            Self::CoreNats => Arc::new(nats::open(url, workload, counters).await?),
+            Self::JetStream => Arc::new(jetstream::open(url, counters).await?),
             #[cfg(feature = "all-peers")]
-            Self::Ruststream => Arc::new(ruststream::in_memory(tallies).await?),
+            Self::Ruststream => Arc::new(ruststream::in_memory(counters).await?),
             #[cfg(feature = "all-peers")]
-            Self::RuststreamFred => Arc::new(ruststream::on_redis(url, tallies).await?),
+            Self::RuststreamFred => Arc::new(ruststream::on_redis(url, counters).await?),
             #[cfg(feature = "all-peers")]
-            Self::Shove => Arc::new(shove::open(url, tallies).await?),
+            Self::Shove => Arc::new(shove::open(url, counters).await?),
             #[cfg(feature = "all-peers")]
-            Self::RabbitMq => Arc::new(rabbitmq::open(url, tallies).await?),
+            Self::RabbitMq => Arc::new(rabbitmq::open(url, counters).await?),
             #[cfg(not(feature = "all-peers"))]
             _ => anyhow::bail!("{} is not in this build", self.name()),
         })

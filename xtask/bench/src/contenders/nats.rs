@@ -9,7 +9,7 @@ use futures::StreamExt;
 
 use super::Route;
 use crate::{
-    tally::Tally,
+    counter::Counter,
     workload::{NATS_PATTERN, TOPIC, Workload},
 };
 
@@ -21,17 +21,17 @@ pub(super) struct CoreNats {
 pub(super) async fn open(
     url: &str,
     workload: Workload,
-    tallies: &[Arc<Tally>],
+    counters: &[Arc<Counter>],
 ) -> Result<CoreNats> {
     // The client drops what does not fit a subscription's buffer.
     let options = ConnectOptions::new().subscription_capacity(workload.largest_burst());
     let subscribers = options.connect(url).await?;
-    for tally in tallies {
+    for counter in counters {
         let mut messages = subscribers.subscribe(NATS_PATTERN).await?;
-        let counter = Arc::clone(tally);
-        tally.fed_by(async move {
+        let received = Arc::clone(counter);
+        counter.spawn_subscriber(async move {
             while let Some(message) = messages.next().await {
-                counter.receive(&message.payload);
+                received.receive(&message.payload);
             }
             Ok(())
         });

@@ -13,7 +13,7 @@ use lapin::{
 
 use super::{Route, keep_in_flight};
 use crate::{
-    tally::Tally,
+    counter::Counter,
     workload::{IN_FLIGHT, PATTERN, TOPIC},
 };
 
@@ -26,11 +26,11 @@ pub(super) struct RabbitMq {
     _connections: [Connection; 2],
 }
 
-pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<RabbitMq> {
+pub(super) async fn open(url: &str, counters: &[Arc<Counter>]) -> Result<RabbitMq> {
     let connect = || Connection::connect(url, ConnectionProperties::default());
     let (publishing, consuming) = (connect().await?, connect().await?);
     let mut subscribers = Vec::new();
-    for tally in tallies {
+    for counter in counters {
         let channel = consuming.create_channel().await?;
         channel.basic_qos(PREFETCH, <_>::default()).await?;
         let exclusive = QueueDeclareOptions { exclusive: true, ..<_>::default() };
@@ -43,7 +43,7 @@ pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<RabbitMq> 
             .await?;
         let consumer =
             channel.basic_consume(name(), "".into(), <_>::default(), <_>::default()).await?;
-        tally.fed_by(consume(consumer, Arc::clone(tally)));
+        counter.spawn_subscriber(consume(consumer, Arc::clone(counter)));
         subscribers.push(channel);
     }
     let publisher = publishing.create_channel().await?;
@@ -52,12 +52,12 @@ pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<RabbitMq> 
 }
 
 /// One acknowledgement covers all the deliveries that were ready together.
-async fn consume(consumer: Consumer, tally: Arc<Tally>) -> Result<()> {
+async fn consume(consumer: Consumer, counter: Arc<Counter>) -> Result<()> {
     let mut batches = consumer.ready_chunks(usize::from(PREFETCH / 2));
     while let Some(batch) = batches.next().await {
         let mut last = None;
         for delivery in batch {
-            tally.receive(&last.insert(delivery?).data);
+            counter.receive(&last.insert(delivery?).data);
         }
         if let Some(last) = last {
             last.ack(BasicAckOptions { multiple: true }).await?;

@@ -11,7 +11,7 @@ use redis::{
 
 use super::{Route, keep_in_flight};
 use crate::{
-    tally::Tally,
+    counter::Counter,
     workload::{MIB, Workload},
 };
 
@@ -30,12 +30,16 @@ pub(super) struct Groups(MultiplexedConnection);
 
 type Entry = (String, (redis::Value, Vec<u8>));
 
-pub(super) async fn open(url: &str, workload: Workload, tallies: &[Arc<Tally>]) -> Result<ByHand> {
+pub(super) async fn open(
+    url: &str,
+    workload: Workload,
+    counters: &[Arc<Counter>],
+) -> Result<ByHand> {
     let batch = (4 * MIB / workload.payload_bytes).min(1_000);
-    for (number, tally) in tallies.iter().enumerate() {
+    for (number, counter) in counters.iter().enumerate() {
         let (mut connection, group) = (connect(url).await?, format!("subscriber-{number}"));
         let () = connection.xgroup_create_mkstream(STREAM, &group, "$").await?;
-        tally.fed_by(consume(connection, group, batch, Arc::clone(tally)));
+        counter.spawn_subscriber(consume(connection, group, batch, Arc::clone(counter)));
     }
     let mut publishers = Vec::new();
     for _ in 0..workload.publishers {
@@ -48,9 +52,9 @@ pub(super) async fn open(url: &str, workload: Workload, tallies: &[Arc<Tally>]) 
 async fn connect(url: &str) -> Result<MultiplexedConnection> {
     let server = url.into_connection_info()?;
     let client = Client::open(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
-    let patient =
+    let no_timeouts =
         AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
-    Ok(client.get_multiplexed_async_connection_with_config(&patient).await?)
+    Ok(client.get_multiplexed_async_connection_with_config(&no_timeouts).await?)
 }
 
 /// Each round trip acknowledges one batch and waits for the next.
@@ -58,7 +62,7 @@ async fn consume(
     mut connection: MultiplexedConnection,
     group: String,
     batch: usize,
-    tally: Arc<Tally>,
+    counter: Arc<Counter>,
 ) -> Result<()> {
     let mut handled = Vec::new();
     loop {
@@ -73,7 +77,7 @@ async fn consume(
             pipeline.query_async(&mut connection).await?;
         for entry in entries {
             let (id, (_, payload)): Entry = redis::from_redis_value(entry)?;
-            tally.receive(&payload);
+            counter.receive(&payload);
             handled.push(id);
         }
     }

@@ -19,7 +19,7 @@ use super::{
     redis::{Groups, STREAM},
 };
 use crate::{
-    tally::Tally,
+    counter::Counter,
     workload::{IN_FLIGHT, NATS_PATTERN, TOPIC},
 };
 
@@ -29,14 +29,17 @@ struct Payload<'a>(&'a [u8]);
 #[subscriber(MemoryPattern::new(NATS_PATTERN))]
 async fn by_pattern(
     payload: &Payload<'_>,
-    ctx: &mut Context<'_, (), Arc<Tally>>,
+    ctx: &mut Context<'_, (), Arc<Counter>>,
 ) -> HandlerOutcome {
     ctx.state().receive(payload.0);
     HandlerOutcome::ack()
 }
 
 #[subscriber(RedisStream::new(STREAM))]
-async fn by_group(payload: &Payload<'_>, ctx: &mut Context<'_, (), Arc<Tally>>) -> HandlerOutcome {
+async fn by_group(
+    payload: &Payload<'_>,
+    ctx: &mut Context<'_, (), Arc<Counter>>,
+) -> HandlerOutcome {
     ctx.state().receive(payload.0);
     HandlerOutcome::ack()
 }
@@ -51,30 +54,30 @@ pub(super) struct OnRedis {
     _broker: ConnectedRedisBroker,
 }
 
-pub(super) async fn in_memory(tallies: &[Arc<Tally>]) -> Result<InMemory> {
+pub(super) async fn in_memory(counters: &[Arc<Counter>]) -> Result<InMemory> {
     let broker = MemoryBroker::new();
-    for tally in tallies {
-        let state = Arc::clone(tally);
+    for counter in counters {
+        let state = Arc::clone(counter);
         let app = RustStream::new(AppInfo::new("bench", "0"))
             .on_startup(move |()| async move { Ok::<_, Infallible>(state) })
             .with_broker(broker.clone(), |scope| {
                 scope.include(by_pattern);
             });
-        tally.fed_by(keep_running(app.start().await?));
+        counter.spawn_subscriber(keep_running(app.start().await?));
     }
     Ok(InMemory { publisher: broker.publisher() })
 }
 
-pub(super) async fn on_redis(url: &str, tallies: &[Arc<Tally>]) -> Result<OnRedis> {
-    for (number, tally) in tallies.iter().enumerate() {
-        let state = Arc::clone(tally);
+pub(super) async fn on_redis(url: &str, counters: &[Arc<Counter>]) -> Result<OnRedis> {
+    for (number, counter) in counters.iter().enumerate() {
+        let state = Arc::clone(counter);
         let in_group = |stream: RedisStream| stream.group(format!("subscriber-{number}"));
         let app = RustStream::new(AppInfo::new("bench", "0"))
             .on_startup(move |()| async move { Ok::<_, Infallible>(state) })
             .with_broker(RedisBroker::standalone(url), |scope| {
                 scope.include(by_group.map_source(in_group).pipeline());
             });
-        tally.fed_by(keep_running(app.start().await?));
+        counter.spawn_subscriber(keep_running(app.start().await?));
     }
     let broker = RedisBroker::standalone(url).connect().await?;
     let groups = Groups::watch(url).await?;

@@ -18,7 +18,7 @@ use super::{
     Route, keep_in_flight,
     redis::{Groups, STREAM},
 };
-use crate::{tally::Tally, workload::IN_FLIGHT};
+use crate::{counter::Counter, workload::IN_FLIGHT};
 
 const PREFETCH: u16 = 1_000;
 
@@ -40,9 +40,9 @@ impl Topic for Orders {
     }
 }
 
-struct Counter(Arc<Tally>);
+struct Handler(Arc<Counter>);
 
-impl MessageHandler<Orders> for Counter {
+impl MessageHandler<Orders> for Handler {
     type Context = ();
 
     async fn handle(&self, payload: Vec<u8>, _: MessageMetadata, (): &()) -> Outcome {
@@ -51,8 +51,8 @@ impl MessageHandler<Orders> for Counter {
     }
 }
 
-pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<Shove> {
-    let [tally] = tallies else { bail!("shove is measured with one subscriber") };
+pub(super) async fn open(url: &str, counters: &[Arc<Counter>]) -> Result<Shove> {
+    let [counter] = counters else { bail!("shove is measured with one subscriber") };
     let config = RedisConfig::new(RedisMode::Standalone { url: url.to_owned() });
     let broker = Broker::<Redis>::new(config).await?;
     broker.topology().declare::<Orders>().await?;
@@ -60,10 +60,10 @@ pub(super) async fn open(url: &str, tallies: &[Arc<Tally>]) -> Result<Shove> {
     let one_consumer = RedisConsumerGroupConfig::new(1..=1)
         .with_prefetch_count(PREFETCH)
         .with_concurrent_processing(true);
-    let (mut group, counter) = (broker.consumer_group(), Arc::clone(tally));
-    let handler = move || Counter(Arc::clone(&counter));
+    let (mut group, counter) = (broker.consumer_group(), Arc::clone(counter));
+    let handler = move || Handler(Arc::clone(&counter));
     group.register::<Orders, _>(ConsumerGroupConfig::new(one_consumer), handler).await?;
-    tally.fed_by(async move {
+    counter.spawn_subscriber(async move {
         let outcome = group.run_until_timeout(pending(), Duration::ZERO).await;
         bail!("shove stopped: {outcome:?}")
     });

@@ -7,8 +7,8 @@ use dotroute::Bus;
 
 use crate::{
     contenders::dotroute::count_into,
-    tally::Tally,
-    trial::{Metric, Reading},
+    counter::Counter,
+    reading::{Metric, Reading},
     workload::{PATTERN, TOPIC, Workload},
 };
 
@@ -26,10 +26,10 @@ pub(super) fn resident_bytes() -> Result<f64> {
 
 /// Both ends are counted: the queue and its binding, and the worker.
 pub(crate) async fn idle_subscription(url: &str) -> Result<Reading> {
-    let (bus, tally) = (dotroute::connect(url).await?, Arc::default());
+    let (bus, counter) = (dotroute::connect(url).await?, Arc::default());
     let before = resident_bytes()?;
     for n in 0..SUBSCRIPTIONS {
-        count_into(bus.subscribe(format!("order.*.shop{n}.#")), &tally).await?;
+        count_into(bus.subscribe(format!("order.*.shop{n}.#")), &counter).await?;
     }
     let each = (resident_bytes()? - before) / SUBSCRIPTIONS as f64;
 
@@ -38,40 +38,40 @@ pub(crate) async fn idle_subscription(url: &str) -> Result<Reading> {
 }
 
 pub(crate) async fn queued_message(url: &str) -> Result<Reading> {
-    let (bus, tally) = (dotroute::connect(url).await?, Arc::<Tally>::default());
+    let (bus, counter) = (dotroute::connect(url).await?, Arc::<Counter>::default());
     bus.queue("backlog").bind(PATTERN).declare().await?;
     let before = resident_bytes()?;
     for _ in 0..MESSAGES {
         for payload in Workload::PIPE.payloads(1) {
-            tally.expect([&payload]);
+            counter.expect([&payload]);
             bus.publish(TOPIC, payload).await?;
         }
     }
     let each = (resident_bytes()? - before) / MESSAGES as f64;
 
-    count_into(bus.queue("backlog"), &tally).await?;
+    count_into(bus.queue("backlog"), &counter).await?;
     bus.idle().await?;
-    tally.check()?;
+    counter.check()?;
     Ok([(Metric::Bytes, each - Workload::PIPE.payload_bytes as f64)].into())
 }
 
 /// Every round has a pattern of its own, so anything kept for a pattern would show.
 pub(crate) async fn churn(url: &str) -> Result<Reading> {
     let bus = dotroute::connect(url).await?;
-    come_and_go(&bus, "warm", CHURN_ROUNDS / 100).await?;
+    subscribe_and_unsubscribe(&bus, "warm", CHURN_ROUNDS / 100).await?;
     let before = resident_bytes()?;
-    come_and_go(&bus, "shop", CHURN_ROUNDS).await?;
+    subscribe_and_unsubscribe(&bus, "shop", CHURN_ROUNDS).await?;
     let each = (resident_bytes()? - before) / CHURN_ROUNDS as f64;
 
     ensure!(bus.stats().await?.queues.is_empty(), "some queues were left behind");
     Ok([(Metric::Bytes, each)].into())
 }
 
-async fn come_and_go(bus: &Bus, word: &str, rounds: usize) -> Result<()> {
-    let tally = Arc::default();
+async fn subscribe_and_unsubscribe(bus: &Bus, word: &str, rounds: usize) -> Result<()> {
+    let counter = Arc::default();
     for n in 0..rounds {
         let subscription =
-            count_into(bus.subscribe(format!("order.*.{word}{n}.#")), &tally).await?;
+            count_into(bus.subscribe(format!("order.*.{word}{n}.#")), &counter).await?;
         subscription.unsubscribe().await?;
         subscription.finished().await?;
     }

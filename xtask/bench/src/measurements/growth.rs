@@ -11,8 +11,8 @@ use futures::future::try_join_all;
 
 use crate::{
     contenders::dotroute::{count_into, publish_each},
-    tally::Tally,
-    trial::{Metric, Reading},
+    counter::Counter,
+    reading::{Metric, Reading},
     workload::{IN_FLIGHT, PATTERN, TOPIC, Workload},
 };
 
@@ -32,41 +32,42 @@ pub(crate) async fn queues(url: &str, queues: usize, length: Duration) -> Result
 }
 
 async fn fill_and_drain(bus: &Bus, messages: usize) -> Result<Duration> {
-    let (tally, payloads) = (Arc::<Tally>::default(), Workload::PIPE.payloads(messages));
-    tally.expect(&payloads);
+    let (counter, payloads) = (Arc::<Counter>::default(), Workload::PIPE.payloads(messages));
+    counter.expect(&payloads);
 
     let began = Instant::now();
     publish_each(bus, std::iter::repeat(TOPIC).zip(payloads), IN_FLIGHT).await?;
-    let subscription = count_into(bus.queue("backlog"), &tally).await?;
-    tally.complete().await?;
+    let subscription = count_into(bus.queue("backlog"), &counter).await?;
+    counter.complete().await?;
     bus.idle().await?;
     let took = began.elapsed();
 
     subscription.unsubscribe().await?;
-    tally.check().map(|()| took)
+    counter.check().map(|()| took)
 }
 
 async fn use_queues(bus: &Bus, queues: usize) -> Result<Duration> {
-    let tally = Arc::<Tally>::default();
+    let counter = Arc::<Counter>::default();
     let payloads = Workload::PIPE.payloads(queues * MESSAGES_A_QUEUE);
-    tally.expect(&payloads);
+    counter.expect(&payloads);
     let topics: Vec<_> = (0..queues).map(|n| format!("order.created.shop{n}.de")).collect();
 
     let began = Instant::now();
     let mut subscriptions = Vec::new();
     for n in 0..queues {
-        subscriptions.push(count_into(bus.subscribe(format!("order.*.shop{n}.#")), &tally).await?);
+        subscriptions
+            .push(count_into(bus.subscribe(format!("order.*.shop{n}.#")), &counter).await?);
     }
     let messages: Vec<_> = topics.iter().map(String::as_str).cycle().zip(payloads).collect();
     publish_each(bus, messages, IN_FLIGHT).await?;
-    tally.complete().await?;
+    counter.complete().await?;
     for subscription in &subscriptions {
         subscription.unsubscribe().await?;
     }
     try_join_all(subscriptions.iter().map(|subscription| subscription.finished())).await?;
     let took = began.elapsed();
 
-    tally.check().map(|()| took)
+    counter.check().map(|()| took)
 }
 
 /// Repeats `work` for about `length`, after one pass that warms up the heap and the server.

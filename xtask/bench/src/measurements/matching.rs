@@ -13,7 +13,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::footprint::resident_bytes;
-use crate::trial::{Metric, Reading};
+use crate::reading::{Metric, Reading};
 
 const TOPICS: usize = 100_000;
 const CHECKED_TOPICS: usize = 5_000;

@@ -44,13 +44,14 @@ pub(crate) struct Servers {
 }
 
 impl Servers {
-    /// Stops the last trial's server, and returns the URL of an empty one of this kind.
-    pub(crate) fn prepare(&mut self, kind: Option<Kind>) -> Result<String> {
+    /// Stops the last trial's server, and returns the URL of an empty one of this kind. A hub is
+    /// a copy of `program`.
+    pub(crate) fn prepare(&mut self, kind: Option<Kind>, program: &Path) -> Result<String> {
         self.current = None;
         let server = match kind {
             None => return Ok("mem://bench".to_owned()),
             Some(Kind::Redis) => self.current.insert(start_redis()?),
-            Some(Kind::Hub) => self.current.insert(start_hub()?),
+            Some(Kind::Hub) => self.current.insert(start_hub(program)?),
             Some(Kind::Nats) => self.current.insert(nats::start()?),
             Some(Kind::RabbitMq) => {
                 let running = self.rabbitmq.take().map_or_else(rabbitmq::start, Ok)?;
@@ -70,8 +71,8 @@ fn start_redis() -> Result<Server> {
     Ok(Server { url: format!("redis://{}", redis.address()), _parts: Box::new(redis) })
 }
 
-fn start_hub() -> Result<Server> {
-    let mut command = Command::new(env::current_exe()?);
+fn start_hub(program: &Path) -> Result<Server> {
+    let mut command = Command::new(program);
     let mut hub =
         Process::spawn(command.arg("--hub").stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let mut lines = BufReader::new(hub.take_stdout().context("the hub has no output")?).lines();

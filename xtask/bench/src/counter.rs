@@ -17,7 +17,7 @@ use crate::workload::mark;
 /// What one subscriber has received. It is aligned so that no two share a cache line.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Tally {
+pub(crate) struct Counter {
     received: Sum,
     expected: Sum,
     /// When the last expected message came, or why it never will.
@@ -31,7 +31,7 @@ struct Sum {
     marks: AtomicU64,
 }
 
-impl Tally {
+impl Counter {
     pub(crate) fn expect<'a>(&self, payloads: impl IntoIterator<Item = &'a Bytes>) {
         self.end.send_if_modified(|end| end.take_if(|end| end.is_ok()).is_some());
         for payload in payloads {
@@ -50,14 +50,14 @@ impl Tally {
     }
 
     /// Runs a subscriber's loop as a task. If it ever ends, [`complete`](Self::complete) says why.
-    pub(crate) fn fed_by(
+    pub(crate) fn spawn_subscriber(
         self: &Arc<Self>,
-        feed: impl Future<Output = Result<()>> + Send + 'static,
+        subscriber: impl Future<Output = Result<()>> + Send + 'static,
     ) {
-        let tally = Arc::clone(self);
+        let counter = Arc::clone(self);
         tokio::spawn(async move {
-            let cause = feed.await.err().unwrap_or_else(|| anyhow!("the subscription ended"));
-            tally.end.send_replace(Some(Err(format!("{cause:#}"))));
+            let cause = subscriber.await.err().unwrap_or_else(|| anyhow!("the subscription ended"));
+            counter.end.send_replace(Some(Err(format!("{cause:#}"))));
         });
     }
 
@@ -101,10 +101,10 @@ mod tests {
     fn only_each_message_once_and_whole_will_do() {
         let sent = Workload::PIPE.payloads(2);
         let passes = |received: &[&[u8]]| {
-            let tally = Tally::default();
-            tally.expect(&sent);
-            received.iter().for_each(|payload| tally.receive(payload));
-            tally.check().is_ok()
+            let counter = Counter::default();
+            counter.expect(&sent);
+            received.iter().for_each(|payload| counter.receive(payload));
+            counter.check().is_ok()
         };
         assert!(passes(&[&sent[1], &sent[0]]));
         assert!(!passes(&[&sent[0]]));

@@ -1,0 +1,44 @@
+//! The process of one trial.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    measurements::{flow, footprint, growth, matching},
+    reading::Reading,
+    trial::Trial,
+};
+
+/// What the process of one trial is told.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub(crate) trial: Trial,
+    pub(crate) url: String,
+    /// About how long a timed trial lasts.
+    pub(crate) length: Duration,
+    /// How many bursts a trial under callgrind sends.
+    pub(crate) bursts: usize,
+}
+
+impl Job {
+    pub(crate) async fn run(self) -> Result<Reading> {
+        let (url, length) = (self.url.as_str(), self.length);
+        match self.trial {
+            Trial::Throughput(contender, workload) => {
+                flow::throughput(contender, url, workload, length).await
+            }
+            Trial::Instructions(contender, workload) => {
+                flow::bursts(contender, url, workload, self.bursts).await
+            }
+            Trial::Latency(contender) => flow::latency(contender, url, length).await,
+            Trial::Matching { index, patterns } => matching::measure(index, patterns, length),
+            Trial::Backlog { messages, .. } => growth::backlog(url, messages, length).await,
+            Trial::Queues { queues, .. } => growth::queues(url, queues, length).await,
+            Trial::IdleSubscriptions => footprint::idle_subscription(url).await,
+            Trial::QueuedMessages => footprint::queued_message(url).await,
+            Trial::Churn => footprint::churn(url).await,
+        }
+    }
+}

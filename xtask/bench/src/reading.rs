@@ -1,0 +1,18 @@
+//! What comes of one measurement.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Metric {
+    DeliveriesPerSecond,
+    Nanoseconds,
+    P50Nanoseconds,
+    P99Nanoseconds,
+    Bytes,
+    Instructions,
+}
+
+pub(crate) type Reading = BTreeMap<Metric, f64>;
