@@ -4,21 +4,44 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use crate::{bench, cycles, fuzz, no_io, python};
+
 pub(crate) fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    // Only their formatting, since clippy would compile the peers and libFuzzer.
-    for manifest in [crate::bench::MANIFEST, crate::fuzz::MANIFEST] {
+    for manifest in [bench::MANIFEST, fuzz::MANIFEST] {
         cmd!(sh, "cargo fmt --check --manifest-path {manifest}").run()?;
     }
+    cycles::check(sh, &["Cargo.toml", bench::MANIFEST, fuzz::MANIFEST])?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
     cmd!(sh, "cargo doc --locked --workspace --lib --all-features --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
+    check_other_workspaces(sh)?;
     check_each_feature_alone(sh)?;
     check_default_build_is_light(sh)?;
-    crate::python::lint(sh)?;
-    crate::no_io::check(sh)
+    python::lint(sh)?;
+    no_io::check(sh)
+}
+
+/// They use the main target directory, to share the dependencies that are the same.
+fn check_other_workspaces(sh: &Shell) -> Result<()> {
+    let target = sh.var("CARGO_TARGET_DIR").unwrap_or_else(|_| "target".to_owned());
+    let clippy = |manifest: &str| {
+        cmd!(
+            sh,
+            "cargo clippy --locked --all-targets --manifest-path {manifest} --target-dir {target}"
+        )
+    };
+    clippy(bench::MANIFEST).args(["--", "-D", "warnings"]).run()?;
+    // Naming the target keeps the flag away from build scripts, and so lets those be shared.
+    let host = cmd!(sh, "rustc --print host-tuple").read()?;
+    clippy(fuzz::MANIFEST)
+        .args(["--no-default-features", "--target", &host, "--config", "profile.dev.opt-level=0"])
+        .args(["--", "-D", "warnings"])
+        .env("RUSTFLAGS", "--cfg fuzzing")
+        .run()?;
+    Ok(())
 }
 
 fn check_each_feature_alone(sh: &Shell) -> Result<()> {

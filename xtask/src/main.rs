@@ -3,6 +3,7 @@
 mod bench;
 mod browser;
 mod chaos;
+mod cycles;
 mod fuzz;
 mod install;
 mod integration;
@@ -26,7 +27,8 @@ enum Task {
     Integration(integration::Integration),
     /// Break publishers, consumers and servers, and check what was promised.
     Chaos(chaos::Chaos),
-    /// Check formatting, clippy, the docs, each feature alone, the Python, and that core does no I/O.
+    /// Check formatting, module cycles, clippy, the docs, each feature alone, the Python, and that
+    /// core does no I/O.
     Lint,
     /// Measure dotroute beside its peers, and print the ratios.
     Bench(bench::Bench),
