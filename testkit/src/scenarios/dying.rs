@@ -8,9 +8,10 @@ use rustix::process::Signal;
 
 use super::{
     Stage,
-    journal::{Call, Journal, calls},
+    call_log::{Call, CallLog, calls},
     remote::{PREFETCH, Role},
-    stage::{JOB, JOBS, LASTING},
+    stage::LONG_LIVENESS,
+    workload::{JOB, JOBS},
 };
 use crate::eventually;
 
@@ -34,18 +35,18 @@ pub async fn killed_consumers_leave_nothing_behind(stage: &mut Stage) -> Result<
     for first in (0..5).map(|round| round * PREFETCH) {
         let round = first..first + PREFETCH;
         stage.publish(round.clone()).await?;
-        let doomed = stage.remote(LIVENESS, Role::HangsAt(0))?;
-        doomed.journal.reach(1).await?;
+        let victim = stage.remote(LIVENESS, Role::HangsAt(0))?;
+        victim.call_log.reach(1).await?;
         stage.until(JOBS, "all to be held", |queue| queue.ready == 0).await?;
-        doomed.kill()?;
+        victim.kill()?;
 
-        let (heir, journal) = (stage.client(LASTING).await?, Journal::open());
-        journal.follow(heir.bus.queue(JOBS)).await?;
+        let (successor, call_log) = (stage.client(LONG_LIVENESS).await?, CallLog::open());
+        call_log.follow(successor.bus.queue(JOBS)).await?;
         stage.drained(JOBS, round.end.into()).await?;
-        let handled = journal.calls();
+        let handled = call_log.calls();
         assert!(handled.iter().map(|call| call.number).eq(round), "{handled:?}");
         assert!(handled.iter().all(|call| call.deliveries > 1), "{handled:?}");
-        assert!(heir.bus.shutdown(Duration::from_secs(30)).await?.is_clean());
+        assert!(successor.bus.shutdown(Duration::from_secs(30)).await?.is_clean());
     }
     let queue = stage.queue(JOBS).await?;
     assert_eq!((queue.consumers.len(), queue.dead), (0, 0), "{queue:?}");
@@ -58,7 +59,7 @@ pub async fn a_private_queue_goes_with_its_killed_owner(stage: &mut Stage) -> Re
     let owner = stage.remote(2 * LIVENESS, Role::Subscriber)?;
     eventually("the private queue", async || Ok(operator.route(JOB).await?.len() == 1)).await?;
     stage.publish(0..2 * PREFETCH).await?;
-    owner.journal.reach(1).await?;
+    owner.call_log.reach(1).await?;
     assert_eq!(owner.kill()?, calls(0..1, 1));
 
     eventually("the queue to go", async || Ok(operator.stats().await?.queues.is_empty())).await?;
@@ -81,10 +82,10 @@ pub async fn single_active_order_survives_kills(stage: &mut Stage) -> Result<()>
         stage
             .until(JOBS, "a share to be done", |queue| queue.counters.acked == u64::from(stop))
             .await?;
-        active.journal.reach(SHARE as usize + 1).await?;
+        active.call_log.reach(SHARE as usize + 1).await?;
         let standby = stage.remote(2 * LIVENESS, Role::HangsAt(stop + SHARE))?;
         stage.until(JOBS, "the next to stand by", |queue| queue.consumers.len() == 2).await?;
-        assert_eq!(standby.journal.calls(), []);
+        assert_eq!(standby.call_log.calls(), []);
 
         let share = std::mem::replace(&mut active, standby).kill()?;
         assert!(share.iter().map(|call| call.number).eq(first..=stop), "{share:?}");

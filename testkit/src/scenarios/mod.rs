@@ -3,15 +3,16 @@
 //! Every scenario counts duplicates as well as losses, and none knows which transport it runs on.
 //! [`fault_scenarios!`](crate::fault_scenarios) makes a test of each.
 
+mod call_log;
 mod client;
 mod dying;
-mod journal;
 mod lapsing;
 mod publishing;
 mod reconnecting;
 mod remote;
 mod restarting;
 mod stage;
+mod workload;
 
 pub use dying::*;
 pub use lapsing::*;

@@ -9,13 +9,14 @@ use tokio::{sync::Notify, time::sleep};
 
 use super::{
     Stage,
-    client::{Client, News},
-    journal::{Journal, calls},
-    stage::{BRIEF, JOB, JOBS, LASTING, publish},
+    call_log::{CallLog, calls},
+    client::{Client, EventKind},
+    stage::{LONG_LIVENESS, SHORT_LIVENESS},
+    workload::{JOB, JOBS, publish},
 };
 
 /// For a client whose publishes are meant to time out.
-const HASTY: &str = "liveness=60s&timeout=2s";
+const SHORT_TIMEOUT: &str = "liveness=60s&timeout=2s";
 
 /// A client that has published message 0, and so needs no other round trip before its next.
 async fn publisher(stage: &Stage, options: &str) -> Result<Client> {
@@ -35,10 +36,10 @@ async fn timed_out(client: &Client, number: u32) -> Result<Error> {
 /// message is stored once and handled once, in order, and each outage shows in the events.
 pub async fn cut_connections_lose_and_repeat_nothing(stage: &mut Stage) -> Result<()> {
     const ROUND: u32 = 2_000;
-    let mut publisher = stage.client(BRIEF).await?;
-    let mut consumer = stage.client(LASTING).await?;
-    let journal = Journal::open();
-    journal.follow(consumer.bus.queue(JOBS).bind(JOB)).await?;
+    let mut publisher = stage.client(SHORT_LIVENESS).await?;
+    let mut consumer = stage.client(LONG_LIVENESS).await?;
+    let call_log = CallLog::open();
+    call_log.follow(consumer.bus.queue(JOBS).bind(JOB)).await?;
 
     for first in (0..5).map(|round| round * ROUND) {
         let (bus, halfway) = (publisher.bus.clone(), Notify::new());
@@ -64,23 +65,23 @@ pub async fn cut_connections_lose_and_repeat_nothing(stage: &mut Stage) -> Resul
         tokio::try_join!(publishing, cutting)?;
     }
 
-    publisher.unheard();
+    publisher.pending_events();
     publisher.proxy.strand();
     publish(&publisher.bus, 10_000..10_100).await?;
-    assert!(publisher.unheard().contains(&News::Disconnected));
+    assert!(publisher.pending_events().contains(&EventKind::Disconnected));
     // What the silent connection swallowed now reaches the server after all.
     publisher.proxy.heal();
     publish(&publisher.bus, 10_100..10_200).await?;
 
     stage.drained(JOBS, 10_200).await?;
-    assert!(journal.calls() == calls(0..10_200, 1), "a call is missing, repeated or out of order");
+    assert!(call_log.calls() == calls(0..10_200, 1), "a call is missing, repeated or out of order");
     Ok(())
 }
 
 /// The server stores a batch, but its answer never arrives. The publishes succeed, with the first
 /// answer, and there is one copy of each.
 pub async fn a_lost_reply_stores_no_second_copy(stage: &mut Stage) -> Result<()> {
-    let mut client = publisher(stage, LASTING).await?;
+    let mut client = publisher(stage, LONG_LIVENESS).await?;
     let bus = client.bus.clone();
     client.proxy.lose_replies();
     let outage = async {
@@ -99,9 +100,9 @@ pub async fn a_lost_reply_stores_no_second_copy(stage: &mut Stage) -> Result<()>
 /// The same, when the outage outlasts the liveness limit, so that the batch is sent again in a new
 /// session.
 pub async fn a_lost_reply_stores_no_second_copy_across_a_lapse(stage: &mut Stage) -> Result<()> {
-    let mut client = publisher(stage, BRIEF).await?;
+    let mut client = publisher(stage, SHORT_LIVENESS).await?;
     let bus = client.bus.clone();
-    let private = Journal::open().follow(bus.subscribe("nothing")).await?;
+    let private = CallLog::open().follow(bus.subscribe("nothing")).await?;
     // The new binding may have to be fetched, for which a reply is needed.
     publish(&bus, 1..2).await?;
     client.proxy.lose_replies();
@@ -109,7 +110,7 @@ pub async fn a_lost_reply_stores_no_second_copy_across_a_lapse(stage: &mut Stage
         stage.until(JOBS, "the batch to be stored", |queue| queue.ready > 2).await?;
         client.go_offline().await?;
         stage.until_gone(private.queue().as_str()).await?;
-        assert_eq!(client.come_back().await?, [News::Lapsed]);
+        assert_eq!(client.come_back().await?, [EventKind::Lapsed]);
         Ok(())
     };
     tokio::try_join!(publish(&bus, 2..10), outage)?;
@@ -120,7 +121,7 @@ pub async fn a_lost_reply_stores_no_second_copy_across_a_lapse(stage: &mut Stage
 
 /// A publish that times out with no connection says that it was not stored, and never is.
 pub async fn a_publish_that_never_left_says_it_was_not_stored(stage: &mut Stage) -> Result<()> {
-    let mut client = publisher(stage, HASTY).await?;
+    let mut client = publisher(stage, SHORT_TIMEOUT).await?;
     client.go_offline().await?;
     let error = timed_out(&client, 1).await?;
     assert!(!error.may_be_stored(), "{error}");
@@ -133,7 +134,7 @@ pub async fn a_publish_that_never_left_says_it_was_not_stored(stage: &mut Stage)
 /// A publish that is stored, but times out waiting for the answer, says that it may be stored. The
 /// next one is not mistaken for a repeat of it.
 pub async fn a_publish_whose_reply_is_lost_says_it_may_be_stored(stage: &mut Stage) -> Result<()> {
-    let mut client = publisher(stage, HASTY).await?;
+    let mut client = publisher(stage, SHORT_TIMEOUT).await?;
     client.proxy.lose_replies();
     let error = timed_out(&client, 1).await?;
     assert!(error.may_be_stored(), "{error}");
@@ -146,7 +147,7 @@ pub async fn a_publish_whose_reply_is_lost_says_it_may_be_stored(stage: &mut Sta
 /// Publishes time out during a partition, and what they sent arrives once it ends. None is stored
 /// twice, and none that said that it was not stored is.
 pub async fn timeouts_during_a_partition_tell_the_truth(stage: &mut Stage) -> Result<()> {
-    let client = publisher(stage, HASTY).await?;
+    let client = publisher(stage, SHORT_TIMEOUT).await?;
     client.proxy.silence();
     let staggered = (1..=20).map(async |number| {
         sleep(Duration::from_millis(20) * number).await;

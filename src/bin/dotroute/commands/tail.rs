@@ -19,8 +19,8 @@ use crate::{connection, format::text::counted, output::Output, signals::Signals,
 /// A forgotten `tail` must not take the memory that real queues need.
 const BUFFER_BYTES: u64 = 64 << 20;
 /// The shortest time between two looks at how many messages were dropped.
-const LOOK_PERIOD: Duration = Duration::from_secs(1);
-const LAST_LOOK: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const LAST_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Watch messages go by. It takes none from a queue, and hides no unrouted one
 #[derive(clap::Args)]
@@ -53,13 +53,14 @@ impl Tail {
         let mut deliveries = signals.interrupt(async { Ok(queue.stream().await?) }).await?;
         terminal::ready();
 
-        let mut drops = Drops { bus, queue: deliveries.subscription().queue().clone(), told: 0 };
+        let mut drops =
+            Drops { bus, queue: deliveries.subscription().queue().clone(), reported: 0 };
         let printed = Notify::new();
         tokio::select! {
             result = reading::print(&mut deliveries, self.until, out, signals, || printed.notify_one()) => result?,
             never = drops.watch(&printed) => match never {},
         }
-        if timeout(LAST_LOOK, drops.look()).await.is_err() {
+        if timeout(LAST_CHECK_TIMEOUT, drops.check()).await.is_err() {
             terminal::warn("cannot tell whether messages were dropped: the backend is silent");
         }
         drop(deliveries);
@@ -71,7 +72,7 @@ impl Tail {
 struct Drops<'a> {
     bus: &'a Bus,
     queue: QueueName,
-    told: u64,
+    reported: u64,
 }
 
 impl Drops<'_> {
@@ -79,12 +80,12 @@ impl Drops<'_> {
     async fn watch(&mut self, printed: &Notify) -> Infallible {
         loop {
             printed.notified().await;
-            sleep(LOOK_PERIOD).await;
-            self.look().await;
+            sleep(CHECK_INTERVAL).await;
+            self.check().await;
         }
     }
 
-    async fn look(&mut self) {
+    async fn check(&mut self) {
         let dropped = match find_queue(self.bus, &self.queue).await {
             Ok(queue) => queue.counters.dropped,
             Err(error) => {
@@ -94,12 +95,12 @@ impl Drops<'_> {
             }
         };
         // The count starts again when the queue does, after a lapse.
-        let news = dropped.checked_sub(self.told).unwrap_or(dropped);
-        self.told = dropped;
-        if news > 0 {
+        let newly_dropped = dropped.checked_sub(self.reported).unwrap_or(dropped);
+        self.reported = dropped;
+        if newly_dropped > 0 {
             terminal::warn(format_args!(
                 "fell behind, and dropped {}; narrow the patterns, or raise --capacity",
-                counted(news, "message")
+                counted(newly_dropped, "message")
             ));
         }
     }

@@ -69,7 +69,7 @@ pub(super) async fn run(
         () = handler.done(options.until) => {}
         () = signals.stop() => {}
     }
-    handler.wind_down(&subscription).await?;
+    handler.shut_down(&subscription).await?;
     let mut fault = None;
     handler.progress.send_modify(|progress| fault = progress.setup_fault.take());
     fault.map_or(Ok(()), Err)
@@ -126,7 +126,7 @@ impl Handler {
     async fn done(&self, until: Until) {
         let mut changes = self.progress.subscribe();
         loop {
-            let patience = match (&*changes.borrow_and_update(), until.idle) {
+            let idle_limit = match (&*changes.borrow_and_update(), until.idle) {
                 (Progress { setup_fault: Some(_), .. }, _) => return,
                 (now, _) if until.count.is_some_and(|n| now.settled >= n.get().into()) => return,
                 (Progress { running: 0, awaiting_retry: 0, .. }, Some(idle)) => idle,
@@ -136,13 +136,13 @@ impl Handler {
             };
             tokio::select! {
                 _ = changes.changed() => {}
-                () = sleep(patience) => return,
+                () = sleep(idle_limit) => return,
             }
         }
     }
 
     /// Lets running commands finish. Closing the bus kills any that are left.
-    async fn wind_down(&self, subscription: &Subscription) -> Result<()> {
+    async fn shut_down(&self, subscription: &Subscription) -> Result<()> {
         let finish = async {
             // Its first poll stops the intake, so only then may handlers decline.
             let (unsubscribed, ()) = tokio::join!(biased; subscription.unsubscribe(), async {
@@ -157,7 +157,7 @@ impl Handler {
         };
         let give_up = async {
             self.signals.stop().await;
-            tokio::time::timeout(GRACE, self.signals.hurry()).await.ok();
+            tokio::time::timeout(GRACE, self.signals.stop_now()).await.ok();
         };
         tokio::select! {
             finished = finish => Ok(finished?),

@@ -1,0 +1,129 @@
+//! Work goes on after each fault, and in the end all has drained, adds up and is given back.
+
+use super::facts::{Facts, Publish};
+use crate::{
+    history::{BusEvent, SECOND, StateLoss, Time},
+    summary::{Summary, Violation},
+    workload::{NAMED, Queue},
+};
+
+/// Faults can follow each other closely, but not for this long.
+const LONGEST_STALL: Time = 45 * SECOND;
+/// What a process may grow by: buffers for the backlog after an outage, and the allocator's spare.
+const MEMORY_ALLOWANCE_KIB: u64 = 8 * 1024;
+
+pub(super) fn check(facts: &Facts, summary: &mut Summary) {
+    for queue in NAMED {
+        check_counters(facts, queue, summary);
+    }
+    check_progress(facts, summary);
+    check_usage(facts, summary);
+}
+
+fn check_counters(facts: &Facts, queue: Queue, summary: &mut Summary) {
+    let Some(drained) = facts.drained.get(&queue) else {
+        return summary
+            .add_violation(Violation::Stall, format!("{queue} was not there at the end"));
+    };
+    if drained.depth > 0 {
+        return summary
+            .add_violation(Violation::Stall, format!("{queue} still holds {}", drained.depth));
+    }
+    // It has drained, so all that it took since the last wipe has been seen, and nothing else.
+    let wipe = facts.windows.iter().rfind(|window| window.kind == StateLoss::Wipe);
+    let seen = facts
+        .outcomes
+        .get(&queue)
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, _)| facts.publishes.get(key));
+    let (mut least, mut most) = (0, 0);
+    for publish in seen.filter(|it| wipe.is_none_or(|wipe| it.answered() >= wipe.from)) {
+        let is_safe = publish.replicated && publish.confirmed().is_some();
+        least += u64::from(is_safe || facts.loss_windows(queue, publish).next().is_none());
+        most += 1;
+    }
+    if !(least..=most).contains(&drained.enqueued) || drained.unaccounted > 0 {
+        let what = format!(
+            "{queue} took {} and dropped {}, but {least} to {most} came out of it",
+            drained.enqueued, drained.unaccounted
+        );
+        summary.add_violation(
+            if drained.enqueued > most { Violation::Duplicate } else { Violation::Miscount },
+            what,
+        );
+    }
+}
+
+fn check_progress(facts: &Facts, summary: &mut Summary) {
+    let Some(faults_ended) = facts.faults_ended else {
+        return summary.add_violation(Violation::Stall, "the run did not reach its end".to_owned());
+    };
+    let mut publishes: Vec<_> = facts.publishes.iter().collect();
+    publishes.sort_by_key(|(key, _)| **key);
+    let mut survivors = 0;
+    for own in publishes.chunk_by(|(one, _), (other, _)| one.0 == other.0) {
+        let (process, began) = (own[0].0.0, own[0].1.sent);
+        let confirmed = own.iter().filter_map(|(_, publish)| Publish::confirmed(publish));
+        let mut last = began;
+        for time in confirmed.chain([facts.gone(process).min(faults_ended)]) {
+            if time.saturating_sub(last) > LONGEST_STALL {
+                summary.add_violation(
+                    Violation::Stall,
+                    format!("process {process} had no confirmation from {last} to {time}"),
+                );
+            }
+            last = last.max(time);
+        }
+        if facts.gone(process) > faults_ended {
+            survivors += 1;
+            if own[own.len() - 1].1.confirmed().is_none() {
+                summary.add_violation(
+                    Violation::Stall,
+                    format!("process {process} could not publish after the faults"),
+                );
+            }
+        }
+    }
+    if survivors == 0 {
+        summary.add_violation(Violation::Stall, "nobody published to the end".to_owned());
+    }
+    // A queue may fall behind on a busy machine, but its head must move.
+    for (queue, audits) in &facts.audits {
+        let mut moved = (0, 0);
+        for &(time, head) in audits {
+            if head > moved.1 + SECOND {
+                moved = (time, head);
+            } else if time - moved.0 > LONGEST_STALL {
+                summary.add_violation(
+                    Violation::Stall,
+                    format!("{queue} stood still from {} to {time}", moved.0),
+                );
+                break;
+            }
+        }
+    }
+}
+
+fn check_usage(facts: &Facts, summary: &mut Summary) {
+    for (&process, it) in &facts.processes {
+        let [(began, before), (_, after)] = it.usage[..] else { continue };
+        // A client that started among faults may have measured itself between two connections.
+        let is_client = facts.first_event(process, &[BusEvent::Connected], 0).is_some();
+        if is_client && facts.first_fault.is_some_and(|fault| fault < began) {
+            continue;
+        }
+        let growth = after.memory_kib.saturating_sub(before.memory_kib);
+        summary.measured += 1;
+        summary.growth_kib = summary.growth_kib.max(growth);
+        if after.tasks > before.tasks
+            || after.descriptors > before.descriptors
+            || growth > MEMORY_ALLOWANCE_KIB
+        {
+            summary.add_violation(
+                Violation::Leak,
+                format!("process {process} went from {before:?} to {after:?}"),
+            );
+        }
+    }
+}

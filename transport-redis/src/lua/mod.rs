@@ -1,0 +1,73 @@
+//! The Lua scripts, each put together from the libraries that it needs and core's limits.
+
+use std::sync::LazyLock;
+
+use dotroute_core::{Failure, limits};
+use redis::Script;
+
+use crate::format::{FORMAT, pack};
+
+/// Redis refuses the script as a whole when its memory is full.
+const NEEDS_ROOM: &str = "#!lua";
+/// It runs even then, so that consumers can start, drain and free the memory.
+const ALWAYS: &str = "#!lua flags=allow-oom";
+
+pub(crate) struct Lua {
+    pub(crate) source: String,
+    pub(crate) hash: String,
+}
+
+impl Lua {
+    fn new(shebang: &str, code: &str) -> Self {
+        let Failure { reason, attempts, .. } = Failure::abandoned();
+        let constants = [
+            ("FORMAT", format!("{FORMAT:?}")),
+            ("ABANDONED_REASON", format!("{reason:?}")),
+            ("ABANDONED_ATTEMPTS", attempts.to_string()),
+            ("ALONE_FROM_DELIVERY", limits::ALONE_FROM_DELIVERY.to_string()),
+            ("MAX_DELIVERIES", limits::MAX_DELIVERIES.to_string()),
+            ("BATCH_MESSAGES", limits::BATCH_MESSAGES.to_string()),
+            ("BATCH_BYTES", limits::BATCH_BYTES.to_string()),
+            ("PACK_MESSAGES", pack::MESSAGES.to_string()),
+            ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
+        ];
+        let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
+        let source = format!("{shebang}\n{constants}{code}");
+        Self { hash: Script::new(&source).get_hash().to_owned(), source }
+    }
+}
+
+macro_rules! scripts {
+    ($($name:ident = $file:literal, $shebang:ident, [$($library:ident),*];)*) => {$(
+        pub(crate) static $name: LazyLock<Lua> = LazyLock::new(|| {
+            let code = concat!(
+                include_str!("library/call.lua"),
+                $(include_str!(concat!("library/", stringify!($library), ".lua")),)*
+                include_str!(concat!("scripts/", $file)),
+            );
+            Lua::new($shebang, code)
+        });
+    )*};
+}
+
+scripts! {
+    BEGIN_SESSION = "begin_session.lua", ALWAYS, [session];
+    RESUME_SESSION = "resume_session.lua", ALWAYS, [session];
+    END_SESSION = "end_session.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, session];
+    HEARTBEAT = "heartbeat.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, session];
+    SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, catalog];
+    CHANGED_SPECS = "changed_specs.lua", ALWAYS, [catalog];
+    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking];
+    ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer];
+    TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer];
+    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer];
+    COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
+    TOPIC_STATS = "topic_stats.lua", ALWAYS, [];
+    QUEUE_STATS = "queue_stats.lua", ALWAYS, [pack, queue, waking, catalog];
+    DEPTH = "depth.lua", ALWAYS, [pack, queue];
+    PEEK = "peek.lua", ALWAYS, [pack, queue];
+    LIST_DEAD = "list_dead.lua", ALWAYS, [pack, queue, dead_letters];
+    CLEAR_DEAD = "clear_dead.lua", ALWAYS, [pack, queue, waking, dead_letters];
+    PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer];
+    DELETE = "delete.lua", ALWAYS, [pack, queue, waking, consumer, catalog];
+}

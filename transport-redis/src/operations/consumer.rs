@@ -1,0 +1,145 @@
+//! One consumer's end of a queue.
+
+use std::sync::Arc;
+
+use dotroute_core::{
+    Failure, QueueName, Result,
+    transport::{Consumer, ConsumerSpec, Outcome, RawDelivery, Verdict, Window, async_trait},
+};
+use futures::future::BoxFuture;
+use serde::Serialize;
+use tokio::sync::Notify;
+
+use crate::{
+    connection::Connection,
+    format::{
+        entry::{self, EntryId, Row, Slot},
+        record,
+    },
+    lua,
+};
+
+pub(crate) struct RedisConsumer {
+    connection: Arc<Connection>,
+    queue: QueueName,
+    id: u64,
+    wake_up: Arc<Notify>,
+    /// The trade under way. It outlives a dropped call, or what it fetches would be held unseen.
+    fetching: Option<BoxFuture<'static, Result<Vec<Row>>>>,
+    fetched: Vec<RawDelivery>,
+    /// For records that are no messages: they go to the dead letters without reaching the bus.
+    unreadable: Vec<Outcome>,
+}
+
+/// Neighbours in an entry that have the same outcome: the entry, the first position, the last, and
+/// the verdict. `trade.lua` takes a verdict of a later core for a release, which loses nothing.
+#[derive(Serialize)]
+struct Run(EntryId, u8, u8, Verdict);
+
+fn runs_of<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<Run> {
+    let mut runs = Vec::new();
+    for Outcome { tag, verdict, .. } in outcomes {
+        let Slot { entry, position } = Slot::from(*tag);
+        match (runs.last_mut(), verdict) {
+            (Some(Run(of, _, last, same)), _)
+                if *of == entry && last.checked_add(1) == Some(position) && same == verdict =>
+            {
+                *last = position;
+            }
+            // Made anew, for the limit on its length.
+            (_, Verdict::DeadLetter(why)) => {
+                let why = Box::new(Failure::new(&why.reason, why.attempts));
+                runs.push(Run(entry, position, position, Verdict::DeadLetter(why)));
+            }
+            _ => runs.push(Run(entry, position, position, verdict.clone())),
+        }
+    }
+    runs
+}
+
+impl RedisConsumer {
+    pub(crate) async fn attach(connection: Arc<Connection>, spec: &ConsumerSpec) -> Result<Self> {
+        let kept: Vec<_> = spec.resume.iter().flatten().copied().map(Slot::from).collect();
+        let call = connection.call(&lua::ATTACH).queue(&spec.queue).arg(spec.id).arg(&spec.name);
+        call.arg(spec.resume.is_some()).arg(kept).run::<()>().await?;
+        // The queue may have been deleted before this registers, which the first trade finds.
+        let wake_up = connection.signals.register(spec.id);
+        Ok(Self {
+            connection,
+            queue: spec.queue.clone(),
+            id: spec.id,
+            wake_up,
+            fetching: None,
+            fetched: Vec::new(),
+            unreadable: Vec::new(),
+        })
+    }
+
+    fn start_trade(&mut self, outcomes: &[Outcome], window: Window) {
+        let runs = runs_of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
+        let (connection, queue, id) = (Arc::clone(&self.connection), self.queue.clone(), self.id);
+        self.fetching = Some(Box::pin(async move {
+            let call = connection.call(&lua::TRADE).about(&queue).arg(id);
+            call.arg(window.messages).arg(window.bytes).json(&runs).run().await
+        }));
+    }
+
+    async fn finish_trade(&mut self) -> Result<()> {
+        let Some(fetching) = &mut self.fetching else {
+            return Ok(());
+        };
+        let rows = fetching.await;
+        self.fetching = None;
+        entry::each_record(rows?, |slot, deliveries, record| {
+            match record::read(record) {
+                Ok(message) => {
+                    self.fetched.push(RawDelivery::new(slot.into(), message, deliveries))
+                }
+                Err(cause) => {
+                    let reason = format!("the record {slot} is no message: {cause}");
+                    tracing::error!(queue = ?self.queue, "dead letter: {reason}");
+                    let verdict = Verdict::DeadLetter(Box::new(Failure::new(&reason, 1)));
+                    self.unreadable.push(Outcome::new(slot.into(), verdict));
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+#[async_trait]
+impl Consumer for RedisConsumer {
+    async fn trade(
+        &mut self,
+        mut outcomes: &[Outcome],
+        window: Window,
+    ) -> Result<Vec<RawDelivery>> {
+        self.finish_trade().await?;
+        loop {
+            self.start_trade(std::mem::take(&mut outcomes), window);
+            self.finish_trade().await?;
+            if self.unreadable.is_empty() {
+                return Ok(std::mem::take(&mut self.fetched));
+            }
+        }
+    }
+
+    async fn ready(&mut self) {
+        if self.fetching.is_none() && self.fetched.is_empty() && self.unreadable.is_empty() {
+            tokio::select! {
+                () = self.wake_up.notified() => {}
+                _ = self.connection.signals.lost() => {}
+            }
+        }
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.connection.call(&lua::DETACH).arg(self.id).run().await
+    }
+}
+
+impl Drop for RedisConsumer {
+    fn drop(&mut self) {
+        self.connection.signals.unregister(self.id, &self.wake_up);
+    }
+}

@@ -1,0 +1,111 @@
+//! Counts publishes by topic here, and reports them to Redis now and then.
+
+use std::{collections::HashMap, time::Duration};
+
+use dotroute_core::{
+    Error, Publishes, Result, Topic, TopicStats,
+    exchange::TopicCounts,
+    transport::{Batch, Routing},
+};
+use parking_lot::Mutex;
+
+use crate::{connection::Connection, lua};
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct TopicReporter {
+    counted: Mutex<Counted>,
+    reports: tokio::sync::Mutex<Reports>,
+}
+
+#[derive(Default)]
+struct Counted {
+    counts: TopicCounts,
+    /// Of the last batch counted.
+    sequence: u64,
+}
+
+#[derive(Default)]
+struct Reports {
+    /// The counts when the last report was made.
+    named: HashMap<Topic, Publishes>,
+    other: Publishes,
+    /// The last batch that it covers, which is also its number.
+    sequence: u64,
+    /// The last report, until Redis has confirmed it.
+    unconfirmed: Option<(Publishes, Vec<TopicStats>)>,
+}
+
+impl TopicReporter {
+    pub(crate) fn count(&self, batch: &Batch, routings: &[Routing]) {
+        let mut counted = self.counted.lock();
+        if std::mem::replace(&mut counted.sequence, batch.sequence) == batch.sequence {
+            return;
+        }
+        for (publication, routing) in batch.messages.iter().zip(routings) {
+            if publication.queue.is_none() {
+                counted.counts.count(publication.message.topic(), routing.matched == 0);
+            }
+        }
+    }
+
+    /// Returns once Redis has all that was counted before.
+    pub(crate) async fn report(&self, connection: &Connection) -> Result<()> {
+        let mut reports = self.reports.lock().await;
+        reports.send(connection).await?;
+        reports.prepare(&self.counted.lock());
+        reports.send(connection).await
+    }
+
+    /// Reports until that fails, and returns the cause.
+    pub(crate) async fn keep_reporting(&self, connection: &Connection) -> Error {
+        loop {
+            tokio::time::sleep(PERIOD).await;
+            if let Err(cause) = self.report(connection).await {
+                return cause;
+            }
+        }
+    }
+}
+
+impl Reports {
+    fn prepare(&mut self, counted: &Counted) {
+        if std::mem::replace(&mut self.sequence, counted.sequence) == counted.sequence {
+            return;
+        }
+        let mut rows = counted.counts.named();
+        rows.retain_mut(|row| {
+            row.publishes =
+                advance(self.named.entry(row.topic.clone()).or_default(), row.publishes);
+            row.publishes.published > 0
+        });
+        self.unconfirmed = Some((advance(&mut self.other, counted.counts.other()), rows));
+    }
+
+    async fn send(&mut self, connection: &Connection) -> Result<()> {
+        if let Some((other, rows)) = &self.unconfirmed {
+            let call = connection.call(&lua::COUNT_TOPICS).arg(self.sequence);
+            let call = call.arg((other.published, other.unrouted)).args(|command| {
+                for TopicStats { topic, publishes, .. } in rows {
+                    command.arg((topic.as_str(), publishes.published, publishes.unrouted));
+                }
+            });
+            call.run::<()>().await?;
+            self.unconfirmed = None;
+        }
+        Ok(())
+    }
+}
+
+/// Moves `reported` up to `now`, and returns the difference.
+fn advance(reported: &mut Publishes, now: Publishes) -> Publishes {
+    let before = std::mem::replace(reported, now);
+    publishes(now.published - before.published, now.unrouted - before.unrouted)
+}
+
+pub(crate) fn publishes(published: u64, unrouted: u64) -> Publishes {
+    let mut publishes = Publishes::default();
+    (publishes.published, publishes.unrouted) = (published, unrouted);
+    publishes
+}
