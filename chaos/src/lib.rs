@@ -5,13 +5,19 @@
 //! writes a [`history`], and the [`checker`] makes a [`summary`] from those alone. So it can judge
 //! any run that carries the same workload, whether or not that has real processes.
 
+#![cfg_attr(not(feature = "processes"), allow(dead_code))]
+
 pub mod checker;
 pub mod history;
+#[cfg(feature = "processes")]
 mod recorder;
+#[cfg(feature = "processes")]
 mod roles;
 pub mod schedule;
 pub mod summary;
+#[cfg(feature = "processes")]
 mod supervisor;
 pub mod workload;
 
+#[cfg(feature = "processes")]
 pub use self::{roles::ChildArguments, supervisor::supervise};

@@ -11,6 +11,7 @@ mod lint;
 mod no_io;
 mod python;
 mod redis_server;
+mod simulate;
 mod system_package;
 mod test;
 
@@ -27,6 +28,8 @@ enum Task {
     Integration(integration::Integration),
     /// Break publishers, consumers and servers, and check what was promised.
     Chaos(chaos::Chaos),
+    /// Run the state machines under seeded faults, on a fake clock.
+    Simulate(simulate::Simulate),
     /// Check formatting, module cycles, clippy, the docs, each feature alone, the Python, and that
     /// core does no I/O.
     Lint,
@@ -46,6 +49,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test => test::run(&sh),
         Task::Integration(integration) => integration.run(&sh),
         Task::Chaos(chaos) => chaos.run(&sh),
+        Task::Simulate(simulate) => simulate.run(&sh),
         Task::Fuzz(fuzz) => fuzz.run(&sh),
         Task::Install => install::run(&sh),
         Task::Lint => lint::run(&sh),

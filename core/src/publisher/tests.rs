@@ -1,1 +1,162 @@
+use super::*;
+use crate::{
+    ContentType, Envelope, ErrorKind, Headers, MessageId, Overflow,
+    transport::{Capabilities, FullQueue, Timestamp},
+};
 
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A publish's number. Its caller has left if that is odd and above a hundred.
+struct Number(u32);
+
+impl Caller for Number {
+    fn has_left(&self) -> bool {
+        self.0 > 100 && self.0 % 2 == 1
+    }
+}
+
+/// A batch's sequence, the one that it follows, and its messages' numbers.
+type Sent = (u64, Option<u64>, Vec<u32>);
+
+struct Client {
+    publisher: Publisher<Number>,
+    status: Status,
+    now: Instant,
+}
+
+impl Client {
+    /// One with batches of two.
+    fn new(capabilities: Capabilities) -> Self {
+        let (publisher, now) = (Publisher::new(TIMEOUT, 2, 1), Instant::now());
+        let mut client = Self { publisher, status: Status::Closed, now };
+        client.connect(0, capabilities);
+        client
+    }
+
+    fn connect(&mut self, number: u64, capabilities: Capabilities) {
+        self.status = Status::Up(Arc::new(Connected { number, capabilities, ..Default::default() }));
+    }
+
+    fn push(&mut self, numbers: impl IntoIterator<Item = u32>, payload: &bytes::Bytes) {
+        for number in numbers {
+            let (id, topic) = (MessageId::new(&number.to_string()).unwrap(), "t".parse().unwrap());
+            let (time, kind) = (Timestamp::default(), ContentType::BYTES);
+            let message = Envelope::new(id, topic, time, kind, Headers::new(), payload.clone());
+            let publication = Publication::new(message.unwrap(), None);
+            let request = PublishRequest { publication, mandatory: false };
+            self.publisher.push(self.now, request, Number(number));
+        }
+    }
+
+    fn publish(&mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<Sent> {
+        self.push(numbers, &bytes::Bytes::new());
+        self.sent()
+    }
+
+    fn sent(&mut self) -> Vec<Sent> {
+        let mut sent = Vec::new();
+        while let PublisherStep::Send(batch) = self.publisher.next(self.now, &self.status) {
+            let number = |one: &Publication| one.message.id().to_string().parse().unwrap();
+            sent.push((batch.sequence, batch.follows, batch.messages.iter().map(number).collect()));
+        }
+        sent
+    }
+
+    fn store(&mut self, sequence: u64, messages: usize) {
+        self.publisher.answered(sequence, Ok(vec![routing(None); messages]));
+    }
+
+    /// Each answer so far: for an error, its kind and whether the message may be stored.
+    fn answers(&mut self) -> Vec<(u32, Option<(ErrorKind, bool)>)> {
+        let describe = |error: Error| (error.kind(), error.may_be_stored());
+        let answers = self.publisher.take_answers().into_iter();
+        answers.map(|(number, answer)| (number.0, answer.err().map(describe))).collect()
+    }
+}
+
+fn routing(waits_for: Option<&str>) -> Routing {
+    let full = waits_for.map(|queue| FullQueue::new(queue.parse().unwrap(), Overflow::Wait));
+    Routing { matched: 1, catchers: 0, full: full.into_iter().collect() }
+}
+
+#[test]
+fn without_the_capability_one_batch_is_in_flight() {
+    let mut client = Client::new(Capabilities::default());
+    assert_eq!(client.publish(1..=5), [(1, None, vec![1, 2])]);
+    client.store(1, 2);
+    assert_eq!(client.sent(), [(2, None, vec![3, 4])]);
+    assert_eq!(client.answers(), [(1, None), (2, None)]);
+}
+
+#[test]
+fn only_full_batches_follow_one_in_flight_and_only_so_many() {
+    let mut client = Client::new(Capabilities::all());
+    assert_eq!(client.publish(1..=5), [(1, None, vec![1, 2]), (2, Some(1), vec![3, 4])]);
+    assert_eq!(client.publish(6..=99).len(), limits::BATCHES_IN_FLIGHT - 2);
+}
+
+#[test]
+fn what_follows_a_partial_answer_is_sent_again_in_order() {
+    let mut client = Client::new(Capabilities::all());
+    client.publish(1..=6);
+    client.store(1, 1);
+    client.store(3, 0);
+    assert_eq!(client.sent(), []);
+    client.store(2, 0);
+    assert_eq!(client.sent(), [(4, None, vec![2, 3]), (5, Some(4), vec![4, 5])]);
+    assert_eq!(client.answers(), [(1, None)]);
+}
+
+#[test]
+fn a_new_connection_gets_the_unanswered_batches_under_their_old_sequences() {
+    let mut client = Client::new(Capabilities::all());
+    client.publish(1..=6);
+    client.store(1, 2);
+    client.connect(1, Capabilities::all());
+    assert_eq!(client.sent(), [(2, None, vec![3, 4]), (3, Some(2), vec![5, 6])]);
+}
+
+#[test]
+fn a_backend_that_was_rolled_back_gets_one_batch_at_a_time() {
+    let mut client = Client::new(Capabilities::all());
+    client.publish(1..=4);
+    client.connect(1, Capabilities::default());
+    assert_eq!(client.sent(), [(1, None, vec![1, 2])]);
+    client.store(1, 2);
+    assert_eq!(client.sent(), [(2, None, vec![3, 4])]);
+}
+
+#[test]
+fn a_timeout_says_whether_the_message_had_left() {
+    let mut client = Client::new(Capabilities::default());
+    client.publish(1..=3);
+    client.now += TIMEOUT;
+    assert_eq!(client.sent(), []);
+    let timed_out = |may_be_stored| Some((ErrorKind::Timeout, may_be_stored));
+    assert_eq!(client.answers(), [(1, timed_out(true)), (2, timed_out(true)), (3, timed_out(false))]);
+    assert!(client.publisher.is_idle());
+}
+
+#[test]
+fn a_refused_copy_is_offered_again_until_it_is_taken() {
+    let mut client = Client::new(Capabilities::default());
+    client.publish([1]);
+    client.publisher.answered(1, Ok(vec![routing(Some("q"))]));
+    assert_eq!(client.sent(), [(2, None, vec![1])]);
+    client.publisher.answered(2, Ok(vec![routing(Some("q"))]));
+    assert_eq!(client.sent(), []);
+    assert!(client.publisher.made_room(&"q".parse().unwrap()));
+    assert_eq!(client.sent(), [(3, None, vec![1])]);
+    client.store(3, 1);
+    assert_eq!((client.sent(), client.answers()), (vec![], vec![(1, None)]));
+}
+
+#[test]
+fn unsent_publishes_that_nobody_awaits_are_bounded() {
+    let mut client = Client::new(Capabilities::default());
+    client.push(101..=300, &vec![0; 1 << 20].into());
+    let dropped = client.answers();
+    assert!(dropped.len() > 50, "{}", dropped.len());
+    let refused = Some((ErrorKind::BackendFull, false));
+    assert!(dropped.iter().all(|&(number, answer)| number % 2 == 1 && answer == refused));
+}

@@ -1,0 +1,219 @@
+//! A publisher or a consumer: core's machines, with drivers that need no runtime.
+
+mod connecting;
+mod endpoint;
+mod publishing;
+mod subscription;
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use anyhow::{Context as _, Result, bail};
+use connecting::Connecting;
+use dotroute_chaos::{
+    history::{ProcessId, SECOND, Time},
+    workload::{NAMED, Queue},
+};
+use dotroute_core::internal::protocol::{Reply, Request};
+pub(crate) use endpoint::Context;
+use endpoint::{News, Waiter};
+use publishing::Publishing;
+use subscription::Subscription;
+
+use crate::{
+    plan::{FAULTY_TIME, RECOVERY_TIME},
+    queues,
+    world::{Event, SocketId, ToClient, World},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Publisher,
+    Consumer,
+}
+
+pub(crate) struct Client {
+    process: ProcessId,
+    pub(crate) role: Role,
+    connecting: Connecting,
+    /// What a publisher declares before it begins, so that it can restore them.
+    undeclared: Vec<Queue>,
+    /// The connection on which the last of those is being declared.
+    declaring_on: Option<u64>,
+    publishing: Publishing,
+    subscriptions: BTreeMap<u64, Subscription>,
+    last_subscription: u64,
+    /// The private queue that comes and goes, and when it next does either.
+    temporary: Option<u64>,
+    next_churn: Time,
+    pub(crate) is_stopping: bool,
+    /// The earliest of its timers.
+    wakes_at: Option<Time>,
+}
+
+impl Client {
+    pub(crate) fn start(cx: &mut Context<'_>, process: ProcessId, role: Role) -> Result<Self> {
+        let mut client = Self {
+            process,
+            role,
+            connecting: Connecting::new(cx, process)?,
+            undeclared: if role == Role::Publisher { NAMED.to_vec() } else { Vec::new() },
+            declaring_on: None,
+            publishing: Publishing::new(cx.world, process),
+            subscriptions: BTreeMap::new(),
+            last_subscription: 0,
+            temporary: None,
+            next_churn: cx.world.now,
+            is_stopping: false,
+            wakes_at: None,
+        };
+        if role == Role::Consumer {
+            for queue in NAMED.into_iter().chain([Queue::Private(process, 0)]) {
+                client.subscribe(cx.world, queue)?;
+            }
+        }
+        client.drive(cx)?;
+        Ok(client)
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.connecting.is_up()
+    }
+
+    pub(crate) fn has_socket(&self) -> bool {
+        self.connecting.endpoint.is_some()
+    }
+
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.publishing.is_flushed()
+    }
+
+    fn subscribe(&mut self, world: &mut World, queue: Queue) -> Result<u64> {
+        self.last_subscription += 1;
+        let id = self.last_subscription;
+        self.subscriptions.insert(id, Subscription::new(world, self.process, id, queue)?);
+        Ok(id)
+    }
+
+    /// Begins an orderly shutdown.
+    pub(crate) fn stop(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        self.is_stopping = true;
+        self.subscriptions.values_mut().for_each(|subscription| subscription.stop(cx.world));
+        self.drive(cx)
+    }
+
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.is_stopping && self.subscriptions.is_empty() && self.is_flushed()
+    }
+
+    /// Ends the process, which says goodbye only if it has stopped in order.
+    pub(crate) fn exit(mut self, cx: &mut Context<'_>) {
+        if let Some(endpoint) = self.connecting.endpoint.as_ref().filter(|_| self.has_stopped()) {
+            endpoint.tell(cx, Request::Goodbye);
+        }
+        self.connecting.hang_up(cx);
+    }
+
+    pub(crate) fn wake(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        match self.wakes_at.take_if(|&mut time| time <= cx.world.now) {
+            Some(_) => self.drive(cx),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: SocketId,
+        frame: ToClient,
+    ) -> Result<()> {
+        let is_heartbeat = matches!(frame, ToClient::Reply(_, Reply::Heartbeat));
+        match self.connecting.endpoint.as_mut().and_then(|it| it.receive(socket, frame)) {
+            Some(News::Welcome(welcome)) => self.connecting.welcomed(cx, welcome),
+            Some(News::Lost(cause)) => self.connecting.lost(cx, cause),
+            Some(News::Answer(waiter, answer)) => self.answered(cx.world, waiter, answer)?,
+            None if is_heartbeat => return Ok(()),
+            None => {}
+        }
+        self.drive(cx)
+    }
+
+    fn answered(
+        &mut self,
+        world: &mut World,
+        waiter: Waiter,
+        answer: dotroute_core::Result<Reply>,
+    ) -> Result<()> {
+        let Connecting { machine: Some(connection), endpoint: Some(endpoint), .. } =
+            &mut self.connecting
+        else {
+            bail!("an answer came without a connection");
+        };
+        match waiter {
+            Waiter::Connection => self.connecting.restored(world.instant(), answer)?,
+            Waiter::Batch(sequence) => self.publishing.answered(sequence, answer),
+            Waiter::Subscription(id) => {
+                let subscription =
+                    self.subscriptions.get_mut(&id).context("no such subscription")?;
+                subscription.answered(world, connection, endpoint, answer)?;
+            }
+            Waiter::Declaration => {
+                let (Some(queue), Reply::Declared(spec)) = (self.undeclared.pop(), answer?) else {
+                    bail!("a declaration had the wrong answer");
+                };
+                connection.remember(queues::name(queue)?, spec);
+                self.declaring_on = None;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets every machine take its steps, and sets a timer for the first deadline.
+    fn drive(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        let connecting = self.connecting.drive(cx)?;
+        let is_working = !self.is_stopping && cx.world.now < FAULTY_TIME + RECOVERY_TIME;
+        let work = match self.role {
+            Role::Publisher if is_working && self.undeclared.is_empty() => {
+                Some(self.publishing.publish(cx.world)?)
+            }
+            Role::Consumer if is_working => Some(self.churn(cx.world)?),
+            _ => None,
+        };
+        let mut first = connecting.into_iter().chain(work).min();
+        let mut note = |deadline| first = first.into_iter().chain(deadline).min();
+        if let Connecting { machine: Some(connection), endpoint, .. } = &mut self.connecting {
+            if let Some((connected, endpoint)) =
+                connection.status().connected().zip(endpoint.as_mut())
+                && let Some(&queue) = self.undeclared.last()
+                && self.declaring_on.replace(connected.number) != Some(connected.number)
+            {
+                let declaration = Cow::Owned(queues::declaration(queue, &cx.world.plan)?);
+                endpoint.call(cx, Waiter::Declaration, Request::Declare(declaration));
+            }
+            note(self.publishing.drive(cx, connection.status(), endpoint.as_mut())?);
+            for subscription in self.subscriptions.values_mut() {
+                note(subscription.drive(cx, connection, endpoint.as_mut())?);
+            }
+            self.subscriptions.retain(|_, subscription| !subscription.has_ended);
+        }
+        if let Some(time) = first.filter(|&time| self.wakes_at.is_none_or(|set| time < set)) {
+            self.wakes_at = Some(time);
+            cx.world.schedule(time, Event::Wake(self.process));
+        }
+        Ok(())
+    }
+
+    /// Makes or ends the temporary private queue if that is due, and returns when it next is.
+    fn churn(&mut self, world: &mut World) -> Result<Time> {
+        if world.now >= self.next_churn {
+            self.next_churn = world.within(3 * SECOND);
+            match self.temporary.and_then(|id| self.subscriptions.get_mut(&id)) {
+                Some(subscription) => subscription.stop(world),
+                None => {
+                    let queue = Queue::Private(self.process, self.last_subscription as u32);
+                    self.temporary = Some(self.subscribe(world, queue)?);
+                }
+            }
+        }
+        Ok(self.next_churn)
+    }
+}

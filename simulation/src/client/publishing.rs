@@ -1,0 +1,133 @@
+//! Publishes bursts through the real [`Publisher`], without waiting for the last one's answers.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use dotroute_chaos::{
+    history::{Answer, ProcessId, Record, Time},
+    workload::Key,
+};
+use dotroute_core::{
+    ErrorKind,
+    internal::{
+        Caller, PublishRequest, Publisher, PublisherStep, Status,
+        protocol::{Reply, Request},
+    },
+    limits,
+};
+
+use super::endpoint::{Context, Endpoint, Waiter};
+use crate::{plan::TIMEOUT, queues, world::World};
+
+/// A message's number.
+struct Number(u32);
+
+impl Caller for Number {
+    fn has_left(&self) -> bool {
+        false
+    }
+}
+
+pub(super) struct Publishing {
+    process: ProcessId,
+    machine: Publisher<Number>,
+    next_number: u32,
+    next_burst: Time,
+    /// The answers so far of each unfinished burst, by its first number.
+    bursts: BTreeMap<u32, Vec<Option<Answer>>>,
+}
+
+impl Publishing {
+    pub(super) fn new(world: &mut World, process: ProcessId) -> Self {
+        let machine = Publisher::new(TIMEOUT, world.plan.batch_messages, world.rng.u64(..));
+        Self { process, machine, next_number: 0, next_burst: world.now, bursts: BTreeMap::new() }
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.machine.is_flushed()
+    }
+
+    /// Begins a burst if one is due, and returns when the next is.
+    pub(super) fn publish(&mut self, world: &mut World) -> Result<Time> {
+        if world.now >= self.next_burst {
+            let (first, count) = (self.next_number, world.rng.u32(1..=13));
+            (self.next_number, self.next_burst) =
+                (first + count, world.within(world.plan.burst_gap));
+            world.record(self.process, Record::Sending { first, count, replicated: false });
+            self.bursts.insert(first, vec![None; count as usize]);
+            for number in first..first + count {
+                let (key, now) = (Key(self.process, number), world.clocks());
+                let publication =
+                    queues::publication(&key.to_string(), key.topic(), vec![], now.wall)?;
+                let request = PublishRequest { publication, mandatory: false };
+                self.machine.push(now.instant, request, Number(number));
+            }
+        }
+        Ok(self.next_burst)
+    }
+
+    pub(super) fn answered(&mut self, sequence: u64, answer: dotroute_core::Result<Reply>) {
+        let routings = answer.map(|reply| match reply {
+            Reply::Published(routings) => {
+                routings.iter().take(limits::BATCH_MESSAGES).cloned().collect()
+            }
+            _ => Vec::new(),
+        });
+        self.machine.answered(sequence, routings);
+    }
+
+    /// Takes the machine's steps, and returns its deadline.
+    pub(super) fn drive(
+        &mut self,
+        cx: &mut Context<'_>,
+        status: &Status,
+        mut endpoint: Option<&mut Endpoint>,
+    ) -> Result<Option<Time>> {
+        let deadline = loop {
+            match (self.machine.next(cx.world.instant(), status), &mut endpoint) {
+                (PublisherStep::Send(batch), Some(endpoint)) => {
+                    let request = Request::Publish {
+                        sequence: batch.sequence,
+                        messages: batch.messages.clone().into(),
+                        blocked: batch.blocked.clone().into(),
+                        follows: batch.follows,
+                        partial: false,
+                    };
+                    endpoint.call(cx, Waiter::Batch(batch.sequence), request);
+                }
+                (PublisherStep::Wait(deadline), _) => break deadline,
+                (step, _) => anyhow::bail!("the publisher cannot {step:?} while it is {status:?}"),
+            }
+        };
+        self.machine.take_notices();
+        for (Number(number), result) in self.machine.take_answers() {
+            self.note(cx.world, number, result.err())?;
+        }
+        Ok(deadline.map(|deadline| cx.world.time_of(deadline)))
+    }
+
+    fn note(
+        &mut self,
+        world: &mut World,
+        number: u32,
+        error: Option<dotroute_core::Error>,
+    ) -> Result<()> {
+        if let Some(error) = &error {
+            // A hub that was rolled back refuses the batches that were in flight behind another.
+            let is_expected = error.is_transient() || error.kind() == ErrorKind::Unsupported;
+            ensure!(is_expected, "a publish failed with {error:?}");
+        }
+        let answer = error.map_or(Answer::Confirmed, |error| {
+            if error.may_be_stored() { Answer::Unsure } else { Answer::Refused }
+        });
+        let burst = self.bursts.range_mut(..=number).next_back();
+        let Some((&first, burst)) = burst else { anyhow::bail!("{number} was answered twice") };
+        let slot = burst.get_mut((number - first) as usize).map(|slot| slot.replace(answer));
+        ensure!(slot == Some(None), "{number} was answered twice");
+        if let Some(answers) = burst.iter().copied().collect() {
+            self.bursts.remove(&first);
+            world.record(self.process, Record::Answered { first, answers });
+        }
+        Ok(())
+    }
+}

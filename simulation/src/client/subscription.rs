@@ -1,0 +1,246 @@
+//! Drives one real [`Subscriber`], and runs its handlers.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result, bail};
+use dotroute_chaos::{
+    history::{ProcessId, Record, SubscriptionState, Time},
+    workload::{Behavior, Queue},
+};
+use dotroute_core::{
+    Retry,
+    internal::{
+        Attempt, Call, Connected, Connection, Effect, Ending, Phase, Returned, Stop, Subscriber,
+        SubscriberStep, WorkerOptions,
+        protocol::{Reply, Request},
+    },
+    permanent,
+    transport::{Answer, Command, ConsumerSpec, Query, Run, Window, queue_not_found},
+};
+
+use super::endpoint::{Context, Endpoint, Inbox, Waiter};
+use crate::{plan::MILLISECOND, queues, world::World};
+
+const SLOW_HANDLER: Time = 50 * MILLISECOND;
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+pub(super) struct Subscription {
+    process: ProcessId,
+    id: u64,
+    queue: Queue,
+    machine: Subscriber,
+    is_keyed: bool,
+    /// The call that is under way, and the connection that it was made on.
+    call: Option<(Call, Arc<Connected>)>,
+    /// The window that the hub has.
+    window: Option<Window>,
+    running: Vec<Handler>,
+    /// The last state that was written down.
+    state: SubscriptionState,
+    pub(super) has_ended: bool,
+}
+
+struct Handler {
+    attempt: Attempt,
+    began: Time,
+    ends: Time,
+}
+
+impl Subscription {
+    pub(super) fn new(
+        world: &mut World,
+        process: ProcessId,
+        id: u64,
+        queue: Queue,
+    ) -> Result<Self> {
+        // With one key for all, a keyed subscription must keep the queue's whole order.
+        let is_keyed = queue == Queue::Ordered && world.one_in(3);
+        let options = WorkerOptions {
+            concurrency: Some(if queue == Queue::Shared || is_keyed { 4 } else { 1 }),
+            prefetch: world.one_in(2).then(|| world.rng.usize(1..=64)),
+            retry: Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE),
+            keyed: is_keyed,
+            shared: !queue.is_private() && !is_keyed,
+        };
+        let declaration = queues::declaration(queue, &world.plan)?;
+        let consumer = ConsumerSpec::new(declaration.queue.clone(), id, process.to_string());
+        let machine = Subscriber::new(vec![declaration], consumer, options, world.rng.u64(..));
+        let (call, window, running, has_ended) = Default::default();
+        let state = SubscriptionState::Subscribing;
+        let mut this =
+            Self { process, id, queue, machine, is_keyed, call, window, running, state, has_ended };
+        this.enter(world, state);
+        Ok(this)
+    }
+
+    fn enter(&mut self, world: &mut World, state: SubscriptionState) {
+        self.state = state;
+        if self.queue.is_private() {
+            world.record(self.process, Record::Subscription { queue: self.queue, state });
+        }
+    }
+
+    pub(super) fn stop(&mut self, world: &mut World) {
+        if matches!(self.state, SubscriptionState::Subscribing | SubscriptionState::Subscribed) {
+            self.enter(world, SubscriptionState::Unsubscribing);
+            self.machine.stop(Stop::Drain);
+        }
+    }
+
+    /// Takes the machine's steps, and returns its deadline.
+    pub(super) fn drive(
+        &mut self,
+        cx: &mut Context<'_>,
+        connection: &mut Connection,
+        mut endpoint: Option<&mut Endpoint>,
+    ) -> Result<Option<Time>> {
+        self.call.take_if(|(_, connected)| !connection.status().is_on(connected.number));
+        let mut deadline = None;
+        self.run_handlers(cx.world)?;
+        while self.call.is_none() && !self.has_ended {
+            let status = connection.status();
+            let inbox = endpoint.as_ref().and_then(|endpoint| endpoint.inboxes.get(&self.id));
+            let has_news = inbox.is_some_and(|it| it.is_gone || !it.deliveries.is_empty());
+            match (self.machine.next(cx.world.instant(), status), &mut endpoint) {
+                (SubscriberStep::Call(call), Some(endpoint)) => {
+                    let connected = status.connected().context("a call without a connection")?;
+                    let is_collecting = has_news
+                        && matches!(&call, Call::Lease(outcomes, window)
+                            if outcomes.to_vec().is_empty() && self.window == Some(*window));
+                    let request = self.request(&call);
+                    self.call = Some((call, Arc::clone(connected)));
+                    if is_collecting {
+                        self.answered(cx.world, connection, endpoint, Ok(Reply::Done))?;
+                        self.run_handlers(cx.world)?;
+                    } else {
+                        endpoint.call(cx, Waiter::Subscription(self.id), request);
+                    }
+                }
+                (SubscriberStep::Listen, _) if has_news => self.machine.ready(),
+                (SubscriberStep::Listen, _) => break,
+                (SubscriberStep::Wait(until), _) => {
+                    deadline = until;
+                    break;
+                }
+                (SubscriberStep::Stop, _) => {
+                    self.machine.result().with_context(|| format!("{} ended", self.queue))?;
+                    self.enter(cx.world, SubscriptionState::Finished);
+                    self.has_ended = true;
+                }
+                (step, None) => bail!("a subscriber cannot {step:?} without a connection"),
+            }
+        }
+        self.pass_on_effects(connection);
+        let deadlines = deadline.into_iter().chain(self.machine.next_due());
+        let ends = self.running.iter().map(|handler| handler.ends);
+        Ok(deadlines.map(|deadline| cx.world.time_of(deadline)).chain(ends).min())
+    }
+
+    fn pass_on_effects(&mut self, connection: &mut Connection) {
+        if self.machine.take_effects().iter().any(|effect| matches!(effect, Effect::QueueGone)) {
+            connection.forget(self.machine.queue());
+        }
+    }
+
+    fn request(&self, call: &Call) -> Request<'static> {
+        use std::borrow::Cow::Owned;
+        match call {
+            Call::Declare(declaration) => Request::Declare(Owned(*declaration.clone())),
+            Call::Attach(spec) => Request::Consume(Owned(*spec.clone())),
+            Call::Lease(outcomes, window) => Request::Trade {
+                consumer: self.id,
+                outcomes: Owned(outcomes.to_vec()),
+                window: *window,
+            },
+            Call::Depth(queue) => Request::Inspect(Owned(Query::Depth(vec![queue.clone()]))),
+            Call::Detach => Request::Close { consumer: self.id },
+            Call::Delete(queue) => Request::Manage(Owned(Command::Delete(queue.clone()))),
+        }
+    }
+
+    pub(super) fn answered(
+        &mut self,
+        world: &mut World,
+        connection: &mut Connection,
+        endpoint: &mut Endpoint,
+        answer: dotroute_core::Result<Reply>,
+    ) -> Result<()> {
+        let (call, connected) = self.call.take().context("an answer to no call")?;
+        let result = answer.and_then(|reply| match (&call, reply) {
+            (Call::Declare(declaration), Reply::Declared(spec)) => {
+                connection.remember(declaration.queue.clone(), spec);
+                Ok(Returned::Done)
+            }
+            (Call::Attach(_), _) => {
+                self.window = None;
+                endpoint.inboxes.insert(self.id, Inbox::default());
+                Ok(Returned::Done)
+            }
+            (Call::Lease(_, window), _) => {
+                self.window = Some(*window);
+                self.collect(endpoint.inboxes.entry(self.id).or_default())
+            }
+            (_, Reply::Answer(Answer::Depth(count)) | Reply::Count(count)) => {
+                Ok(Returned::Count(count))
+            }
+            _ => Ok(Returned::Done),
+        });
+        self.machine.answered(world.instant(), &connected, &call, result);
+        match (self.state, self.machine.phase()) {
+            (SubscriptionState::Subscribing, Phase::Consuming) => {
+                self.enter(world, SubscriptionState::Subscribed);
+            }
+            (SubscriptionState::Unsubscribing, phase) if phase >= Phase::Unsubscribed => {
+                self.enter(world, SubscriptionState::Unsubscribed);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn collect(&self, inbox: &mut Inbox) -> dotroute_core::Result<Returned> {
+        if inbox.is_gone {
+            return Err(queue_not_found(self.machine.queue()));
+        }
+        let deliveries = inbox.deliveries.drain(..);
+        Ok(if self.is_keyed {
+            Returned::Keyed(deliveries.map(|delivery| (delivery, Ok(0))).collect())
+        } else {
+            Returned::Runs(deliveries.map(Run::from).collect())
+        })
+    }
+
+    /// Ends the handlers whose time has come, and starts all that may.
+    fn run_handlers(&mut self, world: &mut World) -> Result<()> {
+        loop {
+            if let Some(place) = self.running.iter().position(|it| it.ends <= world.now) {
+                let handler = self.running.remove(place);
+                self.finish(world, handler)?;
+            } else if let Some(attempt) = self.machine.start(world.instant()) {
+                let behavior = queues::key_of(&attempt.job.delivery.message)?.behavior();
+                let began = world.unique_time();
+                let ends = if behavior == Behavior::Slow { began + SLOW_HANDLER } else { began };
+                self.running.push(Handler { attempt, began, ends });
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    fn finish(&mut self, world: &mut World, Handler { attempt, began, .. }: Handler) -> Result<()> {
+        let (queue, delivery) = (self.queue, &attempt.job.delivery);
+        let key = queues::key_of(&delivery.message)?;
+        let ending = match key.behavior() {
+            Behavior::FailsOnce if attempt.job.attempts == 1 => Ending::Failed("not yet".into()),
+            behavior => {
+                let deliveries = delivery.deliveries;
+                world.record(self.process, Record::Handled { queue, key, deliveries, began });
+                let is_poison = behavior == Behavior::Poison && !queue.is_private();
+                if is_poison { Ending::Failed(permanent("poison").into()) } else { Ending::Done }
+            }
+        };
+        let elapsed = Duration::from_micros(world.now - began);
+        self.machine.finish(world.instant(), attempt, ending, Some(elapsed));
+        Ok(())
+    }
+}

@@ -1,0 +1,17 @@
+//! Runs core's real state machines under faults, with no socket, thread or real clock.
+//!
+//! Several clients and a hub carry the fault run's workload over a network that delays, cuts and
+//! loses replies, while clients are killed or frozen and the hub loses its state. The fault run's
+//! checker judges what they wrote down. All of a run follows from its seed.
+
+mod auditor;
+mod client;
+mod faults;
+mod hub;
+mod network;
+mod plan;
+mod queues;
+mod run;
+mod world;
+
+pub use run::simulate;

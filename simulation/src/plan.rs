@@ -1,0 +1,46 @@
+//! What a seed decides about a whole run. Runs differ widely, since each mix hides some bugs.
+
+use std::time::Duration;
+
+use dotroute_chaos::history::{SECOND, Time};
+use fastrand::Rng;
+
+pub(crate) const MILLISECOND: Time = SECOND / 1_000;
+pub(crate) const LIVENESS: Time = 2 * SECOND;
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
+/// How long faults go on.
+pub(crate) const FAULTY_TIME: Time = 60 * SECOND;
+/// How long publishing goes on after that.
+pub(crate) const RECOVERY_TIME: Time = 10 * SECOND;
+/// How long the queues then have to drain.
+pub(crate) const DRAIN_TIME: Time = 60 * SECOND;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    pub(crate) publishers: usize,
+    pub(crate) consumers: usize,
+    /// The most time between two faults, between two bursts of one publisher, and on the wire.
+    pub(crate) fault_gap: Time,
+    pub(crate) burst_gap: Time,
+    pub(crate) latency: Time,
+    /// So few that one burst makes several batches in flight.
+    pub(crate) batch_messages: usize,
+    pub(crate) narrow_capacity: u64,
+}
+
+impl Plan {
+    pub(crate) fn new(rng: &mut Rng) -> Self {
+        let mut one_of = |choices: &[u64]| choices[rng.usize(..choices.len())];
+        let latency = one_of(&[1, 5, 20]) * MILLISECOND;
+        Self {
+            publishers: one_of(&[1, 2, 3]) as usize,
+            consumers: one_of(&[1, 2, 3]) as usize,
+            fault_gap: one_of(&[40, 100, 300, 1_000]) * MILLISECOND,
+            // Any faster, and the smallest batches and queues could not keep up.
+            burst_gap: (one_of(&[100, 400, 1_000]) * MILLISECOND).max(40 * latency),
+            latency,
+            batch_messages: one_of(&[2, 3, 5, 1_024]) as usize,
+            narrow_capacity: one_of(&[1, 3, 24]),
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! One run: its processes, its faults, and its end.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use dotroute_chaos::{
+    history::{Entry, ProcessId, Record, SECOND, SUPERVISOR, StateLoss, Time},
+    schedule::{ClientFault, Fault, NetworkFault, ServerFault},
+};
+
+use crate::{
+    auditor::Auditor,
+    client::{Client, Context, Role},
+    faults,
+    hub::{self, Hub},
+    network::Network,
+    plan::{DRAIN_TIME, FAULTY_TIME, LIVENESS, RECOVERY_TIME},
+    world::{Event, ToClient, ToHub, World},
+};
+
+const AUDIT_INTERVAL: Time = SECOND;
+/// The checker expects a client to come back soon, so after this long away it is left alone.
+const LONGEST_OUTAGE: Time = 2 * LIVENESS;
+/// No process has this id.
+const HUB: ProcessId = ProcessId::MAX;
+
+/// Runs the simulation of this seed, and returns what its processes wrote down.
+pub fn simulate(seed: u64) -> Vec<Entry> {
+    let mut world = World::new(seed);
+    let mut hub = Hub::start(&mut world);
+    let auditor = Auditor::new(hub.server.broker());
+    let mut run = Run {
+        world,
+        network: Network::default(),
+        hub: Some((hub, auditor)),
+        clients: BTreeMap::new(),
+        last_connected: BTreeMap::new(),
+        last_process: SUPERVISOR,
+        lasting: BTreeMap::new(),
+        frozen: BTreeMap::new(),
+    };
+    if let Err(error) = run.run() {
+        run.world.record(SUPERVISOR, Record::Unexpected(format!("{error:#}")));
+    }
+    run.world.history
+}
+
+struct Run {
+    world: World,
+    network: Network,
+    /// `None` while it is down.
+    hub: Option<(Hub, Auditor)>,
+    clients: BTreeMap<ProcessId, Client>,
+    last_connected: BTreeMap<ProcessId, Time>,
+    last_process: ProcessId,
+    /// The fault that each process is under, and since when. It has one at a time.
+    lasting: BTreeMap<ProcessId, (Fault, Time)>,
+    /// The events that wait for each frozen process.
+    frozen: BTreeMap<ProcessId, Vec<Event>>,
+}
+
+impl Run {
+    fn run(&mut self) -> Result<()> {
+        let plan = self.world.plan;
+        (0..plan.publishers).try_for_each(|_| self.spawn(Role::Publisher))?;
+        (0..plan.consumers).try_for_each(|_| self.spawn(Role::Consumer))?;
+        for event in [Event::HubTick, Event::Audit, Event::Fault] {
+            self.world.schedule(0, event);
+        }
+        let publishing_ends = FAULTY_TIME + RECOVERY_TIME;
+        self.run_until(publishing_ends, |_| false)?;
+        self.run_until(publishing_ends + DRAIN_TIME, |run| {
+            let depth = run.hub.as_mut().map(|(hub, _)| hub.server.broker().depth());
+            depth == Some(0) && run.clients.values().all(Client::is_flushed)
+        })?;
+        for process in self.clients.keys().copied().collect::<Vec<_>>() {
+            self.with_client(process, Client::stop)?;
+        }
+        self.run_until(self.world.now + LIVENESS, |_| false)?;
+        anyhow::ensure!(self.clients.is_empty(), "a client could not stop");
+        let Some((hub, auditor)) = &mut self.hub else { anyhow::bail!("the hub is down") };
+        auditor.conclude(&mut self.world, hub.server.broker())
+    }
+
+    fn run_until(&mut self, time: Time, is_done: impl Fn(&mut Self) -> bool) -> Result<()> {
+        while self.world.now < time
+            && !is_done(self)
+            && let Some(event) = self.world.next_event()
+        {
+            if self.network.lets_through(&event) {
+                self.handle(event)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, event: Event) -> Result<()> {
+        let process = match event {
+            Event::AtClient(process, ..) | Event::Wake(process) => process,
+            Event::AtHub(..) | Event::HubTick => HUB,
+            Event::Audit | Event::Fault | Event::Heal(_) => SUPERVISOR,
+        };
+        if let Some(waiting) = self.frozen.get_mut(&process) {
+            waiting.push(event);
+            return Ok(());
+        }
+        let (world, network) = (&mut self.world, &mut self.network);
+        match (event, &mut self.hub) {
+            (Event::AtClient(process, socket, frame), _) => {
+                self.with_client(process, |client, cx| client.receive(cx, socket, frame))?;
+            }
+            (Event::Wake(process), _) => self.with_client(process, Client::wake)?,
+            (Event::AtHub(socket, frame), Some((hub, auditor))) => {
+                hub.receive(world, network, socket, frame);
+                // A small queue keeps few of them.
+                if hub.server.broker().dead_letters() > 0 {
+                    auditor.audit(world, hub.server.broker())?;
+                }
+            }
+            (Event::AtHub(socket, ToHub::Hello(_)), None) => {
+                network.send_to_client(world, socket, ToClient::Close);
+            }
+            (Event::AtHub(..), None) => {}
+            (Event::HubTick, hub) => {
+                hub.iter_mut().for_each(|(hub, _)| hub.tick(world, network));
+                world.schedule(world.now + hub::TICK, Event::HubTick);
+            }
+            (Event::Audit, hub) => {
+                if let Some((hub, auditor)) = hub {
+                    auditor.audit(world, hub.server.broker())?;
+                }
+                world.schedule(world.now + AUDIT_INTERVAL, Event::Audit);
+            }
+            (Event::Fault, _) => self.next_fault()?,
+            (Event::Heal(process), _) => self.heal(process)?,
+        }
+        Ok(())
+    }
+
+    fn with_client(
+        &mut self,
+        process: ProcessId,
+        act: impl FnOnce(&mut Client, &mut Context<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(client) = self.clients.get_mut(&process) else { return Ok(()) };
+        act(client, &mut Context { world: &mut self.world, network: &mut self.network })?;
+        if client.has_stopped() {
+            self.end(process);
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, role: Role) -> Result<()> {
+        self.last_process += 1;
+        let cx = &mut Context { world: &mut self.world, network: &mut self.network };
+        self.clients.insert(self.last_process, Client::start(cx, self.last_process, role)?);
+        self.last_connected.insert(self.last_process, self.world.now);
+        Ok(())
+    }
+
+    fn end(&mut self, process: ProcessId) {
+        if let Some(client) = self.clients.remove(&process) {
+            client.exit(&mut Context { world: &mut self.world, network: &mut self.network });
+            self.last_connected.remove(&process);
+            self.world.record(SUPERVISOR, Record::Gone(process));
+        }
+    }
+
+    fn next_fault(&mut self) -> Result<()> {
+        if self.world.now >= FAULTY_TIME {
+            self.world.record(SUPERVISOR, Record::FaultsEnded);
+            return Ok(());
+        }
+        let next = self.world.within(self.world.plan.fault_gap);
+        self.world.schedule(next, Event::Fault);
+        let (fault, length) = faults::choose(&mut self.world);
+        let Some(victim) = self.choose_victim(fault) else { return Ok(()) };
+        self.world.record(SUPERVISOR, Record::Began(fault));
+        let until = (self.world.now + length).min(FAULTY_TIME);
+        self.inject(fault, victim, until)
+    }
+
+    fn choose_victim(&mut self, fault: Fault) -> Option<ProcessId> {
+        use ClientFault::{FreezeConsumer, FreezePublisher, KillPublisher};
+
+        let now = self.world.now;
+        for (&process, _) in self.clients.iter().filter(|(_, client)| client.is_connected()) {
+            self.last_connected.insert(process, now);
+        }
+        let is_fit = |process: &ProcessId| self.last_connected[process] + LONGEST_OUTAGE > now;
+        let can_suffer = |client: &Client| match fault {
+            Fault::Client(FreezePublisher | FreezeConsumer) if !client.is_connected() => false,
+            Fault::Client(KillPublisher | FreezePublisher) => client.role == Role::Publisher,
+            Fault::Client(_) => client.role == Role::Consumer,
+            Fault::Network(_) => client.has_socket(),
+            Fault::Server(_) => true,
+        };
+        let mut victims: Vec<_> = match fault {
+            Fault::Server(_) => {
+                self.clients.keys().all(is_fit).then_some(HUB).into_iter().collect()
+            }
+            _ => self
+                .clients
+                .iter()
+                .filter(|it| is_fit(it.0) && can_suffer(it.1))
+                .map(|it| *it.0)
+                .collect(),
+        };
+        // A client that is stopping can still lose its connection.
+        let is_brief = matches!(fault, Fault::Network(NetworkFault::Cut));
+        victims.retain(|process| is_brief || !self.lasting.contains_key(process));
+        self.world.rng.choice(victims)
+    }
+
+    fn inject(&mut self, fault: Fault, victim: ProcessId, mut until: Time) -> Result<()> {
+        let (since, world) = (self.world.now, &mut self.world);
+        match fault {
+            Fault::Network(NetworkFault::Cut) => {
+                self.network.inject(world, Some(victim), NetworkFault::Cut, until);
+                return Ok(());
+            }
+            Fault::Network(fault) => self.network.inject(world, Some(victim), fault, until),
+            Fault::Client(ClientFault::KillPublisher) => self.replace(victim, Role::Publisher)?,
+            Fault::Client(ClientFault::KillConsumer) => self.replace(victim, Role::Consumer)?,
+            Fault::Client(ClientFault::ReplaceConsumer) => {
+                self.with_client(victim, Client::stop)?;
+                self.spawn(Role::Consumer)?;
+            }
+            Fault::Client(_) | Fault::Server(ServerFault::Freeze) => {
+                self.frozen.insert(victim, Vec::new());
+            }
+            Fault::Server(ServerFault::Wipe) => {
+                self.hub = None;
+                self.network.inject(world, None, NetworkFault::Cut, until);
+                // Until its last replies have arrived, as the checker takes for granted.
+                until += 2 * world.plan.latency;
+            }
+            Fault::Server(_) => {
+                if let Some((hub, auditor)) = &mut self.hub {
+                    auditor.fill_memory(world, hub.server.broker())?;
+                }
+            }
+        }
+        self.lasting.insert(victim, (fault, since));
+        self.world.schedule(until, Event::Heal(victim));
+        Ok(())
+    }
+
+    fn replace(&mut self, process: ProcessId, role: Role) -> Result<()> {
+        self.end(process);
+        self.spawn(role)
+    }
+
+    fn heal(&mut self, process: ProcessId) -> Result<()> {
+        let Some((fault, since)) = self.lasting.remove(&process) else { return Ok(()) };
+        let world = &mut self.world;
+        match (fault, &mut self.hub) {
+            // The deadline of its shutdown.
+            (Fault::Client(ClientFault::ReplaceConsumer), _) => self.end(process),
+            (Fault::Server(ServerFault::Wipe), _) => {
+                let mut hub = Hub::start(world);
+                let auditor = Auditor::new(hub.server.broker());
+                self.hub = Some((hub, auditor));
+                world.record(SUPERVISOR, Record::StateLoss { kind: StateLoss::Wipe, since });
+            }
+            (Fault::Server(ServerFault::Freeze), Some((hub, _))) => {
+                let pause = Duration::from_micros(world.now - since);
+                hub.server.broker().excuse_silence(world.instant(), pause);
+            }
+            (Fault::Server(_), Some((hub, auditor))) => {
+                auditor.free_memory(world, hub.server.broker())?
+            }
+            _ => {}
+        }
+        let waiting = self.frozen.remove(&process).unwrap_or_default();
+        waiting.into_iter().try_for_each(|event| self.handle(event))
+    }
+}

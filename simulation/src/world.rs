@@ -1,0 +1,108 @@
+//! The clock, the events to come, the source of chance and the history.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use dotroute_chaos::history::{Entry, ProcessId, Record, Time};
+use dotroute_core::{
+    internal::{
+        Now,
+        protocol::{Hello, Reply, Request},
+    },
+    transport::Timestamp,
+};
+use fastrand::Rng;
+
+use crate::plan::Plan;
+
+/// Never used twice in one run.
+pub(crate) type SocketId = u64;
+
+pub(crate) enum ToHub {
+    Hello(Box<Hello>),
+    Request(u64, Request<'static>),
+    Close,
+}
+
+pub(crate) enum ToClient {
+    Reply(u64, Reply),
+    Close,
+}
+
+pub(crate) enum Event {
+    AtHub(SocketId, ToHub),
+    AtClient(ProcessId, SocketId, ToClient),
+    /// A client's timer.
+    Wake(ProcessId),
+    HubTick,
+    Audit,
+    Fault,
+    /// The fault that this process is under is over.
+    Heal(ProcessId),
+}
+
+pub(crate) struct World {
+    pub(crate) plan: Plan,
+    pub(crate) now: Time,
+    pub(crate) rng: Rng,
+    pub(crate) history: Vec<Entry>,
+    origin: Instant,
+    /// By time, and then in the order in which they were scheduled.
+    events: BTreeMap<(Time, u64), Event>,
+    scheduled: u64,
+}
+
+impl World {
+    pub(crate) fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let (plan, history, events) = (Plan::new(&mut rng), Vec::new(), BTreeMap::new());
+        Self { plan, now: 0, rng, history, origin: Instant::now(), events, scheduled: 0 }
+    }
+
+    pub(crate) fn instant(&self) -> Instant {
+        self.origin + Duration::from_micros(self.now)
+    }
+
+    pub(crate) fn clocks(&self) -> Now {
+        Now { instant: self.instant(), wall: Timestamp::from(self.now) }
+    }
+
+    /// The first time that is not before `instant`.
+    pub(crate) fn time_of(&self, instant: Instant) -> Time {
+        instant.duration_since(self.origin).as_nanos().div_ceil(1_000) as Time
+    }
+
+    /// A time from now until `most` later.
+    pub(crate) fn within(&mut self, most: Time) -> Time {
+        self.now + self.rng.u64(..=most)
+    }
+
+    pub(crate) fn one_in(&mut self, cases: u64) -> bool {
+        self.rng.u64(..cases) == 0
+    }
+
+    pub(crate) fn schedule(&mut self, time: Time, event: Event) {
+        self.scheduled += 1;
+        self.events.insert((time, self.scheduled), event);
+    }
+
+    /// Moves the clock to the next event.
+    pub(crate) fn next_event(&mut self) -> Option<Event> {
+        let ((time, _), event) = self.events.pop_first()?;
+        self.now = self.now.max(time);
+        Some(event)
+    }
+
+    /// A time that nothing else has, since the checker orders by time alone.
+    pub(crate) fn unique_time(&mut self) -> Time {
+        self.now += 1;
+        self.now
+    }
+
+    pub(crate) fn record(&mut self, process: ProcessId, record: Record) {
+        let time = self.unique_time();
+        self.history.push(Entry(time, process, record));
+    }
+}
