@@ -117,9 +117,10 @@ impl Case {
 pub(crate) fn select(wanted: &[String]) -> Result<Vec<Case>> {
     let mut cases: Vec<_> = Transport::ALL.into_iter().flat_map(of_transport).collect();
     cases.extend([
-        instructions("pipe", Workload::PIPE, Some(2_000.0)),
-        instructions("fan-out", Workload::FAN_OUT, Some(4_500.0)),
-        instructions("short-runs", Workload::SHORT_RUNS, None),
+        instructions("pipe", Workload::PIPE, 2_000.0),
+        instructions("fan-out", Workload::FAN_OUT, 4_500.0),
+        // What version 0.1.0 takes: working by the run must cost nothing where runs are short.
+        instructions("short-runs", Workload::SHORT_RUNS, 3_900.0),
     ]);
     cases.extend([matcher(100, 4.0), matcher(10_000, 4.0), matcher(1_000_000, 10.0), footprint()]);
     for name in wanted {
@@ -199,12 +200,12 @@ fn fan_out(transport: Transport) -> Vec<Row> {
     }
 }
 
-fn instructions(name: &str, workload: Workload, most: Option<f64>) -> Case {
+fn instructions(name: &str, workload: Workload, most: f64) -> Case {
     let of = |contender| Trial::Instructions(contender, workload);
     let row =
         || Row::new("a message", Metric::Instructions, of(Contender::Dotroute(Transport::Memory)));
-    let mut rows = Vec::from_iter(most.map(|most| row().target(AtMost(most))));
-    rows.push(row().beside(Contender::Channels.name(), of(Contender::Channels)));
+    let channels = Contender::Channels;
+    let rows = [row().target(AtMost(most)), row().beside(channels.name(), of(channels))];
     Case::new("instructions", name, rows)
 }
 

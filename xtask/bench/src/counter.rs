@@ -34,9 +34,11 @@ struct Sum {
 impl Counter {
     pub(crate) fn expect<'a>(&self, payloads: impl IntoIterator<Item = &'a Bytes>) {
         self.end.send_if_modified(|end| end.take_if(|end| end.is_ok()).is_some());
-        for payload in payloads {
-            self.expected.add(mark(payload), payload.len());
-        }
+        // Summed first, since callgrind counts this too, once for each subscriber.
+        let (messages, marks) = payloads.into_iter().fold((0, 0_u64), |(messages, marks), it| {
+            (messages + 1, marks.wrapping_add(checksum(mark(it), it.len())))
+        });
+        self.expected.add(messages, marks);
     }
 
     pub(crate) fn receive(&self, payload: &[u8]) {
@@ -44,7 +46,7 @@ impl Counter {
     }
 
     pub(crate) fn receive_marked(&self, mark: u64, length: usize) {
-        if self.received.add(mark, length) == self.expected.messages.load(Relaxed) {
+        if self.received.add(1, checksum(mark, length)) == self.expected.messages.load(Relaxed) {
             self.end.send_replace(Some(Ok(Instant::now())));
         }
     }
@@ -82,14 +84,18 @@ impl Counter {
 
 impl Sum {
     /// Returns how many messages that makes.
-    fn add(&self, mark: u64, length: usize) -> u64 {
-        self.marks.fetch_add(mark.wrapping_add(length as u64), Relaxed);
-        self.messages.fetch_add(1, Relaxed) + 1
+    fn add(&self, messages: u64, marks: u64) -> u64 {
+        self.marks.fetch_add(marks, Relaxed);
+        self.messages.fetch_add(messages, Relaxed) + messages
     }
 
     fn read(&self) -> (u64, u64) {
         (self.messages.load(Relaxed), self.marks.load(Relaxed))
     }
+}
+
+fn checksum(mark: u64, length: usize) -> u64 {
+    mark.wrapping_add(length as u64)
 }
 
 #[cfg(test)]

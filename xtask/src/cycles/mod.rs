@@ -1,8 +1,8 @@
 //! The check that the modules of a crate do not import each other in a circle.
 //!
 //! Siblings are compared at each level, and each stands for all the modules inside it. A module and
-//! its own children may use each other. A name that is re-exported counts for the module that
-//! defines it. Code under `#[cfg(test)]` does not count.
+//! its own children may use each other. A re-exported name counts for the module that defines it,
+//! and for each that it is imported through. Code under `#[cfg(test)]` does not count.
 
 mod modules;
 #[cfg(test)]
