@@ -6,6 +6,8 @@
 
 mod codec;
 #[cfg(test)]
+mod release_frames;
+#[cfg(test)]
 pub(crate) mod tests;
 
 use std::{borrow::Cow, time::Duration};
