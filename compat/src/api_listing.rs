@@ -45,7 +45,8 @@ pub fn list_file(path: &Path) -> Result<BTreeSet<String>> {
             item.parent_id().is_some_and(|id| inner(id.0)["impl"]["trait"].is_object());
         !(is_of_trait && inner(item.id().0)["function"].is_object())
     });
-    let mut lines: BTreeSet<_> = items.map(|item| without_modules(&item.to_string())).collect();
+    let mut lines: BTreeSet<_> =
+        items.map(|item| without_private_fields(without_modules(&item.to_string()))).collect();
     lines.retain(|line| {
         // Gaining an auto trait breaks nobody.
         let is_negative = line.starts_with("impl") && line.contains(" !core::");
@@ -79,6 +80,18 @@ fn without_modules(line: &str) -> String {
         }
     }
     shortened
+}
+
+/// A tuple struct with only private fields, `Bus(_, _)`, is free to change its shape.
+fn without_private_fields(line: String) -> String {
+    match line.split_once("(_") {
+        Some((name, fields))
+            if name.contains("pub struct ") && fields.trim_matches([',', ' ', '_']) == ")" =>
+        {
+            name.to_owned()
+        }
+        _ => line,
+    }
 }
 
 /// Some additions break programs: a required method, or a variant or field where there can be an

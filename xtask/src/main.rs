@@ -3,6 +3,7 @@
 mod bench;
 mod browser;
 mod chaos;
+mod compat;
 mod fuzz;
 mod install;
 mod integration;
@@ -24,6 +25,8 @@ enum Task {
     Test,
     /// Test transports against real servers, which are started and stopped for each test.
     Integration(integration::Integration),
+    /// Check against the release: its API, examples, stored data, frames, clients and hub.
+    Compat(compat::Compat),
     /// Break publishers, consumers and servers, and check what was promised.
     Chaos(chaos::Chaos),
     /// Check formatting, clippy, the docs, each feature alone, the Python, and that core does no I/O.
@@ -43,6 +46,7 @@ fn main() -> anyhow::Result<()> {
     match task {
         Task::Test => test::run(&sh),
         Task::Integration(integration) => integration.run(&sh),
+        Task::Compat(compat) => compat.run(&sh),
         Task::Chaos(chaos) => chaos.run(&sh),
         Task::Fuzz(fuzz) => fuzz.run(&sh),
         Task::Install => install::run(&sh),
