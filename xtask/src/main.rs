@@ -3,6 +3,7 @@
 mod bench;
 mod browser;
 mod chaos;
+mod compat;
 mod cycles;
 mod fuzz;
 mod install;
@@ -26,6 +27,8 @@ enum Task {
     Test,
     /// Test transports against real servers, which are started and stopped for each test.
     Integration(integration::Integration),
+    /// Check against the release: its API, examples, stored data, frames, clients and hub.
+    Compat(compat::Compat),
     /// Break publishers, consumers and servers, and check what was promised.
     Chaos(chaos::Chaos),
     /// Run the state machines under seeded faults, on a fake clock.
@@ -48,6 +51,7 @@ fn main() -> anyhow::Result<()> {
     match task {
         Task::Test => test::run(&sh),
         Task::Integration(integration) => integration.run(&sh),
+        Task::Compat(compat) => compat.run(&sh),
         Task::Chaos(chaos) => chaos.run(&sh),
         Task::Simulate(simulate) => simulate.run(&sh),
         Task::Fuzz(fuzz) => fuzz.run(&sh),

@@ -28,7 +28,9 @@ impl Client {
 
     /// Sleeps until the next attempt, and returns how long that took and how long it may take.
     fn await_attempt(&mut self) -> (Duration, Duration) {
-        let ConnectionStep::Sleep(until) = self.connection.next(self.now) else { panic!("no pause") };
+        let ConnectionStep::Sleep(until) = self.connection.next(self.now) else {
+            panic!("no pause")
+        };
         let pause = until - std::mem::replace(&mut self.now, until);
         let ConnectionStep::Reconnect { deadline } = self.connection.next(until) else {
             panic!("no attempt")
@@ -104,7 +106,8 @@ fn pauses_and_attempts_grow_up_to_their_limits() {
     };
     let all: Vec<_> = (0..20).map(|_| attempt()).collect();
     assert!(all[0].0 <= 2 * FIRST_PAUSE && all[19].0 >= limits::RECONNECT_PERIOD / 2);
-    let is_bounded = |&(pause, limit)| pause <= limits::RECONNECT_PERIOD && limit <= LONGEST_ATTEMPT;
+    let is_bounded =
+        |&(pause, limit)| pause <= limits::RECONNECT_PERIOD && limit <= LONGEST_ATTEMPT;
     assert!(all.iter().all(is_bounded));
 }
 

@@ -34,7 +34,8 @@ impl Client {
     }
 
     fn connect(&mut self, number: u64, capabilities: Capabilities) {
-        self.status = Status::Up(Arc::new(Connected { number, capabilities, ..Default::default() }));
+        self.status =
+            Status::Up(Arc::new(Connected { number, capabilities, ..Default::default() }));
     }
 
     fn push(&mut self, numbers: impl IntoIterator<Item = u32>, payload: &bytes::Bytes) {
@@ -133,7 +134,10 @@ fn a_timeout_says_whether_the_message_had_left() {
     client.now += TIMEOUT;
     assert_eq!(client.sent(), []);
     let timed_out = |may_be_stored| Some((ErrorKind::Timeout, may_be_stored));
-    assert_eq!(client.answers(), [(1, timed_out(true)), (2, timed_out(true)), (3, timed_out(false))]);
+    assert_eq!(
+        client.answers(),
+        [(1, timed_out(true)), (2, timed_out(true)), (3, timed_out(false))]
+    );
     assert!(client.publisher.is_idle());
 }
 

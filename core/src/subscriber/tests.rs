@@ -25,7 +25,8 @@ impl Client {
             shared: true,
         };
         let declarations = vec![Declaration::new(queue.clone(), QueueSpec::default())];
-        let subscriber = Subscriber::new(declarations, ConsumerSpec::new(queue, 1, "c"), options, 1);
+        let subscriber =
+            Subscriber::new(declarations, ConsumerSpec::new(queue, 1, "c"), options, 1);
         let mut client = Self { subscriber, connected: Connected::default(), now: Instant::now() };
         assert!(matches!(client.answer(Ok(Returned::Done)), Call::Declare(_)));
         assert!(matches!(client.answer(Ok(Returned::Done)), Call::Attach(_)));
@@ -92,11 +93,15 @@ fn a_lapse_voids_what_was_held() {
 fn a_restore_that_the_backend_cannot_do_ends_the_subscription() {
     let mut client = Client::with_two_messages("q");
     let refusal = ("q".parse().unwrap(), Error::new(ErrorKind::Unsupported, "too old"));
-    client.connected = Connected { number: 1, session: 1, unsupported: [refusal].into(), ..Connected::default() };
+    client.connected =
+        Connected { number: 1, session: 1, unsupported: [refusal].into(), ..Connected::default() };
     assert!(matches!(client.step(), SubscriberStep::Stop));
     assert_eq!(client.subscriber.result().unwrap_err().kind(), ErrorKind::Unsupported);
     let effects = client.subscriber.take_effects();
-    assert!(matches!(effects[..], [Effect::Notice(Notice::Event(Event::SubscriptionFailed { .. }))]));
+    assert!(matches!(
+        effects[..],
+        [Effect::Notice(Notice::Event(Event::SubscriptionFailed { .. }))]
+    ));
 }
 
 #[test]
@@ -112,7 +117,9 @@ fn a_named_queue_gets_back_what_was_prefetched() {
 fn a_private_queue_is_unbound_drained_and_deleted() {
     let mut client = Client::with_two_messages("~q");
     client.subscriber.stop(Stop::Drain);
-    assert!(matches!(client.answer(Ok(Returned::Done)), Call::Declare(unbinding) if unbinding.exact));
+    assert!(
+        matches!(client.answer(Ok(Returned::Done)), Call::Declare(unbinding) if unbinding.exact)
+    );
     client.handle_one();
     client.handle_one();
     assert_eq!(client.settled(), [1, 2]);

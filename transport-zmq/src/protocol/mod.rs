@@ -2,6 +2,8 @@
 
 mod codec;
 #[cfg(test)]
+mod release_frames;
+#[cfg(test)]
 pub(crate) mod tests;
 mod token;
 
