@@ -102,7 +102,7 @@ impl ModelQueue {
         }
     }
 
-    fn bury(&mut self, place: usize) {
+    fn dead_letter(&mut self, place: usize) {
         self.dead.push(self.stored.remove(place).number);
         self.dead.drain(..self.dead.len().saturating_sub(self.spec.capacity() as usize));
     }
@@ -247,7 +247,7 @@ impl Both {
                     model.stored[place].holder = None;
                     model.stored[place].deliveries -= 1;
                 }
-                _ => model.bury(place),
+                _ => model.dead_letter(place),
             }
         }
         self.woken.remove(&key);

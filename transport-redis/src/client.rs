@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use dotroute_core::{
     Error, ErrorKind, QueueSpec, Result,
     transport::{
-        Answer, Batch, Command, Consumer, ConsumerSpec, Declaration, Query, Reconnection, Routing,
-        Settings, Transport, async_trait,
+        Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration, Query,
+        Reconnection, Routing, Settings, Transport, async_trait,
     },
 };
 use tokio::sync::Mutex;
@@ -26,7 +26,7 @@ pub struct RedisTransport {
     connection: parking_lot::Mutex<Arc<Connection>>,
     /// `None` once closed.
     session: Mutex<Option<Session>>,
-    publisher: Mutex<Publisher>,
+    publisher: Publisher,
     topics: Arc<TopicReporter>,
 }
 
@@ -52,7 +52,7 @@ impl RedisTransport {
         let topics = Arc::default();
         let connection = start_background_task(connection, &session, &topics).into();
         let session = Mutex::new(Some(session));
-        Ok(Self { settings, connection, session, publisher: Mutex::default(), topics })
+        Ok(Self { settings, connection, session, publisher: Publisher::default(), topics })
     }
 
     fn connection(&self) -> Arc<Connection> {
@@ -90,13 +90,20 @@ impl Transport for RedisTransport {
         &self.settings
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::all()
+    }
+
     async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec> {
         declaring::declare(&self.connection(), declaration).await
     }
 
     async fn publish(&self, batch: &Batch) -> Result<Vec<Routing>> {
         let connection = self.connection();
-        let routings = self.publisher.lock().await.publish(&connection, batch).await?;
+        let routings = self.publisher.publish(&connection, batch).await?;
+        if routings.is_empty() {
+            return Ok(routings);
+        }
         self.topics.count(batch, &routings);
         connection.await_replicas().await.map(|()| routings)
     }
@@ -113,7 +120,7 @@ impl Transport for RedisTransport {
                 Answer::Stats(admin::stats(connection).await?)
             }
             Query::Route(topic) => {
-                let catalog = &mut self.publisher.lock().await.catalog;
+                let catalog = &mut self.publisher.catalog.lock().await;
                 catalog.refresh(connection).await?;
                 Answer::Route(catalog.router.explain(topic))
             }
@@ -156,11 +163,11 @@ impl Transport for RedisTransport {
         let old = self.connection();
         old.signals
             .mark_lost(Error::new(ErrorKind::Disconnected, "the connection is being replaced"));
-        let mut publisher = self.publisher.lock().await;
+        let mut catalog = self.publisher.catalog.lock().await;
         let (connection, found) = session.reconnect(&old).await?;
         if found != Reconnection::Resumed {
             // Redis may have gone back in time, and its revisions would then repeat.
-            publisher.catalog = Catalog::default();
+            *catalog = Catalog::default();
         }
         *self.connection.lock() = start_background_task(connection, session, &self.topics);
         Ok(found)

@@ -72,6 +72,10 @@ macro_rules! __conformance_scenarios {
                 only_the_holder_settles_and_only_once
                 a_resumed_consumer_keeps_what_it_has_and_gets_what_it_missed
             ]
+            batches: [
+                batches_in_flight_are_stored_once_and_in_order
+                a_batch_is_skipped_behind_one_that_must_wait
+            ]
             stopping: [
                 stop_consuming_drains_private_queues_and_hands_back_the_rest
                 shutdown_lets_a_handler_finish_and_publish

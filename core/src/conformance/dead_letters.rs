@@ -11,7 +11,7 @@ async fn dead_numbers(bus: &Bus, queue: impl AsRef<str>) -> Result<Vec<(u64, u32
 }
 
 /// Leaves these numbers as dead letters of the queue `q`, with no consumer.
-async fn bury(bus: &Bus, range: std::ops::Range<u32>) -> Result<()> {
+async fn make_dead_letters(bus: &Bus, range: std::ops::Range<u32>) -> Result<()> {
     let failing = fail_all(bus.queue("q").bind("a")).await?;
     publish(bus, "a", range).await?;
     bus.idle().await?;
@@ -94,7 +94,7 @@ pub(super) async fn a_redrive_reaches_its_own_queue_alone(world: &World) -> Resu
 
 pub(super) async fn dead_letters_keep_their_ids(world: &World) -> Result<()> {
     let bus = world.bus().await?;
-    bury(&bus, 10..15).await?;
+    make_dead_letters(&bus, 10..15).await?;
     let dead = bus.dead_letters("q");
     publish(&bus, "a", 0..1).await?;
     assert_eq!(dead.redrive([4, 2, 2, 99]).await?, 2);
@@ -105,14 +105,14 @@ pub(super) async fn dead_letters_keep_their_ids(world: &World) -> Result<()> {
     assert_eq!(dead.list_after(3, 1).await?[0].id, 5);
     assert!(dead.list(0).await?.is_empty() && dead.list_after(u64::MAX, 1).await?.is_empty());
     assert_eq!(dead.purge_all().await?, 2);
-    bury(&bus, 0..0).await?;
+    make_dead_letters(&bus, 0..0).await?;
     assert_eq!(dead_numbers(&bus, "q").await?, [(6, 0), (7, 11), (8, 13)]);
     Ok(())
 }
 
 pub(super) async fn a_redrive_stops_where_the_room_ends(world: &World) -> Result<()> {
     let bus = world.bus().await?;
-    bury(&bus, 0..2_500).await?;
+    make_dead_letters(&bus, 0..2_500).await?;
     assert_eq!(dead_numbers(&bus, "q").await?.len(), 2_500);
     bus.queue("q").capacity(2_400).declare().await?;
     assert_eq!(bus.dead_letters("q").redrive_all().await?, 2_400);
@@ -125,8 +125,8 @@ pub(super) async fn a_redrive_stops_where_the_room_ends(world: &World) -> Result
 pub(super) async fn dead_letters_are_bounded(world: &World) -> Result<()> {
     let bus = world.bus().await?;
     bus.queue("q").capacity(3).declare().await?;
-    bury(&bus, 0..3).await?;
-    bury(&bus, 3..5).await?;
+    make_dead_letters(&bus, 0..3).await?;
+    make_dead_letters(&bus, 3..5).await?;
     assert_eq!(dead_numbers(&bus, "q").await?, [(3, 2), (4, 3), (5, 4)]);
     assert_eq!(queue_stats(&bus, "q").await?.counters.dead_dropped, 2);
 

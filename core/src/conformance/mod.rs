@@ -6,6 +6,7 @@
 //! queue, consumer or held message may be left.
 #![expect(clippy::expect_used, reason = "these are tests, which fail by panicking")]
 
+mod batches;
 mod catalogue;
 mod contract;
 mod dead_letters;

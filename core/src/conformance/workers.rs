@@ -161,21 +161,21 @@ pub(super) async fn idle_covers_retries_and_follow_on_publishes(world: &World) -
     async fn relay(bus: Bus, message: Message<u32>) -> HandlerResult {
         match *message.body() {
             5 if message.attempt() == 1 => return Err("once more".into()),
-            0 => bus.publish("landed", &0).await?,
+            0 => bus.publish("arrived", &0).await?,
             left => bus.publish(if left % 2 == 0 { "ping" } else { "pong" }, &(left - 1)).await?,
         };
         Ok(())
     }
     let bus = world.bus().await?;
     bus.idle().await?;
-    let landed = record(bus.subscribe("landed")).await?;
+    let arrived = record(bus.subscribe("arrived")).await?;
     for topic in ["ping", "pong"] {
         bus.queue(topic).bind(topic).handle_with(bus.clone(), relay).await?;
     }
     bus.queue("unconsumed").bind("#").declare().await?;
     bus.publish("ping", &30).await?;
     bus.idle().await?;
-    assert_eq!(landed.all(), [0]);
+    assert_eq!(arrived.all(), [0]);
     Ok(())
 }
 

@@ -76,6 +76,8 @@ pub struct Publisher<C> {
     waiting: Waiting<C>,
     /// Whether the last batch was an offer. New publishes go between any two rounds of offers.
     offered_last: bool,
+    /// Whether the last batch was stored whole. Those sent behind one that is not are wasted.
+    was_whole: bool,
     sequence: u64,
     is_closed: bool,
     answers: Answers<C>,
@@ -93,6 +95,7 @@ impl<C: Caller> Publisher<C> {
             unstored: None,
             waiting: Waiting::new(seed),
             offered_last: false,
+            was_whole: true,
             sequence: 0,
             is_closed: false,
             answers: Vec::new(),
@@ -234,7 +237,8 @@ impl<C: Caller> Publisher<C> {
             publishes.iter_mut().for_each(|publish| publish.fail(&error, &mut self.answers));
             Vec::new()
         });
-        if !Routing::are_whole(&routings, publishes.len()) {
+        self.was_whole = Routing::are_whole(&routings, publishes.len());
+        if !self.was_whole {
             self.unstored.get_or_insert_default().extend(publishes.drain(routings.len()..));
         }
         self.answers.reserve(publishes.len());
@@ -311,6 +315,7 @@ impl<C: Caller> Publisher<C> {
         connected.capabilities.contains(Capability::Pipelining)
             && self.in_flight.len() < limits::BATCHES_IN_FLIGHT
             && self.unsent.fills_a_batch(self.batch_messages)
+            && self.was_whole
             && self.unstored.is_none()
             && self.waiting.is_empty()
             && self.in_flight.iter().all(is_new)

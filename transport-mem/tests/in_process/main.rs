@@ -152,7 +152,7 @@ fn a_bus_that_outlives_its_runtime_says_so() {
 }
 
 #[tokio::test]
-async fn a_publish_does_not_overtake_one_that_is_with_the_courier() -> Result<()> {
+async fn a_publish_does_not_overtake_one_that_is_in_flight() -> Result<()> {
     let bus = connect("mem://");
     bus.queue("q").bind("a").declare().await?;
     let (first, second) = futures::join!(bus.publish_all([("a", &1)]), bus.publish("a", &2));

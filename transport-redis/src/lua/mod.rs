@@ -27,6 +27,7 @@ impl Lua {
             ("ALONE_FROM_DELIVERY", limits::ALONE_FROM_DELIVERY.to_string()),
             ("MAX_DELIVERIES", limits::MAX_DELIVERIES.to_string()),
             ("BATCH_MESSAGES", limits::BATCH_MESSAGES.to_string()),
+            ("BATCHES_IN_FLIGHT", limits::BATCHES_IN_FLIGHT.to_string()),
             ("BATCH_BYTES", limits::BATCH_BYTES.to_string()),
             ("PACK_MESSAGES", pack::MESSAGES.to_string()),
             ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),

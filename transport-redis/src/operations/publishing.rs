@@ -1,10 +1,13 @@
 //! Routes a batch here, and has Redis store it in one step.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use dotroute_core::{
     Error, ErrorKind, Overflow, QueueName, Result,
     transport::{Batch, FullQueue, Routing},
 };
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use super::catalog::Catalog;
 use crate::{
@@ -25,6 +28,11 @@ struct Plan {
     revision: u64,
     /// Whether those were read during this publish, and so are new enough whatever came since.
     just_read: bool,
+    /// See [`Batch::follows`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    follows: Option<u64>,
+    /// Whether it leaves out the end of the batch.
+    partial: bool,
     targets: Vec<Target>,
     /// Each message's [`Routing::matched`] and [`Routing::catchers`].
     #[serde(skip)]
@@ -87,34 +95,37 @@ impl Plan {
                 break;
             }
         }
-        (Self { revision: catalog.revision, just_read, targets, routed }, lists)
+        let (revision, follows) = (catalog.revision, batch.follows);
+        let partial = routed.len() < batch.messages.len();
+        (Self { revision, just_read, follows, partial, targets, routed }, lists)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Publisher {
-    pub(crate) catalog: Catalog,
-    /// The last sequence sent, which Redis may have stored though no answer came.
-    sent: u64,
+    /// Its lock is fair, which keeps batches in order.
+    pub(crate) catalog: Mutex<Catalog>,
+    /// The highest sequence sent. Redis may have stored any up to it, though no answer came.
+    sent: AtomicU64,
 }
 
 impl Publisher {
     pub(crate) async fn publish(
-        &mut self,
+        &self,
         connection: &Connection,
         batch: &Batch,
     ) -> Result<Vec<Routing>> {
-        let is_repeat = std::mem::replace(&mut self.sent, batch.sequence) == batch.sequence;
+        let is_repeat = self.sent.fetch_max(batch.sequence, Ordering::Relaxed) >= batch.sequence;
         // A script that fails half-way keeps what it wrote.
         let is_in_doubt = |error: &Error| is_repeat || error.kind() == ErrorKind::Backend;
         let result = self.store(connection, batch).await;
         result.map_err(|error| if is_in_doubt(&error) { error.perhaps_stored() } else { error })
     }
 
-    async fn store(&mut self, connection: &Connection, batch: &Batch) -> Result<Vec<Routing>> {
+    async fn store(&self, connection: &Connection, batch: &Batch) -> Result<Vec<Routing>> {
         let mut just_read = false;
         loop {
-            let (mut plan, lists) = Plan::new(&mut self.catalog, batch, just_read);
+            let (mut plan, lists) = Plan::new(&mut *self.catalog.lock().await, batch, just_read);
             let mut packer = Packer::new(&batch.messages[..plan.routed.len()]);
             for (target, messages) in plan.targets.iter_mut().zip(&lists) {
                 target.packs = packer.pack(messages);
@@ -126,9 +137,10 @@ impl Publisher {
             let routed = match state.as_str() {
                 "stored" => Some(plan.routed),
                 "repeat" => serde_json::from_str(&first_routed).ok(),
+                "skipped" => return Ok(Vec::new()),
                 "again" => continue,
                 _ => {
-                    self.catalog.refresh(connection).await?;
+                    self.catalog.lock().await.refresh(connection).await?;
                     just_read = true;
                     continue;
                 }

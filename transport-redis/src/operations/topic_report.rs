@@ -5,6 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use dotroute_core::{
     Error, Publishes, Result, Topic, TopicStats,
     exchange::TopicCounts,
+    limits,
     transport::{Batch, Routing},
 };
 use parking_lot::Mutex;
@@ -22,8 +23,9 @@ pub(crate) struct TopicReporter {
 #[derive(Default)]
 struct Counted {
     counts: TopicCounts,
-    /// Of the last batch counted.
-    sequence: u64,
+    /// The sequences of the batches that could come again, each in the place of its remainder.
+    recent: [u64; limits::BATCHES_IN_FLIGHT],
+    batches: u64,
 }
 
 #[derive(Default)]
@@ -31,8 +33,8 @@ struct Reports {
     /// The counts when the last report was made.
     named: HashMap<Topic, Publishes>,
     other: Publishes,
-    /// The last batch that it covers, which is also its number.
-    sequence: u64,
+    /// How many batches it covers, which is also its number.
+    batches: u64,
     /// The last report, until Redis has confirmed it.
     unconfirmed: Option<(Publishes, Vec<TopicStats>)>,
 }
@@ -40,9 +42,11 @@ struct Reports {
 impl TopicReporter {
     pub(crate) fn count(&self, batch: &Batch, routings: &[Routing]) {
         let mut counted = self.counted.lock();
-        if std::mem::replace(&mut counted.sequence, batch.sequence) == batch.sequence {
+        let place = batch.sequence as usize % limits::BATCHES_IN_FLIGHT;
+        if std::mem::replace(&mut counted.recent[place], batch.sequence) == batch.sequence {
             return;
         }
+        counted.batches += 1;
         for (publication, routing) in batch.messages.iter().zip(routings) {
             if publication.queue.is_none() {
                 counted.counts.count(publication.message.topic(), routing.matched == 0);
@@ -71,7 +75,7 @@ impl TopicReporter {
 
 impl Reports {
     fn prepare(&mut self, counted: &Counted) {
-        if std::mem::replace(&mut self.sequence, counted.sequence) == counted.sequence {
+        if std::mem::replace(&mut self.batches, counted.batches) == counted.batches {
             return;
         }
         let mut rows = counted.counts.named();
@@ -85,7 +89,7 @@ impl Reports {
 
     async fn send(&mut self, connection: &Connection) -> Result<()> {
         if let Some((other, rows)) = &self.unconfirmed {
-            let call = connection.call(&lua::COUNT_TOPICS).arg(self.sequence);
+            let call = connection.call(&lua::COUNT_TOPICS).arg(self.batches);
             let call = call.arg((other.published, other.unrouted)).args(|command| {
                 for TopicStats { topic, publishes, .. } in rows {
                     command.arg((topic.as_str(), publishes.published, publishes.unrouted));

@@ -5,19 +5,39 @@
 -- ARGV[5]   the caller's own account of the routing, kept for a repeat
 -- ARGV[6…]  each pack's index, its text, and in JSON the numbers of its messages in the batch
 -- Returns a state, the account if this is a repeat, and in JSON the exceptions to it: see
--- `Exception`. The state is 'stored' or 'repeat', or else nothing was stored: 'stale' if the plan
--- is out of date, or 'again' if making room takes another call.
+-- `Exception`. The state is 'stored' or 'repeat', or else nothing was stored: 'skipped' if the batch
+-- that it follows was not stored whole, 'stale' if the plan is out of date, or 'again' if making
+-- room takes another call.
 
 check_session()
-local sequence = tonumber(ARGV[3])
-local last = tonumber(call('HGET', client_key, 'sequence')) or -1
-if sequence == last then
-  return reply({ 'repeat', unpack(call('HMGET', client_key, 'routed', 'exceptions')) })
-elseif sequence < last then
-  refuse('ERR', 'a later batch has overtaken this one')
+
+local function answer_field(sequence)
+  return 'answer:' .. sequence % BATCHES_IN_FLIGHT
 end
 
-local plan = cjson.decode(ARGV[4])
+-- Returns whether that batch was stored whole, its account and its exceptions, if it was stored.
+local function earlier_answer(sequence)
+  local answer = call('HGET', client_key, answer_field(sequence))
+  local of, is_whole, account, exceptions = cmsgpack.unpack(answer or '')
+  if of == sequence then
+    return is_whole, account, exceptions
+  end
+end
+
+local sequence, plan = tonumber(ARGV[3]), cjson.decode(ARGV[4])
+if sequence <= (tonumber(call('HGET', client_key, 'sequence')) or -1) then
+  local _, account, exceptions = earlier_answer(sequence)
+  if account then
+    return reply({ 'repeat', account, exceptions })
+  elseif not plan.follows then
+    refuse('ERR', 'a later batch has overtaken this one')
+  end
+  return reply({ 'skipped', '', '' })
+end
+if plan.follows and not earlier_answer(plan.follows) then
+  return reply({ 'skipped', '', '' })
+end
+
 if not plan.just_read and plan.revision ~= (tonumber(call('HGET', meta_key, 'revision')) or 0) then
   return reply({ 'stale', '', '' })
 end
@@ -191,8 +211,9 @@ local function offer_each(queue, target)
   return full, too_large
 end
 
-local exceptions = {}
+local exceptions, is_whole = {}, not plan.partial
 local function except(target, overflow, messages)
+  is_whole = is_whole and not (overflow == 'wait' and messages[1])
   local numbers = {}
   for i, message in ipairs(messages) do
     numbers[i] = message.number
@@ -218,5 +239,6 @@ for _, target in ipairs(plan.targets) do
   end
 end
 exceptions = #exceptions > 0 and cjson.encode(exceptions) or '[]'
-call('HSET', client_key, 'sequence', ARGV[3], 'routed', ARGV[5], 'exceptions', exceptions)
+call('HSET', client_key, 'sequence', ARGV[3],
+  answer_field(sequence), cmsgpack.pack(sequence, is_whole, ARGV[5], exceptions))
 return reply({ 'stored', '', exceptions })
