@@ -217,6 +217,25 @@ async fn a_client_that_breaks_the_protocol_is_told_how() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_request_of_a_later_version_is_unsupported_and_the_connection_stays() -> Result<()> {
+    let hub = local_hub().start().await?;
+    let known = packed(json!([2, {"inspect": "stats"}]))?;
+    let publish = json!({"publish": {"sequence": 2, "messages": [], "follows": 1}});
+    let later = [json!({"teleport": [1]}), json!({"inspect": "mood"}), publish];
+    for (client, request) in later.into_iter().enumerate() {
+        let opening = admitted(&client.to_string(), &packed(json!([1, request]))?)?;
+        let mut stream = hear_back(&hub.url(), &opening, "unsupported").await?;
+        stream.write_all(&known).await?;
+        let mut heard = Vec::new();
+        while !String::from_utf8_lossy(&heard).contains("other_topics") {
+            let count = in_time("the stats", stream.read_buf(&mut heard)).await??;
+            anyhow::ensure!(count > 0, "the hub hung up after {request}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_client_that_waits_for_the_hubs_buffers_keeps_its_session() -> Result<()> {
     let liveness = Duration::from_secs(2);
     let hub = local_hub().patience(Duration::from_secs(600)).start().await?;
