@@ -16,6 +16,7 @@ mod error;
 mod event;
 pub mod exchange;
 mod handler_error;
+mod handler_stats;
 pub mod limits;
 mod message;
 mod name;
@@ -46,6 +47,7 @@ pub use dead_letter::{DeadLetter, Failure};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use handler_error::{HandlerError, HandlerResult, Permanent, permanent};
+pub use handler_stats::HandlerStats;
 pub use message::{
     ContentType, Envelope, FromPayload, Headers, IntoPayload, Json, Message, MessageId, Raw,
 };
@@ -54,7 +56,6 @@ pub use queue_spec::{Declaration, Overflow, QueueSpec};
 pub use receipt::Receipt;
 pub use retry::Retry;
 pub use stats::{ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Stats, TopicStats};
-pub use worker::HandlerStats;
 
 /// The state machines, for the transports and the simulation of this workspace. Any release can
 /// change them.

@@ -3,6 +3,9 @@
 
 use crate::{Error, Event, Overflow, QueueName, Topic};
 
+/// The log target of what a publisher also learns from its answer, so that it can be filtered out.
+const PUBLISHING: &str = "dotroute_core::bus::publishing";
+
 /// A line for the log. An [`Event`] also goes to the program.
 #[derive(Debug)]
 pub enum Notice {
@@ -34,10 +37,10 @@ impl Notice {
                 tracing::error!(?queue, %cause, "cannot restore a queue");
             }
             Self::Unrouted { topic, caught, skipped } => {
-                tracing::warn!(?topic, caught, skipped, "no queue is bound for this topic");
+                tracing::warn!(target: PUBLISHING, ?topic, caught, skipped, "no queue is bound for this topic");
             }
             Self::QueueFull { queue, overflow, topic, skipped } => {
-                tracing::warn!(?queue, ?overflow, ?topic, skipped, "the queue is full");
+                tracing::warn!(target: PUBLISHING, ?queue, ?overflow, ?topic, skipped, "the queue is full");
             }
             Self::CannotConsume { queue, cause } => {
                 tracing::warn!(?queue, %cause, "cannot consume; trying again");

@@ -104,8 +104,10 @@ fn what_follows_a_partial_answer_is_sent_again_in_order() {
     client.store(3, 0);
     assert_eq!(client.sent(), []);
     client.store(2, 0);
-    assert_eq!(client.sent(), [(4, None, vec![2, 3]), (5, Some(4), vec![4, 5])]);
+    assert_eq!(client.sent(), [(4, None, vec![2, 3])]);
     assert_eq!(client.answers(), [(1, None)]);
+    client.store(4, 2);
+    assert_eq!(client.sent(), [(5, None, vec![4, 5])]);
 }
 
 #[test]

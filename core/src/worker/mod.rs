@@ -1,7 +1,6 @@
 //! A subscription's worker as a synchronous state machine: what to run next, when to retry, how
 //! much to fetch, and what to tell the backend.
 
-mod handler_stats;
 mod pace;
 mod schedule;
 #[cfg(test)]
@@ -10,7 +9,6 @@ mod tests;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-pub use handler_stats::HandlerStats;
 use pace::Pace;
 pub(crate) use schedule::Job;
 use schedule::Schedule;

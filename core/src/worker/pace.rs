@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::limits;
+use crate::{handler_stats::nanos, limits};
 
 /// A worker fetches ahead what it can handle in this time.
 const HORIZON_NANOS: u64 = 50_000_000;
@@ -12,12 +12,6 @@ const HOARD_NANOS: u64 = 1_000_000_000;
 const QUICK_NANOS: u64 = 2_000;
 /// So many quick messages are timed together.
 const TIMED_TOGETHER: u64 = 16;
-
-/// Spares the work on every message the 128 bits of [`Duration::as_nanos`].
-#[inline]
-pub(super) fn nanos(elapsed: Duration) -> u64 {
-    elapsed.as_secs().saturating_mul(1_000_000_000).saturating_add(elapsed.subsec_nanos().into())
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {

@@ -25,16 +25,13 @@ local function earlier_answer(sequence)
 end
 
 local sequence, plan = tonumber(ARGV[3]), cjson.decode(ARGV[4])
-if sequence <= (tonumber(call('HGET', client_key, 'sequence')) or -1) then
-  local _, account, exceptions = earlier_answer(sequence)
-  if account then
-    return reply({ 'repeat', account, exceptions })
-  elseif not plan.follows then
-    refuse('ERR', 'a later batch has overtaken this one')
-  end
-  return reply({ 'skipped', '', '' })
-end
-if plan.follows and not earlier_answer(plan.follows) then
+local known = call('HMGET', client_key, 'sequence', 'oldest')
+local _, account, first_exceptions = earlier_answer(sequence)
+if account and sequence >= (tonumber(known[2]) or 0) then
+  return reply({ 'repeat', account, first_exceptions })
+elseif sequence <= (tonumber(known[1]) or -1) then
+  refuse('ERR', 'a later batch has overtaken this one')
+elseif plan.follows and not earlier_answer(plan.follows) then
   return reply({ 'skipped', '', '' })
 end
 
@@ -239,6 +236,7 @@ for _, target in ipairs(plan.targets) do
   end
 end
 exceptions = #exceptions > 0 and cjson.encode(exceptions) or '[]'
-call('HSET', client_key, 'sequence', ARGV[3],
+-- A batch that follows none shows that the caller is done with all before it.
+call('HSET', client_key, 'sequence', ARGV[3], 'oldest', plan.follows and known[2] or ARGV[3],
   answer_field(sequence), cmsgpack.pack(sequence, is_whole, ARGV[5], exceptions))
 return reply({ 'stored', '', exceptions })

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use super::pace::nanos;
 use crate::QueueName;
 
 const BOUNDS_IN_MICROS: [u64; 12] = [
     100, 500, 1_000, 5_000, 10_000, 50_000, 100_000, 500_000, 1_000_000, 5_000_000, 10_000_000,
     60_000_000,
 ];
+
+/// Spares the work on every message the 128 bits of [`Duration::as_nanos`].
+#[inline]
+pub(crate) fn nanos(elapsed: Duration) -> u64 {
+    elapsed.as_secs().saturating_mul(1_000_000_000).saturating_add(elapsed.subsec_nanos().into())
+}
 
 /// The runs of one subscription's handler since it began.
 #[derive(Clone, Debug)]
