@@ -31,11 +31,12 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn new(rng: &mut Rng) -> Self {
         let mut one_of = |choices: &[u64]| choices[rng.usize(..choices.len())];
-        let latency = one_of(&[1, 5, 20]) * MILLISECOND;
+        let latency = one_of(&[1, 2, 5, 20]) * MILLISECOND;
         Self {
             publishers: one_of(&[1, 2, 3]) as usize,
             consumers: one_of(&[1, 2, 3]) as usize,
-            fault_gap: one_of(&[40, 100, 300, 1_000]) * MILLISECOND,
+            // Any faster, and no connection would last for the round trips that a delivery takes.
+            fault_gap: (one_of(&[40, 100, 300, 1_000]) * MILLISECOND).max(16 * latency),
             // Any faster, and the smallest batches and queues could not keep up.
             burst_gap: (one_of(&[100, 400, 1_000]) * MILLISECOND).max(40 * latency),
             latency,

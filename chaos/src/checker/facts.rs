@@ -172,6 +172,15 @@ impl Facts {
         all.iter().find(|(time, it)| *time >= since && events.contains(it)).map(|(time, _)| *time)
     }
 
+    /// The clients that first connected before `window`.
+    pub(super) fn connected_before(&self, window: &Window) -> impl Iterator<Item = ProcessId> {
+        let connected = |process| self.first_event(process, &[BusEvent::Connected], 0);
+        self.processes
+            .keys()
+            .copied()
+            .filter(move |&it| connected(it).is_some_and(|at| at < window.from))
+    }
+
     /// Whether `process` reported the lost state of `window`, or died before it was back to see it.
     pub(super) fn reported_state_loss(&self, process: ProcessId, window: &Window) -> bool {
         let reported = self.first_event(process, &[BusEvent::StateLost], window.from);

@@ -74,7 +74,11 @@ fn judge<'a>(
                 .first_event(*it, &[BusEvent::StateLost], window.from)
                 .is_some_and(|time| time <= deadline)
         };
-        facts.reported_state_loss(key.0, window) && facts.processes.keys().any(reports)
+        // If all who knew the old state die before they are back, nobody is left to tell.
+        let all_died =
+            || facts.connected_before(window).all(|it| facts.reported_state_loss(it, window));
+        facts.reported_state_loss(key.0, window)
+            && (facts.processes.keys().any(reports) || all_died())
     };
     let what = format!("{key}, sent at {} and confirmed at {}", publish.sent, publish.answered());
     if windows.iter().any(is_reported) {
@@ -145,11 +149,8 @@ fn check_private(
 
 fn check_wipes_are_reported(facts: &Facts, summary: &mut Summary) {
     for window in facts.windows.iter().filter(|window| window.kind == StateLoss::Wipe) {
-        for &process in facts.processes.keys() {
-            let was_there = facts
-                .first_event(process, &[BusEvent::Connected], 0)
-                .is_some_and(|it| it < window.from);
-            if was_there && !facts.reported_state_loss(process, window) {
+        for process in facts.connected_before(window) {
+            if !facts.reported_state_loss(process, window) {
                 let what = format!("process {process} did not report the wipe at {}", window.from);
                 summary.add_violation(Violation::Silence, what);
             }

@@ -34,6 +34,7 @@ pub(crate) enum Role {
 pub(crate) struct Client {
     process: ProcessId,
     pub(crate) role: Role,
+    pub(crate) started: Time,
     connecting: Connecting,
     /// What a publisher declares before it begins, so that it can restore them.
     undeclared: Vec<Queue>,
@@ -55,6 +56,7 @@ impl Client {
         let mut client = Self {
             process,
             role,
+            started: cx.world.now,
             connecting: Connecting::new(cx, process)?,
             undeclared: if role == Role::Publisher { NAMED.to_vec() } else { Vec::new() },
             declaring_on: None,

@@ -1,6 +1,6 @@
 //! Drives one real [`Subscriber`], and runs its handlers.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow::Owned, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
 use dotroute_chaos::{
@@ -143,7 +143,6 @@ impl Subscription {
     }
 
     fn request(&self, call: &Call) -> Request<'static> {
-        use std::borrow::Cow::Owned;
         match call {
             Call::Declare(declaration) => Request::Declare(Owned(*declaration.clone())),
             Call::Attach(spec) => Request::Consume(Owned(*spec.clone())),
