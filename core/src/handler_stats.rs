@@ -39,10 +39,9 @@ impl HandlerStats {
         self.nanos += u128::from(nanos);
     }
 
-    /// Counts a success that was too quick to time. Its time is part of the next that is recorded.
-    #[inline]
-    pub(crate) fn record_untimed(&mut self) {
-        self.runs[0] += 1;
+    /// Counts successes that were too quick to time. Their time is part of the next that is recorded.
+    pub(crate) fn record_untimed(&mut self, runs: u64) {
+        self.runs[0] += runs;
     }
 
     /// The queue that it consumes.
@@ -67,8 +66,8 @@ impl HandlerStats {
 
     /// A cumulative histogram: for rising durations, how many runs took that long at most.
     ///
-    /// While runs take under 2 µs and never wait, up to 16 are timed as one, and the last of them is
-    /// given the time of all.
+    /// While runs are quick and never wait, about 100 µs of them are timed as one, and the last of
+    /// those is given the time of all.
     pub fn histogram(&self) -> impl Iterator<Item = (Duration, u64)> {
         BOUNDS_IN_MICROS.iter().zip(&self.runs).scan(0, |so_far, (&bound, runs)| {
             *so_far += runs;

@@ -38,7 +38,7 @@ impl Plan {
             // Any faster, and no connection would last for the round trips that a delivery takes.
             fault_gap: (one_of(&[40, 100, 300, 1_000]) * MILLISECOND).max(16 * latency),
             // Any faster, and the smallest batches and queues could not keep up.
-            burst_gap: (one_of(&[100, 400, 1_000]) * MILLISECOND).max(40 * latency),
+            burst_gap: (one_of(&[300, 1_000, 2_000]) * MILLISECOND).max(40 * latency),
             latency,
             batch_messages: one_of(&[2, 3, 5, 1_024]) as usize,
             narrow_capacity: one_of(&[1, 3, 24]),

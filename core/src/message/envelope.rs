@@ -47,7 +47,6 @@ struct Extras {
 
 impl Envelope {
     /// Puts a message together, refusing a payload or headers past the [`limits`].
-    #[inline]
     pub fn new(
         id: MessageId,
         topic: Topic,
@@ -62,13 +61,45 @@ impl Envelope {
             header_bytes += name.len() + value.len();
         }
         check_size("headers", header_bytes, limits::HEADER_BYTES)?;
-        check_size("payload", payload.len(), limits::PAYLOAD_BYTES)?;
-        let size = (id.len() + topic.as_str().len() + header_bytes + payload.len()) as u32;
         let (usual_type, extras) = match content_type.as_usual() {
             Some(usual) if headers.is_empty() => (usual, None),
             _ => (UsualType::Bytes, Some(Box::new(Extras { content_type, headers }))),
         };
-        Ok(Self(Arc::new(Contents { id, topic, time, payload, size, usual_type, extras })))
+        Self::of(Contents {
+            id,
+            topic,
+            time,
+            payload,
+            size: header_bytes as u32,
+            usual_type,
+            extras,
+        })
+    }
+
+    /// The same for a message with no headers, which most are.
+    #[inline]
+    pub(crate) fn without_headers(
+        id: MessageId,
+        topic: Topic,
+        time: Timestamp,
+        content_type: ContentType,
+        payload: Bytes,
+    ) -> Result<Self> {
+        match content_type.as_usual() {
+            Some(usual_type) => {
+                Self::of(Contents { id, topic, time, payload, size: 0, usual_type, extras: None })
+            }
+            None => Self::new(id, topic, time, content_type, Headers::new(), payload),
+        }
+    }
+
+    /// So far, the size of `contents` counts only its headers.
+    #[inline]
+    fn of(mut contents: Contents) -> Result<Self> {
+        let Contents { id, topic, payload, size, .. } = &mut contents;
+        check_size("payload", payload.len(), limits::PAYLOAD_BYTES)?;
+        *size += (id.len() + topic.as_str().len() + payload.len()) as u32;
+        Ok(Self(Arc::new(contents)))
     }
 
     /// The id.
@@ -142,10 +173,13 @@ impl Envelope {
     }
 }
 
+#[inline]
 fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
-    if bytes <= limit {
-        return Ok(());
-    }
+    if bytes <= limit { Ok(()) } else { too_large(what, bytes, limit) }
+}
+
+#[cold]
+fn too_large(what: &str, bytes: usize, limit: usize) -> Result<()> {
     Err(Error::new(
         ErrorKind::TooLarge,
         format!(

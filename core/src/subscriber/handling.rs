@@ -10,7 +10,6 @@ use crate::{
 
 impl Subscriber {
     /// The next message to run, if there is one and a free slot.
-    #[inline(always)]
     pub fn start(&mut self, now: Instant) -> Option<Attempt> {
         self.worker.start(now)
     }
@@ -31,36 +30,39 @@ impl Subscriber {
         self.worker.has_report()
     }
 
+    /// Whether an attempt that has begun may still [`pass`](Attempt::pass) to its followers.
+    pub fn may_go_on(&self) -> bool {
+        self.worker.may_go_on()
+    }
+
+    /// For an attempt whose handler has to wait: settles the messages that it passed, and takes
+    /// back those behind. Their time will count as that of the one at hand.
+    pub fn narrow(&mut self, attempt: &mut Attempt) -> u64 {
+        let passed = self.worker.narrow(attempt);
+        self.stats.iter_mut().for_each(|stats| stats.record_untimed(passed));
+        passed
+    }
+
     /// Ends an attempt that took a handler `elapsed`. Returns the pause until its retry, if any.
     pub fn finish(
         &mut self,
         now: Instant,
-        attempt: Attempt,
+        mut attempt: Attempt,
         ending: Ending,
         elapsed: Option<Duration>,
     ) -> Option<Duration> {
-        let failed = matches!(ending, Ending::Failed(_));
+        let (passed, failed) = (self.narrow(&mut attempt), matches!(ending, Ending::Failed(_)));
         let pause = self.worker.finish(now, attempt, ending);
         if let Some(elapsed) = elapsed {
-            self.observe(elapsed);
+            self.worker.observe(elapsed, passed + 1);
             self.stats.iter_mut().for_each(|stats| stats.record(elapsed, failed));
         }
         pause
     }
 
-    /// Acknowledges an attempt that did not have to be timed.
-    #[inline(always)]
-    pub(crate) fn finish_untimed(&mut self, now: Instant, attempt: Attempt) {
-        self.worker.finish(now, attempt, Ending::Done);
-        self.worker.skip_timing();
-        if let Some(stats) = &mut self.stats {
-            stats.record_untimed();
-        }
-    }
-
-    /// Notes how long a message took, which sets the prefetch.
+    /// Notes how long a stream's reader took over a message, which sets the prefetch.
     pub(crate) fn observe(&mut self, elapsed: Duration) {
-        self.worker.observe(elapsed);
+        self.worker.observe(elapsed, 1);
     }
 
     /// Stops, and gives up on what runs. Returns how many attempts that is.

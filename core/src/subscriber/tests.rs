@@ -63,7 +63,7 @@ fn run(place: u64) -> Run {
     let (id, topic) = (MessageId::new("i").unwrap(), "t".parse().unwrap());
     let (time, payload) = (Timestamp::default(), Default::default());
     let message = Envelope::new(id, topic, time, ContentType::BYTES, Headers::new(), payload);
-    RawDelivery::new(Tag(place, 0), message.unwrap(), 1).into()
+    Run::group([RawDelivery::new(Tag(place, 0), message.unwrap(), 1)]).remove(0)
 }
 
 #[test]

@@ -166,7 +166,7 @@ pub trait Consumer: Send {
     #[doc(hidden)]
     async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
         let deliveries = self.trade(&outcomes.to_vec(), window).await?;
-        Ok(deliveries.into_iter().map(Run::from).collect())
+        Ok(Run::group(deliveries))
     }
 
     /// Resolves when a `trade` with no outcomes and the last window may return something new: a

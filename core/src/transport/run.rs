@@ -111,15 +111,23 @@ pub struct Run {
     items: Items,
 }
 
-impl From<RawDelivery> for Run {
-    fn from(RawDelivery { tag, message, deliveries }: RawDelivery) -> Self {
-        let stored_at = message.timestamp();
-        let item = Item { message, stored_at, bytes_before: 0, footprint_before: 0 };
-        Self { first: tag, deliveries, items: Items::One(item) }
-    }
-}
-
 impl Run {
+    /// Gathers neighbours into runs.
+    pub fn group(deliveries: impl IntoIterator<Item = RawDelivery>) -> Vec<Self> {
+        let (mut runs, mut open) = (Vec::new(), OpenRun::default());
+        let mut deliveries = deliveries.into_iter().peekable();
+        while let Some(RawDelivery { tag: first, message, deliveries: count }) = deliveries.next() {
+            open.push(message.timestamp(), message);
+            while let Some(next) = deliveries.next_if(|next| {
+                (next.tag, next.deliveries) == (first.plus(open.len()), count) && !open.is_full()
+            }) {
+                open.push(next.message.timestamp(), next.message);
+            }
+            runs.extend(open.seal(first).map(|run| Self { deliveries: count, ..run }));
+        }
+        runs
+    }
+
     #[inline]
     fn items(&self) -> &[Item] {
         match &self.items {
@@ -128,8 +136,17 @@ impl Run {
         }
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> u64 {
-        self.items().len() as u64
+        match &self.items {
+            Items::One(_) => 1,
+            Items::Shared(_, own) => (own.end - own.start).into(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn message(&self, position: usize) -> &Envelope {
+        &self.items()[position].message
     }
 
     pub(crate) fn tags(&self) -> TagRange {

@@ -1,6 +1,7 @@
 //! A subscription's worker as a synchronous state machine: what to run next, when to retry, how
 //! much to fetch, and what to tell the backend.
 
+mod attempt;
 mod pace;
 mod schedule;
 #[cfg(test)]
@@ -8,10 +9,10 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
+pub use attempt::Attempt;
 use fastrand::Rng;
 use pace::Pace;
-pub(crate) use schedule::Job;
-use schedule::Schedule;
+use schedule::{Job, Schedule};
 use slab::Slab;
 
 use crate::{
@@ -31,18 +32,10 @@ pub struct WorkerOptions {
     pub shared: bool,
 }
 
-/// A job that has been started, to be given back when it ends.
-#[derive(Debug)]
-pub struct Attempt {
-    pub job: Job,
-    slot: usize,
-    /// If not, and the handler succeeds without waiting, nobody need look at the clock.
-    pub(crate) must_be_timed: bool,
-}
-
 #[derive(Debug)]
 struct Running {
-    tag: Tag,
+    /// The job, and its followers.
+    tags: TagRange,
     key: Option<u64>,
     /// Whether the backend no longer counts it as ours, so that its outcome is void.
     disowned: bool,
@@ -148,7 +141,6 @@ impl Worker {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn start(&mut self, now: Instant) -> Option<Attempt> {
         if !self.has_free_slot() {
             return None;
@@ -157,10 +149,40 @@ impl Worker {
         self.hungry = job.is_none();
         let mut job = job?;
         job.attempts = job.attempts.saturating_add(1);
-        let slot =
-            self.running.insert(Running { tag: job.delivery.tag, key: job.key, disowned: false });
-        let must_be_timed = !self.pace.may_skip_timing() || self.schedule.runnable() == 0;
-        Some(Attempt { job, slot, must_be_timed })
+        let most = if self.is_serial() { self.pace.followers() } else { 0 };
+        let followers = self.schedule.pop_followers(&job, most);
+        let tags =
+            TagRange { first: job.delivery.tag, len: 1 + followers.as_ref().map_or(0, Run::len) };
+        let slot = self.running.insert(Running { tags, key: job.key, disowned: false });
+        Some(Attempt { job, slot, followers, passed: 0 })
+    }
+
+    /// Narrows an attempt to its message at hand. Those that it passed are acknowledged, and counted.
+    pub(crate) fn narrow(&mut self, attempt: &mut Attempt) -> u64 {
+        if !attempt.has_followers() {
+            return 0;
+        }
+        let passed = TagRange { first: attempt.job.delivery.tag, len: attempt.passed as u64 };
+        let unstarted = attempt.take_unstarted();
+        if let Some(running) = self.running.get_mut(attempt.slot).filter(|it| !it.disowned) {
+            running.tags = attempt.job.delivery.tag.into();
+            if passed.len > 0 {
+                self.report.outcomes.push(passed, Verdict::Ack);
+            }
+            match unstarted {
+                Some(run) if self.intake == Intake::Open => self.schedule.put_back(run),
+                Some(run) => self.report.outcomes.push(run.tags(), Verdict::Release),
+                None => {}
+            }
+        }
+        passed.len
+    }
+
+    /// Whether an attempt that has begun may still go on to its followers.
+    pub(crate) fn may_go_on(&self) -> bool {
+        self.is_serial()
+            && self.intake == Intake::Open
+            && self.running.iter().all(|(_, running)| !running.disowned)
     }
 
     fn has_free_slot(&self) -> bool {
@@ -172,10 +194,10 @@ impl Worker {
         self.schedule.next_due().filter(|_| self.has_free_slot())
     }
 
-    /// Notes how long the handler, or a stream's reader, took over a message.
-    pub(crate) fn observe(&mut self, elapsed: Duration) {
+    /// Notes how long the handler, or a stream's reader, took over so many messages.
+    pub(crate) fn observe(&mut self, elapsed: Duration, messages: u64) {
         let slots = self.options.concurrency.unwrap_or(1);
-        self.pace.observe(elapsed, slots);
+        self.pace.observe(elapsed, messages, slots);
         // Messages fetched while the work was quick should not sit here now that it is slow.
         let waiting = self.schedule.runnable();
         if self.pace.is_too_many(waiting, slots)
@@ -187,27 +209,21 @@ impl Worker {
         }
     }
 
-    /// Notes a message whose time will be part of the next that is observed.
-    #[inline]
-    pub(crate) fn skip_timing(&mut self) {
-        self.pace.skip_timing();
-    }
-
     /// Ends an attempt. If it will be retried, returns the pause until then.
-    #[inline(always)]
     pub(crate) fn finish(
         &mut self,
         now: Instant,
-        attempt: Attempt,
+        mut attempt: Attempt,
         ending: Ending,
     ) -> Option<Duration> {
+        self.narrow(&mut attempt);
         let Attempt { job, slot, .. } = attempt;
         let running = self.running.try_remove(slot)?;
         match ending {
             _ if running.disowned => {}
-            Ending::Done => self.tell(running.tag, Verdict::Ack),
+            Ending::Done => self.tell(job.delivery.tag, Verdict::Ack),
             Ending::Released => {
-                self.tell(running.tag, Verdict::Release);
+                self.tell(job.delivery.tag, Verdict::Release);
                 self.rewind();
             }
             Ending::Failed(error) => {
@@ -262,11 +278,11 @@ impl Worker {
 
     /// The deliveries that it has, unreported outcomes included.
     pub(crate) fn held(&self) -> impl Iterator<Item = Tag> {
-        let running = self.running.iter().filter(|(_, it)| !it.disowned).map(|(_, it)| it.tag);
+        let running = self.running.iter().filter(|(_, it)| !it.disowned).map(|(_, it)| it.tags);
         self.schedule
             .tags()
-            .flat_map(TagRange::iter)
             .chain(running)
+            .flat_map(TagRange::iter)
             .chain(self.report.outcomes.tags())
     }
 

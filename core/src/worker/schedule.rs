@@ -2,40 +2,21 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    panic::{AssertUnwindSafe, catch_unwind},
     time::Instant,
 };
 
 use hashbrown::{HashMap, hash_map::Entry};
 
-use crate::{
-    FromPayload, HandlerError, Message, permanent,
-    transport::{RawDelivery, Run, Tag, TagRange},
-};
+use crate::transport::{RawDelivery, Run, Tag, TagRange};
 
 /// A delivery in a worker.
 #[derive(Debug)]
-pub struct Job {
-    pub delivery: RawDelivery,
+pub(super) struct Job {
+    pub(super) delivery: RawDelivery,
     /// Jobs with the same key run one at a time, in order.
-    pub(crate) key: Option<u64>,
+    pub(super) key: Option<u64>,
     /// How often it has been started.
-    pub attempts: u32,
-}
-
-impl Job {
-    /// Decodes the message. Trying again could not mend a failure here.
-    #[inline]
-    pub(crate) fn open<T: FromPayload>(&self) -> Result<Message<T>, HandlerError> {
-        let RawDelivery { message, deliveries, .. } = &self.delivery;
-        let open = || Message::open(message.clone(), *deliveries, self.attempts);
-        match catch_unwind(AssertUnwindSafe(open)) {
-            Ok(opened) => Ok(opened.map_err(permanent)?),
-            Err(panic) => {
-                Err(permanent(format!("decoding {}", HandlerError::from_panic(&*panic))).into())
-            }
-        }
-    }
+    pub(super) attempts: u32,
 }
 
 /// The jobs that are not running.
@@ -106,6 +87,24 @@ impl Schedule {
         let delivery = run.split_first().or_else(|| self.runs.pop_front().map(Run::into_first))?;
         self.in_runs -= 1;
         Some(Job { delivery, key: None, attempts: 0 })
+    }
+
+    /// Up to `most` messages that directly follow `job` in its run.
+    pub(super) fn pop_followers(&mut self, job: &Job, most: u64) -> Option<Run> {
+        let RawDelivery { tag, deliveries, .. } = job.delivery;
+        let follows =
+            |run: &&mut Run| run.tags().first == tag.plus(1) && run.deliveries == deliveries;
+        let next =
+            self.runs.front_mut().filter(follows).filter(|_| most > 0 && job.attempts == 1)?;
+        let followers = next.split_front(most).or_else(|| self.runs.pop_front())?;
+        self.in_runs -= followers.len() as usize;
+        Some(followers)
+    }
+
+    /// Takes back followers that were not started.
+    pub(super) fn put_back(&mut self, run: Run) {
+        self.in_runs += run.len() as usize;
+        self.runs.push_front(run);
     }
 
     /// Lets the next job of this key run.

@@ -23,13 +23,15 @@ fn deliver(
         Headers::new(),
         Bytes::new(),
     );
+    let mut keyless = Vec::new();
     for number in numbers {
         let delivery = RawDelivery::new(Tag(number, 0), message.clone().unwrap(), 1);
         match key(number) {
             Some(key) => worker.accept_keyed(delivery, Ok(key)),
-            None => worker.accept(delivery.into()),
+            None => keyless.push(delivery),
         }
     }
+    Run::group(keyless).into_iter().for_each(|run| worker.accept(run));
 }
 
 fn number(attempt: &Attempt) -> u64 {
@@ -75,11 +77,11 @@ fn blocked_messages_widen_the_window_so_that_other_keys_arrive() {
 fn the_window_follows_the_pace_and_a_slowed_worker_hands_back() {
     let mut worker = worker(1, false);
     assert_eq!(worker.window().messages, 1);
-    (0..2_000).for_each(|_| worker.observe(Duration::from_micros(1)));
+    (0..2_000).for_each(|_| worker.observe(Duration::from_micros(1), 1));
     assert_eq!(worker.window().messages, limits::PACED_PREFETCH);
 
     deliver(&mut worker, 1..=100, |_| None);
-    worker.observe(SECOND);
+    worker.observe(SECOND, 1);
     assert_eq!(verdicts(&mut worker), (1..=100).map(|n| (n, Verdict::Release)).collect::<Vec<_>>());
     worker.traded(worker.window());
     assert_eq!(worker.window().messages, 1);
@@ -121,8 +123,42 @@ fn a_failure_during_a_rewind_keeps_its_count_of_attempts() {
     let (mut worker, now) = (worker(2, false), Instant::now());
     deliver(&mut worker, 1..=100, |_| None);
     let run = worker.start(now).unwrap();
-    worker.observe(SECOND);
+    worker.observe(SECOND, 1);
     assert_eq!(worker.window().messages, 0);
     assert_eq!(worker.finish(now, run, failed()), Some(SECOND));
     assert_eq!(worker.start(now + SECOND).unwrap().job.attempts, 2);
+}
+
+/// A quick worker's attempt that has passed two of its five messages.
+fn among_followers() -> (Worker, Attempt, Instant) {
+    let (mut worker, now) = (worker(1, false), Instant::now());
+    worker.observe(Duration::from_nanos(100), 1);
+    deliver(&mut worker, 1..=5, |_| None);
+    let mut attempt = worker.start(now).unwrap();
+    assert!(attempt.pass() && attempt.pass());
+    assert_eq!(worker.held().count(), 5);
+    (worker, attempt, now)
+}
+
+#[test]
+fn a_follower_that_fails_is_retried_before_those_behind_it() {
+    let (mut worker, attempt, now) = among_followers();
+    assert_eq!(worker.finish(now, attempt, failed()), Some(SECOND));
+    assert_eq!(verdicts(&mut worker), [(1, Verdict::Ack), (2, Verdict::Ack)]);
+    let mut again = worker.start(now + SECOND).unwrap();
+    assert_eq!((number(&again), again.number(), again.pass()), (3, 2, false));
+    worker.finish(now, again, Ending::Done);
+    assert_eq!(number(&worker.start(now).unwrap()), 4);
+}
+
+#[test]
+fn followers_go_back_when_the_worker_closes() {
+    let (mut worker, attempt, now) = among_followers();
+    worker.close();
+    assert!(!worker.may_go_on());
+    worker.finish(now, attempt, Ending::Done);
+    let mut told = verdicts(&mut worker);
+    told.sort_by_key(|(number, _)| *number);
+    let (ack, release) = (|n| (n, Verdict::Ack), |n| (n, Verdict::Release));
+    assert_eq!(told, [ack(1), ack(2), ack(3), release(4), release(5)]);
 }

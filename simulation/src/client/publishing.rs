@@ -17,7 +17,11 @@ use dotroute_core::{
 };
 
 use super::endpoint::{Context, Endpoint, Waiter};
-use crate::{plan::TIMEOUT, queues, world::World};
+use crate::{
+    plan::{FAULTY_TIME, TIMEOUT},
+    queues,
+    world::World,
+};
 
 /// A message's number.
 struct Number(u32);
@@ -51,8 +55,9 @@ impl Publishing {
     pub(super) fn publish(&mut self, world: &mut World) -> Result<Time> {
         if world.now >= self.next_burst {
             let (first, count) = (self.next_number, world.rng.u32(1..=13));
-            (self.next_number, self.next_burst) =
-                (first + count, world.within(world.plan.burst_gap));
+            // After the faults, even the smallest queue must be able to catch up.
+            let gap = world.plan.burst_gap * if world.now < FAULTY_TIME { 1 } else { 2 };
+            (self.next_number, self.next_burst) = (first + count, world.within(gap));
             world.record(self.process, Record::Sending { first, count, replicated: false });
             self.bursts.insert(first, vec![None; count as usize]);
             for number in first..first + count {

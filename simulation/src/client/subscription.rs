@@ -205,7 +205,7 @@ impl Subscription {
         Ok(if self.is_keyed {
             Returned::Keyed(deliveries.map(|delivery| (delivery, Ok(0))).collect())
         } else {
-            Returned::Runs(deliveries.map(Run::from).collect())
+            Returned::Runs(Run::group(deliveries))
         })
     }
 
@@ -215,10 +215,22 @@ impl Subscription {
             if let Some(place) = self.running.iter().position(|it| it.ends <= world.now) {
                 let handler = self.running.remove(place);
                 self.finish(world, handler)?;
-            } else if let Some(attempt) = self.machine.start(world.instant()) {
-                let behavior = queues::key_of(&attempt.job.delivery.message)?.behavior();
-                let began = world.unique_time();
-                let ends = if behavior == Behavior::Slow { began + SLOW_HANDLER } else { began };
+            } else if let Some(mut attempt) = self.machine.start(world.instant()) {
+                let (mut began, mut key) =
+                    (world.unique_time(), queues::key_of(attempt.message())?);
+                while key.behavior() == Behavior::Plain
+                    && self.machine.may_go_on()
+                    && attempt.pass()
+                {
+                    let (queue, deliveries) = (self.queue, attempt.deliveries());
+                    world.record(self.process, Record::Handled { queue, key, deliveries, began });
+                    (began, key) = (world.unique_time(), queues::key_of(attempt.message())?);
+                }
+                let mut ends = began;
+                if key.behavior() == Behavior::Slow {
+                    self.machine.narrow(&mut attempt);
+                    ends += SLOW_HANDLER;
+                }
                 self.running.push(Handler { attempt, began, ends });
             } else {
                 return Ok(());
@@ -227,12 +239,11 @@ impl Subscription {
     }
 
     fn finish(&mut self, world: &mut World, Handler { attempt, began, .. }: Handler) -> Result<()> {
-        let (queue, delivery) = (self.queue, &attempt.job.delivery);
-        let key = queues::key_of(&delivery.message)?;
+        let (queue, key) = (self.queue, queues::key_of(attempt.message())?);
         let ending = match key.behavior() {
-            Behavior::FailsOnce if attempt.job.attempts == 1 => Ending::Failed("not yet".into()),
+            Behavior::FailsOnce if attempt.number() == 1 => Ending::Failed("not yet".into()),
             behavior => {
-                let deliveries = delivery.deliveries;
+                let deliveries = attempt.deliveries();
                 world.record(self.process, Record::Handled { queue, key, deliveries, began });
                 let is_poison = behavior == Behavior::Poison && !queue.is_private();
                 if is_poison { Ending::Failed(permanent("poison").into()) } else { Ending::Done }

@@ -3,26 +3,30 @@
 use std::{
     future::poll_fn,
     panic::{AssertUnwindSafe, catch_unwind},
-    pin::pin,
+    pin::{Pin, pin},
     sync::Arc,
-    task::Poll,
+    task::{Context, Poll},
     time::{Duration, Instant},
 };
 
 use futures::FutureExt;
-use tokio::{task::JoinSet, time::sleep_until};
+use tokio::{
+    task::JoinSet,
+    time::{sleep_until, timeout_at},
+};
 
 use super::shared::{Next, SharedSubscriber};
 use crate::{
     FromPayload, HandlerError, HandlerResult, Message,
     bus::connection::now,
-    worker::{Attempt, Ending, Job},
+    limits,
+    worker::{Attempt, Ending},
 };
 
 /// Handlers that never wait yield after this long, so that outcomes go out and others get a turn.
 const TURN: Duration = Duration::from_millis(1);
-/// The same in messages, for a paused clock.
-const TURN_MESSAGES: u32 = 1_024;
+/// The same in attempts, for a paused clock.
+const TURN_ATTEMPTS: u32 = 64;
 
 pub(super) struct Runner<H> {
     pub(super) subscriber: Arc<SharedSubscriber>,
@@ -39,35 +43,14 @@ impl<H> Runner<H> {
         T: FromPayload,
     {
         let mut clock = now();
-        let (mut turn_ends, mut handled) = (clock + TURN, 0);
-        let mut started = None;
-        loop {
-            let attempt = match started.take() {
-                Some(attempt) => attempt,
-                None => match next_attempt(&self.subscriber, &mut clock).await {
-                    Some(attempt) => attempt,
-                    None => return,
-                },
-            };
-            let mut must_be_timed = attempt.must_be_timed;
-            let result = self.call(&attempt.job, &mut must_be_timed).await;
-            handled += 1;
-            if result.is_ok() && !must_be_timed {
-                started = self.subscriber.acknowledge_and_start(clock, attempt, None);
-                continue;
-            }
-            let began = std::mem::replace(&mut clock, now());
-            let has_time = handled < TURN_MESSAGES && clock < turn_ends;
-            if result.is_ok() && has_time {
-                started =
-                    self.subscriber.acknowledge_and_start(clock, attempt, Some(clock - began));
-                continue;
-            }
-            self.conclude(attempt, result, began, clock);
-            if !has_time {
+        let (mut turn_ends, mut started) = (clock + TURN, 0);
+        while let Some(attempt) = next_attempt(&self.subscriber, &mut clock).await {
+            clock = self.run(attempt, clock).await;
+            started += 1;
+            if started >= TURN_ATTEMPTS || clock >= turn_ends {
                 tokio::task::yield_now().await;
                 clock = now();
-                (turn_ends, handled) = (clock + TURN, 0);
+                (turn_ends, started) = (clock + TURN, 0);
             }
         }
     }
@@ -85,11 +68,7 @@ impl<H> Runner<H> {
         while let Some(attempt) = next_attempt(&this.subscriber, &mut now()).await {
             while tasks.try_join_next().is_some() {}
             let this = Arc::clone(&this);
-            tasks.spawn(async move {
-                let began = now();
-                let result = this.call(&attempt.job, &mut false).await;
-                this.conclude(attempt, result, began, now());
-            });
+            tasks.spawn(async move { this.run(attempt, now()).await });
             tokio::task::coop::consume_budget().await;
         }
         while tasks.join_next().await.is_some() {}
@@ -101,7 +80,7 @@ impl<H> Runner<H> {
             self.subscriber.finish(now, attempt, Ending::Done, elapsed);
             return;
         };
-        let (message, number) = (attempt.job.delivery.message.clone(), attempt.job.attempts);
+        let (message, number) = (attempt.message().clone(), attempt.number());
         let reason = error.reason.clone();
         let retry_in = self.subscriber.finish(now, attempt, Ending::Failed(error), elapsed);
         let (queue, topic, id) = (&self.subscriber.queue, message.topic(), message.id());
@@ -116,29 +95,69 @@ impl<H> Runner<H> {
         );
     }
 
-    /// Sets `has_waited` if the handler did not finish at once.
-    async fn call<T, F>(&self, job: &Job, has_waited: &mut bool) -> HandlerResult
+    /// Runs an attempt that begins at `began`, with its followers. Returns when it ended.
+    async fn run<T, F>(&self, mut attempt: Attempt, began: Instant) -> Instant
     where
         H: Fn(Message<T>) -> F,
         F: Future<Output = HandlerResult>,
         T: FromPayload,
     {
-        let mut call = pin!(async {
-            let handling = (self.handler)(job.open()?);
-            let Some(limit) = self.timeout else {
-                return handling.await;
-            };
-            let result = Box::pin(tokio::time::timeout(limit, handling)).await;
-            result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
+        let mut handling = pin!(None);
+        let at_once = poll_fn(|cx| {
+            loop {
+                let poll = without_panic(|| {
+                    handling.set(Some((self.handler)(attempt.open()?)));
+                    poll_handler(handling.as_mut(), cx)
+                });
+                let is_done = matches!(poll, Poll::Ready(Ok(())));
+                if !(is_done && self.subscriber.may_go_on() && attempt.pass()) {
+                    return Poll::Ready(poll);
+                }
+            }
         });
-        poll_fn(|cx| {
-            let poll = catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(cx)))
-                .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))));
-            *has_waited |= poll.is_pending();
-            poll
-        })
-        .await
+        let result = match at_once.await {
+            Poll::Ready(result) => result,
+            Poll::Pending => {
+                if attempt.has_followers() {
+                    self.subscriber.narrow(&mut attempt);
+                }
+                let rest = poll_fn(|cx| without_panic(|| poll_handler(handling.as_mut(), cx)));
+                self.in_time(rest, began).await
+            }
+        };
+        // A handler that timed out is dropped before its message can run again.
+        let dropped = catch_unwind(AssertUnwindSafe(|| handling.set(None)));
+        let result = result.and(dropped.map_err(|panic| HandlerError::from_panic(&*panic)));
+        let ended = now();
+        self.conclude(attempt, result, began, ended);
+        ended
     }
+
+    async fn in_time(
+        &self,
+        handling: impl Future<Output = HandlerResult>,
+        began: Instant,
+    ) -> HandlerResult {
+        let Some(limit) = self.timeout else { return handling.await };
+        let deadline = began + limit.min(limits::LONGEST_WAIT);
+        // Boxed, because an idle subscription pays for the largest future that it has.
+        let result = Box::pin(timeout_at(deadline.into(), handling)).await;
+        result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
+    }
+}
+
+#[inline]
+fn poll_handler<F: Future<Output = HandlerResult>>(
+    handling: Pin<&mut Option<F>>,
+    cx: &mut Context<'_>,
+) -> Poll<HandlerResult> {
+    handling.as_pin_mut().map_or(Poll::Pending, |handling| handling.poll(cx))
+}
+
+#[inline]
+fn without_panic(poll: impl FnOnce() -> Poll<HandlerResult>) -> Poll<HandlerResult> {
+    catch_unwind(AssertUnwindSafe(poll))
+        .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))))
 }
 
 /// Waits for a message to run, and keeps `clock` current if that takes any time.

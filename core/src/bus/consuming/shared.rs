@@ -1,7 +1,10 @@
 //! The [`Subscriber`] machine behind a lock, as the tasks and handles of one subscription use it.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Waker},
     time::{Duration, Instant},
 };
@@ -20,6 +23,8 @@ pub(in crate::bus) struct SharedSubscriber {
     pub(in crate::bus) queue: QueueName,
     pub(super) connection: Arc<SharedConnection>,
     state: Mutex<State>,
+    /// A copy of the machine's, which spares a quick handler the lock.
+    may_go_on: AtomicBool,
     pub(super) wake_driver: Notify,
     /// Notified when the phase changes or the worker comes to rest.
     pub(super) progress: Notify,
@@ -45,6 +50,7 @@ impl SharedSubscriber {
             queue: machine.queue().clone(),
             connection,
             state: Mutex::new(State { machine, reader: None }),
+            may_go_on: AtomicBool::new(true),
             wake_driver: Notify::new(),
             progress: Notify::new(),
             runner: OnceLock::new(),
@@ -60,6 +66,7 @@ impl SharedSubscriber {
         let mut state = self.state.lock();
         let phase = state.machine.phase();
         let result = change(&mut state.machine);
+        self.may_go_on.store(state.machine.may_go_on(), Ordering::Relaxed);
         let has_advanced = state.machine.phase() != phase;
         let has_news = has_advanced || state.machine.has_work();
         let reader = state.reader.take_if(|_| has_news);
@@ -97,21 +104,18 @@ impl SharedSubscriber {
         })
     }
 
-    /// Acknowledges an attempt and starts the next, if there is one, under one lock.
+    /// See [`Subscriber::may_go_on`].
     #[inline]
-    pub(super) fn acknowledge_and_start(
-        &self,
-        now: Instant,
-        attempt: Attempt,
-        elapsed: Option<Duration>,
-    ) -> Option<Attempt> {
-        let machine = &mut self.state.lock().machine;
-        self.expect_outcome(machine);
-        match elapsed {
-            None => machine.finish_untimed(now, attempt),
-            Some(_) => _ = machine.finish(now, attempt, Ending::Done, elapsed),
-        }
-        machine.start(now)
+    pub(super) fn may_go_on(&self) -> bool {
+        self.may_go_on.load(Ordering::Relaxed)
+    }
+
+    /// See [`Subscriber::narrow`].
+    pub(super) fn narrow(&self, attempt: &mut Attempt) {
+        self.update(|machine| {
+            self.expect_outcome(machine);
+            machine.narrow(attempt);
+        });
     }
 
     #[inline]

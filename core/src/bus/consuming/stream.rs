@@ -73,7 +73,7 @@ impl<T: FromPayload> Stream for Deliveries<T> {
                 }
             };
             budget.made_progress();
-            let opened = attempt.job.open();
+            let opened = attempt.open();
             let unsettled =
                 Unsettled { subscriber: Arc::clone(subscriber), attempt: Some(attempt) };
             match opened {

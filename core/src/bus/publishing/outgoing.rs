@@ -76,9 +76,26 @@ impl Outgoing {
     #[inline]
     pub(super) fn seal(self) -> Result<PublishRequest> {
         let Parts { topic, content_type, payload, extras, mandatory } = self.0?;
-        let Extras { id, headers, queue } = extras.map(|extras| *extras).unwrap_or_default();
-        let id = id.unwrap_or_else(MessageId::generate);
-        let message = Envelope::new(id, topic, Timestamp::now(), content_type, headers, payload)?;
+        let now = Timestamp::now();
+        let (message, queue) = match extras {
+            None => (
+                Envelope::without_headers(
+                    MessageId::generate(),
+                    topic,
+                    now,
+                    content_type,
+                    payload,
+                )?,
+                None,
+            ),
+            Some(extras) => {
+                let id = extras.id.unwrap_or_else(MessageId::generate);
+                (
+                    Envelope::new(id, topic, now, content_type, extras.headers, payload)?,
+                    extras.queue,
+                )
+            }
+        };
         Ok(PublishRequest { publication: Publication::new(message, queue), mandatory })
     }
 }
