@@ -165,7 +165,9 @@ impl Pattern {
 
 impl QueueName {
     pub(crate) fn new_private() -> Self {
-        Self(format_compact!("~{}", uuid::Uuid::new_v4().simple()))
+        // 88 random bits, which keeps the name short enough to need no allocation.
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        Self(format_compact!("~{:08x}{:014x}", high >> 32, low << 8 >> 8))
     }
 
     /// Whether the queue belongs to one subscription, and goes when that ends.

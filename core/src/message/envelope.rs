@@ -77,7 +77,7 @@ impl Envelope {
     }
 
     /// The same for a message with no headers, which most are.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn without_headers(
         id: MessageId,
         topic: Topic,
@@ -94,7 +94,7 @@ impl Envelope {
     }
 
     /// So far, the size of `contents` counts only its headers.
-    #[inline]
+    #[inline(always)]
     fn of(mut contents: Contents) -> Result<Self> {
         let Contents { id, topic, payload, size, .. } = &mut contents;
         check_size("payload", payload.len(), limits::PAYLOAD_BYTES)?;

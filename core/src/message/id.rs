@@ -35,6 +35,7 @@ impl MessageId {
     }
 
     /// Makes a random id.
+    #[inline]
     pub fn generate() -> Self {
         Self(Id::Generated(Uuid::new_v4()))
     }

@@ -14,6 +14,11 @@ impl Subscriber {
         self.worker.start(now)
     }
 
+    /// Whether [`start`](Self::start) has a message, retries aside.
+    pub(crate) fn can_start(&self) -> bool {
+        self.worker.can_start()
+    }
+
     /// Whether it has messages to run, now or after a pause.
     pub(crate) fn has_work(&self) -> bool {
         self.worker.waiting() > 0

@@ -185,6 +185,12 @@ impl Worker {
             && self.running.iter().all(|(_, running)| !running.disowned)
     }
 
+    /// Whether `start` has a message, retries aside.
+    pub(crate) fn can_start(&self) -> bool {
+        let is_held_up = self.is_serial() && self.schedule.next_due().is_some();
+        self.has_free_slot() && self.schedule.runnable() > 0 && !is_held_up
+    }
+
     fn has_free_slot(&self) -> bool {
         self.options.concurrency.is_none_or(|slots| self.running.len() < slots)
     }

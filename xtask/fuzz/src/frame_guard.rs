@@ -5,9 +5,10 @@
 mod guard;
 
 use bytes::BytesMut;
-use guard::{Event, Guard, Framing};
+use guard::{Event, Framing, Guard};
 
-const FRAMING: Framing = Framing { own_type: "ROUTER", peer_types: &["DEALER"], part_bytes: &[16, 300] };
+const FRAMING: Framing =
+    Framing { own_type: "ROUTER", peer_types: &["DEALER"], part_bytes: &[16, 300] };
 
 pub(crate) fn run(input: &[u8]) {
     assert_eq!(read(input, usize::MAX), read(input, 1 + input.len() % 7));
@@ -22,7 +23,9 @@ fn read(input: &[u8], chunk_bytes: usize) -> (Vec<Event>, bool) {
             let Ok(event) = event else { return (events, true) };
             if let Event::Message(parts) = &event {
                 assert!(parts.len() <= FRAMING.part_bytes.len());
-                assert!(parts.iter().zip(FRAMING.part_bytes).all(|(part, &most)| part.len() <= most));
+                assert!(
+                    parts.iter().zip(FRAMING.part_bytes).all(|(part, &most)| part.len() <= most)
+                );
             }
             events.push(event);
         }

@@ -9,13 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::FutureExt;
-use tokio::{
-    task::JoinSet,
-    time::{sleep_until, timeout_at},
-};
+use tokio::{task::JoinSet, time::timeout_at};
 
-use super::shared::{Next, SharedSubscriber};
+use super::shared::SharedSubscriber;
 use crate::{
     FromPayload, HandlerError, HandlerResult, Message,
     bus::connection::now,
@@ -42,9 +38,21 @@ impl<H> Runner<H> {
         F: Future<Output = HandlerResult>,
         T: FromPayload,
     {
+        while self.subscriber.has_more().await {
+            // Boxed, because an idle subscription pays for the largest future that it has.
+            Box::pin(self.while_busy()).await;
+        }
+    }
+
+    async fn while_busy<T, F>(&self)
+    where
+        H: Fn(Message<T>) -> F,
+        F: Future<Output = HandlerResult>,
+        T: FromPayload,
+    {
         let mut clock = now();
         let (mut turn_ends, mut started) = (clock + TURN, 0);
-        while let Some(attempt) = next_attempt(&self.subscriber, &mut clock).await {
+        while let Some(attempt) = self.subscriber.start(clock) {
             clock = self.run(attempt, clock).await;
             started += 1;
             if started >= TURN_ATTEMPTS || clock >= turn_ends {
@@ -65,11 +73,13 @@ impl<H> Runner<H> {
         let this = Arc::new(self);
         // Aborting this task drops the set, which aborts the handlers.
         let mut tasks = JoinSet::new();
-        while let Some(attempt) = next_attempt(&this.subscriber, &mut now()).await {
-            while tasks.try_join_next().is_some() {}
-            let this = Arc::clone(&this);
-            tasks.spawn(async move { this.run(attempt, now()).await });
-            tokio::task::coop::consume_budget().await;
+        while this.subscriber.has_more().await {
+            while let Some(attempt) = this.subscriber.start(now()) {
+                while tasks.try_join_next().is_some() {}
+                let this = Arc::clone(&this);
+                tasks.spawn(async move { this.run(attempt, now()).await });
+                tokio::task::coop::consume_budget().await;
+            }
         }
         while tasks.join_next().await.is_some() {}
     }
@@ -140,8 +150,7 @@ impl<H> Runner<H> {
     ) -> HandlerResult {
         let Some(limit) = self.timeout else { return handling.await };
         let deadline = began + limit.min(limits::LONGEST_WAIT);
-        // Boxed, because an idle subscription pays for the largest future that it has.
-        let result = Box::pin(timeout_at(deadline.into(), handling)).await;
+        let result = timeout_at(deadline.into(), handling).await;
         result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
     }
 }
@@ -158,28 +167,4 @@ fn poll_handler<F: Future<Output = HandlerResult>>(
 fn without_panic(poll: impl FnOnce() -> Poll<HandlerResult>) -> Poll<HandlerResult> {
     catch_unwind(AssertUnwindSafe(poll))
         .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))))
-}
-
-/// Waits for a message to run, and keeps `clock` current if that takes any time.
-async fn next_attempt(subscriber: &SharedSubscriber, clock: &mut Instant) -> Option<Attempt> {
-    let mut timer = None;
-    let mut has_waited = false;
-    poll_fn(|cx| {
-        loop {
-            if std::mem::replace(&mut has_waited, true) {
-                *clock = now();
-            }
-            match subscriber.next(*clock, cx) {
-                Next::Run(attempt) => return Poll::Ready(Some(attempt)),
-                Next::End => return Poll::Ready(None),
-                Next::Wait(None) => return Poll::Pending,
-                Next::Wait(Some(due)) => {
-                    std::task::ready!(
-                        timer.insert(Box::pin(sleep_until(due.into()))).poll_unpin(cx)
-                    )
-                }
-            }
-        }
-    })
-    .await
 }

@@ -1,16 +1,18 @@
 //! The [`Subscriber`] machine behind a lock, as the tasks and handles of one subscription use it.
 
 use std::{
+    future::poll_fn,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
-    task::{Context, Waker},
+    task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
 
+use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::AbortHandle};
+use tokio::{sync::Notify, task::AbortHandle, time::sleep_until};
 
 use crate::{
     QueueName, Result,
@@ -35,13 +37,6 @@ struct State {
     machine: Subscriber,
     /// The runner or the stream's reader, while it waits for a message.
     reader: Option<Waker>,
-}
-
-pub(super) enum Next {
-    Run(Attempt),
-    /// The reader will be woken for any message but a retry, which is due at this time.
-    Wait(Option<Instant>),
-    End,
 }
 
 impl SharedSubscriber {
@@ -78,16 +73,39 @@ impl SharedSubscriber {
         result
     }
 
-    pub(super) fn next(&self, now: Instant, cx: &Context<'_>) -> Next {
+    /// See [`Subscriber::start`].
+    pub(super) fn start(&self, now: Instant) -> Option<Attempt> {
+        self.state.lock().machine.start(now)
+    }
+
+    /// Resolves to true once there is a message to start, or to false once there never will be.
+    /// While it is pending, the reader is woken for any message but a retry, which sets `due`.
+    pub(super) fn poll_more(&self, cx: &Context<'_>, due: &mut Option<Instant>) -> Poll<bool> {
         let mut state = self.state.lock();
-        if let Some(attempt) = state.machine.start(now) {
-            return Next::Run(attempt);
+        if state.machine.can_start() {
+            return Poll::Ready(true);
         }
         if state.machine.phase() >= Phase::Ending {
-            return Next::End;
+            return Poll::Ready(false);
         }
         state.reader = Some(cx.waker().clone());
-        Next::Wait(state.machine.next_due())
+        *due = state.machine.next_due();
+        Poll::Pending
+    }
+
+    /// The same, and it also waits for a retry to fall due.
+    pub(super) async fn has_more(&self) -> bool {
+        let mut timer = None;
+        poll_fn(|cx| {
+            let mut due = None;
+            match (self.poll_more(cx, &mut due), due) {
+                (Poll::Pending, Some(due)) => {
+                    timer.insert(Box::pin(sleep_until(due.into()))).poll_unpin(cx).map(|()| true)
+                }
+                (more, _) => more,
+            }
+        })
+        .await
     }
 
     /// Ends an attempt, which for a handler took `elapsed`. Returns the pause until its retry.

@@ -11,10 +11,7 @@ use std::{
 
 use futures::Stream;
 
-use super::{
-    shared::{Next, SharedSubscriber},
-    subscription::Subscription,
-};
+use super::{shared::SharedSubscriber, subscription::Subscription};
 use crate::{
     FromPayload, HandlerError, Message, Raw, Result,
     bus::connection::now,
@@ -58,18 +55,20 @@ impl<T: FromPayload> Stream for Deliveries<T> {
         }
         while !this.ended {
             let budget = ready!(tokio::task::coop::poll_proceed(cx));
-            let attempt = match subscriber.next(now, cx) {
-                Next::Run(attempt) => attempt,
-                Next::Wait(_) => {
-                    // The window of a stream opens when its reader asks.
-                    subscriber.wake_driver.notify_one();
-                    return Poll::Pending;
-                }
-                Next::End => {
-                    this.ended = true;
-                    // Nobody would read what is released from now on.
-                    subscriber.stop(Stop::Now);
-                    return Poll::Ready(subscriber.read(Subscriber::result).err().map(Err));
+            let Some(attempt) = subscriber.start(now) else {
+                match subscriber.poll_more(cx, &mut None) {
+                    Poll::Ready(true) => continue,
+                    Poll::Pending => {
+                        // The window of a stream opens when its reader asks.
+                        subscriber.wake_driver.notify_one();
+                        return Poll::Pending;
+                    }
+                    Poll::Ready(false) => {
+                        this.ended = true;
+                        // Nobody would read what is released from now on.
+                        subscriber.stop(Stop::Now);
+                        return Poll::Ready(subscriber.read(Subscriber::result).err().map(Err));
+                    }
                 }
             };
             budget.made_progress();

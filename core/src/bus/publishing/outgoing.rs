@@ -31,6 +31,7 @@ struct Extras {
 
 impl Outgoing {
     /// Encodes `body` now, as [`IntoPayload`] describes.
+    #[inline]
     pub fn new(topic: impl AsRef<str>, body: impl IntoPayload) -> Self {
         Self(Topic::new(topic.as_ref()).and_then(|topic| {
             let (content_type, payload) = body.into_payload()?;
