@@ -36,7 +36,7 @@ use crate::{
 /// The session of what the broker does itself. Those of clients count from 1.
 const OWN_SESSION: u64 = 0;
 
-/// See the [module](self). Each method does what the one of the same name in
+/// A backend. Each method does what the one of the same name in
 /// [`transport`](crate::transport) promises, for a session that has not ended. After each call the
 /// owner drains [`next_woken`](Self::next_woken).
 #[derive(Debug)]

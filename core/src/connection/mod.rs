@@ -59,7 +59,7 @@ enum Stage {
     Restoring { queues: VecDeque<Declaration> },
 }
 
-/// See the [module](self).
+/// Decides when to reconnect, and what to restore.
 #[derive(Debug)]
 pub struct Connection {
     status: Status,

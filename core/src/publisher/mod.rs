@@ -64,7 +64,7 @@ enum Contents<C> {
     Offer(Offer),
 }
 
-/// See the [module](self). `C` stands for whoever waits for one publish.
+/// Decides what to send, and when. `C` stands for whoever waits for one publish.
 #[derive(Debug)]
 pub struct Publisher<C> {
     timeout: Duration,

@@ -31,7 +31,7 @@ enum Task {
     Nothing,
 }
 
-/// See the [module](self).
+/// Decides what one subscription asks of the backend.
 #[derive(Debug)]
 pub struct Subscriber {
     consumer: ConsumerSpec,

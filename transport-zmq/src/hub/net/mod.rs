@@ -4,6 +4,7 @@
 //! allocate whatever length a stranger announces and let one stalled peer block the rest, so every
 //! byte would need the [`guard`] first, and a frame that has passed it needs no second parser.
 
+mod accepting;
 mod client;
 mod guard;
 mod listener;
