@@ -214,8 +214,11 @@ impl Facts {
 }
 
 impl Publish {
+    /// When the backend answered. One that timed out is still sent again while others in its batch wait.
     pub(super) fn answered(&self) -> Time {
-        self.answer.map_or(Time::MAX, |(time, _)| time)
+        self.answer
+            .filter(|(_, answer)| *answer != Answer::Unsure)
+            .map_or(Time::MAX, |(time, _)| time)
     }
 
     pub(super) fn confirmed(&self) -> Option<Time> {

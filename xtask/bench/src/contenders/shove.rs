@@ -60,8 +60,8 @@ pub(super) async fn open(url: &str, counters: &[Arc<Counter>]) -> Result<Shove> 
     let one_consumer = RedisConsumerGroupConfig::new(1..=1)
         .with_prefetch_count(PREFETCH)
         .with_concurrent_processing(true);
-    let (mut group, counter) = (broker.consumer_group(), Arc::clone(counter));
-    let handler = move || Handler(Arc::clone(&counter));
+    let (mut group, counted) = (broker.consumer_group(), Arc::clone(counter));
+    let handler = move || Handler(Arc::clone(&counted));
     group.register::<Orders, _>(ConsumerGroupConfig::new(one_consumer), handler).await?;
     counter.spawn_subscriber(async move {
         let outcome = group.run_until_timeout(pending(), Duration::ZERO).await;
