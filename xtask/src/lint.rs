@@ -28,12 +28,9 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
 fn check_other_workspaces(sh: &Shell) -> Result<()> {
     let target = sh.var("CARGO_TARGET_DIR").unwrap_or_else(|_| "target".to_owned());
     let clippy = |manifest: &str| {
-        cmd!(
-            sh,
-            "cargo clippy --locked --all-targets --manifest-path {manifest} --target-dir {target}"
-        )
+        cmd!(sh, "cargo clippy --locked --manifest-path {manifest} --target-dir {target}")
     };
-    clippy(bench::MANIFEST).args(["--", "-D", "warnings"]).run()?;
+    clippy(bench::MANIFEST).args(["--all-targets", "--", "-D", "warnings"]).run()?;
     // Naming the target keeps the flag away from build scripts, and so lets those be shared.
     let host = cmd!(sh, "rustc --print host-tuple").read()?;
     clippy(fuzz::MANIFEST)

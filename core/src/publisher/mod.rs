@@ -259,20 +259,21 @@ impl<C: Caller> Publisher<C> {
             // The batch before it was stored whole, which this backend may not know.
             Arc::make_mut(&mut flight.batch).follows = None;
         }
-        if flight.batch.follows.is_some()
-            && let Err(refusal) = connected.capabilities.require(Capability::Pipelining)
-        {
-            if place == 0 {
-                flight.answer = Some(Err(refusal.perhaps_stored()));
-            }
-            return None;
-        }
-        if flight.sent_on.1 != connected.epoch {
+        let is_state_lost = flight.sent_on.1 != connected.epoch;
+        if is_state_lost {
             let mark = |publish: &mut PendingPublish<C>| publish.was_in_lost_state = true;
             match &mut flight.contents {
                 Contents::New(publishes) => publishes.iter_mut().for_each(mark),
                 Contents::Offer(offer) => self.waiting.for_each_in(offer, mark),
             }
+        }
+        if flight.batch.follows.is_some()
+            && let Err(refusal) = connected.capabilities.require(Capability::Pipelining)
+        {
+            // A backend that lost its state has none of it, so it can go again as a new batch.
+            let answer = if is_state_lost { Ok(Vec::new()) } else { Err(refusal.perhaps_stored()) };
+            flight.answer = (place == 0).then_some(answer);
+            return None;
         }
         (flight.sent_on, flight.was_resent) = ((connected.number, connected.epoch), true);
         Some(Arc::clone(&flight.batch))

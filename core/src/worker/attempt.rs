@@ -46,6 +46,11 @@ impl Attempt {
         has_next
     }
 
+    #[inline]
+    pub(crate) fn passed(&self) -> usize {
+        self.passed
+    }
+
     pub(crate) fn has_followers(&self) -> bool {
         self.followers.is_some()
     }

@@ -57,13 +57,15 @@ pub(crate) struct Report {
     pub(crate) dead: Vec<(Envelope, Failure)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Intake {
     Open,
     /// Everything goes back until the backend has it all, so that it comes again in order.
     Rewinding,
     /// Everything goes back, for good.
     Closed,
+    /// Closed, and handlers are dropped when they next wait.
+    Aborted,
 }
 
 #[derive(Debug)]
@@ -108,7 +110,7 @@ impl Worker {
         };
         Window::of(match self.intake {
             Intake::Open => self.options.prefetch.unwrap_or_else(paced),
-            Intake::Rewinding | Intake::Closed => 0,
+            Intake::Rewinding | Intake::Closed | Intake::Aborted => 0,
         })
     }
 
@@ -174,6 +176,9 @@ impl Worker {
                 Some(run) => self.report.outcomes.push(run.tags(), Verdict::Release),
                 None => {}
             }
+        }
+        if self.intake == Intake::Aborted {
+            self.running.try_remove(attempt.slot);
         }
         passed.len
     }
@@ -249,7 +254,7 @@ impl Worker {
     fn fail(&mut self, now: Instant, job: Job, error: &HandlerError) -> Option<Duration> {
         let pause = self.options.retry.seeded_pause_after(job.attempts, &mut self.jitter);
         match pause.filter(|_| !error.is_permanent) {
-            Some(_) if self.intake == Intake::Closed => {
+            Some(_) if self.intake >= Intake::Closed => {
                 self.tell(job.delivery.tag, Verdict::Release)
             }
             Some(pause) => {
@@ -321,14 +326,18 @@ impl Worker {
 
     /// Hands back all that is not running, and all that comes later.
     pub(crate) fn close(&mut self) {
-        self.intake = Intake::Closed;
+        self.intake = self.intake.max(Intake::Closed);
         self.hand_back();
     }
 
     /// Closes, and gives up on what runs. Returns how many that is.
     pub(crate) fn abort(&mut self) -> usize {
-        self.close();
-        self.running.drain().count()
+        self.intake = Intake::Aborted;
+        self.hand_back();
+        let aborted = self.running.len();
+        // Only the attempt itself knows which of its followers it has passed, and it does not wait.
+        self.running.retain(|_, running| running.tags.len > 1);
+        aborted
     }
 
     fn hand_back(&mut self) {

@@ -162,3 +162,13 @@ fn followers_go_back_when_the_worker_closes() {
     let (ack, release) = (|n| (n, Verdict::Ack), |n| (n, Verdict::Release));
     assert_eq!(told, [ack(1), ack(2), ack(3), release(4), release(5)]);
 }
+
+#[test]
+fn an_abort_costs_only_the_follower_at_hand() {
+    let (mut worker, attempt, now) = among_followers();
+    assert_eq!(worker.abort(), 1);
+    worker.finish(now, attempt, Ending::Done);
+    let (ack, release) = (|n| (n, Verdict::Ack), |n| (n, Verdict::Release));
+    assert_eq!(verdicts(&mut worker), [ack(1), ack(2), release(4), release(5)]);
+    assert!(worker.is_resting());
+}

@@ -8,7 +8,6 @@ use dotroute_chaos::{
     workload::Key,
 };
 use dotroute_core::{
-    ErrorKind,
     internal::{
         Caller, PublishRequest, Publisher, PublisherStep, Status,
         protocol::{Reply, Request},
@@ -118,9 +117,7 @@ impl Publishing {
         error: Option<dotroute_core::Error>,
     ) -> Result<()> {
         if let Some(error) = &error {
-            // A hub that was rolled back refuses the batches that were in flight behind another.
-            let is_expected = error.is_transient() || error.kind() == ErrorKind::Unsupported;
-            ensure!(is_expected, "a publish failed with {error:?}");
+            ensure!(error.is_transient(), "a publish failed with {error:?}");
         }
         let answer = error.map_or(Answer::Confirmed, |error| {
             if error.may_be_stored() { Answer::Unsure } else { Answer::Refused }

@@ -23,6 +23,8 @@ use crate::{
 const TURN: Duration = Duration::from_millis(1);
 /// The same in attempts, for a paused clock.
 const TURN_ATTEMPTS: u32 = 64;
+/// The clock is read after every so many followers, in case the handler has become slow.
+const UNTIMED_FOLLOWERS: usize = 16;
 
 pub(super) struct Runner<H> {
     pub(super) subscriber: Arc<SharedSubscriber>,
@@ -120,7 +122,7 @@ impl<H> Runner<H> {
                     poll_handler(handling.as_mut(), cx)
                 });
                 let is_done = matches!(poll, Poll::Ready(Ok(())));
-                if !(is_done && self.subscriber.may_go_on() && attempt.pass()) {
+                if !(is_done && self.may_go_on(&attempt, began) && attempt.pass()) {
                     return Poll::Ready(poll);
                 }
             }
@@ -141,6 +143,15 @@ impl<H> Runner<H> {
         let ended = now();
         self.conclude(attempt, result, began, ended);
         ended
+    }
+
+    /// A timeout is each message's own, so with one they are started one by one.
+    #[inline]
+    fn may_go_on(&self, attempt: &Attempt, began: Instant) -> bool {
+        self.timeout.is_none()
+            && self.subscriber.may_go_on()
+            && (attempt.passed() % UNTIMED_FOLLOWERS != UNTIMED_FOLLOWERS - 1
+                || now() < began + TURN)
     }
 
     async fn in_time(
