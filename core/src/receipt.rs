@@ -10,6 +10,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    #[inline]
     pub(crate) fn new(message: Envelope, routing: Routing) -> Self {
         Self { message, routing }
     }

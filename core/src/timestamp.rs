@@ -14,6 +14,7 @@ pub struct Timestamp(u64);
 
 impl Timestamp {
     /// Reads the system clock.
+    #[inline]
     pub fn now() -> Self {
         let elapsed = UNIX_EPOCH.elapsed().unwrap_or_default();
         Self::from(elapsed.as_secs().saturating_mul(1_000_000) + u64::from(elapsed.subsec_micros()))

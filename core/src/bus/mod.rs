@@ -12,7 +12,7 @@ mod stopping;
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicU64},
 };
 
 use connection::SharedConnection;
@@ -44,6 +44,8 @@ struct Inner {
     publisher: Arc<SharedPublisher>,
     publisher_task: Mutex<Option<JoinHandle<u64>>>,
     subscriptions: Mutex<Subscriptions>,
+    /// The subscription that last fetched something.
+    last_busy: AtomicU64,
     shutdown: OnceLock<stopping::Shutdown>,
     /// Set when some caller's deadline for the shutdown has passed.
     hurry: watch::Sender<bool>,
@@ -88,8 +90,16 @@ impl Bus {
         tokio::spawn(Arc::clone(&connection).drive());
         let publisher_task =
             Mutex::new(Some(tokio::spawn(publishing::drive(Arc::clone(&publisher)))));
-        let (subscriptions, shutdown, hurry) = Default::default();
-        let inner = Inner { connection, publisher, publisher_task, subscriptions, shutdown, hurry };
+        let (subscriptions, last_busy, shutdown, hurry) = Default::default();
+        let inner = Inner {
+            connection,
+            publisher,
+            publisher_task,
+            subscriptions,
+            last_busy,
+            shutdown,
+            hurry,
+        };
         Self { inner: Arc::new(inner) }
     }
 

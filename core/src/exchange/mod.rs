@@ -130,10 +130,12 @@ impl Exchange {
         outcomes: &[Outcome],
         window: Window,
     ) -> Option<Vec<RawDelivery>> {
+        self.queues.seal();
         self.lease(now, consumer, &outcomes.iter().cloned().collect(), window).map(deliveries)
     }
 
-    /// A [`trade`](Self::trade) by the run.
+    /// A [`trade`](Self::trade) by the run. It can leave the newest messages for the next, and then
+    /// wakes a consumer for them.
     pub(crate) fn lease(
         &mut self,
         now: Timestamp,
@@ -141,10 +143,8 @@ impl Exchange {
         outcomes: &Outcomes,
         window: Window,
     ) -> Option<Vec<Run>> {
-        self.change_for(consumer, |queue| {
-            queue.settle(now, consumer, outcomes, window);
-            queue.lease(consumer)
-        })
+        let settle = |queue: &mut Queue| queue.settle(now, consumer, outcomes, window);
+        self.queues.lease(self.consumers.get(&consumer)?, consumer, settle)
     }
 
     /// A [`trade`](Self::trade) with no outcomes and the same window, for an owner that pushes.

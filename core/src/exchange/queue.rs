@@ -318,6 +318,15 @@ impl Queue {
             return None;
         }
         let place = self.waiting.iter().position(|&index| self.can_serve(index))?;
+        self.wake(place)
+    }
+
+    /// The longest-waiting consumer, whether or not there is anything for it yet.
+    pub(super) fn wake_any(&mut self) -> Option<ConsumerKey> {
+        self.wake(0)
+    }
+
+    fn wake(&mut self, place: usize) -> Option<ConsumerKey> {
         let consumer = &mut self.consumers[self.waiting.remove(place)?];
         consumer.waiting = false;
         Some(consumer.key)

@@ -1,7 +1,7 @@
 //! The queues of an exchange, and how a published message enters them.
 //!
 //! Successive messages for the same queues gather in one open run, and cost those queues nothing
-//! until it is sealed. Every other use of a queue seals it first, so nobody can tell.
+//! until it is sealed. Every use of a queue but a lease seals it first.
 
 use std::collections::VecDeque;
 
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Envelope, QueueName, QueueSpec,
-    transport::{FullQueue, Publication, Routing, Tag, Timestamp, run::OpenRun},
+    transport::{FullQueue, Publication, Routing, Run, Tag, Timestamp, run::OpenRun},
 };
 
 /// Sharing a shorter run would cost more than copying its messages to each queue.
@@ -156,7 +156,7 @@ impl Queues {
     }
 
     #[inline]
-    fn seal(&mut self) {
+    pub(super) fn seal(&mut self) {
         self.open.room = Room::default();
         if !self.open.run.is_empty() {
             self.distribute_run();
@@ -194,6 +194,29 @@ impl Queues {
     ) -> Option<R> {
         self.seal();
         Some(self.effects.of(&mut self.router.get_mut(name)?.state, change))
+    }
+
+    /// Settles and leases. Sealing the open run for each consumer would keep runs short, so one that
+    /// gets messages without that is only woken again for the rest.
+    pub(super) fn lease(
+        &mut self,
+        name: &QueueName,
+        consumer: ConsumerKey,
+        settle: impl FnOnce(&mut Queue),
+    ) -> Option<Vec<Run>> {
+        let queue = &mut self.router.get_mut(name)?.state;
+        let leased = self.effects.of(queue, |queue| {
+            settle(queue);
+            queue.lease(consumer)
+        });
+        if self.open.run.is_empty() {
+            self.seal();
+        } else if leased.is_empty() {
+            return self.change(name, |queue| queue.lease(consumer));
+        } else {
+            self.effects.woken.extend(queue.wake_any());
+        }
+        Some(leased)
     }
 
     /// Removes a queue, and wakes its consumers so that they learn of it.

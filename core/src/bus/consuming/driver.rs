@@ -2,7 +2,7 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 
 use futures::future::OptionFuture;
@@ -39,6 +39,12 @@ impl Driver {
                 (SubscriberStep::Call(call), Some(connected)) => {
                     // Boxed, because an idle subscription pays for the largest future that it has.
                     Box::pin(self.call(connected, call)).await;
+                    // Busy subscriptions take turns, which makes the leases of each longer.
+                    if self.subscriber.read(Subscriber::has_work)
+                        && self.bus.inner.last_busy.swap(self.id, Ordering::Relaxed) != self.id
+                    {
+                        tokio::task::yield_now().await;
+                    }
                     continue;
                 }
                 (SubscriberStep::Listen, _) => None,

@@ -24,7 +24,7 @@ const TURN: Duration = Duration::from_millis(1);
 /// The same in attempts, for a paused clock.
 const TURN_ATTEMPTS: u32 = 64;
 /// The clock is read after every so many followers, in case the handler has become slow.
-const UNTIMED_FOLLOWERS: usize = 16;
+const UNTIMED_FOLLOWERS: usize = 32;
 
 pub(super) struct Runner<H> {
     pub(super) subscriber: Arc<SharedSubscriber>,
