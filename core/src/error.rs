@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The bus was shut down.
     Closed,
+    /// The backend answers, but takes no such call for now. A publish waits that out.
+    Unavailable,
     /// The backend failed in some other way.
     #[serde(other)]
     Backend,
@@ -79,8 +81,8 @@ impl Error {
 
     /// Whether the same call can succeed later with nothing changed by the caller.
     pub fn is_transient(&self) -> bool {
-        use ErrorKind::{BackendFull, Disconnected, QueueFull, Timeout};
-        matches!(self.kind(), QueueFull | BackendFull | Timeout | Disconnected)
+        use ErrorKind::{BackendFull, Disconnected, QueueFull, Timeout, Unavailable};
+        matches!(self.kind(), QueueFull | BackendFull | Timeout | Disconnected | Unavailable)
     }
 
     /// Whether a failed publish may have left a copy in a queue, so that publishing it again
@@ -112,6 +114,14 @@ impl Error {
 
     pub(crate) fn closed() -> Self {
         Self::new(ErrorKind::Closed, "this bus was shut down; connect again")
+    }
+
+    pub(crate) fn runtime_ended() -> Self {
+        Self::new(
+            ErrorKind::Closed,
+            "the tokio runtime in which this bus was made has ended; connect again in one that \
+             lasts as long as the bus",
+        )
     }
 
     /// For a transport that answers a question that it was not asked.

@@ -15,7 +15,8 @@ pub(crate) fn nanos(elapsed: Duration) -> u64 {
     elapsed.as_secs().saturating_mul(1_000_000_000).saturating_add(elapsed.subsec_nanos().into())
 }
 
-/// The runs of one subscription's handler since it began.
+/// The runs of one subscription's handler since it began. For a stream, each time that its reader
+/// was slowed down for handing the same messages back is a failed run.
 #[derive(Clone, Debug)]
 pub struct HandlerStats {
     queue: QueueName,

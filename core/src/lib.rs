@@ -4,6 +4,7 @@
 //! Those crates re-export this one, so only the author of a new transport depends on it directly,
 //! and starts at [`transport`].
 
+mod allowance;
 #[doc(hidden)]
 mod broker;
 mod bus;
@@ -63,7 +64,8 @@ pub use stats::{ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Sta
 pub mod internal {
     pub use crate::{
         broker::{BroadcastLog, Broker, BrokerLimits, Chunk, Now, Routings, SessionId},
-        connection::{Connected, Connection, ConnectionStep, Status},
+        connection::{Connected, Connection, ConnectionStep, RestoreCall, Status},
+        exchange::deferred::Deferred,
         notice::Notice,
         publisher::{Caller, PublishRequest, Publisher, PublisherStep},
         server::{ConnectionId, Server, protocol},

@@ -37,6 +37,8 @@ pub const MAX_DELIVERIES: u32 = 20;
 pub(crate) const UNSENT_BYTES: u64 = 64 * MIB as u64;
 /// The most batches of publishes that one bus has in flight, where the backend allows several.
 pub const BATCHES_IN_FLIGHT: usize = 8;
+/// A bus ends a batch with the message that reaches this size, or sooner on a slow link.
+pub(crate) const SENT_BATCH_BYTES: u64 = MIB as u64 / 2;
 /// The most messages in a batch of publishes or a page of answers.
 pub const BATCH_MESSAGES: usize = 1_024;
 /// A batch of publishes or a page of answers ends with the message that reaches this size.
@@ -46,6 +48,8 @@ pub const BATCH_BYTES: u64 = 4 * MIB as u64;
 pub const COUNTED_TOPICS: usize = 1_024;
 /// The longest pause between two attempts to reconnect.
 pub const RECONNECT_PERIOD: Duration = Duration::from_secs(1);
+/// The longest that one client holds up all publishes while it restores its queues.
+pub const RESTORE_HOLD: Duration = Duration::from_secs(10);
 
 /// Longer waits are cut to this, so that adding one to a clock cannot overflow.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);

@@ -1,7 +1,9 @@
-//! What a client's state machines have to say. Their driver logs it once it holds no lock, since a
+//! What the state machines have to say. Their driver logs it once it holds no lock, since a
 //! log's subscriber is foreign code.
 
-use crate::{Error, Event, Overflow, QueueName, Topic};
+use std::time::Duration;
+
+use crate::{Error, Event, Failure, MessageId, Overflow, QueueName, Topic};
 
 /// The log target of what a publisher also learns from its answer, so that it can be filtered out.
 const PUBLISHING: &str = "dotroute_core::bus::publishing";
@@ -17,6 +19,12 @@ pub enum Notice {
     CannotConsume { queue: QueueName, cause: Error },
     Discarded { queue: QueueName, discarded: u64 },
     CannotDelete { queue: QueueName, cause: Error },
+    Unsettled { queue: QueueName, times: u32 },
+    CutOff { queue: QueueName },
+    Silent { exchange: String, liveness: Duration },
+    LeftBehind { queue: QueueName, left: u64 },
+    Abandoned { queue: QueueName, id: MessageId },
+    DeadDropped { queue: QueueName, dropped: u64 },
 }
 
 impl Notice {
@@ -27,7 +35,14 @@ impl Notice {
         }
     }
 
-    pub(crate) fn log(&self) {
+    /// That a queue's count of dropped dead letters rose: the first time, and then each time that it
+    /// has doubled.
+    pub fn dead_dropped(queue: &QueueName, before: u64, dropped: u64) -> Option<Self> {
+        (dropped.checked_ilog2() > before.checked_ilog2())
+            .then(|| Self::DeadDropped { queue: queue.clone(), dropped })
+    }
+
+    pub fn log(&self) {
         match self {
             Self::Event(event) => log_event(event),
             Self::CannotReconnect { cause, skipped } => {
@@ -50,6 +65,39 @@ impl Notice {
             }
             Self::CannotDelete { queue, cause } => {
                 tracing::error!(?queue, %cause, "cannot delete a private queue; it goes when the bus does");
+            }
+            Self::Unsettled { queue, times } => {
+                tracing::warn!(
+                    ?queue,
+                    times,
+                    "a stream's reader keeps dropping or releasing its deliveries, so they come more slowly; call `ack` or `reject`"
+                );
+            }
+            Self::CutOff { queue } => {
+                tracing::warn!(
+                    ?queue,
+                    "the runtime ended while a subscription had messages; call `shutdown` first"
+                );
+            }
+            Self::Silent { exchange, liveness } => {
+                tracing::warn!(?exchange, ?liveness, "a client went silent, so its session lapsed");
+            }
+            Self::LeftBehind { queue, left } => {
+                tracing::warn!(
+                    ?queue,
+                    left,
+                    "a private queue went with its session, not yet empty"
+                );
+            }
+            Self::Abandoned { queue, id } => {
+                tracing::error!(?queue, ?id, "dead letter: {}", Failure::abandoned().reason);
+            }
+            Self::DeadDropped { queue, dropped } => {
+                tracing::warn!(
+                    ?queue,
+                    dropped,
+                    "too many dead letters, so the oldest go; redrive or purge them"
+                );
             }
         }
     }

@@ -31,6 +31,11 @@ impl Receipt {
         self.routing.catchers as usize > self.refused().count()
     }
 
+    /// Whether some queue has it.
+    pub(crate) fn is_anywhere(&self) -> bool {
+        self.queues() > 0 || self.caught()
+    }
+
     /// The full queues that refused their copy.
     pub fn refused(&self) -> impl Iterator<Item = &QueueName> {
         self.routing.refusals().map(|full| &full.queue)
@@ -46,6 +51,6 @@ impl Error {
     }
 
     pub(crate) fn with_receipt(self, receipt: Receipt) -> Self {
-        if receipt.queues() > 0 { self.perhaps_stored() } else { self }.attach(receipt)
+        if receipt.is_anywhere() { self.perhaps_stored() } else { self }.attach(receipt)
     }
 }

@@ -83,6 +83,7 @@ impl Hub {
     }
 
     fn transmit(&mut self, world: &mut World, network: &mut Network) {
+        drop(self.server.take_deferred());
         while let Some(connection) = self.server.next_woken() {
             let Some(&socket) = self.sockets.get(&connection) else { continue };
             loop {

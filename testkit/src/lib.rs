@@ -8,7 +8,7 @@
 //! | [`RedisServer`] | a throwaway Redis or Valkey, which is a `Server` |
 //! | [`RedisSentinel`], [`RedisCluster`] | throwaway set-ups of several servers, to fail over or move a slot in |
 //! | [`RedisTls`] | a private authority, and throwaway servers that take only its clients |
-//! | [`Proxy`] | cuts, refuses or silences loopback connections, or loses their replies |
+//! | [`Proxy`] | cuts, refuses, silences or slows loopback connections, or loses their replies |
 //! | [`Process`] | a child process to kill, freeze and thaw, which never outlives its handle |
 //! | [`eventually`] | waits for a condition, and fails by naming it |
 //!

@@ -10,17 +10,21 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{
         TcpListener, TcpStream,
         tcp::{ReadHalf, WriteHalf},
     },
-    sync::watch,
+    sync::{mpsc, watch},
     task::{JoinHandle, JoinSet},
+    time::{Instant, sleep_until},
 };
 
 const CHUNK_BYTES: usize = 16 * 1024;
+/// How many chunks can be on their way in one direction of a connection.
+const CHUNKS_IN_FLIGHT: usize = 1_024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Mode {
@@ -38,6 +42,9 @@ struct Faults {
     cut_below: u64,
     stranded_below: u64,
     delay: Duration,
+    /// One way.
+    latency: Duration,
+    bytes_a_second: Option<u64>,
 }
 
 /// A loopback port that leads to a server, through faults that a test turns on and off.
@@ -109,10 +116,21 @@ impl Proxy {
         self.faults.send_modify(|faults| faults.delay = delay);
     }
 
-    /// Ends every fault.
+    /// Makes all bytes take half of `time` to pass, in each direction.
+    pub fn round_trip(&self, time: Duration) {
+        self.faults.send_modify(|faults| faults.latency = time / 2);
+    }
+
+    /// Lets all connections together pass so many bytes a second, in each direction.
+    pub fn bandwidth(&self, bytes_a_second: u64) {
+        self.faults.send_modify(|faults| faults.bytes_a_second = Some(bytes_a_second));
+    }
+
+    /// Ends every fault. The round trip and the bandwidth stay.
     pub fn heal(&self) {
         self.faults.send_modify(|faults| {
-            *faults = Faults { cut_below: faults.cut_below, ..Faults::default() }
+            let Faults { cut_below, latency, bytes_a_second, .. } = *faults;
+            *faults = Faults { cut_below, latency, bytes_a_second, ..Faults::default() }
         });
     }
 
@@ -141,6 +159,7 @@ async fn accept(
     accepted: Arc<AtomicU64>,
 ) {
     let mut connections = JoinSet::new();
+    let lines = Arc::new([(); 2].map(|()| Mutex::new(Instant::now())));
     let no_faults = watch::Sender::new(Faults::default());
     loop {
         let (client, from) = match listener.accept().await {
@@ -152,13 +171,16 @@ async fn accept(
         // A failure on one side has closed the other, which is all the report that it needs.
         while connections.try_join_next().is_some() {}
         let faults = if Some(from.ip()) == spared { no_faults.subscribe() } else { faults.clone() };
-        connections.spawn(Connection { number, faults }.serve(client, server));
+        connections
+            .spawn(Connection { number, faults, lines: Arc::clone(&lines) }.serve(client, server));
     }
 }
 
 struct Connection {
     number: u64,
     faults: watch::Receiver<Faults>,
+    /// For requests and for replies: when all that the proxy has taken so far has been sent.
+    lines: Arc<[Mutex<Instant>; 2]>,
 }
 
 impl Connection {
@@ -172,6 +194,12 @@ impl Connection {
             let mut server = TcpStream::connect(server).await?;
             client.set_nodelay(true)?;
             server.set_nodelay(true)?;
+            if self.faults.borrow().bytes_a_second.is_some() {
+                // Loopback's buffers would hide many seconds of a slow link from the sender.
+                for stream in [&client, &server] {
+                    socket2::SockRef::from(stream).set_recv_buffer_size(8 * CHUNK_BYTES)?;
+                }
+            }
             let ((from_client, to_client), (from_server, to_server)) =
                 (client.split(), server.split());
             let requests = self.forward(from_client, to_server, false);
@@ -190,21 +218,50 @@ impl Connection {
         mut to: WriteHalf<'_>,
         carries_replies: bool,
     ) -> io::Result<()> {
+        let (taken, mut in_flight) = mpsc::channel::<(Instant, Vec<u8>)>(CHUNKS_IN_FLIGHT);
+        let deliver = async {
+            while let Some((due, chunk)) = in_flight.recv().await {
+                if due > Instant::now() {
+                    sleep_until(due).await;
+                }
+                to.write_all(&chunk).await?;
+            }
+            to.shutdown().await
+        };
+        tokio::try_join!(self.take(&mut from, taken, carries_replies), deliver).map(drop)
+    }
+
+    /// Reads chunks, and passes each on with the time when it is to arrive.
+    async fn take(
+        &self,
+        from: &mut ReadHalf<'_>,
+        taken: mpsc::Sender<(Instant, Vec<u8>)>,
+        carries_replies: bool,
+    ) -> io::Result<()> {
         let mut chunk = vec![0; CHUNK_BYTES];
         loop {
             let read = from.read(&mut chunk).await;
             if self.not_silenced().await == Mode::LosingReplies && carries_replies {
                 let mut sink = tokio::io::sink();
                 tokio::select! {
-                    Err(error) = tokio::io::copy(&mut from, &mut sink) => return Err(error),
+                    Err(error) = tokio::io::copy(from, &mut sink) => return Err(error),
                     _ = self.until(|faults| matches!(faults.mode, Mode::Healthy | Mode::Refusing)) => {}
                 }
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
-            match read? {
-                0 => return to.shutdown().await,
-                length => to.write_all(&chunk[..length]).await?,
+            let length @ 1.. = read? else { return Ok(()) };
+            let Faults { latency, bytes_a_second, .. } = *self.faults.borrow();
+            if let Some(rate) = bytes_a_second {
+                let sent = {
+                    let mut free = self.lines[usize::from(carries_replies)].lock();
+                    *free = Instant::now().max(*free)
+                        + Duration::from_secs_f64(length as f64 / rate as f64);
+                    *free
+                };
+                sleep_until(sent).await;
             }
+            let arrival = (Instant::now() + latency, chunk[..length].to_vec());
+            taken.send(arrival).await.map_err(io::Error::other)?;
         }
     }
 

@@ -98,8 +98,12 @@ impl Transport for MemTransport {
     }
 
     async fn close(&self) -> Result<()> {
-        self.session.with(|broker, me| broker.clear_session(Timestamp::now(), me));
+        self.abandon();
         Ok(())
+    }
+
+    fn abandon(&self) {
+        self.session.with(|broker, me| broker.clear_session(Timestamp::now(), me));
     }
 
     fn stranded(&self) -> u64 {

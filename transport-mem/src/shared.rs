@@ -48,6 +48,9 @@ impl Session {
                 waker.notify_one();
             }
         }
+        let deferred = state.broker.take_deferred(self.id);
+        drop(state);
+        drop(deferred);
         result
     }
 

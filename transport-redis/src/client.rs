@@ -1,6 +1,6 @@
 //! `Transport` for an exchange in Redis.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Instant};
 
 use dotroute_core::{
     Error, ErrorKind, QueueSpec, Result,
@@ -12,7 +12,11 @@ use dotroute_core::{
 use tokio::sync::Mutex;
 
 use crate::{
-    connection::{Connection, session::Session, url},
+    connection::{
+        Connection,
+        session::{self, Session},
+        url,
+    },
     lua,
     operations::{
         admin, catalog::Catalog, consumer::RedisConsumer, declaring, publishing::Publisher,
@@ -50,7 +54,7 @@ impl RedisTransport {
         let (endpoint, settings) = url::parse(url)?;
         let (session, connection) = Session::begin(endpoint, &settings).await?;
         let topics = Arc::default();
-        let connection = start_background_task(connection, &session, &topics).into();
+        let connection = start_tasks(connection, &session, &topics)?.into();
         let session = Mutex::new(Some(session));
         Ok(Self { settings, connection, session, publisher: Publisher::default(), topics })
     }
@@ -60,24 +64,36 @@ impl RedisTransport {
     }
 }
 
-/// Starts the task that sends heartbeats and reports until the connection is lost.
-fn start_background_task(
+/// Starts the tasks that send heartbeats, pings and reports until the connection is lost.
+fn start_tasks(
     connection: Connection,
     session: &Session,
     topics: &Arc<TopicReporter>,
-) -> Arc<Connection> {
+) -> Result<Arc<Connection>> {
     let connection = Arc::new(connection);
-    let (watched, topics) = (Arc::clone(&connection), Arc::clone(topics));
-    let heartbeats = session.keep_alive(Arc::clone(&connection));
+    session.start_heartbeats(Arc::clone(&connection))?;
+    let (watched, topics) = (LostOnDrop(Arc::clone(&connection)), Arc::clone(topics));
+    let pings = session.watch(Arc::clone(&connection));
     tokio::spawn(async move {
+        let LostOnDrop(connection) = &watched;
         let cause = tokio::select! {
-            cause = watched.signals.lost() => cause,
-            cause = heartbeats => cause,
-            cause = topics.keep_reporting(&watched) => cause,
+            cause = connection.signals.lost() => cause,
+            cause = pings => cause,
+            cause = topics.keep_reporting(connection) => cause,
         };
-        watched.signals.mark_lost(Error::new(ErrorKind::Disconnected, cause.to_string()));
+        connection.signals.mark_lost(Error::new(ErrorKind::Disconnected, cause.to_string()));
     });
-    connection
+    Ok(connection)
+}
+
+/// Heartbeats must not outlive the runtime that the rest of their connection is on.
+struct LostOnDrop(Arc<Connection>);
+
+impl Drop for LostOnDrop {
+    fn drop(&mut self) {
+        let cause = "the runtime in which the connection to Redis was made has ended";
+        self.0.signals.mark_lost(Error::new(ErrorKind::Disconnected, cause));
+    }
 }
 
 fn closed() -> Error {
@@ -99,13 +115,11 @@ impl Transport for RedisTransport {
     }
 
     async fn publish(&self, batch: &Batch) -> Result<Vec<Routing>> {
-        let connection = self.connection();
-        let routings = self.publisher.publish(&connection, batch).await?;
-        if routings.is_empty() {
-            return Ok(routings);
-        }
-        self.topics.count(batch, &routings);
-        connection.await_replicas().await.map(|()| routings)
+        self.publisher.publish(&self.connection(), batch, &self.topics).await
+    }
+
+    fn last_upload(&self) -> Option<Instant> {
+        self.connection().last_upload()
     }
 
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>> {
@@ -125,6 +139,7 @@ impl Transport for RedisTransport {
                 Answer::Route(catalog.router.explain(topic))
             }
             Query::Depth(queues) => Answer::Depth(admin::depth(connection, queues).await?),
+            Query::Specs(queues) => Answer::Specs(declaring::specs(connection, queues).await?),
             Query::Peek { queue, after, limit } => {
                 Answer::Peek(admin::peek(connection, queue, *after, *limit).await?)
             }
@@ -149,8 +164,13 @@ impl Transport for RedisTransport {
             Command::PurgeDead { queue, ids } => {
                 admin::clear_dead(connection, queue, "purge", ids.as_deref()).await
             }
+            Command::Restoring(on) => connection.call(&lua::RESTORING).arg(on).run().await,
             _ => Err(unknown(command)),
         }
+    }
+
+    async fn queues_changed(&self) {
+        self.connection().signals.revised.notified().await;
     }
 
     async fn disconnected(&self) -> Error {
@@ -169,7 +189,7 @@ impl Transport for RedisTransport {
             // Redis may have gone back in time, and its revisions would then repeat.
             *catalog = Catalog::default();
         }
-        *self.connection.lock() = start_background_task(connection, session, &self.topics);
+        *self.connection.lock() = start_tasks(connection, session, &self.topics)?;
         Ok(found)
     }
 
@@ -181,6 +201,14 @@ impl Transport for RedisTransport {
         let reported = self.topics.report(&connection).await;
         connection.signals.mark_lost(closed());
         session.close(&connection).await.and(reported)
+    }
+
+    fn abandon(&self) {
+        let connection = self.connection();
+        connection.signals.mark_lost(closed());
+        if let Err(cause) = session::abandon(connection) {
+            tracing::warn!(%cause, "cannot end the session; it will lapse");
+        }
     }
 }
 

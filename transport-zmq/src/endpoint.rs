@@ -1,10 +1,53 @@
 //! Where a hub listens, as people write it.
 
+use std::{
+    fmt, io,
+    net::{IpAddr, SocketAddr},
+};
+
 use dotroute_core::{Error, ErrorKind, Result};
-pub(crate) use zeromq::Endpoint;
+use tokio::net::TcpStream;
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
 const DEFAULT_PORT: u16 = 7470;
+
+/// It is shown as ZeroMQ writes it.
+#[derive(Clone, Debug)]
+pub(crate) enum Endpoint {
+    Tcp(String, u16),
+    /// A path, or behind `@` a name in Linux's abstract namespace.
+    Ipc(String),
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self::Tcp(address.ip().to_string(), address.port())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) if host.contains(':') => write!(f, "tcp://[{host}]:{port}"),
+            Self::Tcp(host, port) => write!(f, "tcp://{host}:{port}"),
+            Self::Ipc(location) => write!(f, "ipc://{location}"),
+        }
+    }
+}
+
+/// The path that tokio takes for an abstract name, if `location` is one.
+#[cfg(unix)]
+pub(crate) fn abstract_path(location: &str) -> Option<String> {
+    location.strip_prefix('@').map(|name| format!("\0{name}"))
+}
+
+/// Sets up either end of a connection.
+pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
+    // With little waiting in the kernel, a write that goes on shows that the link does.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(stream).set_tcp_notsent_lowat(256 * 1024)?;
+    stream.set_nodelay(true)
+}
 
 /// Reads `HOST:PORT`, or an address with one of dotroute's schemes or ZeroMQ's. The host `*` is
 /// every interface.
@@ -12,8 +55,12 @@ pub(crate) fn parse(address: &str) -> Result<Endpoint> {
     let (scheme, location) = address.trim().split_once("://").unwrap_or(("tcp", address.trim()));
     let endpoint = match scheme.to_ascii_lowercase().as_str() {
         "tcp" | "zmq" => tcp(location.trim_end_matches('/')),
-        "ipc" | "zmq+ipc" if !["", "*"].contains(&location) && !location.contains('?') => {
-            Some(Endpoint::Ipc(Some(location.into())))
+        "ipc" | "zmq+ipc" if location.starts_with('@') && !cfg!(target_os = "linux") => {
+            let message = "only Linux has abstract sockets, which `@` asks for; write a path";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        "ipc" | "zmq+ipc" if !["", "*", "@"].contains(&location) && !location.contains('?') => {
+            Some(Endpoint::Ipc(location.into()))
         }
         _ => None,
     };
@@ -33,11 +80,10 @@ fn tcp(location: &str) -> Option<Endpoint> {
         _ => (location, DEFAULT_PORT),
     };
     let host = if host == "*" { "0.0.0.0" } else { host };
-    let is_name = host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    match host.parse().ok()? {
-        zeromq::Host::Domain(_) if !is_name => None,
-        host => Some(Endpoint::Tcp(host, port)),
-    }
+    let is_name =
+        !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    (is_name || bare.parse::<IpAddr>().is_ok()).then(|| Endpoint::Tcp(bare.to_owned(), port))
 }
 
 /// The URL by which a bus reaches `endpoint`.

@@ -25,6 +25,7 @@ mod client;
 mod endpoint;
 mod hub;
 mod protocol;
+mod zmtp;
 
 pub use client::ZmqTransport;
 pub use dotroute_core::*;

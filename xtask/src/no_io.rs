@@ -39,6 +39,8 @@ fn is_io_dependency(line: &str) -> bool {
 /// The standard library is always there, so only the source can show that it is not used.
 fn io_module_in(source: &str) -> Option<&str> {
     let code = source.lines().filter_map(|line| line.split("//").next());
+    // That one only reads a flag.
+    let code = code.flat_map(|line| line.split("std::thread::panicking"));
     let outside_strings = code.flat_map(|line| line.split('"').step_by(2));
     let mut words =
         outside_strings.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_'));

@@ -22,7 +22,8 @@ use crate::{
 
 const KEY_PREFIX: &str = "dotroute:{default:0}:";
 /// What an exchange keeps when it has no queue and no client.
-const LASTING_KEYS: [&str; 5] = ["meta", "revisions", "deleted", "published", "unrouted"];
+const LASTING_KEYS: [&str; 6] =
+    ["meta", "records", "revisions", "deleted", "published", "unrouted"];
 /// Every write reaches the file before its answer. Only processes die here, so it need not reach
 /// the disk.
 const DURABLE: [&str; 4] = ["--appendonly", "yes", "--appendfsync", "no"];
@@ -244,7 +245,12 @@ impl Servers {
             for key in call_redis::<Vec<String>>(server, &["KEYS", "*"])? {
                 let is_lasting =
                     key.strip_prefix(KEY_PREFIX).is_some_and(|it| LASTING_KEYS.contains(&it));
-                if !is_lasting && call_redis::<i64>(server, &["PTTL", &key])? == -1 {
+                // Any later client removes a record that is listed, once that is due.
+                let client = key.rsplit(':').next().unwrap_or_default();
+                let is_listed = ["ZSCORE", &format!("{KEY_PREFIX}records"), client];
+                let is_due_to_go = key.contains(":client:")
+                    && call_redis::<Option<f64>>(server, &is_listed)?.is_some();
+                if !is_lasting && !is_due_to_go {
                     leftovers.push(format!("the key {key}"));
                 }
             }

@@ -6,25 +6,34 @@ use slab::Slab;
 
 use super::{
     limits::{BrokerLimits, full},
+    restoring::Restoring,
     routings::Routings,
 };
 use crate::{
-    Failure, Pattern, QueueName, QueueSpec, Result,
+    Error, ErrorKind, Failure, Pattern, QueueName, QueueSpec, Result,
     exchange::{ConsumerKey, Exchange},
     limits,
+    message::Meter,
     name::check_name,
     transport::{
         ConsumerSpec, Declaration, Outcomes, Publication, Run, Timestamp, Verdict, Window,
     },
 };
 
-/// A batch is answered in part once it has made this many copies, so that no client keeps the
-/// others waiting.
-const STEP_COPIES: usize = 65_536;
+/// A batch is answered in part once it has taken this much [work](Exchange::work), so that no client
+/// keeps the others waiting.
+const STEP_WORK: u64 = 262_144;
+/// What a refusal counts for there, since it lengthens the answer too.
+const REFUSAL_WORK: u64 = 3;
+/// Counting a smaller payload once would cost more than each further copy of it does.
+const LEAST_METERED_BYTES: usize = 256;
 /// A queue finds its consumers by scanning.
 const QUEUE_CONSUMERS: usize = 4_096;
 /// What is kept of a dead letter's reason while the broker is full.
 const SHORT_REASON_BYTES: usize = 128;
+/// Such reasons may take it past its memory by this part. After that they are cut to a few words.
+const OVERDRAFT_SHARE: u64 = 16;
+const SHORTEST_REASON_BYTES: usize = 16;
 
 // Estimates, in bytes, of what the exchange keeps.
 const QUEUE_BYTES: u64 = 1_024;
@@ -43,6 +52,7 @@ pub(super) struct Exchanges {
     /// No less than what queues, bindings and consumers take. Removing one does not lower it;
     /// reaching the limit has it counted again.
     topology_bytes: u64,
+    payloads: Meter,
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +60,7 @@ struct Hosted {
     name: String,
     exchange: Exchange,
     users: usize,
+    restoring: Restoring,
 }
 
 fn queue_footprint(spec: &QueueSpec) -> u64 {
@@ -61,7 +72,7 @@ fn queue_footprint(spec: &QueueSpec) -> u64 {
 
 impl Exchanges {
     pub(super) fn new(limits: Option<BrokerLimits>) -> Self {
-        Self { hosted: Slab::new(), limits, topology_bytes: 0 }
+        Self { hosted: Slab::new(), limits, topology_bytes: 0, payloads: Meter::default() }
     }
 
     /// Checks that the exchange exists or can be made. One that has neither users nor queues keeps
@@ -108,10 +119,15 @@ impl Exchanges {
         &mut self.hosted[id.0].exchange
     }
 
-    /// For any call, if there are no limits.
+    pub(super) fn restoring(&mut self, id: ExchangeId) -> &mut Restoring {
+        &mut self.hosted[id.0].restoring
+    }
+
+    /// For any call, if there is nothing to check.
     #[inline]
     pub(super) fn unlimited(&mut self, id: ExchangeId) -> Option<&mut Exchange> {
-        self.limits.is_none().then(|| self.get(id))
+        let Hosted { exchange, restoring, .. } = &mut self.hosted[id.0];
+        (self.limits.is_none() && restoring.is_empty()).then_some(exchange)
     }
 
     pub(super) fn declare(
@@ -189,14 +205,17 @@ impl Exchanges {
         if !outcomes.ranges().iter().any(has_reason) {
             return Cow::Borrowed(outcomes);
         }
-        let (mut each, mut room) = (outcomes.to_vec(), self.room());
+        let (mut each, mut used, limit) = (outcomes.to_vec(), self.memory(), self.max_memory());
         for outcome in &mut each {
             if let Verdict::DeadLetter(why) = &mut outcome.verdict {
-                if room < why.reason.len() as u64 {
-                    let end = why.reason.floor_char_boundary(SHORT_REASON_BYTES);
-                    **why = Failure::new(&why.reason[..end], why.attempts);
-                }
-                room = room.saturating_sub(why.reason.len() as u64);
+                let most = match (used + why.reason.len() as u64).checked_sub(limit) {
+                    None => usize::MAX,
+                    Some(_) if used < limit + limit / OVERDRAFT_SHARE => SHORT_REASON_BYTES,
+                    Some(_) => SHORTEST_REASON_BYTES,
+                };
+                **why =
+                    Failure::new(&why.reason[..why.reason.floor_char_boundary(most)], why.attempts);
+                used += why.reason.len() as u64;
             }
         }
         Cow::Owned(each.into_iter().collect())
@@ -211,29 +230,44 @@ impl Exchanges {
         blocked: &[QueueName],
     ) -> Result<Routings> {
         let (limit, room) = (self.max_memory(), self.room());
-        let exchange = self.get(id);
-        let most = exchange.memory().saturating_add(room);
-        let (mut routings, mut copies) = (Routings::default(), 0);
+        let Hosted { exchange, restoring, .. } = &mut self.hosted[id.0];
+        let used = |exchange: &Exchange| exchange.memory() + self.payloads.bytes();
+        let (most, mut work_ends) =
+            (used(exchange).saturating_add(room), exchange.work() + STEP_WORK);
+        let mut routings = Routings::default();
         exchange.begin_batch(blocked);
         for publication in messages.iter().take(limits::BATCH_MESSAGES) {
-            if copies >= STEP_COPIES || exchange.memory() + publication.message.footprint() > most {
+            let message = &publication.message;
+            if exchange.work() >= work_ends || used(exchange) + message.footprint() > most {
                 break;
             }
-            let routing = exchange.store(now, publication);
-            copies += (routing.matched + routing.catchers) as usize + routing.full.len();
+            let is_metered =
+                self.limits.is_some() && message.payload().len() >= LEAST_METERED_BYTES;
+            let metered = is_metered.then(|| {
+                Publication::new(message.metered(&self.payloads), publication.queue.clone())
+            });
+            let mut routing = exchange.store(now, metered.as_ref().unwrap_or(publication));
+            work_ends = work_ends.saturating_sub(REFUSAL_WORK * routing.full.len() as u64);
+            routing.incomplete = !restoring.is_empty();
             routings.push(routing);
         }
-        if routings.len() == 0 && !messages.is_empty() {
-            return Err(full(format!(
+        match messages.first().filter(|_| routings.len() == 0) {
+            None => Ok(routings),
+            Some(first) if first.message.footprint() > limit => Err(Error::new(
+                ErrorKind::TooLarge,
+                format!(
+                    "the message is larger than the hub's {limit} bytes for messages; give it more memory"
+                ),
+            )),
+            Some(_) => Err(full(format!(
                 "the hub has no room in its {limit} bytes for messages; consume or purge some, or \
                  give it more memory"
-            )));
+            ))),
         }
-        Ok(routings)
     }
 
     pub(super) fn memory(&self) -> u64 {
-        self.iter().map(Exchange::memory).sum()
+        self.iter().map(Exchange::memory).sum::<u64>() + self.payloads.bytes()
     }
 
     fn max_memory(&self) -> u64 {

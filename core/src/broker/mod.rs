@@ -8,6 +8,7 @@ mod chunk;
 mod confirmations;
 mod exchanges;
 mod limits;
+mod restoring;
 mod routings;
 mod sessions;
 
@@ -26,7 +27,7 @@ pub use sessions::{Now, SessionId};
 
 use crate::{
     Envelope, Error, QueueName, QueueSpec, Result,
-    exchange::ConsumerKey,
+    exchange::{ConsumerKey, deferred::Deferred},
     transport::{
         Answer, Batch, Command, ConsumerSpec, Declaration, Outcomes, Publication, Query, Routing,
         Run, Settings, Timestamp, Window,
@@ -38,7 +39,7 @@ const OWN_SESSION: u64 = 0;
 
 /// A backend. Each method does what the one of the same name in
 /// [`transport`](crate::transport) promises, for a session that has not ended. After each call the
-/// owner drains [`next_woken`](Self::next_woken).
+/// owner drains [`next_woken`](Self::next_woken), and [takes what is deferred](Self::take_deferred).
 #[derive(Debug)]
 pub struct Broker {
     sessions: Sessions,
@@ -57,11 +58,20 @@ pub struct ReceivedBatch<'a> {
     pub(crate) follows: Option<u64>,
     /// Whether its last messages were left out on the way.
     pub(crate) is_partial: bool,
+    /// Whether its client waits while others restore their queues.
+    pub(crate) can_be_held: bool,
 }
 
 impl<'a> From<&'a Batch> for ReceivedBatch<'a> {
     fn from(Batch { sequence, messages, blocked, follows }: &'a Batch) -> Self {
-        Self { sequence: *sequence, messages, blocked, follows: *follows, is_partial: false }
+        Self {
+            sequence: *sequence,
+            messages,
+            blocked,
+            follows: *follows,
+            is_partial: false,
+            can_be_held: true,
+        }
     }
 }
 
@@ -118,8 +128,10 @@ impl Broker {
 
     /// Ends the sessions that have been silent for their liveness limit, and returns them.
     pub(crate) fn expire(&mut self, now: Now) -> Vec<SessionId> {
-        let lapsed = self.sessions.expire(now.instant);
-        for &session in &lapsed {
+        let mut lapsed = Vec::new();
+        for (session, notice) in self.sessions.expire(now.instant) {
+            lapsed.push(session);
+            self.exchanges.get(session.exchange).notify(notice);
             self.clear_session(now.wall, session);
             self.exchanges.leave(session.exchange);
         }
@@ -128,6 +140,7 @@ impl Broker {
 
     /// Closes the session's consumers and deletes its private queues.
     pub fn clear_session(&mut self, now: Timestamp, session: SessionId) {
+        self.exchanges.restoring(session.exchange).end(session.number);
         self.exchanges.get(session.exchange).end_session(now, session.number);
     }
 
@@ -152,19 +165,23 @@ impl Broker {
         session: SessionId,
         batch: ReceivedBatch<'_>,
     ) -> Result<Routings> {
-        let ReceivedBatch { sequence, messages, blocked, follows, is_partial } = batch;
+        let ReceivedBatch { sequence, messages, blocked, follows, is_partial, can_be_held } = batch;
         let earlier = self.sessions.confirmations(session);
         if let Some(answer) = earlier.and_then(|earlier| earlier.earlier_answer(sequence)) {
             return answer;
         }
-        let is_skipped = follows.is_some_and(|it| !earlier.is_some_and(|all| all.was_whole(it)));
+        // Neither of these answers is remembered, so that the same batches can come again.
+        if follows.is_some_and(|it| !earlier.is_some_and(|all| all.was_whole(it))) {
+            return Ok(Routings::default());
+        }
+        if can_be_held {
+            self.exchanges.restoring(session.exchange).check_hold(now)?;
+        }
         if follows.is_none() {
             self.sessions.change_confirmations(session, Confirmations::clear);
         }
-        let answer = match self.sessions.check_room_for_answer() {
-            _ if is_skipped => Ok(Routings::default()),
-            room => room.and_then(|()| self.store(now, session.exchange, messages, blocked)),
-        };
+        let room = self.sessions.check_room_for_answer();
+        let answer = room.and_then(|()| self.store(now, session.exchange, messages, blocked));
         let is_whole = !is_partial
             && answer.as_ref().is_ok_and(|all| Routing::are_whole(all.iter(), messages.len()));
         self.sessions
@@ -226,19 +243,36 @@ impl Broker {
     }
 
     pub fn manage(&mut self, now: Timestamp, session: SessionId, command: &Command) -> Result<u64> {
-        self.exchanges.get(session.exchange).manage(now, command)
+        let restoring = self.exchanges.restoring(session.exchange);
+        match command {
+            Command::Restoring(true) => restoring.begin(now, session.number),
+            Command::Restoring(false) => restoring.end(session.number),
+            _ => return self.exchanges.get(session.exchange).manage(now, command),
+        }
+        Ok(0)
     }
 
     /// A consumer with news, in the exchange of this session.
     #[inline]
     pub fn next_woken(&mut self, session: SessionId) -> Option<ConsumerKey> {
-        self.exchanges.get(session.exchange).next_woken()
+        self.exchanges.get(session.exchange).pop_woken()
+    }
+
+    /// What the exchange of this session has left to be dropped outside the owner's lock.
+    #[inline]
+    pub fn take_deferred(&mut self, session: SessionId) -> Option<Box<Deferred>> {
+        self.take_deferred_of(session.exchange)
+    }
+
+    #[inline]
+    pub(crate) fn take_deferred_of(&mut self, exchange: ExchangeId) -> Option<Box<Deferred>> {
+        self.exchanges.get(exchange).take_deferred()
     }
 
     /// The next consumer with news, and what it has leased. `None` there means that it is gone.
     pub(crate) fn next_push(&mut self, of: ExchangeId) -> Option<(ConsumerKey, Option<Vec<Run>>)> {
         let exchange = self.exchanges.get(of);
-        exchange.next_woken().map(|consumer| (consumer, exchange.lease_more(consumer)))
+        exchange.pop_woken().map(|consumer| (consumer, exchange.lease_more(consumer)))
     }
 }
 

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     Error, Result,
     exchange::ConsumerKey,
+    notice::Notice,
     transport::{Settings, Timestamp},
 };
 
@@ -174,14 +175,14 @@ impl Sessions {
     }
 
     /// Ends the sessions that are due to lapse, and returns them.
-    pub(super) fn expire(&mut self, now: Instant) -> Vec<SessionId> {
-        let due = self.due_to_lapse(now);
-        for &id in &due {
+    pub(super) fn expire(&mut self, now: Instant) -> Vec<(SessionId, Notice)> {
+        let mut lapsed = Vec::new();
+        for id in self.due_to_lapse(now) {
             let Some((Some(Remote { settings, .. }), confirmations)) = self.remove(id) else {
                 continue;
             };
-            let (exchange, liveness) = (settings.exchange(), settings.liveness());
-            tracing::warn!(?exchange, ?liveness, "a client went silent, so its session lapsed");
+            let (exchange, liveness) = (settings.exchange().to_owned(), settings.liveness());
+            lapsed.push((id, Notice::Silent { exchange, liveness }));
             if !confirmations.is_empty() {
                 let forget_at = now + settings.timeout() + ANSWER_GRACE;
                 self.lapsed.insert(settings.client().into(), Lapsed { confirmations, forget_at });
@@ -190,7 +191,7 @@ impl Sessions {
         for (_, forgotten) in self.lapsed.extract_if(.., |_, lapsed| lapsed.forget_at <= now) {
             self.answer_bytes -= forgotten.confirmations.weight();
         }
-        due
+        lapsed
     }
 
     pub(super) fn forget(&mut self, id: SessionId) {

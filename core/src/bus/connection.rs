@@ -1,17 +1,17 @@
-//! Drives the [`Connection`] machine, and lets the rest of the bus call the transport through it.
+//! The [`Connection`] machine behind a lock, and calls to the transport through it.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until, timeout, timeout_at},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::events::EventSender;
 use crate::{
     Error, ErrorKind, Result,
-    connection::{Connected, Connection, ConnectionStep, Status},
+    connection::{Connected, Connection, Status},
     notice::Notice,
     transport::{Answer, Command, Declaration, Query, Transport},
 };
@@ -81,14 +81,17 @@ impl SharedConnection {
         self.status.subscribe()
     }
 
-    async fn wait_for(&self, holds: impl Fn(&Status) -> bool) -> Status {
-        self.watch().wait_for(holds).await.map_or(Status::Closed, |status| status.clone())
+    pub(super) async fn wait_for(&self, holds: impl Fn(&Status) -> bool) -> Status {
+        self.watch().wait_for(holds).await.map_or_else(|_| self.status(), |status| status.clone())
     }
 
     /// Waits for a connection.
     pub(super) async fn up(&self) -> Result<Arc<Connected>> {
         let status = self.wait_for(|status| !matches!(status, Status::Down(_))).await;
-        status.connected().cloned().ok_or_else(Error::closed)
+        status
+            .connected()
+            .cloned()
+            .ok_or_else(|| status.closure().cloned().unwrap_or_else(Error::closed))
     }
 
     /// Runs `call` for as long as the connection of this number lasts. `None` means that it ended
@@ -138,7 +141,7 @@ impl SharedConnection {
     /// One attempt to declare a queue.
     pub(super) async fn declare(&self, declaration: &Declaration) -> Result<()> {
         let spec = self.transport.declare(declaration).await?;
-        self.update(|machine| machine.remember(declaration.queue.clone(), spec));
+        self.update(|machine| machine.declared.remember(declaration.queue.clone(), spec));
         Ok(())
     }
 
@@ -151,7 +154,7 @@ impl SharedConnection {
         let interrupted = || match self.status() {
             Status::Up(_) => Error::new(ErrorKind::Disconnected, "the connection was lost"),
             Status::Down(cause) => Error::new(ErrorKind::Disconnected, cause.to_string()),
-            Status::Closed => Error::closed(),
+            Status::Closed(cause) => cause,
         };
         let once = async {
             let answer =
@@ -167,46 +170,14 @@ impl SharedConnection {
         })
     }
 
-    /// Runs until the bus is closed.
-    pub(super) async fn drive(self: Arc<Self>) {
-        let take_steps = async { while self.take_step().await {} };
-        tokio::select! {
-            biased;
-            _ = self.wait_for(Status::is_closed) => {}
-            () = take_steps => {}
+    /// Resolves once there has been no connection for the bus's timeout.
+    pub(super) async fn away(&self, what: &str) -> Error {
+        let limit = self.transport.settings().timeout();
+        loop {
+            self.wait_for(|status| matches!(status, Status::Down(_))).await;
+            if timeout(limit, self.up()).await.is_err() {
+                return Error::new(ErrorKind::Timeout, self.status().explain_timeout(what, limit));
+            }
         }
-    }
-
-    /// Says whether there are more.
-    async fn take_step(&self) -> bool {
-        let transport = &self.transport;
-        match self.update(|machine| machine.next(now())) {
-            ConnectionStep::Watch(number) => {
-                if let Some(Ok(cause)) =
-                    self.call_on(number, async { Ok(transport.disconnected().await) }).await
-                {
-                    self.update(|machine| machine.lost(now(), number, cause));
-                }
-            }
-            ConnectionStep::Sleep(until) => sleep_until(until.into()).await,
-            ConnectionStep::Reconnect { deadline } => {
-                let attempt =
-                    async { Ok((transport.reconnect().await?, transport.capabilities())) };
-                let result = timeout_at(deadline.into(), attempt).await;
-                self.update(|machine| match result {
-                    Ok(result) => machine.reconnected(now(), result),
-                    Err(_) => machine.timed_out(now()),
-                });
-            }
-            ConnectionStep::Restore { declaration, deadline } => {
-                let result = timeout_at(deadline.into(), transport.declare(&declaration)).await;
-                self.update(|machine| match result {
-                    Ok(result) => machine.restored(now(), result),
-                    Err(_) => machine.timed_out(now()),
-                });
-            }
-            ConnectionStep::Stop => return false,
-        }
-        true
     }
 }

@@ -6,6 +6,7 @@ mod consuming;
 mod events;
 mod operating;
 mod publishing;
+mod reconnecting;
 mod signal;
 mod stopping;
 
@@ -26,9 +27,7 @@ pub use publishing::{Outgoing, Publish};
 pub use stopping::ShutdownReport;
 use tokio::{sync::watch, task::JoinHandle};
 
-use crate::{
-    Error, IntoPayload, QueueName, Receipt, Result, connection::Connection, transport::Transport,
-};
+use crate::{Error, IntoPayload, QueueName, Receipt, Result, transport::Transport};
 
 /// A client of one exchange: publish, subscribe, look and repair. Clones are cheap and share it.
 ///
@@ -87,7 +86,7 @@ impl Bus {
     pub(crate) fn on(transport: Box<dyn Transport>) -> Self {
         let connection = Arc::new(SharedConnection::new(transport));
         let publisher = Arc::new(SharedPublisher::new(Arc::clone(&connection)));
-        tokio::spawn(Arc::clone(&connection).drive());
+        tokio::spawn(reconnecting::drive(Arc::clone(&connection)));
         let publisher_task =
             Mutex::new(Some(tokio::spawn(publishing::drive(Arc::clone(&publisher)))));
         let (subscriptions, last_busy, shutdown, hurry) = Default::default();
@@ -115,7 +114,8 @@ impl Bus {
         Publish::new(&self.inner.publisher, Outgoing::new(topic, body))
     }
 
-    /// Publishes many messages in order, and answers for each. One that fails stops no other.
+    /// Publishes many messages in order, and answers for each. One that fails stops no other. If they
+    /// make more than one batch, other publishes take turns with them.
     ///
     /// Each is an [`Outgoing`] or a `(topic, body)` pair.
     pub fn publish_all<M: Into<Outgoing>, I: IntoIterator<Item = M>>(
@@ -160,7 +160,7 @@ impl Bus {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.connection.update(Connection::close);
+        self.connection.update(|machine| machine.close(Error::closed()));
     }
 }
 

@@ -57,7 +57,7 @@ impl Bus {
         let removed = connection
             .manage(&Command::Unbind { queue: queue.clone(), pattern: pattern.clone() })
             .await?;
-        connection.update(|machine| machine.forget_binding(&queue, &pattern));
+        connection.update(|machine| machine.declared.forget_binding(&queue, &pattern));
         Ok(removed > 0)
     }
 
@@ -73,7 +73,7 @@ impl Bus {
         let discarded = self.inner.connection.manage(&Command::Delete(queue.clone())).await;
         // If an earlier try lost its answer, lost state must not bring the queue back either.
         if discarded.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {
-            self.inner.connection.update(|machine| machine.forget(&queue));
+            self.inner.connection.update(|machine| machine.declared.forget(&queue));
         }
         discarded
     }

@@ -10,9 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::consuming::SharedSubscriber;
 use crate::{
-    Bus, Error, ErrorKind, Result, Retry,
-    connection::Connection,
-    limits,
+    Bus, Error, ErrorKind, Result, Retry, limits,
     subscriber::{Stop, Subscriber},
     transport::{Answer, Query},
 };
@@ -61,8 +59,10 @@ impl Bus {
         loop {
             let added = self.inner.subscriptions.lock().added;
             let subscribers = self.subscribers();
-            for subscriber in &subscribers {
-                subscriber.rested().await;
+            tokio::select! {
+                biased;
+                () = async { for subscriber in &subscribers { subscriber.rested().await } } => {}
+                cause = self.inner.connection.away("waiting to be idle") => return Err(cause),
             }
             self.inner.publisher.flushed().await;
             // A message is in flight until its handler has returned, so one instant at which all
@@ -81,11 +81,36 @@ impl Bus {
 
     /// Ends every subscription, and waits for that. Private queues are unbound and drained. Named
     /// queues get back what was prefetched, once running handlers have finished. Publishing goes on.
+    ///
+    /// It waits for handlers however long they take, but fails if the backend keeps it waiting for the
+    /// bus's `timeout`. The subscriptions then still end when they can.
     pub async fn stop_consuming(&self) -> Result<()> {
         if self.inner.shutdown.get().is_some() {
             return Err(Error::closed());
         }
-        drain(&self.subscribers()).await.into_iter().collect()
+        let (connection, subscribers) = (&self.inner.connection, self.subscribers());
+        let limit = connection.transport.settings().timeout();
+        let stalled = async {
+            let look = || {
+                subscribers
+                    .iter()
+                    .map(|it| it.read(Subscriber::progress))
+                    .collect::<Option<Vec<_>>>()
+            };
+            let mut before = look();
+            loop {
+                sleep(limit).await;
+                if std::mem::replace(&mut before, look()).is_some_and(|it| Some(it) == before) {
+                    break connection.status().explain_timeout("stopping", limit);
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            results = drain(&subscribers) => results.into_iter().collect(),
+            cause = connection.away("stopping") => Err(cause),
+            cause = stalled => Err(Error::new(ErrorKind::Timeout, cause)),
+        }
     }
 
     /// Does [`stop_consuming`](Self::stop_consuming), aborts the handlers that still run after
@@ -137,7 +162,7 @@ impl Bus {
 
         // A backend that is connected but busy gets what is left of the deadline.
         let patience = if connection.status().connected().is_some() { deadline } else { grace };
-        connection.update(Connection::close);
+        connection.update(|machine| machine.close(Error::closed()));
         let hurried = async { hurry.wait_for(|hurry| *hurry).await.is_ok() };
         let out_of_time = async { tokio::join!(sleep(GRACE), timeout_at(patience, hurried)) };
         let goodbye = tokio::select! {

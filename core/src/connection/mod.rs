@@ -1,24 +1,26 @@
 //! A client's connection as a synchronous state machine: when to reconnect, what to declare again,
 //! and when publishes may go on.
 
+mod declared;
 mod status;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use declared::Declared;
 use fastrand::Rng;
 pub use status::{Connected, Status};
 
 use crate::{
-    Error, ErrorKind, Event, Pattern, QueueName, QueueSpec, Result, Retry, limits,
+    Error, ErrorKind, Event, QueueName, Result, Retry, limits,
     notice::Notice,
     throttle::Throttle,
-    transport::{Capabilities, Declaration, Reconnection, Settings},
+    transport::{Capabilities, Capability, Declaration, Reconnection, Settings},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -26,6 +28,7 @@ const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 /// After lost state, other clients need this long to come back and bind their queues again.
 const HOLD: Duration = limits::RECONNECT_PERIOD.saturating_mul(2);
+const RESTORED_AT_ONCE: usize = 1_024;
 
 /// The pause after so many failures in a row to reach the backend.
 pub(crate) fn pause_after(failures: u32, jitter: &mut Rng) -> Duration {
@@ -44,19 +47,34 @@ pub enum ConnectionStep {
     Reconnect {
         deadline: Instant,
     },
-    /// Calls `Transport::declare`, for [`restored`](Connection::restored).
+    /// Makes these calls all at once and in order, for [`restored`](Connection::restored).
     Restore {
-        declaration: Declaration,
+        calls: Vec<RestoreCall>,
         deadline: Instant,
     },
     Stop,
 }
 
+/// A part of restoring.
+#[derive(Clone, Debug)]
+pub enum RestoreCall {
+    Declare(Declaration),
+    /// `Command::Restoring`
+    Hold(bool),
+}
+
 #[derive(Debug)]
 enum Stage {
-    Up { since: Instant },
-    Pausing { until: Instant },
-    Restoring { queues: VecDeque<Declaration> },
+    Up {
+        since: Instant,
+    },
+    Pausing {
+        until: Instant,
+    },
+    /// The calls of each round trip that is left.
+    Restoring {
+        rounds: VecDeque<Vec<RestoreCall>>,
+    },
 }
 
 /// Decides when to reconnect, and what to restore.
@@ -66,8 +84,7 @@ pub struct Connection {
     stage: Stage,
     /// The current connection, or what is known so far of the next.
     connected: Connected,
-    /// The queues that this client uses, as it last saw them, to declare again if they are lost.
-    declared: BTreeMap<QueueName, QueueSpec>,
+    pub declared: Declared,
     /// The worst news of all attempts in this outage, since a transport tells it only once.
     found: Reconnection,
     failures: u32,
@@ -89,7 +106,7 @@ impl Connection {
             status: Status::Up(Arc::new(connected.clone())),
             stage: Stage::Up { since: now },
             connected,
-            declared: BTreeMap::new(),
+            declared: Declared::default(),
             found: Reconnection::Resumed,
             failures: 0,
             timeout: settings.timeout(),
@@ -117,10 +134,8 @@ impl Connection {
             Stage::Pausing { .. } => {
                 ConnectionStep::Reconnect { deadline: now + self.attempt_limit }
             }
-            Stage::Restoring { queues } => match queues.front().cloned() {
-                Some(declaration) => {
-                    ConnectionStep::Restore { declaration, deadline: now + self.timeout }
-                }
+            Stage::Restoring { rounds } => match rounds.front().cloned() {
+                Some(calls) => ConnectionStep::Restore { calls, deadline: now + self.timeout },
                 None => {
                     self.come_up(now);
                     ConnectionStep::Watch(self.connected.number)
@@ -156,27 +171,40 @@ impl Connection {
         if self.found != Reconnection::Resumed {
             self.connected.unsupported.clear();
         }
-        let is_lost = |(queue, _): &(&QueueName, _)| match self.found {
+        let is_lost = |queue: &QueueName| match self.found {
             Reconnection::Resumed => false,
             Reconnection::Lapsed => queue.is_private(),
             Reconnection::StateLost => true,
         };
-        let queues = self.declared.iter().filter(is_lost).map(redeclaration).collect();
-        self.stage = Stage::Restoring { queues };
+        let mut calls: Vec<_> =
+            self.declared.declarations(is_lost).map(RestoreCall::Declare).collect();
+        let holds = self.found == Reconnection::StateLost
+            && capabilities.contains(Capability::Restoring)
+            && !calls.is_empty();
+        if holds {
+            calls.insert(0, RestoreCall::Hold(true));
+        }
+        let mut rounds: VecDeque<_> = calls.chunks(RESTORED_AT_ONCE).map(<[_]>::to_vec).collect();
+        rounds.extend(holds.then(|| vec![RestoreCall::Hold(false)]));
+        self.stage = Stage::Restoring { rounds };
     }
 
-    /// Takes the result of declaring a queue again.
-    pub fn restored(&mut self, now: Instant, result: Result<QueueSpec>) {
-        let Stage::Restoring { queues } = &mut self.stage else { return };
-        match (queues.pop_front(), result) {
-            (_, Err(cause)) if cause.is_transient() => self.attempt_failed(now, cause),
-            (Some(Declaration { queue, .. }), Err(cause)) => {
-                if cause.kind() == ErrorKind::Unsupported {
-                    self.connected.unsupported.insert(queue.clone(), cause.clone());
+    /// Takes the results of the calls of the last step.
+    pub fn restored(&mut self, now: Instant, results: Vec<Result<()>>) {
+        let Stage::Restoring { rounds } = &mut self.stage else { return };
+        for (call, result) in rounds.pop_front().into_iter().flatten().zip(results) {
+            match (call, result) {
+                (_, Ok(())) => {}
+                (RestoreCall::Declare(Declaration { queue, .. }), Err(cause))
+                    if !cause.is_transient() =>
+                {
+                    if cause.kind() == ErrorKind::Unsupported {
+                        self.connected.unsupported.insert(queue.clone(), cause.clone());
+                    }
+                    self.notices.push(Notice::CannotRestore { queue, cause });
                 }
-                self.notices.push(Notice::CannotRestore { queue, cause });
+                (_, Err(cause)) => return self.attempt_failed(now, cause),
             }
-            _ => {}
         }
     }
 
@@ -233,34 +261,10 @@ impl Connection {
         self.status = Status::Up(Arc::new(self.connected.clone()));
     }
 
-    /// Ends it for good.
-    pub fn close(&mut self) {
-        self.status = Status::Closed;
-    }
-
-    /// Notes what a queue was when this client declared it.
-    pub fn remember(&mut self, queue: QueueName, spec: QueueSpec) {
-        self.declared.insert(queue, spec);
-    }
-
-    /// Notes that a queue is not to be restored.
-    pub fn forget(&mut self, queue: &QueueName) {
-        self.declared.remove(queue);
-    }
-
-    /// Notes that a binding is not to be restored.
-    pub fn forget_binding(&mut self, queue: &QueueName, pattern: &Pattern) {
-        if let Some(spec) = self.declared.get_mut(queue) {
-            spec.bindings.remove(pattern);
+    /// Ends it for good. The first cause stands.
+    pub fn close(&mut self, cause: Error) {
+        if !self.status.is_closed() {
+            self.status = Status::Closed(cause);
         }
     }
-}
-
-fn redeclaration((queue, spec): (&QueueName, &QueueSpec)) -> Declaration {
-    let mut spec = spec.clone();
-    if spec == QueueSpec::default() {
-        // Stating nothing creates nothing, and `exact` could remove what others have restored.
-        spec.observer = Some(false);
-    }
-    Declaration::new(queue.clone(), spec)
 }

@@ -14,8 +14,8 @@ pub enum Status {
     Up(Arc<Connected>),
     /// With the latest reason.
     Down(Error),
-    /// For good.
-    Closed,
+    /// For good, with the error that calls get.
+    Closed(Error),
 }
 
 /// One connection.
@@ -38,7 +38,7 @@ impl Status {
     pub fn connected(&self) -> Option<&Arc<Connected>> {
         match self {
             Self::Up(connected) => Some(connected),
-            Self::Down(_) | Self::Closed => None,
+            Self::Down(_) | Self::Closed(_) => None,
         }
     }
 
@@ -48,7 +48,14 @@ impl Status {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        matches!(self, Self::Closed)
+        self.closure().is_some()
+    }
+
+    pub(crate) fn closure(&self) -> Option<&Error> {
+        match self {
+            Self::Closed(cause) => Some(cause),
+            Self::Up(_) | Self::Down(_) => None,
+        }
     }
 
     pub(crate) fn explain_timeout(&self, what: &str, timeout: Duration) -> String {
@@ -56,7 +63,7 @@ impl Status {
             Self::Down(cause) => {
                 format!("{what} timed out after {timeout:?} with no connection ({cause})")
             }
-            Self::Up(_) | Self::Closed => format!(
+            Self::Up(_) | Self::Closed(_) => format!(
                 "{what} timed out after {timeout:?}; check the backend, or raise `timeout` in the URL"
             ),
         }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::transport::Capability;
+use crate::QueueSpec;
 
 struct Client {
     connection: Connection,
@@ -12,7 +12,7 @@ impl Client {
         let now = Instant::now();
         let mut connection = Connection::new(now, &Settings::default(), Capabilities::all(), 1);
         for queue in ["named", "~private"] {
-            connection.remember(queue.parse().unwrap(), QueueSpec::default());
+            connection.declared.remember(queue.parse().unwrap(), QueueSpec::default());
         }
         Self { connection, now }
     }
@@ -46,9 +46,12 @@ impl Client {
     /// Answers each declaration, and returns the queues that were declared.
     fn restore(&mut self, answer: &Result<QueueSpec>) -> Vec<String> {
         let mut queues = Vec::new();
-        while let ConnectionStep::Restore { declaration, .. } = self.connection.next(self.now) {
-            queues.push(declaration.queue.to_string());
-            self.connection.restored(self.now, answer.clone());
+        while let ConnectionStep::Restore { calls, .. } = self.connection.next(self.now) {
+            queues.extend(calls.iter().map(|call| match call {
+                RestoreCall::Declare(declaration) => declaration.queue.to_string(),
+                RestoreCall::Hold(on) => format!("hold {on}"),
+            }));
+            self.connection.restored(self.now, vec![answer.clone().map(drop); calls.len()]);
         }
         queues
     }
@@ -79,7 +82,7 @@ fn lost_state_is_not_forgotten_when_restoring_is_cut_off() {
     let mut client = Client::new();
     client.lose();
     client.reconnect(Reconnection::StateLost);
-    assert_eq!(client.restore(&Err(cut())), ["named"]);
+    assert_eq!(client.restore(&Err(cut())), ["named", "~private"]);
     client.reconnect(Reconnection::Resumed);
     assert_eq!(client.restore(&Ok(QueueSpec::default())), ["named", "~private"]);
     assert_eq!(client.connected().epoch, 1);
@@ -119,4 +122,31 @@ fn late_news_of_an_old_connection_is_ignored() {
     client.restore(&Ok(QueueSpec::default()));
     client.connection.lost(client.now, 0, cut());
     assert!(client.connection.status().is_on(1));
+}
+
+#[test]
+fn publishes_are_held_from_the_first_declaration_to_the_last_answer() {
+    let mut client = Client::new();
+    client.lose();
+    client.await_attempt();
+    client.connection.reconnected(client.now, Ok((Reconnection::StateLost, Capabilities::all())));
+    let calls = client.restore(&Ok(QueueSpec::default()));
+    assert_eq!(calls, ["hold true", "named", "~private", "hold false"]);
+}
+
+#[test]
+fn what_others_changed_is_restored_unless_this_client_knows_better() {
+    let mut declared = Declared::default();
+    let [changed, deleted, renewed] =
+        ["changed", "deleted", "renewed"].map(|it| it.parse::<QueueName>().unwrap());
+    let of = |capacity| QueueSpec { capacity: Some(capacity), ..QueueSpec::default() };
+    for queue in [&changed, &deleted, &renewed] {
+        declared.remember(queue.clone(), of(1));
+    }
+    assert_eq!(declared.begin_refresh().len(), 3);
+    declared.remember(renewed.clone(), of(3));
+    assert!(declared.refresh(&changed, Some(of(2))) && declared.refresh(&deleted, None));
+    assert!(!declared.refresh(&renewed, None));
+    let restored: Vec<_> = declared.declarations(|_| true).map(|it| (it.queue, it.spec)).collect();
+    assert_eq!(restored, [(changed, of(2)), (renewed, of(3))]);
 }

@@ -103,10 +103,10 @@ impl Backlog {
         Some(run)
     }
 
-    /// Drops every message, and counts them. Their places are not used again.
-    pub(super) fn clear(&mut self) -> u64 {
+    /// Takes every message. Their places are not used again.
+    pub(super) fn take(&mut self) -> Self {
         let emptied = Self { last_place: self.last_place + self.tail.len(), ..Self::default() };
-        std::mem::replace(self, emptied).load.messages
+        std::mem::replace(self, emptied)
     }
 
     /// The messages behind the one at `place`.

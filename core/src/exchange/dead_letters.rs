@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::{DeadLetter, Envelope, Failure, QueueName, transport::Timestamp};
+use crate::{DeadLetter, Envelope, Failure, transport::Timestamp};
 
 #[derive(Debug, Default)]
 pub(super) struct DeadLetters {
     by_id: BTreeMap<u64, DeadLetter>,
     last_id: u64,
     bytes: u64,
-    overhead: u64,
+    footprint: u64,
 }
 
 /// What a dead letter counts for in the byte limit.
@@ -17,20 +17,29 @@ pub(super) fn size(letter: &DeadLetter) -> u64 {
     letter.message.size() + letter.failure.reason.len() as u64
 }
 
+fn footprint(letter: &DeadLetter) -> u64 {
+    letter.message.footprint() + letter.failure.reason.len() as u64
+}
+
 impl DeadLetters {
+    /// Takes them all. Their ids are not used again.
+    pub(super) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { last_id: self.last_id, ..Self::default() })
+    }
+
     pub(super) fn len(&self) -> u64 {
         self.by_id.len() as u64
     }
 
     pub(super) fn footprint(&self) -> u64 {
-        self.bytes + self.overhead
+        self.footprint
     }
 
     pub(super) fn push(&mut self, now: Timestamp, message: Envelope, failure: Failure) {
         self.last_id += 1;
         let letter = DeadLetter::new(self.last_id, message, failure, now);
         self.bytes += size(&letter);
-        self.overhead += letter.message.overhead();
+        self.footprint += footprint(&letter);
         self.by_id.insert(letter.id, letter);
     }
 
@@ -53,7 +62,7 @@ impl DeadLetters {
     pub(super) fn remove(&mut self, id: u64) -> Option<DeadLetter> {
         let letter = self.by_id.remove(&id)?;
         self.bytes -= size(&letter);
-        self.overhead -= letter.message.overhead();
+        self.footprint -= footprint(&letter);
         Some(letter)
     }
 
@@ -66,17 +75,5 @@ impl DeadLetters {
         let mut ids = ids.map_or_else(|| self.by_id.keys().copied().collect(), <[u64]>::to_vec);
         ids.sort_unstable();
         ids
-    }
-}
-
-/// Logs that a queue's count of dropped dead letters rose from `before` to `now`: the first time,
-/// and then each time that the count has doubled.
-pub fn log_dropped_dead_letters(queue: &QueueName, before: u64, now: u64) {
-    if now.checked_ilog2() > before.checked_ilog2() {
-        tracing::warn!(
-            ?queue,
-            dropped = now,
-            "too many dead letters, so the oldest go; redrive or purge them"
-        );
     }
 }

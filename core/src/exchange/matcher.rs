@@ -24,6 +24,8 @@ pub struct Matcher<V> {
     hasher: DefaultHashBuilder,
     /// Numbers the matches, so that marks on nodes need no clearing.
     search: u64,
+    /// Counts the places at which the rest of a pattern was tried behind a `#`.
+    pub(super) backtracked: u64,
     #[cfg(test)]
     visits: usize,
 }
@@ -84,6 +86,7 @@ impl<V> Default for Matcher<V> {
             plain_children: HashTable::new(),
             hasher: DefaultHashBuilder::default(),
             search: 0,
+            backtracked: 0,
             #[cfg(test)]
             visits: 0,
         }
@@ -167,6 +170,7 @@ impl<V: Ord> Matcher<V> {
         }
         if node.plain_children > 0 || node.star != ROOT || node.hash != ROOT {
             while let Some(words) = rest {
+                self.backtracked += 1;
                 self.visit(id, rest, found);
                 rest = split_word(words).1;
             }

@@ -5,6 +5,7 @@
 mod backlog;
 mod consumer;
 mod dead_letters;
+pub(crate) mod deferred;
 mod load;
 mod matcher;
 mod operating;
@@ -17,8 +18,7 @@ mod topic_counts;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use consumer::ConsumerKey;
-#[doc(hidden)]
-pub use dead_letters::log_dropped_dead_letters;
+use deferred::{Deferred, Garbage};
 pub use matcher::Matcher;
 pub(crate) use operating::page;
 use queue::Queue;
@@ -30,6 +30,7 @@ pub use topic_counts::TopicCounts;
 use crate::{
     Error, QueueName, QueueSpec, Result,
     name::check_name,
+    notice::Notice,
     transport::{
         Batch, ConsumerSpec, Declaration, Outcome, Outcomes, Publication, RawDelivery, Routing,
         Run, Timestamp, Window, queue_is_private, queue_not_found,
@@ -170,20 +171,37 @@ impl Exchange {
         }
         for queue in self.private_queues.remove(&session).unwrap_or_default() {
             if let Some(left @ 1..) = self.delete(&queue) {
-                tracing::warn!(
-                    ?queue,
-                    left,
-                    "a private queue went with its session, not yet empty"
-                );
+                self.notify(Notice::LeftBehind { queue, left });
             }
         }
     }
 
     /// A consumer with news: a message to take, or the deletion of its queue. It is not named again
-    /// until it has traded or taken.
+    /// until it has traded or taken. This is also when the exchange logs, and frees what was purged.
     #[inline]
     pub fn next_woken(&mut self) -> Option<ConsumerKey> {
+        drop(self.take_deferred());
         self.queues.next_woken()
+    }
+
+    /// The same for an owner that also [takes what is deferred](Self::take_deferred).
+    #[inline]
+    pub(crate) fn pop_woken(&mut self) -> Option<ConsumerKey> {
+        self.queues.next_woken()
+    }
+
+    #[inline]
+    pub(crate) fn take_deferred(&mut self) -> Option<Box<Deferred>> {
+        self.queues.take_deferred()
+    }
+
+    pub(crate) fn notify(&mut self, notice: Notice) {
+        self.queues.deferred().notices.push(notice);
+    }
+
+    /// Rises with the work done on publishes. A step is at most about 100 ns.
+    pub(crate) fn work(&self) -> u64 {
+        self.queues.work()
     }
 
     /// Every queue's name, bindings and options, in no particular order.
@@ -246,7 +264,11 @@ impl Exchange {
         if let Some(owned) = queue.owner.and_then(|owner| self.private_queues.get_mut(&owner)) {
             owned.remove(name);
         }
-        Some(queue.depth())
+        let depth = queue.depth();
+        if depth + queue.dead.len() > 0 {
+            self.queues.deferred().garbage.push(Garbage::Queue(Box::new(queue)));
+        }
+        Some(depth)
     }
 }
 

@@ -1,8 +1,8 @@
 //! How an exchange answers queries and commands.
 
-use super::{Exchange, dead_letters, queue::Queue, router::Target};
+use super::{Exchange, dead_letters, deferred::Garbage, queue::Queue, router::Target};
 use crate::{
-    QueueName, Result, Stats, limits,
+    Error, ErrorKind, QueueName, Result, Stats, limits,
     transport::{Answer, Command, Query, Timestamp, queue_not_found},
 };
 
@@ -32,6 +32,12 @@ impl Exchange {
                 let queues = names.iter().filter_map(|name| router.get(name));
                 Answer::Depth(queues.map(|target| target.state.depth()).sum())
             }
+            Query::Specs(names) => {
+                let router = self.queues.router();
+                Answer::Specs(
+                    names.iter().map(|name| router.get(name).map(|it| it.spec().clone())).collect(),
+                )
+            }
             Query::Peek { queue, after, limit } => {
                 let ready = self.target(queue)?.state.ready.after(after.map_or(0, |tag| tag.0));
                 Answer::Peek(page(ready, *limit, |delivery| delivery.message.size()))
@@ -52,10 +58,24 @@ impl Exchange {
                 self.queues.router().set(queue, spec, || Queue::new(queue.clone(), None));
                 Ok(was_bound.into())
             }
-            Command::Purge(queue) => self.change(queue, Queue::purge),
+            Command::Purge(queue) => {
+                let purged = self.change(queue, Queue::purge)?;
+                let count = purged.load().messages;
+                self.queues.deferred().garbage.push(Garbage::Backlog(purged));
+                Ok(count)
+            }
             Command::Delete(queue) => self.delete(queue).ok_or_else(|| queue_not_found(queue)),
             Command::Redrive { queue, ids } => {
                 self.change(queue, |queue| queue.redrive(now, ids.as_deref()))
+            }
+            Command::PurgeDead { queue, ids: None } => {
+                let purged = self.change(queue, |queue| queue.dead.take())?;
+                let count = purged.len();
+                self.queues.deferred().garbage.push(Garbage::DeadLetters(purged));
+                Ok(count)
+            }
+            Command::Restoring(_) => {
+                Err(Error::new(ErrorKind::Unsupported, "an exchange by itself holds no publishes"))
             }
             Command::PurgeDead { queue, ids } => self.change(queue, |queue| {
                 let ids = queue.dead.select(ids.as_deref());

@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use super::{
     backlog::Backlog,
     consumer::{Consumer, ConsumerKey},
-    dead_letters::{DeadLetters, log_dropped_dead_letters},
+    dead_letters::DeadLetters,
     load::Load,
 };
 use crate::{
     ConsumerStats, Counters, Envelope, Failure, Overflow, QueueName, QueueSpec, QueueStats, limits,
+    notice::Notice,
     transport::{Outcomes, Run, Tag, TagRange, Timestamp, Verdict, Window},
 };
 
@@ -46,6 +47,8 @@ pub(super) struct Queue {
     /// The last batch in which it refused a copy.
     pub(super) refused_in: u64,
     counters: Counters,
+    /// For the exchange to collect after each change.
+    pub(super) notices: Vec<Notice>,
 }
 
 impl Queue {
@@ -61,6 +64,7 @@ impl Queue {
             in_flight: Load::default(),
             refused_in: 0,
             counters: Counters::default(),
+            notices: Vec::new(),
         }
     }
 
@@ -161,9 +165,9 @@ impl Queue {
         self.enqueue(now, message);
     }
 
-    pub(super) fn purge(&mut self) -> u64 {
-        let purged = self.ready.clear();
-        self.counters.purged += purged;
+    pub(super) fn purge(&mut self) -> Backlog {
+        let purged = self.ready.take();
+        self.counters.purged += purged.load().messages;
         purged
     }
 
@@ -213,18 +217,19 @@ impl Queue {
             *waiting -= usize::from(*waiting > index);
         }
         for run in self.consumers.remove(index).give_up_all_but(&[]) {
-            self.in_flight -= Load::of_run(&run);
-            if run.deliveries < limits::MAX_DELIVERIES {
-                self.ready.put_back(run);
-                continue;
-            }
-            let failure = Failure::abandoned();
-            for abandoned in run.to_deliveries() {
-                let id = abandoned.message.id();
-                tracing::error!(queue = ?self.name, ?id, "dead letter: {}", failure.reason);
-            }
-            self.dead_letter(now, &run, &failure);
+            self.apply(now, run, &Verdict::Abandon);
         }
+    }
+
+    fn abandon(&mut self, now: Timestamp, run: Run) {
+        if run.deliveries < limits::MAX_DELIVERIES {
+            return self.ready.put_back(run);
+        }
+        for abandoned in run.to_deliveries() {
+            let (queue, id) = (self.name.clone(), abandoned.message.id().clone());
+            self.notices.push(Notice::Abandoned { queue, id });
+        }
+        self.dead_letter(now, &run, &Failure::abandoned());
     }
 
     pub(super) fn settle(
@@ -257,6 +262,7 @@ impl Queue {
         match verdict {
             Verdict::Ack => self.counters.acked += run.len(),
             Verdict::Release => self.release(run),
+            Verdict::Abandon => self.abandon(now, run),
             Verdict::DeadLetter(failure) => self.dead_letter(now, &run, failure),
         }
     }
@@ -276,7 +282,7 @@ impl Queue {
             self.counters.dead_dropped +=
                 self.dead.trim(self.options.dead_capacity, self.options.max_bytes);
         }
-        log_dropped_dead_letters(&self.name, before, self.counters.dead_dropped);
+        self.notices.extend(Notice::dead_dropped(&self.name, before, self.counters.dead_dropped));
     }
 
     fn has_turn(&self, index: usize) -> bool {

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use super::{
     consumer::ConsumerKey,
+    deferred::Deferred,
     queue::{Queue, Room},
     router::{Router, Target},
     topic_counts::TopicCounts,
@@ -49,6 +50,9 @@ struct Open {
 struct Effects {
     memory: u64,
     woken: VecDeque<ConsumerKey>,
+    deferred: Option<Box<Deferred>>,
+    /// Counts the changes to queues.
+    changes: u64,
 }
 
 impl Effects {
@@ -58,6 +62,13 @@ impl Effects {
         self.memory -= queue.memory();
         let result = change(queue);
         self.memory += queue.memory();
+        self.changes += 1;
+        if !queue.notices.is_empty() {
+            self.deferred
+                .get_or_insert_default()
+                .notices
+                .extend(std::mem::take(&mut queue.notices));
+        }
         if let Some(consumer) = queue.next_to_wake() {
             self.woken.push_back(consumer);
         }
@@ -100,7 +111,7 @@ impl Queues {
         {
             open.run.push(now, message.clone());
             open.uncounted += 1;
-            return Routing { matched, catchers, full: Vec::new() };
+            return Routing { matched, catchers, ..Routing::default() };
         }
         self.route_and_store(now, publication)
     }
@@ -230,6 +241,20 @@ impl Queues {
     #[inline]
     pub(super) fn next_woken(&mut self) -> Option<ConsumerKey> {
         self.effects.woken.pop_front()
+    }
+
+    pub(super) fn deferred(&mut self) -> &mut Deferred {
+        self.effects.deferred.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(super) fn take_deferred(&mut self) -> Option<Box<Deferred>> {
+        self.effects.deferred.take()
+    }
+
+    /// Rises by one with each change to a queue, and with each few steps of routing.
+    pub(super) fn work(&self) -> u64 {
+        self.effects.changes + self.router.work() / 4
     }
 
     pub(super) fn specs(&self) -> impl ExactSizeIterator<Item = (&QueueName, &QueueSpec)> {

@@ -27,6 +27,10 @@ impl RememberingMatcher {
         self.forget();
     }
 
+    pub(super) fn backtracked(&self) -> u64 {
+        self.matcher.backtracked
+    }
+
     fn forget(&mut self) {
         self.answers.clear();
         self.items = 0;

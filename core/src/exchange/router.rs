@@ -22,6 +22,8 @@ pub struct Router<Q> {
     catchers: BTreeSet<usize>,
     /// Numbers the routings, so that a queue can tell that it has had its copy.
     round: u64,
+    /// Counts the queues that routings have found.
+    reached: u64,
 }
 
 /// A queue in a [`Router`].
@@ -55,6 +57,7 @@ impl<Q> Default for Router<Q> {
             matcher: RememberingMatcher::default(),
             catchers: BTreeSet::new(),
             round: 0,
+            reached: 0,
         }
     }
 }
@@ -186,6 +189,12 @@ impl<Q> Router<Q> {
         if routing.matched == 0 {
             routing.catchers = self.catchers.iter().map(|&slot| reach_once(slot, true)).sum();
         }
+        self.reached += u64::from(routing.matched + routing.catchers);
         routing
+    }
+
+    /// Rises with the steps that routing takes.
+    pub(super) fn work(&self) -> u64 {
+        self.reached + self.matcher.backtracked()
     }
 }

@@ -8,7 +8,7 @@ use serde::{
     de::{Error as _, IgnoredAny, SeqAccess, Visitor},
 };
 
-use super::{ContentType, FromPayload, MessageId, content_type::UsualType};
+use super::{ContentType, FromPayload, MessageId, content_type::UsualType, meter::Meter};
 use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, timestamp::Timestamp};
 
 /// A message's headers, by name.
@@ -28,6 +28,7 @@ static NO_HEADERS: Headers = Headers::new();
 pub struct Envelope(Arc<Contents>);
 
 /// Every queued message pays for these fields, and allocators are quickest up to 128 bytes.
+#[derive(Clone)]
 struct Contents {
     id: MessageId,
     topic: Topic,
@@ -36,10 +37,13 @@ struct Contents {
     size: u32,
     /// The content type, unless `extras` has it.
     usual_type: UsualType,
+    /// Whether a [`Meter`] counts the payload, so that its copies need not.
+    is_metered: bool,
     extras: Option<Box<Extras>>,
 }
 
 /// What most messages lack.
+#[derive(Clone)]
 struct Extras {
     content_type: ContentType,
     headers: Headers,
@@ -72,6 +76,7 @@ impl Envelope {
             payload,
             size: header_bytes as u32,
             usual_type,
+            is_metered: false,
             extras,
         })
     }
@@ -86,9 +91,16 @@ impl Envelope {
         payload: Bytes,
     ) -> Result<Self> {
         match content_type.as_usual() {
-            Some(usual_type) => {
-                Self::of(Contents { id, topic, time, payload, size: 0, usual_type, extras: None })
-            }
+            Some(usual_type) => Self::of(Contents {
+                id,
+                topic,
+                time,
+                payload,
+                size: 0,
+                usual_type,
+                is_metered: false,
+                extras: None,
+            }),
             None => Self::new(id, topic, time, content_type, Headers::new(), payload),
         }
     }
@@ -160,11 +172,18 @@ impl Envelope {
     #[doc(hidden)]
     #[inline]
     pub fn footprint(&self) -> u64 {
-        self.size() + self.overhead()
+        let metered = if self.0.is_metered { self.0.payload.len() as u64 } else { 0 };
+        self.size() + self.overhead() - metered
+    }
+
+    /// The same message, whose payload counts once on `meter` for as long as any copy lives.
+    pub(crate) fn metered(&self, meter: &Meter) -> Self {
+        let payload = meter.track(self.0.payload.clone());
+        Self(Arc::new(Contents { payload, is_metered: true, ..Contents::clone(&self.0) }))
     }
 
     #[inline]
-    pub(crate) fn overhead(&self) -> u64 {
+    fn overhead(&self) -> u64 {
         let of_extras = |extras: &Extras| match extras.headers.len() as u64 {
             0 => EXTRAS_OVERHEAD,
             headers => EXTRAS_OVERHEAD + HEADER_MAP_OVERHEAD + HEADER_OVERHEAD * headers,

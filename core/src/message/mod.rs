@@ -4,6 +4,7 @@ mod codec;
 mod content_type;
 mod envelope;
 mod id;
+mod meter;
 
 use std::ops::Deref;
 
@@ -11,6 +12,7 @@ pub use codec::{FromPayload, IntoPayload, Json, Raw};
 pub use content_type::ContentType;
 pub use envelope::{Envelope, Headers};
 pub use id::MessageId;
+pub(crate) use meter::Meter;
 
 use crate::Result;
 

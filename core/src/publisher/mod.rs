@@ -5,6 +5,7 @@
 //! queue. What has gathered leaves as one batch when the last is answered, so no timer is needed.
 //! Where the backend allows it, a full batch does not wait for that answer.
 
+mod flight;
 mod pending;
 mod remarks;
 mod request;
@@ -19,20 +20,25 @@ use std::{
     time::{Duration, Instant},
 };
 
+use flight::{Contents, InFlight};
 pub use pending::Caller;
 use pending::{Answers, Expiry, PendingPublish};
 use remarks::Remarks;
 pub use request::PublishRequest;
-use unsent::Unsent;
-use waiting::{Offer, Waiting};
+use unsent::{BatchSize, Unsent};
+use waiting::Waiting;
 
 use crate::{
-    Error, QueueName, Result,
-    connection::{Connected, Status},
+    Error, QueueName,
+    allowance::Allowance,
+    connection::Status,
     limits,
     notice::Notice,
-    transport::{Batch, Capability, Publication, Routing},
+    transport::{Batch, Routing},
 };
+
+/// The bytes in flight before anything is known of the link, and at most.
+const ALLOWANCE: (u64, u64) = (2 * limits::SENT_BATCH_BYTES, 32 * 1024 * 1024);
 
 /// What the driver of a [`Publisher`] does next.
 #[derive(Debug)]
@@ -47,28 +53,16 @@ pub enum PublisherStep {
     Stop,
 }
 
-#[derive(Debug)]
-struct InFlight<C> {
-    batch: Arc<Batch>,
-    contents: Contents<C>,
-    /// The connection and the epoch in which it was last sent.
-    sent_on: (u64, u64),
-    was_resent: bool,
-    /// An answer waits for those of the batches before it.
-    answer: Option<Result<Vec<Routing>>>,
-}
-
-#[derive(Debug)]
-enum Contents<C> {
-    New(Vec<PendingPublish<C>>),
-    Offer(Offer),
-}
-
 /// Decides what to send, and when. `C` stands for whoever waits for one publish.
 #[derive(Debug)]
 pub struct Publisher<C> {
     timeout: Duration,
     batch_messages: usize,
+    allowance: Allowance,
+    /// When the backend last took something, or else when there was first something to send.
+    progress: Option<Instant>,
+    /// Why the backend takes no publishes for now, and when to try again.
+    held: Option<(Error, Instant)>,
     unsent: Unsent<C>,
     in_flight: VecDeque<InFlight<C>>,
     /// Set once a batch was not stored whole, until all behind it are answered: what they left.
@@ -79,7 +73,8 @@ pub struct Publisher<C> {
     /// Whether the last batch was stored whole. Those sent behind one that is not are wasted.
     was_whole: bool,
     sequence: u64,
-    is_closed: bool,
+    /// What new publishes fail with.
+    closure: Option<Error>,
     answers: Answers<C>,
     remarks: Remarks,
 }
@@ -90,6 +85,9 @@ impl<C: Caller> Publisher<C> {
         Self {
             timeout,
             batch_messages,
+            allowance: Allowance::new(ALLOWANCE.0, ALLOWANCE.1),
+            progress: None,
+            held: None,
             unsent: Unsent::default(),
             in_flight: VecDeque::new(),
             unstored: None,
@@ -97,7 +95,7 @@ impl<C: Caller> Publisher<C> {
             offered_last: false,
             was_whole: true,
             sequence: 0,
-            is_closed: false,
+            closure: None,
             answers: Vec::new(),
             remarks: Remarks::default(),
         }
@@ -105,15 +103,48 @@ impl<C: Caller> Publisher<C> {
 
     /// Takes a publish. Says whether the driver must be woken for it.
     pub fn push(&mut self, now: Instant, request: PublishRequest, caller: C) -> bool {
-        let mut publish = PendingPublish::new(request, now + self.timeout, caller);
-        if self.is_closed {
-            publish.fail(&Error::closed(), &mut self.answers);
+        let mut publish = PendingPublish::new(request, now, caller);
+        if let Some(cause) = &self.closure {
+            publish.fail(cause, &mut self.answers);
             return false;
         }
-        let was_idle = self.unsent.is_empty() && self.in_flight.is_empty();
-        let was_full = self.unsent.fills_a_batch(self.batch_messages);
+        let (was_idle, size) = (self.note_work(now), self.batch_size());
+        let was_full = self.unsent.fills(size);
         self.unsent.push(publish, &mut self.answers);
-        was_idle || was_full != self.unsent.fills_a_batch(self.batch_messages)
+        was_idle || was_full != self.unsent.fills(size)
+    }
+
+    /// Takes the publishes of one call. The driver must be woken for them.
+    pub fn push_all(&mut self, now: Instant, all: Vec<(PublishRequest, C)>) {
+        let all =
+            all.into_iter().map(|(request, caller)| PendingPublish::new(request, now, caller));
+        if let Some(cause) = &self.closure {
+            return all.for_each(|mut publish| publish.fail(cause, &mut self.answers));
+        }
+        self.note_work(now);
+        self.unsent.push_all(all.collect(), self.batch_size(), &mut self.answers);
+    }
+
+    /// Says whether there was nothing to send until now.
+    fn note_work(&mut self, now: Instant) -> bool {
+        let was_idle = self.unsent.is_empty() && self.in_flight.is_empty();
+        if was_idle {
+            self.progress = Some(now);
+        }
+        was_idle
+    }
+
+    fn batch_size(&self) -> BatchSize {
+        let bytes = limits::SENT_BATCH_BYTES.min(self.allowance.bytes() / 2);
+        BatchSize { messages: self.batch_messages, bytes }
+    }
+
+    /// Notes when a request last moved on over a slow link.
+    pub fn uploaded(&mut self, at: Instant) {
+        // One that is sent again and again gets nowhere.
+        if self.in_flight.front().is_some_and(|first| !first.was_resent) {
+            self.progress = self.progress.max(Some(at));
+        }
     }
 
     /// Takes a publish that the transport has routed at once, while this [was idle](Self::is_idle).
@@ -126,13 +157,11 @@ impl<C: Caller> Publisher<C> {
         caller: C,
     ) -> bool {
         self.remarks.note(now, &request.publication, &routing);
-        let publish = PendingPublish::new(request, now + self.timeout, caller);
-        match publish.conclude(routing, &mut self.answers) {
-            None => return false,
-            Some(mut refused) if self.is_closed => {
-                refused.fail(&Error::closed(), &mut self.answers)
-            }
-            Some(refused) => self.waiting.push(refused),
+        let publish = PendingPublish::new(request, now, caller);
+        match (publish.conclude(routing, &mut self.answers), &self.closure) {
+            (None, _) => return false,
+            (Some(mut refused), Some(cause)) => refused.fail(cause, &mut self.answers),
+            (Some(refused), None) => self.waiting.push(refused),
         }
         true
     }
@@ -144,23 +173,6 @@ impl<C: Caller> Publisher<C> {
             self.waiting.hurry();
         }
         is_awaited
-    }
-
-    /// Takes the transport's answer to the batch of this sequence.
-    pub fn answered(&mut self, sequence: u64, answer: Result<Vec<Routing>>) {
-        let Some(flight) = self.in_flight.iter_mut().find(|it| it.batch.sequence == sequence)
-        else {
-            return;
-        };
-        let least = usize::from(flight.batch.follows.is_none());
-        flight.answer = Some(match answer {
-            Ok(routings) if (least..=flight.batch.messages.len()).contains(&routings.len()) => {
-                Ok(routings)
-            }
-            Ok(_) => Err(Error::wrong_answer().perhaps_stored()),
-            Err(error) if flight.was_resent => Err(error.perhaps_stored()),
-            Err(error) => Err(error),
-        });
     }
 
     pub fn next(&mut self, now: Instant, status: &Status) -> PublisherStep {
@@ -176,10 +188,11 @@ impl<C: Caller> Publisher<C> {
         let Some(connected) = status.connected().filter(|_| !self.is_flushed()) else {
             return wait(None);
         };
-        if let Some(until) = connected.publishes_held_until.filter(|&until| until > now) {
+        let held_until = connected.publishes_held_until.max(self.held.as_ref().map(|it| it.1));
+        if let Some(until) = held_until.filter(|&until| until > now) {
             return wait(Some(until));
         }
-        if let Some(batch) = self.resend(connected).or_else(|| self.send(now, connected)) {
+        if let Some(batch) = self.resend(now, connected).or_else(|| self.send(now, connected)) {
             return PublisherStep::Send(batch);
         }
         match self.in_flight.front() {
@@ -191,135 +204,23 @@ impl<C: Caller> Publisher<C> {
 
     /// Times out the publishes that are due, and returns the next deadline.
     fn expire(&mut self, now: Instant, status: &Status) -> Option<Instant> {
+        let is_sent = self.unsent.is_empty() && self.in_flight.is_empty();
+        let held = self.held.as_ref().map(|(why, _)| why).filter(|_| status.connected().is_some());
         let (timeout, answers) = (self.timeout, &mut self.answers);
-        let mut expiry = Expiry { now, timeout, status, answers, next: None };
-        for flight in &mut self.in_flight {
-            if let Contents::New(publishes) = &mut flight.contents {
-                expiry.check(publishes);
+        let mut expiry = Expiry { now, timeout, status, held, answers, next: None };
+        if !is_sent && self.progress.is_none_or(|last| expiry.is_over(last)) {
+            let in_flight =
+                self.in_flight.iter_mut().flat_map(|flight| match &mut flight.contents {
+                    Contents::New(publishes) => publishes.as_mut_slice(),
+                    Contents::Offer(_) => &mut [],
+                });
+            for publish in in_flight.chain(self.unstored.iter_mut().flatten()) {
+                expiry.check(publish);
             }
+            self.unsent.expire(&mut expiry);
         }
-        expiry.check(self.unstored.iter_mut().flatten());
-        expiry.check(self.waiting.publishes());
-        self.unsent.expire(&mut expiry);
+        self.waiting.expire(&mut expiry);
         expiry.next
-    }
-
-    /// Concludes, in order, the batches that are answered or that nobody waits for any more.
-    fn conclude_batches(&mut self, now: Instant) {
-        let is_awaited = |contents: &Contents<C>, waiting: &Waiting<C>| match contents {
-            Contents::New(publishes) => publishes.iter().any(PendingPublish::is_unanswered),
-            Contents::Offer(offer) => waiting.is_awaited(offer),
-        };
-        while let Some(flight) = self.in_flight.pop_front_if(|first| {
-            first.answer.is_some() || !is_awaited(&first.contents, &self.waiting)
-        }) {
-            let answer = flight.answer.unwrap_or(Ok(Vec::new()));
-            match flight.contents {
-                Contents::New(publishes) => self.conclude_new(now, publishes, answer),
-                Contents::Offer(offer) => self.waiting.answered(&offer, answer, &mut self.answers),
-            }
-        }
-        if self.in_flight.is_empty()
-            && let Some(unstored) = self.unstored.take()
-        {
-            self.unsent.put_back(unstored);
-        }
-    }
-
-    fn conclude_new(
-        &mut self,
-        now: Instant,
-        mut publishes: Vec<PendingPublish<C>>,
-        answer: Result<Vec<Routing>>,
-    ) {
-        publishes.iter_mut().for_each(|publish| publish.in_flight = false);
-        let routings = answer.unwrap_or_else(|error| {
-            publishes.iter_mut().for_each(|publish| publish.fail(&error, &mut self.answers));
-            Vec::new()
-        });
-        self.was_whole = Routing::are_whole(&routings, publishes.len());
-        if !self.was_whole {
-            self.unstored.get_or_insert_default().extend(publishes.drain(routings.len()..));
-        }
-        self.answers.reserve(publishes.len());
-        for (publish, routing) in publishes.into_iter().zip(routings) {
-            self.remarks.note(now, &publish.request.publication, &routing);
-            if let Some(refused) = publish.conclude(routing, &mut self.answers) {
-                self.waiting.push(refused);
-            }
-        }
-    }
-
-    /// The first batch that is unanswered and was sent on an earlier connection.
-    fn resend(&mut self, connected: &Connected) -> Option<Arc<Batch>> {
-        let is_due = |it: &InFlight<C>| it.answer.is_none() && it.sent_on.0 != connected.number;
-        let place = self.in_flight.iter().position(is_due)?;
-        let flight = &mut self.in_flight[place];
-        if place == 0 && self.unstored.is_none() && flight.batch.follows.is_some() {
-            // The batch before it was stored whole, which this backend may not know.
-            Arc::make_mut(&mut flight.batch).follows = None;
-        }
-        let is_state_lost = flight.sent_on.1 != connected.epoch;
-        if is_state_lost {
-            let mark = |publish: &mut PendingPublish<C>| publish.was_in_lost_state = true;
-            match &mut flight.contents {
-                Contents::New(publishes) => publishes.iter_mut().for_each(mark),
-                Contents::Offer(offer) => self.waiting.for_each_in(offer, mark),
-            }
-        }
-        if flight.batch.follows.is_some()
-            && let Err(refusal) = connected.capabilities.require(Capability::Pipelining)
-        {
-            // A backend that lost its state has none of it, so it can go again as a new batch.
-            let answer = if is_state_lost { Ok(Vec::new()) } else { Err(refusal.perhaps_stored()) };
-            flight.answer = (place == 0).then_some(answer);
-            return None;
-        }
-        (flight.sent_on, flight.was_resent) = ((connected.number, connected.epoch), true);
-        Some(Arc::clone(&flight.batch))
-    }
-
-    /// A new batch, if one can leave now.
-    fn send(&mut self, now: Instant, connected: &Connected) -> Option<Arc<Batch>> {
-        let follows = self.in_flight.back().map(|last| last.batch.sequence);
-        if follows.is_some() && !self.can_pipeline(connected) {
-            return None;
-        }
-        let new_go_first =
-            self.offered_last && !self.waiting.is_in_round() && !self.unsent.is_empty();
-        let offer = if new_go_first { None } else { self.waiting.next_offer(now) };
-        self.offered_last = offer.is_some();
-        let (contents, messages, blocked) = match offer {
-            Some((offer, copies)) => (Contents::Offer(offer), copies, Vec::new()),
-            None if self.unsent.is_empty() => return None,
-            None => {
-                let mut publishes = self.unsent.take_batch(self.batch_messages);
-                let messages = publishes.iter_mut().map(put_in_flight).collect();
-                (Contents::New(publishes), messages, self.waiting.queues().cloned().collect())
-            }
-        };
-        self.sequence += 1;
-        let batch = Arc::new(Batch { sequence: self.sequence, messages, blocked, follows });
-        self.in_flight.push_back(InFlight {
-            batch: Arc::clone(&batch),
-            contents,
-            sent_on: (connected.number, connected.epoch),
-            was_resent: false,
-            answer: None,
-        });
-        Some(batch)
-    }
-
-    /// Whether another batch is worth sending behind those in flight, and likely to be stored.
-    fn can_pipeline(&self, connected: &Connected) -> bool {
-        let is_new = |flight: &InFlight<C>| matches!(flight.contents, Contents::New(_));
-        connected.capabilities.contains(Capability::Pipelining)
-            && self.in_flight.len() < limits::BATCHES_IN_FLIGHT
-            && self.unsent.fills_a_batch(self.batch_messages)
-            && self.was_whole
-            && self.unstored.is_none()
-            && self.waiting.is_empty()
-            && self.in_flight.iter().all(is_new)
     }
 
     pub fn is_in_flight(&self, sequence: u64) -> bool {
@@ -339,7 +240,7 @@ impl<C: Caller> Publisher<C> {
 
     /// Whether a publish may go straight to the transport, since there is none to overtake.
     pub fn is_idle(&self) -> bool {
-        self.is_flushed() && !self.is_closed
+        self.is_flushed() && self.closure.is_none()
     }
 
     /// How many publishes have reached no queue, not even one for unrouted messages.
@@ -356,13 +257,13 @@ impl<C: Caller> Publisher<C> {
     }
 
     /// Refuses new publishes.
-    pub fn close(&mut self) {
-        self.is_closed = true;
+    pub fn close(&mut self, cause: &Error) {
+        self.closure.get_or_insert_with(|| cause.clone());
     }
 
     /// Closes, and fails every publish that is unanswered. Returns how many that is.
     pub fn fail_all(&mut self, cause: &Error) -> u64 {
-        self.close();
+        self.close(cause);
         let before = self.answers.len();
         let in_flight = self.in_flight.drain(..).flat_map(|flight| match flight.contents {
             Contents::New(publishes) => publishes,
@@ -377,9 +278,4 @@ impl<C: Caller> Publisher<C> {
         self.waiting.tidy(&mut self.answers);
         (self.answers.len() - before) as u64
     }
-}
-
-fn put_in_flight<C>(publish: &mut PendingPublish<C>) -> Publication {
-    publish.in_flight = true;
-    publish.request.publication.clone()
 }

@@ -21,7 +21,8 @@ pub(super) type Answers<C> = Vec<(C, Result<Receipt>)>;
 #[derive(Debug)]
 pub(super) struct PendingPublish<C> {
     pub(super) request: PublishRequest,
-    deadline: Instant,
+    /// Its timeout runs from this, or from any later progress.
+    pub(super) began: Instant,
     /// `None` once it is answered.
     caller: Option<C>,
     /// Whether it is with the backend now.
@@ -41,9 +42,9 @@ struct Wait {
 }
 
 impl<C: Caller> PendingPublish<C> {
-    pub(super) fn new(request: PublishRequest, deadline: Instant, caller: C) -> Self {
+    pub(super) fn new(request: PublishRequest, began: Instant, caller: C) -> Self {
         let caller = Some(caller);
-        Self { request, deadline, caller, in_flight: false, was_in_lost_state: false, wait: None }
+        Self { request, began, caller, in_flight: false, was_in_lost_state: false, wait: None }
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -108,7 +109,7 @@ impl<C: Caller> PendingPublish<C> {
             self.wait.as_ref().map(|wait| Receipt::new(message.clone(), wait.routing.clone()));
         let fate = match &receipt {
             _ if may_be_stored => "the message may have been stored",
-            Some(receipt) if receipt.queues() > 0 => "the other queues have the message",
+            Some(receipt) if receipt.is_anywhere() => "the other queues have the message",
             _ => "the message was not stored",
         };
         let mut error = Error::new(cause.kind(), format!("{cause}; {fate}"));
@@ -122,38 +123,42 @@ impl<C: Caller> PendingPublish<C> {
     }
 }
 
-/// One look at the deadlines.
+/// One look at the deadlines. A timeout bounds a lack of progress.
 pub(super) struct Expiry<'a, C> {
     pub(super) now: Instant,
     pub(super) timeout: Duration,
     pub(super) status: &'a Status,
+    /// Why the backend takes no publishes for now, if it has said so.
+    pub(super) held: Option<&'a Error>,
     pub(super) answers: &'a mut Answers<C>,
     /// The earliest deadline that has not passed.
     pub(super) next: Option<Instant>,
 }
 
 impl<C: Caller> Expiry<'_, C> {
-    /// Times out those that are due. They are in order of deadline, so the first that is not ends it.
-    pub(super) fn check<'p>(
-        &mut self,
-        publishes: impl IntoIterator<Item = &'p mut PendingPublish<C>>,
-    ) where
-        C: 'p,
-    {
-        for publish in publishes.into_iter().filter(|publish| publish.is_unanswered()) {
-            if publish.deadline > self.now {
-                self.next = self.next.into_iter().chain([publish.deadline]).min();
-                return;
-            }
+    /// Whether the timeout has passed since `then`.
+    pub(super) fn is_over(&mut self, then: Instant) -> bool {
+        let deadline = then + self.timeout;
+        if deadline > self.now {
+            self.next = self.next.into_iter().chain([deadline]).min();
+        }
+        deadline <= self.now
+    }
+
+    /// Times out a publish that has seen no progress, if it is due. Says whether it is answered.
+    pub(super) fn check(&mut self, publish: &mut PendingPublish<C>) -> bool {
+        if publish.is_unanswered() && self.is_over(publish.began) {
             let timeout = self.timeout;
-            let cause = match publish.awaited_queues().next() {
-                None => self.status.explain_timeout("the publish", timeout),
-                Some(queue) => format!(
+            let cause = match (publish.awaited_queues().next(), self.held) {
+                (_, Some(why)) => format!("the publish timed out after {timeout:?}: {why}"),
+                (None, None) => self.status.explain_timeout("the publish", timeout),
+                (Some(queue), None) => format!(
                     "the publish waited {timeout:?} for room in the full queue {queue:?}; \
                      check its consumers"
                 ),
             };
             publish.fail(&Error::new(ErrorKind::Timeout, cause), self.answers);
         }
+        !publish.is_unanswered()
     }
 }

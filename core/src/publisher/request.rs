@@ -1,7 +1,7 @@
 //! A message to publish, and what its publisher is told of the backend's answer.
 
 use crate::{
-    Error, ErrorKind, Receipt, Result,
+    Error, ErrorKind, Receipt, Result, limits,
     transport::{Publication, Routing, queue_not_found},
 };
 
@@ -27,6 +27,14 @@ impl PublishRequest {
         if routing.matched == 0 {
             if let Some(queue) = &publication.queue {
                 return Err(queue_not_found(queue));
+            }
+            if routing.incomplete && routing.catchers == 0 {
+                let (topic, limit) = (publication.message.topic(), limits::RESTORE_HOLD);
+                let cause = format!(
+                    "no queue is bound for {topic:?}, but a client has been restoring its queues for \
+                     over {limit:?} since the backend lost its state; publish it again later"
+                );
+                return Err(Error::new(ErrorKind::Unrouted, cause));
             }
             if mandatory && routing.catchers == 0 {
                 let topic = publication.message.topic();

@@ -1,7 +1,8 @@
 use super::*;
 use crate::{
     ContentType, Envelope, ErrorKind, Headers, MessageId, Overflow,
-    transport::{Capabilities, FullQueue, Timestamp},
+    connection::Connected,
+    transport::{Capabilities, FullQueue, Publication, Timestamp},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,7 +29,7 @@ impl Client {
     /// One with batches of two.
     fn new(capabilities: Capabilities) -> Self {
         let (publisher, now) = (Publisher::new(TIMEOUT, 2, 1), Instant::now());
-        let mut client = Self { publisher, status: Status::Closed, now };
+        let mut client = Self { publisher, status: Status::Closed(Error::closed()), now };
         client.connect(0, capabilities);
         client
     }
@@ -40,11 +41,7 @@ impl Client {
 
     fn push(&mut self, numbers: impl IntoIterator<Item = u32>, payload: &bytes::Bytes) {
         for number in numbers {
-            let (id, topic) = (MessageId::new(&number.to_string()).unwrap(), "t".parse().unwrap());
-            let (time, kind) = (Timestamp::default(), ContentType::BYTES);
-            let message = Envelope::new(id, topic, time, kind, Headers::new(), payload.clone());
-            let publication = Publication::new(message.unwrap(), None);
-            let request = PublishRequest { publication, mandatory: false };
+            let request = request(number, payload);
             self.publisher.push(self.now, request, Number(number));
         }
     }
@@ -64,7 +61,7 @@ impl Client {
     }
 
     fn store(&mut self, sequence: u64, messages: usize) {
-        self.publisher.answered(sequence, Ok(vec![routing(None); messages]));
+        self.publisher.answered(self.now, sequence, Ok(vec![routing(None); messages]));
     }
 
     /// Each answer so far: for an error, its kind and whether the message may be stored.
@@ -75,9 +72,16 @@ impl Client {
     }
 }
 
+fn request(number: u32, payload: &bytes::Bytes) -> PublishRequest {
+    let (id, topic) = (MessageId::new(&number.to_string()).unwrap(), "t".parse().unwrap());
+    let (time, kind) = (Timestamp::default(), ContentType::BYTES);
+    let message = Envelope::new(id, topic, time, kind, Headers::new(), payload.clone());
+    PublishRequest { publication: Publication::new(message.unwrap(), None), mandatory: false }
+}
+
 fn routing(waits_for: Option<&str>) -> Routing {
     let full = waits_for.map(|queue| FullQueue::new(queue.parse().unwrap(), Overflow::Wait));
-    Routing { matched: 1, catchers: 0, full: full.into_iter().collect() }
+    Routing { matched: 1, catchers: 0, full: full.into_iter().collect(), incomplete: false }
 }
 
 #[test]
@@ -147,9 +151,9 @@ fn a_timeout_says_whether_the_message_had_left() {
 fn a_refused_copy_is_offered_again_until_it_is_taken() {
     let mut client = Client::new(Capabilities::default());
     client.publish([1]);
-    client.publisher.answered(1, Ok(vec![routing(Some("q"))]));
+    client.publisher.answered(client.now, 1, Ok(vec![routing(Some("q"))]));
     assert_eq!(client.sent(), [(2, None, vec![1])]);
-    client.publisher.answered(2, Ok(vec![routing(Some("q"))]));
+    client.publisher.answered(client.now, 2, Ok(vec![routing(Some("q"))]));
     assert_eq!(client.sent(), []);
     assert!(client.publisher.made_room(&"q".parse().unwrap()));
     assert_eq!(client.sent(), [(3, None, vec![1])]);
@@ -165,4 +169,93 @@ fn unsent_publishes_that_nobody_awaits_are_bounded() {
     assert!(dropped.len() > 50, "{}", dropped.len());
     let refused = Some((ErrorKind::BackendFull, false));
     assert!(dropped.iter().all(|&(number, answer)| number % 2 == 1 && answer == refused));
+}
+
+#[test]
+fn the_timeout_bounds_a_lack_of_progress_once() {
+    let mut client = Client::new(Capabilities::default());
+    client.publish(1..=20);
+    for sequence in 1..=5 {
+        client.now += TIMEOUT / 2;
+        client.store(sequence, 2);
+        client.sent();
+    }
+    assert_eq!(client.answers(), Vec::from_iter((1..=10).map(|number| (number, None))));
+    client.now += TIMEOUT / 2;
+    client.publisher.uploaded(client.now);
+    client.now += TIMEOUT / 2;
+    assert_eq!((client.sent(), client.answers()), (vec![], vec![]));
+    client.now += TIMEOUT / 2;
+    client.sent();
+    assert_eq!(client.answers().len(), 10);
+}
+
+#[test]
+fn a_line_for_a_full_queue_does_not_time_out_while_it_moves() {
+    let mut client = Client::new(Capabilities::default());
+    client.publish(1..=2);
+    client.publisher.answered(client.now, 1, Ok(vec![routing(Some("q")); 2]));
+    for number in 1..=2 {
+        let [(sequence, ..)] = client.sent()[..] else { panic!("no offer") };
+        client.now += TIMEOUT * 2 / 3;
+        client.store(sequence, 1);
+        client.publisher.conclude_batches(client.now);
+        assert_eq!(client.answers(), [(number, None)]);
+    }
+}
+
+#[test]
+fn single_publishes_and_bulk_calls_take_turns() {
+    let mut client = Client::new(Capabilities::default());
+    for first in [10, 20] {
+        let all = (first..first + 5).map(|it| (request(it, &bytes::Bytes::new()), Number(it)));
+        client.publisher.push_all(client.now, all.collect());
+    }
+    assert_eq!(client.publish([1, 2]), [(1, None, vec![1, 10])]);
+    client.store(1, 2);
+    assert_eq!(client.sent(), [(2, None, vec![2, 20])]);
+    client.store(2, 2);
+    assert_eq!(client.sent(), [(3, None, vec![11, 12])]);
+}
+
+#[test]
+fn a_message_that_does_not_fit_fails_alone() {
+    for kind in [ErrorKind::TooLarge, ErrorKind::BackendFull] {
+        let mut client = Client::new(Capabilities::default());
+        client.push([1], &vec![0; 1_000].into());
+        client.publish([2]);
+        client.publisher.answered(client.now, 1, Err(Error::new(kind, "no")));
+        assert_eq!(client.sent(), [(2, None, vec![2])]);
+        assert_eq!(client.answers(), [(1, Some((kind, false)))]);
+    }
+}
+
+#[test]
+fn a_held_batch_goes_again_and_under_its_old_sequence_if_it_is_in_doubt() {
+    let held = Error::new(ErrorKind::Unavailable, "restoring");
+    for (refusal, sequence) in [(held.clone(), 2), (held.perhaps_stored(), 1)] {
+        let mut client = Client::new(Capabilities::default());
+        client.publish([1]);
+        client.publisher.answered(client.now, 1, Err(refusal.clone()));
+        assert_eq!(client.sent(), []);
+        client.now += TIMEOUT / 2;
+        assert_eq!(client.sent(), [(sequence, None, vec![1])]);
+        client.publisher.answered(client.now, sequence, Err(refusal.clone()));
+        client.now += TIMEOUT / 2;
+        client.sent();
+        let error = client.publisher.take_answers().remove(0).1.unwrap_err();
+        assert!(error.to_string().contains("restoring"), "{error}");
+        assert_eq!(error.may_be_stored(), refusal.may_be_stored());
+    }
+}
+
+#[test]
+fn past_the_hold_an_unrouted_publish_is_not_confirmed() {
+    let mut client = Client::new(Capabilities::default());
+    client.publish(1..=2);
+    let routings =
+        [0, 1].map(|matched| Routing { matched, incomplete: true, ..Routing::default() });
+    client.publisher.answered(client.now, 1, Ok(routings.into()));
+    client.sent();
+    assert_eq!(client.answers(), [(1, Some((ErrorKind::Unrouted, false))), (2, None)]);
 }

@@ -1,16 +1,37 @@
-//! The publishes that wait for a batch.
+//! The publishes that wait for a batch, and whose turn it is.
 
 use std::collections::VecDeque;
 
 use super::pending::{Answers, Caller, Expiry, PendingPublish};
-use crate::{Error, ErrorKind, exchange::page, limits};
+use crate::{Error, ErrorKind, limits};
 
 /// Roughly what a pending publish occupies beyond its size.
 const OVERHEAD: u64 = 512;
 
+/// Publishes that keep their order.
+type Line<C> = VecDeque<PendingPublish<C>>;
+
+/// A batch ends with the message that reaches either.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BatchSize {
+    pub(super) messages: usize,
+    pub(super) bytes: u64,
+}
+
+impl BatchSize {
+    fn is_reached(self, messages: usize, bytes: u64) -> bool {
+        messages >= self.messages || bytes >= self.bytes
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Unsent<C> {
-    publishes: VecDeque<PendingPublish<C>>,
+    /// Those that were sent and not stored. They go before all others.
+    returned: Line<C>,
+    single: Line<C>,
+    /// One for each call with more than a batch. The first has the next turn.
+    bulk: VecDeque<Line<C>>,
+    messages: usize,
     bytes: u64,
     /// The footprint at which to look again for publishes that nobody awaits.
     sweep_at: u64,
@@ -18,27 +39,40 @@ pub(super) struct Unsent<C> {
 
 impl<C> Default for Unsent<C> {
     fn default() -> Self {
-        Self { publishes: VecDeque::new(), bytes: 0, sweep_at: limits::UNSENT_BYTES }
+        let (returned, single, bulk) = Default::default();
+        Self { returned, single, bulk, messages: 0, bytes: 0, sweep_at: limits::UNSENT_BYTES }
     }
 }
 
 impl<C: Caller> Unsent<C> {
     pub(super) fn is_empty(&self) -> bool {
-        self.publishes.is_empty()
+        self.messages == 0
     }
 
-    pub(super) fn fills_a_batch(&self, batch_messages: usize) -> bool {
-        self.publishes.len() >= batch_messages || self.bytes >= limits::BATCH_BYTES
-    }
-
-    fn footprint(&self) -> u64 {
-        self.bytes + OVERHEAD * self.publishes.len() as u64
+    pub(super) fn fills(&self, size: BatchSize) -> bool {
+        size.is_reached(self.messages, self.bytes)
     }
 
     pub(super) fn push(&mut self, publish: PendingPublish<C>, answers: &mut Answers<C>) {
-        self.bytes += publish.size();
-        self.publishes.push_back(publish);
-        if self.footprint() > self.sweep_at {
+        let bytes = publish.size();
+        self.single.push_back(publish);
+        self.grow(1, bytes, answers);
+    }
+
+    /// Takes the publishes of one call.
+    pub(super) fn push_all(&mut self, all: Line<C>, size: BatchSize, answers: &mut Answers<C>) {
+        let (messages, bytes) = (all.len(), all.iter().map(PendingPublish::size).sum());
+        if messages > size.messages || (messages > 1 && bytes > size.bytes) {
+            self.bulk.push_back(all);
+        } else {
+            self.single.extend(all);
+        }
+        self.grow(messages, bytes, answers);
+    }
+
+    fn grow(&mut self, messages: usize, bytes: u64, answers: &mut Answers<C>) {
+        (self.messages, self.bytes) = (self.messages + messages, self.bytes + bytes);
+        if self.bytes + OVERHEAD * self.messages as u64 > self.sweep_at {
             self.drop_abandoned(answers);
         }
     }
@@ -49,15 +83,18 @@ impl<C: Caller> Unsent<C> {
         let cause = "too many publishes were unsent; await each, or have fewer at a time";
         let cause = Error::new(ErrorKind::BackendFull, cause);
         let mut ahead = 0;
-        self.publishes.retain_mut(|publish| {
-            if ahead > limits::UNSENT_BYTES && publish.is_abandoned() {
-                publish.fail(&cause, answers);
-                self.bytes -= publish.size();
-                return false;
-            }
-            ahead += publish.size() + OVERHEAD;
-            true
-        });
+        for line in [&mut self.single].into_iter().chain(&mut self.bulk) {
+            line.retain_mut(|publish| {
+                if ahead > limits::UNSENT_BYTES && publish.is_abandoned() {
+                    publish.fail(&cause, answers);
+                    (self.messages, self.bytes) = (self.messages - 1, self.bytes - publish.size());
+                    return false;
+                }
+                ahead += publish.size() + OVERHEAD;
+                true
+            });
+        }
+        self.bulk.retain(|line| !line.is_empty());
         // Growing by a share keeps a long line of waiting callers cheap.
         self.sweep_at = limits::UNSENT_BYTES.max(ahead + ahead / 4);
     }
@@ -65,30 +102,57 @@ impl<C: Caller> Unsent<C> {
     /// Puts publishes back at the front, in their order.
     pub(super) fn put_back(&mut self, publishes: Vec<PendingPublish<C>>) {
         for publish in publishes.into_iter().rev().filter(PendingPublish::is_unanswered) {
-            self.bytes += publish.size();
-            self.publishes.push_front(publish);
+            (self.messages, self.bytes) = (self.messages + 1, self.bytes + publish.size());
+            self.returned.push_front(publish);
         }
     }
 
-    pub(super) fn take_batch(&mut self, most: usize) -> Vec<PendingPublish<C>> {
-        let sizes = page(self.publishes.iter().map(PendingPublish::size), most, |&size| size);
-        self.bytes -= sizes.iter().sum::<u64>();
-        let batch = self.publishes.drain(..sizes.len()).collect();
-        if self.publishes.is_empty() {
-            self.publishes.shrink_to(4 * limits::BATCH_MESSAGES);
+    /// Single publishes get half of a batch, and one bulk call the rest. Also returns its bytes.
+    pub(super) fn take_batch(&mut self, size: BatchSize) -> (Vec<PendingPublish<C>>, u64) {
+        let (mut batch, mut bytes) = (Vec::with_capacity(self.messages.min(size.messages)), 0);
+        let mut fill = |line: &mut Line<C>, size: BatchSize| {
+            while !size.is_reached(batch.len(), bytes)
+                && let Some(publish) = line.pop_front()
+            {
+                bytes += publish.size();
+                batch.push(publish);
+            }
+        };
+        fill(&mut self.returned, size);
+        if let Some(mut line) = self.bulk.pop_front() {
+            fill(
+                &mut self.single,
+                BatchSize { messages: size.messages / 2, bytes: size.bytes / 2 },
+            );
+            fill(&mut line, size);
+            self.bulk.extend(Some(line).filter(|line| !line.is_empty()));
+        }
+        fill(&mut self.single, size);
+        (self.messages, self.bytes) = (self.messages - batch.len(), self.bytes - bytes);
+        if self.is_empty() {
+            self.returned.shrink_to_fit();
+            self.single.shrink_to(4 * limits::BATCH_MESSAGES);
             self.sweep_at = limits::UNSENT_BYTES;
         }
-        batch
+        (batch, bytes)
     }
 
     pub(super) fn expire(&mut self, expiry: &mut Expiry<'_, C>) {
-        expiry.check(&mut self.publishes);
-        while let Some(publish) = self.publishes.pop_front_if(|first| !first.is_unanswered()) {
-            self.bytes -= publish.size();
+        let mut forget = |publish: &PendingPublish<C>| {
+            (self.messages, self.bytes) = (self.messages - 1, self.bytes - publish.size());
+        };
+        // Only these are not in order of age.
+        self.returned
+            .retain_mut(|publish| expiry.check(publish).then(|| forget(publish)).is_none());
+        for line in [&mut self.single].into_iter().chain(&mut self.bulk) {
+            while let Some(publish) = line.pop_front_if(|first| expiry.check(first)) {
+                forget(&publish);
+            }
         }
+        self.bulk.retain(|line| !line.is_empty());
     }
 
     pub(super) fn into_publishes(self) -> impl Iterator<Item = PendingPublish<C>> {
-        self.publishes.into_iter()
+        self.returned.into_iter().chain(self.single).chain(self.bulk.into_iter().flatten())
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use fastrand::Rng;
 
-use super::pending::{Answers, Caller, PendingPublish};
+use super::pending::{Answers, Caller, Expiry, PendingPublish};
 use crate::{
     Error, ErrorKind, QueueName, Result, Retry,
     exchange::page,
@@ -30,11 +30,13 @@ pub(super) struct Offer {
 
 #[derive(Debug)]
 pub(super) struct Waiting<C> {
-    /// By number of arrival, and so by deadline.
+    /// By number of arrival.
     publishes: BTreeMap<u64, PendingPublish<C>>,
     arrivals: u64,
     /// For each queue, the numbers of the publishes that wait for it. Some may have left.
     by_queue: BTreeMap<QueueName, VecDeque<u64>>,
+    /// When each of those queues last took a copy.
+    progress: BTreeMap<QueueName, Instant>,
     /// The number of arrivals at which to look again for publishes that nobody awaits.
     sweep_at: u64,
     /// The queues that have yet to be offered anything in this round.
@@ -53,6 +55,7 @@ impl<C: Caller> Waiting<C> {
             publishes: BTreeMap::new(),
             arrivals: 0,
             by_queue: BTreeMap::new(),
+            progress: BTreeMap::new(),
             sweep_at: 0,
             round: VecDeque::new(),
             copies: 1,
@@ -82,6 +85,19 @@ impl<C: Caller> Waiting<C> {
         self.publishes.insert(self.arrivals, publish);
     }
 
+    /// Times out those that wait for a queue which has taken nothing for too long.
+    pub(super) fn expire(&mut self, expiry: &mut Expiry<'_, C>) {
+        for (queue, numbers) in &self.by_queue {
+            if self.progress.get(queue).is_none_or(|&last| expiry.is_over(last)) {
+                for number in numbers {
+                    if self.publishes.get_mut(number).is_some_and(|it| !expiry.check(it)) {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
     /// Forgets the publishes that are answered, and fails those that nobody awaits.
     pub(super) fn tidy(&mut self, answers: &mut Answers<C>) {
         let mut is_over = |publish: &mut PendingPublish<C>| {
@@ -109,6 +125,7 @@ impl<C: Caller> Waiting<C> {
             }
             !numbers.is_empty()
         });
+        self.progress.retain(|queue, _| self.by_queue.contains_key(queue));
         if self.is_empty() {
             self.round.clear();
             self.hurry();
@@ -173,6 +190,7 @@ impl<C: Caller> Waiting<C> {
     /// Takes the backend's answer to an offer.
     pub(super) fn answered(
         &mut self,
+        now: Instant,
         offer: &Offer,
         answer: Result<Vec<Routing>>,
         answers: &mut Answers<C>,
@@ -195,6 +213,7 @@ impl<C: Caller> Waiting<C> {
         for (&number, latest) in offer.numbers.iter().zip(routings) {
             let publish = self.publishes.get_mut(&number);
             if publish.is_some_and(|publish| publish.hear_from(&offer.queue, latest)) {
+                self.progress.insert(offer.queue.clone(), now);
                 self.stop_waiting(&offer.queue, number, answers);
             }
         }

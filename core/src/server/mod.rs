@@ -11,9 +11,9 @@ use replies::ReplyQueue;
 use crate::{
     Envelope, Error, ErrorKind, Result,
     broker::{Broker, Chunk, ExchangeId, Now, ReceivedBatch, SessionId},
-    exchange::{ConsumerKey, deliveries},
+    exchange::{ConsumerKey, deferred::Deferred, deliveries},
     limits,
-    transport::{Capabilities, Capability, Run, Settings},
+    transport::{Capabilities, Capability, Command, Query, Run, Settings, Verdict},
 };
 
 /// Never used twice by one server.
@@ -31,6 +31,7 @@ pub struct Server {
     /// The connection of each session that has one.
     by_session: BTreeMap<u64, ConnectionId>,
     woken: Vec<ConnectionId>,
+    deferred: Deferred,
 }
 
 #[derive(Debug)]
@@ -39,13 +40,15 @@ struct Peer {
     session: Option<SessionId>,
     capabilities: Capabilities,
     replies: ReplyQueue,
+    /// Whether it is to hear of the next change to a named queue.
+    follows_queues: bool,
 }
 
 impl Server {
     /// `epoch` tells this broker's state from that of any before it.
     pub fn new(broker: Broker, epoch: String) -> Self {
-        let (connections, by_session, woken) = Default::default();
-        Self { broker, epoch, last_connection: 0, connections, by_session, woken }
+        let (connections, by_session, woken, deferred) = Default::default();
+        Self { broker, epoch, last_connection: 0, connections, by_session, woken, deferred }
     }
 
     pub fn broker(&mut self) -> &mut Broker {
@@ -65,7 +68,12 @@ impl Server {
         self.last_connection += 1;
         let id = ConnectionId(self.last_connection);
         let capabilities = hello.capabilities.intersection(Capabilities::all());
-        let peer = Peer { session: Some(session), capabilities, replies: ReplyQueue::default() };
+        let peer = Peer {
+            session: Some(session),
+            capabilities,
+            replies: ReplyQueue::default(),
+            follows_queues: false,
+        };
         self.connections.insert(id, peer);
         self.by_session.insert(session.number, id);
         let welcome = Welcome {
@@ -96,9 +104,10 @@ impl Server {
                 self.broker.end_session(now.wall, session);
                 return self.push_to_woken(session.exchange);
             }
-            request => {
-                check(&request, capabilities).and_then(|()| self.answer(now, session, request))
-            }
+            request => check(&request, capabilities).and_then(|()| {
+                self.note_queues(from, session, &request);
+                self.answer(now, session, capabilities, request)
+            }),
         };
         // Deliveries go first, so that an answer comes behind all that its request caused.
         self.push_to_woken(session.exchange);
@@ -114,7 +123,38 @@ impl Server {
         }
     }
 
-    fn answer(&mut self, now: Now, session: SessionId, request: Request<'_>) -> Result<Reply> {
+    /// Keeps track of who follows named queues, and tells them of a request that may change one.
+    fn note_queues(&mut self, from: ConnectionId, session: SessionId, request: &Request<'_>) {
+        let (follows, changed) = match request {
+            Request::Declare(declaration) => (true, Some(&declaration.queue)),
+            Request::Inspect(query) => (matches!(**query, Query::Specs(_)), None),
+            Request::Manage(command) => match &**command {
+                Command::Unbind { queue, .. } | Command::Delete(queue) => (false, Some(queue)),
+                _ => return,
+            },
+            _ => return,
+        };
+        if let Some(peer) = self.connections.get_mut(&from).filter(|_| follows) {
+            peer.follows_queues = peer.capabilities.contains(Capability::Restoring);
+        }
+        if changed.is_some_and(|queue| !queue.is_private()) {
+            let to_tell = |(&id, peer): (&ConnectionId, &mut Peer)| {
+                let is_neighbour = id != from && peer.session?.exchange == session.exchange;
+                (is_neighbour && std::mem::take(&mut peer.follows_queues)).then_some(id)
+            };
+            for id in Vec::from_iter(self.connections.iter_mut().filter_map(to_tell)) {
+                self.reply(id, NO_CALL, Reply::QueuesChanged);
+            }
+        }
+    }
+
+    fn answer(
+        &mut self,
+        now: Now,
+        session: SessionId,
+        capabilities: Capabilities,
+        request: Request<'_>,
+    ) -> Result<Reply> {
         let broker = &mut self.broker;
         Ok(match request {
             Request::Heartbeat | Request::Goodbye => Reply::Done,
@@ -122,8 +162,14 @@ impl Server {
                 Reply::Declared(broker.declare(session, &declaration)?)
             }
             Request::Publish { sequence, ref messages, ref blocked, follows, partial } => {
-                let batch =
-                    ReceivedBatch { sequence, messages, blocked, follows, is_partial: partial };
+                let batch = ReceivedBatch {
+                    sequence,
+                    messages,
+                    blocked,
+                    follows,
+                    is_partial: partial,
+                    can_be_held: capabilities.contains(Capability::Restoring),
+                };
                 Reply::Published(broker.publish(now.wall, session, batch)?)
             }
             Request::Consume(spec) => broker.consume(session, &spec).map(|_| Reply::Done)?,
@@ -153,6 +199,14 @@ impl Server {
         while let Some((consumer, leased)) = self.broker.next_push(exchange) {
             self.deliver(consumer, leased);
         }
+        if let Some(deferred) = self.broker.take_deferred_of(exchange) {
+            self.deferred.append(*deferred);
+        }
+    }
+
+    /// What is to be dropped outside the owner's lock.
+    pub fn take_deferred(&mut self) -> Deferred {
+        std::mem::take(&mut self.deferred)
     }
 
     /// A consumer without a connection has a closed window, so it has leased nothing.
@@ -259,6 +313,23 @@ fn check(request: &Request<'_>, capabilities: Capabilities) -> Result<()> {
             let limit = limits::BATCH_MESSAGES;
             let message = format!("a trade has over {limit} outcomes; split it into several");
             Err(Error::new(ErrorKind::TooLarge, message))
+        }
+        Request::Trade { outcomes, .. }
+            if outcomes.iter().any(|it| it.verdict == Verdict::Abandon) =>
+        {
+            capabilities.require(Capability::Abandoning)
+        }
+        Request::Inspect(query) => match &**query {
+            Query::Specs(queues) if queues.len() > limits::BATCH_MESSAGES => {
+                let message =
+                    format!("a query has over {} queues; split it", limits::BATCH_MESSAGES);
+                Err(Error::new(ErrorKind::TooLarge, message))
+            }
+            Query::Specs(_) => capabilities.require(Capability::Restoring),
+            _ => Ok(()),
+        },
+        Request::Manage(command) if matches!(**command, Command::Restoring(_)) => {
+            capabilities.require(Capability::Restoring)
         }
         _ => Ok(()),
     }

@@ -146,6 +146,8 @@ pub enum Reply {
     Gone {
         consumer: u64,
     },
+    /// A named queue was changed or deleted. It is not said again until the client asks or declares.
+    QueuesChanged,
     Done,
     Declared(QueueSpec),
     Published(Routings),

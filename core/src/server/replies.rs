@@ -83,6 +83,7 @@ fn contents_weight(reply: &Reply) -> u64 {
             let bindings = routes.iter().flat_map(|route| &route.bindings).map(|b| b.as_str());
             routes.iter().map(|route| route.queue.as_str()).chain(bindings).map(text).sum()
         }
+        Reply::Answer(Answer::Specs(specs)) => specs.iter().flatten().map(spec).sum(),
         Reply::Declared(declared) => spec(declared),
         Reply::Published(routings) => routings.weight(),
         Reply::Failed { message, .. } => text(message),

@@ -14,8 +14,8 @@ pub enum SubscriberStep {
     /// Makes the call on the current connection, for `answered`. If the connection ends first it
     /// need say nothing.
     Call(Call),
-    /// Waits, and tells of it if the consumer is `ready`.
-    Listen,
+    /// Waits, at most until this time, and tells of it if the consumer is `ready`.
+    Listen(Option<Instant>),
     /// Waits, at most until this time.
     Wait(Option<Instant>),
     /// The subscription has ended, and its last handler has returned.
@@ -41,6 +41,16 @@ pub enum Returned {
     Runs(Vec<Run>),
     /// In place of runs, if the subscription orders by key: each delivery with its key's hash.
     Keyed(Vec<(RawDelivery, Result<u64, HandlerError>)>),
+}
+
+impl Returned {
+    pub(super) fn bytes(&self) -> u64 {
+        match self {
+            Self::Runs(runs) => runs.iter().map(Run::bytes).sum(),
+            Self::Keyed(each) => each.iter().map(|(delivery, _)| delivery.message.size()).sum(),
+            Self::Done | Self::Count(_) => 0,
+        }
+    }
 }
 
 /// What a subscriber has to tell the rest of its client.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Subscriber, calls::Stop};
 use crate::{
     HandlerStats,
+    notice::Notice,
     worker::{Attempt, Ending},
 };
 
@@ -44,7 +45,9 @@ impl Subscriber {
     /// back those behind. Their time will count as that of the one at hand.
     pub fn narrow(&mut self, attempt: &mut Attempt) -> u64 {
         let passed = self.worker.narrow(attempt);
-        self.stats.iter_mut().for_each(|stats| stats.record_untimed(passed));
+        if passed > 0 {
+            self.stats().record_untimed(passed);
+        }
         passed
     }
 
@@ -57,10 +60,18 @@ impl Subscriber {
         elapsed: Option<Duration>,
     ) -> Option<Duration> {
         let (passed, failed) = (self.narrow(&mut attempt), matches!(ending, Ending::Failed(_)));
+        let releases = self.worker.excess_releases();
         let pause = self.worker.finish(now, attempt, ending);
+        self.ended += 1;
+        if let Some(times) = self.worker.excess_releases().filter(|&it| Some(it) != releases) {
+            self.stats().record(Duration::ZERO, true);
+            if times.is_power_of_two() {
+                self.notify(Notice::Unsettled { queue: self.queue().clone(), times });
+            }
+        }
         if let Some(elapsed) = elapsed {
             self.worker.observe(elapsed, passed + 1);
-            self.stats.iter_mut().for_each(|stats| stats.record(elapsed, failed));
+            self.stats().record(elapsed, failed);
         }
         pause
     }
@@ -76,7 +87,18 @@ impl Subscriber {
         self.worker.abort() as u64
     }
 
+    /// How many attempts have ended; `None` while it waits for more to.
+    pub(crate) fn progress(&self) -> Option<u64> {
+        (self.worker.running() + self.worker.waiting() == 0).then_some(self.ended)
+    }
+
+    fn stats(&mut self) -> &mut HandlerStats {
+        self.stats.get_or_insert_with(|| Box::new(HandlerStats::new(self.consumer.queue.clone())))
+    }
+
+    /// A stream has them once its reader has handed messages back too often.
     pub(crate) fn handler_stats(&self) -> Option<HandlerStats> {
-        self.stats.clone()
+        let unused = || self.has_handler.then(|| HandlerStats::new(self.queue().clone()));
+        self.stats.as_deref().cloned().or_else(unused)
     }
 }

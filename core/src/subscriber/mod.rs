@@ -8,7 +8,7 @@ mod handling;
 #[cfg(test)]
 mod tests;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use calls::{Call, Effect, Phase, Returned, Stop, SubscriberStep};
 use fastrand::Rng;
@@ -17,9 +17,11 @@ use crate::{
     Error, ErrorKind, Event, HandlerStats, QueueName, QueueSpec, Result,
     connection::{Connected, Status, pause_after},
     notice::Notice,
-    transport::{ConsumerSpec, Declaration, Window},
+    transport::{Capability, ConsumerSpec, Declaration, Window},
     worker::{Report, Worker, WorkerOptions},
 };
+
+const QUICKEST_TRANSFER: Duration = Duration::from_millis(10);
 
 /// What is left to do with the backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,7 @@ pub struct Subscriber {
     unconfirmed: Report,
     /// The window that the backend has, unless it may have news.
     window: Option<Window>,
+    leasing_since: Option<Instant>,
     is_unbound: bool,
     /// While it drains: how many messages were running when it last asked for the queue's depth.
     asked_depth_with: Option<usize>,
@@ -56,7 +59,11 @@ pub struct Subscriber {
     jitter: Rng,
     /// How many messages went unhandled with the private queue.
     discarded: u64,
-    stats: Option<HandlerStats>,
+    /// Counts the attempts that have ended.
+    ended: u64,
+    /// Boxed, because an idle subscription pays for its size.
+    stats: Option<Box<HandlerStats>>,
+    has_handler: bool,
     effects: Vec<Effect>,
 }
 
@@ -70,7 +77,9 @@ impl Subscriber {
     ) -> Self {
         let mut jitter = Rng::with_seed(seed);
         Self {
-            stats: options.concurrency.map(|_| HandlerStats::new(consumer.queue.clone())),
+            ended: 0,
+            stats: None,
+            has_handler: options.concurrency.is_some(),
             consumer,
             undeclared: declarations,
             worker: Worker::new(options, jitter.u64(..)),
@@ -82,6 +91,7 @@ impl Subscriber {
             attached_on: None,
             unconfirmed: Report::default(),
             window: None,
+            leasing_since: None,
             is_unbound: false,
             asked_depth_with: None,
             failures: 0,
@@ -133,8 +143,8 @@ impl Subscriber {
     }
 
     pub fn next(&mut self, now: Instant, status: &Status) -> SubscriberStep {
-        if status.is_closed() {
-            self.give_up(Error::closed(), status);
+        if let Some(cause) = status.closure() {
+            self.give_up(cause.clone());
         }
         if let Some(until) = self.paused_until.filter(|&until| until > now) {
             return SubscriberStep::Wait(Some(until));
@@ -144,7 +154,9 @@ impl Subscriber {
             (Task::Nothing, _) | (_, None) => SubscriberStep::Wait(None),
             (Task::DeleteQueue, _) => SubscriberStep::Call(Call::Delete(self.queue().clone())),
             (_, Some(connected)) if self.attached_on == Some(connected.number) => {
-                self.next_when_attached().map_or(SubscriberStep::Listen, SubscriberStep::Call)
+                let deadline = self.worker.advance(now);
+                let call = self.next_when_attached(now, connected);
+                call.map_or(SubscriberStep::Listen(deadline), SubscriberStep::Call)
             }
             (_, Some(connected)) => match self.next_to_attach(connected) {
                 Ok(call) => SubscriberStep::Call(call),
@@ -173,15 +185,19 @@ impl Subscriber {
         Ok(Call::Attach(consumer))
     }
 
-    fn next_when_attached(&mut self) -> Option<Call> {
+    fn next_when_attached(&mut self, now: Instant, connected: &Connected) -> Option<Call> {
         if self.stop.is_some() && self.queue().is_private() && !self.is_unbound {
             let spec = QueueSpec { catch_unrouted: Some(false), ..QueueSpec::default() };
             let unbinding = Declaration { queue: self.queue().clone(), spec, exact: true };
             return Some(Call::Declare(Box::new(unbinding)));
         }
         self.worker.take_report(&mut self.unconfirmed);
+        if !connected.capabilities.contains(Capability::Abandoning) {
+            self.unconfirmed.outcomes.release_instead_of_abandoning();
+        }
         let window = self.worker.window();
         if !self.unconfirmed.outcomes.is_empty() || self.window != Some(window) {
+            self.leasing_since = Some(now);
             return Some(Call::Lease(self.unconfirmed.outcomes.clone(), window));
         }
         let running = self.worker.running();
@@ -226,7 +242,7 @@ impl Subscriber {
                 self.window = None;
                 self.advance(Phase::Consuming);
             }
-            (Call::Lease(_, window), Ok(returned)) => self.leased(*window, returned),
+            (Call::Lease(_, window), Ok(returned)) => self.leased(now, *window, returned),
             (Call::Depth(_), Ok(Returned::Count(0))) => self.task = Task::Detach,
             (Call::Depth(_), Ok(Returned::Count(depth))) => {
                 if self.asked_depth_with == Some(depth as usize) {
@@ -238,7 +254,12 @@ impl Subscriber {
         }
     }
 
-    fn leased(&mut self, window: Window, returned: Returned) {
+    fn leased(&mut self, now: Instant, window: Window, returned: Returned) {
+        let took = self.leasing_since.take().map(|since| now - since).unwrap_or_default();
+        // A lease that told nothing and took no time only collected what the backend had pushed.
+        if !self.unconfirmed.outcomes.is_empty() || took > QUICKEST_TRANSFER {
+            self.worker.fetched(returned.bytes(), took);
+        }
         (self.failures, self.window, self.asked_depth_with) = (0, Some(window), None);
         if !self.unconfirmed.outcomes.is_empty() {
             self.unconfirmed.outcomes.clear();
@@ -319,18 +340,20 @@ impl Subscriber {
     }
 
     /// Makes no more calls, and fails with `cause` if it still had a consumer.
-    fn give_up(&mut self, cause: Error, status: &Status) {
+    fn give_up(&mut self, cause: Error) {
         if matches!(self.task, Task::Consume | Task::Detach) {
-            // A shutdown asked for the end, and its report says whether it was cut off.
-            self.fail(cause, !status.is_closed());
+            self.fail(cause, false);
         }
         (self.task, self.paused_until) = (Task::Nothing, None);
     }
 
     /// Its driver is gone: after [`SubscriberStep::Stop`], or else against its will.
-    pub fn driver_ended(&mut self, status: &Status) {
+    pub fn driver_ended(&mut self) {
+        if self.task == Task::Consume && !self.is_resting() {
+            self.notify(Notice::CutOff { queue: self.queue().clone() });
+        }
         let cause = "the subscription's task ended with its runtime, or panicked";
-        self.give_up(Error::new(ErrorKind::Closed, cause), status);
+        self.give_up(Error::new(ErrorKind::Closed, cause));
         self.advance(Phase::Finished);
     }
 

@@ -75,7 +75,7 @@ fn an_outcome_whose_answer_was_lost_is_held_and_sent_again() {
     let Call::Attach(spec) = client.answer(Ok(Returned::Done)) else { panic!("not attached") };
     assert_eq!(spec.resume, Some(vec![Tag(2, 0), Tag(1, 0)]));
     assert_eq!(client.settled(), [1]);
-    assert!(matches!(client.step(), SubscriberStep::Listen));
+    assert!(matches!(client.step(), SubscriberStep::Listen(_)));
 }
 
 #[test]

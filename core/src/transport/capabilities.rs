@@ -13,10 +13,16 @@ use crate::{Error, ErrorKind, Result};
 pub enum Capability {
     /// Several batches can be in flight. See [`Batch::follows`](super::Batch::follows).
     Pipelining,
+    /// It helps to restore queues after lost state: [`Command::Restoring`](super::Command::Restoring),
+    /// [`Query::Specs`](super::Query::Specs) and
+    /// [`Transport::queues_changed`](super::Transport::queues_changed).
+    Restoring,
+    /// It takes [`Verdict::Abandon`](super::Verdict::Abandon).
+    Abandoning,
 }
 
 impl Capability {
-    const ALL: [Self; 1] = [Self::Pipelining];
+    const ALL: [Self; 3] = [Self::Pipelining, Self::Restoring, Self::Abandoning];
 
     fn bit(self) -> u32 {
         1 << self as u32
@@ -25,6 +31,8 @@ impl Capability {
     fn description(self) -> &'static str {
         match self {
             Self::Pipelining => "several batches in flight",
+            Self::Restoring => "help with restoring queues",
+            Self::Abandoning => "abandoning a delivery",
         }
     }
 }

@@ -138,6 +138,12 @@ impl Outcomes {
         self.0.append(&mut later.0);
     }
 
+    pub(crate) fn release_instead_of_abandoning(&mut self) {
+        for (_, verdict) in self.0.iter_mut().filter(|(_, verdict)| *verdict == Verdict::Abandon) {
+            *verdict = Verdict::Release;
+        }
+    }
+
     pub(crate) fn clear(&mut self) {
         self.0.clear();
     }
@@ -181,6 +187,9 @@ pub enum Verdict {
     Ack,
     /// Put it back in its place, as if it had not been delivered.
     Release,
+    /// Put it back with the delivery counted, as [`Consumer::close`](super::Consumer::close) does.
+    /// It needs [`Abandoning`](super::Capability::Abandoning).
+    Abandon,
     /// Move it to the dead letters. Past their bounds the oldest go, but never the newest.
     DeadLetter(Box<Failure>),
 }

@@ -11,7 +11,7 @@
 //! One `Transport` value is one client, and has one *session* with the backend. The session owns
 //! the client's private queues, its consumers and the messages that they hold. It outlives a
 //! connection until the backend has heard nothing for [`Settings::liveness`], so a network transport
-//! sends heartbeats, however long a handler takes. Then the session *lapses*: its consumers are
+//! sends heartbeats, from a thread that no handler can block. Then the session *lapses*: its consumers are
 //! [closed](Consumer::close) and its private queues deleted.
 //!
 //! A connection is lost when [`Transport::disconnected`] resolves or any call fails with
@@ -28,12 +28,17 @@
 //! transport fit for the next.
 
 mod address;
+#[cfg(feature = "background")]
+#[doc(hidden)]
+pub mod background;
 mod capabilities;
 mod consuming;
 mod operating;
 mod publishing;
 pub(crate) mod run;
 mod settings;
+
+use std::time::Instant;
 
 pub use address::Address;
 pub use async_trait::async_trait;
@@ -42,6 +47,8 @@ pub use capabilities::{Capabilities, Capability};
 pub use consuming::Outcomes;
 pub(crate) use consuming::TagRange;
 pub use consuming::{ConsumerSpec, Outcome, RawDelivery, Tag, Verdict, Window};
+#[doc(hidden)]
+pub use operating::held_for_restoring;
 pub use operating::{Answer, Command, Query};
 pub use publishing::{Batch, FullQueue, Publication, Routing};
 #[doc(hidden)]
@@ -77,7 +84,8 @@ pub trait Transport: Send + Sync + 'static {
     /// The answer has one [`Routing`] for each message, or for only the first few (at least one) if
     /// the batch is too much work for one step; the rest come again in a later batch. An error
     /// means that nothing was stored, unless it is a lost connection or marked
-    /// [`perhaps_stored`](Error::perhaps_stored).
+    /// [`perhaps_stored`](Error::perhaps_stored). `TooLarge` and `BackendFull` are taken to be about
+    /// the first message, so smaller ones come again. After `Unavailable` they all do.
     ///
     /// The bus has one batch in flight at a time. After a lost connection it sends that batch again
     /// for up to [`Settings::timeout`], even across a lapse: a repeat of the last
@@ -95,6 +103,12 @@ pub trait Transport: Send + Sync + 'static {
         None
     }
 
+    /// When a request that had to wait for the link last moved on. A publish does not time out
+    /// while it is being sent.
+    fn last_upload(&self) -> Option<Instant> {
+        None
+    }
+
     /// Attaches a consumer to a queue, with a closed window, or [resumes](ConsumerSpec::resume) one.
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>>;
 
@@ -104,6 +118,12 @@ pub trait Transport: Send + Sync + 'static {
     /// Carries out an operator's command, and returns how many bindings or messages it affected.
     /// The bus does not repeat a command whose answer was lost.
     async fn manage(&self, command: &Command) -> Result<u64>;
+
+    /// With [`Capability::Restoring`]: resolves if a named queue may have been changed or deleted
+    /// since the last [`Query::Specs`] began. It is dropped often.
+    async fn queues_changed(&self) {
+        std::future::pending().await
+    }
 
     /// Resolves, with the cause, when the current connection is lost or has gone silent. The bus
     /// awaits this all the time that it is connected.
@@ -121,6 +141,10 @@ pub trait Transport: Send + Sync + 'static {
     /// Ends the session as a lapse would, and leaves the exchange running. Dropping the transport
     /// has the same effect, at the latest when the session lapses.
     async fn close(&self) -> Result<()>;
+
+    /// Starts to [`close`](Self::close), as far as that can be done with no runtime: the bus's own
+    /// has ended.
+    fn abandon(&self) {}
 
     /// After [`close`](Self::close): how many queued messages no client can ever reach again,
     /// because the exchange ends with this one.

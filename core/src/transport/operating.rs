@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::RawDelivery;
-use crate::{DeadLetter, Pattern, QueueName, Route, Stats, Topic};
+use crate::{DeadLetter, Pattern, QueueName, QueueSpec, Route, Stats, Topic};
 
 /// A question. One about a single queue that does not exist fails with
 /// [`queue_not_found`](super::queue_not_found).
@@ -25,6 +25,9 @@ pub enum Query {
     /// The ready and in-flight messages of these queues together, at one instant. A queue that does
     /// not exist has none.
     Depth(Vec<QueueName>),
+    /// What each of these queues is, if it exists. It needs
+    /// [`Restoring`](super::Capability::Restoring).
+    Specs(Vec<QueueName>),
     /// A page of ready messages, in the order that they would be handed out.
     Peek {
         /// The queue.
@@ -56,13 +59,15 @@ pub enum Answer {
     Route(Vec<Route>),
     /// The number of messages.
     Depth(u64),
+    /// One for each queue, in the same order.
+    Specs(Vec<Option<QueueSpec>>),
     /// The messages, each with the count of its deliveries so far.
     Peek(Vec<RawDelivery>),
     /// The dead letters.
     DeadLetters(Vec<DeadLetter>),
 }
 
-/// A change to one queue. If that does not exist, it fails with
+/// A change. One to a queue that does not exist fails with
 /// [`queue_not_found`](super::queue_not_found).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -97,6 +102,14 @@ pub enum Command {
         #[serde(deserialize_with = "stated_ids")]
         ids: Option<Vec<u64>>,
     },
+    /// Says that this session has begun, or finished, to declare its queues again after lost state.
+    /// It needs [`Restoring`](super::Capability::Restoring), and counts nothing.
+    ///
+    /// Until it has finished or ended, new batches fail with
+    /// [`Unavailable`](crate::ErrorKind::Unavailable). After
+    /// [`RESTORE_HOLD`](crate::limits::RESTORE_HOLD) they are stored, and their routings marked
+    /// [`incomplete`](super::Routing::incomplete).
+    Restoring(bool),
 }
 
 /// A missing or mistyped field must not read as "all". Untagged, because MessagePack's decoder would
@@ -108,4 +121,12 @@ fn stated_ids<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<u6
         ListOrNull(Option<Vec<u64>>),
     }
     Ids::deserialize(from).map(|Ids::ListOrNull(ids)| ids)
+}
+
+/// The refusal of a batch under [`Command::Restoring`].
+#[doc(hidden)]
+pub fn held_for_restoring() -> crate::Error {
+    let cause =
+        "the backend lost its state, and holds publishes while clients restore their queues";
+    crate::Error::new(crate::ErrorKind::Unavailable, cause)
 }

@@ -61,6 +61,9 @@ pub struct Routing {
     pub catchers: u32,
     /// The queues that had no room for it.
     pub full: Vec<FullQueue>,
+    /// Whether a client was still restoring queues that it might have matched.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub incomplete: bool,
 }
 
 impl Routing {

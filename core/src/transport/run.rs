@@ -37,6 +37,11 @@ fn footprint(items: &[Item]) -> u64 {
     })
 }
 
+/// The footprint leaves out payloads that are metered.
+fn weight(items: &[Item]) -> u64 {
+    footprint(items).max(bytes(items))
+}
+
 /// A run that still takes messages, and that nobody shares yet.
 #[derive(Debug, Default)]
 pub(crate) struct OpenRun {
@@ -55,7 +60,7 @@ impl OpenRun {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.items.len() >= RUN_MESSAGES || self.footprint >= RUN_FOOTPRINT
+        self.items.len() >= RUN_MESSAGES || self.footprint.max(self.bytes) >= RUN_FOOTPRINT
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -237,7 +242,7 @@ impl Run {
         let Items::Shared(all, _) = &self.items else { return };
         self.items = match self.items() {
             [item] => Items::One(item.clone()),
-            own if footprint(own) * PIN_FACTOR < footprint(all) => {
+            own if weight(own) * PIN_FACTOR < weight(all) => {
                 Items::Shared(own.into(), 0..own.len() as u32)
             }
             _ => return,

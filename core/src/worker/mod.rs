@@ -3,21 +3,26 @@
 
 mod attempt;
 mod pace;
+mod releases;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::time::{Duration, Instant};
 
 pub use attempt::Attempt;
 use fastrand::Rng;
 use pace::Pace;
+use releases::Releases;
 use schedule::{Job, Schedule};
 use slab::Slab;
 
 use crate::{
-    Envelope, Failure, HandlerError, Retry, limits,
-    transport::{Outcomes, RawDelivery, Run, Tag, TagRange, Verdict, Window},
+    Envelope, Failure, HandlerError, Retry,
+    allowance::Allowance,
+    limits,
+    transport::{Outcomes, RawDelivery, Run, Tag, TagRange, Verdict},
 };
 
 /// How a subscription runs its messages.
@@ -37,6 +42,7 @@ struct Running {
     /// The job, and its followers.
     tags: TagRange,
     key: Option<u64>,
+    bytes: u64,
     /// Whether the backend no longer counts it as ours, so that its outcome is void.
     disowned: bool,
 }
@@ -46,6 +52,8 @@ struct Running {
 pub enum Ending {
     Done,
     Released,
+    /// Its stream's reader panicked.
+    Abandoned,
     Failed(HandlerError),
 }
 
@@ -74,7 +82,14 @@ pub(crate) struct Worker {
     intake: Intake,
     schedule: Schedule,
     running: Slab<Running>,
+    running_bytes: u64,
     pace: Pace,
+    allowance: Allowance,
+    releases: Releases,
+    /// Since when messages have waited with none of them started.
+    waiting_since: Option<Instant>,
+    /// Whether it handed those back, and has finished nothing since.
+    is_stalled: bool,
     /// Whether a stream's reader asked for a message and got none.
     hungry: bool,
     report: Report,
@@ -88,7 +103,12 @@ impl Worker {
             intake: Intake::Open,
             schedule: Schedule::default(),
             running: Slab::new(),
+            running_bytes: 0,
             pace: Pace::default(),
+            allowance: Allowance::new(limits::PREFETCH_BYTES, limits::PREFETCH_BYTES),
+            releases: Releases::default(),
+            waiting_since: None,
+            is_stalled: false,
             hungry: false,
             report: Report::default(),
             jitter: Rng::with_seed(seed),
@@ -98,20 +118,6 @@ impl Worker {
     /// One at a time with no keys: nothing passes a message that waits for its retry.
     fn is_serial(&self) -> bool {
         self.options.concurrency == Some(1) && !self.options.keyed
-    }
-
-    pub(crate) fn window(&self) -> Window {
-        let paced = || {
-            let slots =
-                self.options.concurrency.unwrap_or(self.running.len() + usize::from(self.hungry));
-            let blocked = if self.is_serial() { 0 } else { self.schedule.blocked() };
-            let most = limits::PACED_PREFETCH.max(self.options.concurrency.unwrap_or(0));
-            (slots + blocked + self.pace.lookahead()).min(most)
-        };
-        Window::of(match self.intake {
-            Intake::Open => self.options.prefetch.unwrap_or_else(paced),
-            Intake::Rewinding | Intake::Closed | Intake::Aborted => 0,
-        })
     }
 
     /// Takes in messages that have no keys.
@@ -132,30 +138,25 @@ impl Worker {
         }
     }
 
-    /// Notes that the backend has had the last report with `window`, and its answer was accepted.
-    pub(crate) fn traded(&mut self, window: Window) {
-        let is_release = |(_, verdict): &(_, Verdict)| *verdict == Verdict::Release;
-        if self.intake == Intake::Rewinding
-            && window.messages == 0
-            && !self.report.outcomes.ranges().iter().any(is_release)
-        {
-            self.intake = Intake::Open;
-        }
-    }
-
     pub(crate) fn start(&mut self, now: Instant) -> Option<Attempt> {
         if !self.has_free_slot() {
             return None;
         }
         let job = self.schedule.pop(now, !self.is_serial());
         self.hungry = job.is_none();
+        self.is_stalled &= self.options.concurrency.is_some();
         let mut job = job?;
+        if job.attempts == 0 {
+            self.waiting_since = None;
+        }
+        let bytes = job.delivery.message.size();
+        self.running_bytes += bytes;
         job.attempts = job.attempts.saturating_add(1);
         let most = if self.is_serial() { self.pace.followers() } else { 0 };
         let followers = self.schedule.pop_followers(&job, most);
         let tags =
             TagRange { first: job.delivery.tag, len: 1 + followers.as_ref().map_or(0, Run::len) };
-        let slot = self.running.insert(Running { tags, key: job.key, disowned: false });
+        let slot = self.running.insert(Running { tags, key: job.key, bytes, disowned: false });
         Some(Attempt { job, slot, followers, passed: 0 })
     }
 
@@ -205,21 +206,6 @@ impl Worker {
         self.schedule.next_due().filter(|_| self.has_free_slot())
     }
 
-    /// Notes how long the handler, or a stream's reader, took over so many messages.
-    pub(crate) fn observe(&mut self, elapsed: Duration, messages: u64) {
-        let slots = self.options.concurrency.unwrap_or(1);
-        self.pace.observe(elapsed, messages, slots);
-        // Messages fetched while the work was quick should not sit here now that it is slow.
-        let waiting = self.schedule.runnable();
-        if self.pace.is_too_many(waiting, slots)
-            && self.options.shared
-            && self.schedule.blocked() == 0
-            && waiting > self.window().messages
-        {
-            self.rewind();
-        }
-    }
-
     /// Ends an attempt. If it will be retried, returns the pause until then.
     pub(crate) fn finish(
         &mut self,
@@ -230,14 +216,17 @@ impl Worker {
         self.narrow(&mut attempt);
         let Attempt { job, slot, .. } = attempt;
         let running = self.running.try_remove(slot)?;
+        self.running_bytes -= running.bytes;
         match ending {
             _ if running.disowned => {}
-            Ending::Done => self.tell(job.delivery.tag, Verdict::Ack),
-            Ending::Released => {
-                self.tell(job.delivery.tag, Verdict::Release);
-                self.rewind();
+            Ending::Done => {
+                self.releases.settled();
+                self.tell(job.delivery.tag, Verdict::Ack);
             }
+            Ending::Released => self.give_back(now, job.delivery.tag, Verdict::Release),
+            Ending::Abandoned => self.give_back(now, job.delivery.tag, Verdict::Abandon),
             Ending::Failed(error) => {
+                self.releases.settled();
                 if let Some(pause) = self.fail(now, job, &error) {
                     return Some(pause);
                 }
@@ -246,7 +235,21 @@ impl Worker {
         if let Some(key) = running.key {
             self.schedule.advance(key);
         }
+        self.is_stalled = false;
         None
+    }
+
+    fn give_back(&mut self, now: Instant, tag: Tag, verdict: Verdict) {
+        if self.intake == Intake::Open {
+            self.releases.note(now, &mut self.jitter);
+        }
+        self.tell(tag, verdict);
+        self.rewind();
+    }
+
+    /// How often in a row a stream's reader has handed messages back, if that is too often.
+    pub(crate) fn excess_releases(&self) -> Option<u32> {
+        self.releases.excess()
     }
 
     /// Returns the pause until the job's retry, if it has one here.
@@ -349,6 +352,7 @@ impl Worker {
     pub(crate) fn disown(&mut self) {
         self.hand_back();
         self.report = Report::default();
+        self.is_stalled = false;
         for (_, running) in &mut self.running {
             running.disowned = true;
         }

@@ -44,6 +44,10 @@ impl Pace {
         self.nanos_each.unwrap_or(0).saturating_mul(messages as u64) > nanos * slots as u64
     }
 
+    pub(super) fn forget_lookahead(&mut self) {
+        self.lookahead = 0;
+    }
+
     pub(super) fn lookahead(&self) -> usize {
         self.lookahead
     }

@@ -101,6 +101,12 @@ impl Schedule {
         Some(followers)
     }
 
+    /// Takes the messages with no key that were never started.
+    pub(super) fn take_runs(&mut self) -> VecDeque<Run> {
+        self.in_runs = 0;
+        std::mem::take(&mut self.runs)
+    }
+
     /// Takes back followers that were not started.
     pub(super) fn put_back(&mut self, run: Run) {
         self.in_runs += run.len() as usize;

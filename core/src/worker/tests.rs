@@ -1,5 +1,8 @@
 use super::*;
-use crate::{Bytes, ContentType, Headers, MessageId, transport::Timestamp};
+use crate::{
+    Bytes, ContentType, Headers, MessageId,
+    transport::{Timestamp, Window},
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -171,4 +174,29 @@ fn an_abort_costs_only_the_follower_at_hand() {
     let (ack, release) = (|n| (n, Verdict::Ack), |n| (n, Verdict::Release));
     assert_eq!(verdicts(&mut worker), [ack(1), ack(2), release(4), release(5)]);
     assert!(worker.is_resting());
+}
+
+#[test]
+fn a_worker_in_backoff_hands_back_all_but_the_message_that_failed() {
+    let (mut worker, now) = (worker(1, false), Instant::now());
+    deliver(&mut worker, 1..=3, |_| None);
+    let first = worker.start(now).unwrap();
+    worker.finish(now, first, failed());
+    let later = worker.advance(now).unwrap();
+    assert_eq!((worker.advance(later), worker.window().messages), (None, 0));
+    assert_eq!(verdicts(&mut worker), [(2, Verdict::Release), (3, Verdict::Release)]);
+    worker.traded(worker.window());
+    assert_eq!(worker.window().messages, 0);
+
+    let again = worker.start(later).unwrap();
+    assert_eq!((number(&again), again.number()), (1, 2));
+    worker.finish(later, again, Ending::Done);
+    assert_eq!(worker.window().messages, 1);
+}
+
+#[test]
+fn a_slow_link_narrows_the_window_in_bytes() {
+    let mut worker = worker(1, false);
+    worker.fetched(5_000_000, 10 * SECOND);
+    assert!(worker.window().bytes <= 250_000);
 }

@@ -7,10 +7,10 @@ use dotroute_chaos::history::{BusEvent, ProcessId, Record, Time};
 use dotroute_core::{
     Error, Event,
     internal::{
-        Connection, ConnectionStep, Notice,
+        Connection, ConnectionStep, Notice, RestoreCall,
         protocol::{Hello, Reply, Request, Welcome},
     },
-    transport::Settings,
+    transport::{Command, Settings},
 };
 
 use super::endpoint::{Context, Endpoint, Waiter, disconnected};
@@ -34,7 +34,8 @@ pub(super) struct Connecting {
 
 enum Pending {
     Reconnect,
-    Restore,
+    /// How many calls were made, and the answers so far.
+    Restore(usize, Vec<dotroute_core::Result<()>>),
 }
 
 impl Connecting {
@@ -90,20 +91,16 @@ impl Connecting {
         self.last_welcome = Some(welcome);
     }
 
-    pub(super) fn restored(
-        &mut self,
-        now: Instant,
-        answer: dotroute_core::Result<Reply>,
-    ) -> Result<()> {
-        let result = match answer {
-            Ok(Reply::Declared(spec)) => Ok(spec),
-            Ok(other) => bail!("a declaration was answered with {other:?}"),
-            Err(error) => Err(error),
-        };
-        if let Some((machine, _)) = self.machine.as_mut().zip(self.call.take()) {
-            machine.restored(now, result);
+    pub(super) fn restored(&mut self, now: Instant, answer: dotroute_core::Result<Reply>) {
+        if let (Some(machine), Some((Pending::Restore(calls, answers), _))) =
+            (&mut self.machine, &mut self.call)
+        {
+            answers.push(answer.map(drop));
+            if answers.len() == *calls {
+                machine.restored(now, std::mem::take(answers));
+                self.call = None;
+            }
         }
-        Ok(())
     }
 
     pub(super) fn lost(&mut self, cx: &mut Context<'_>, cause: Error) {
@@ -111,7 +108,7 @@ impl Connecting {
         let now = cx.world.instant();
         match self.machine.as_mut().zip(self.call.take()) {
             Some((machine, (Pending::Reconnect, _))) => machine.reconnected(now, Err(cause)),
-            Some((machine, (Pending::Restore, _))) => machine.restored(now, Err(cause)),
+            Some((machine, (Pending::Restore(..), _))) => machine.restored(now, vec![Err(cause)]),
             None => {}
         }
     }
@@ -164,16 +161,20 @@ impl Connecting {
                     self.dial(cx);
                     self.call = Some((Pending::Reconnect, deadline));
                 }
-                (ConnectionStep::Restore { declaration, deadline }, Some(endpoint)) => {
-                    endpoint.call(
-                        cx,
-                        Waiter::Connection,
-                        Request::Declare(Cow::Owned(declaration)),
-                    );
-                    self.call = Some((Pending::Restore, deadline));
+                (ConnectionStep::Restore { calls, deadline }, Some(endpoint)) => {
+                    self.call = Some((Pending::Restore(calls.len(), Vec::new()), deadline));
+                    for call in calls {
+                        let request = match call {
+                            RestoreCall::Declare(it) => Request::Declare(Cow::Owned(it)),
+                            RestoreCall::Hold(on) => {
+                                Request::Manage(Cow::Owned(Command::Restoring(on)))
+                            }
+                        };
+                        endpoint.call(cx, Waiter::Connection, request);
+                    }
                 }
                 (ConnectionStep::Restore { .. }, None) => {
-                    machine.restored(now, Err(disconnected("it ended")))
+                    machine.restored(now, vec![Err(disconnected("it ended"))])
                 }
             }
         }

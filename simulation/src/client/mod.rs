@@ -151,8 +151,8 @@ impl Client {
             bail!("an answer came without a connection");
         };
         match waiter {
-            Waiter::Connection => self.connecting.restored(world.instant(), answer)?,
-            Waiter::Batch(sequence) => self.publishing.answered(sequence, answer),
+            Waiter::Connection => self.connecting.restored(world.instant(), answer),
+            Waiter::Batch(sequence) => self.publishing.answered(world, sequence, answer),
             Waiter::Subscription(id) => {
                 let subscription =
                     self.subscriptions.get_mut(&id).context("no such subscription")?;
@@ -162,7 +162,7 @@ impl Client {
                 let (Some(queue), Reply::Declared(spec)) = (self.undeclared.pop(), answer?) else {
                     bail!("a declaration had the wrong answer");
                 };
-                connection.remember(queues::name(queue)?, spec);
+                connection.declared.remember(queues::name(queue)?, spec);
                 self.declaring_on = None;
             }
         }

@@ -59,25 +59,32 @@ impl Publishing {
             (self.next_number, self.next_burst) = (first + count, world.within(gap));
             world.record(self.process, Record::Sending { first, count, replicated: false });
             self.bursts.insert(first, vec![None; count as usize]);
+            let mut burst = Vec::new();
             for number in first..first + count {
                 let (key, now) = (Key(self.process, number), world.clocks());
                 let publication =
                     queues::publication(&key.to_string(), key.topic(), vec![], now.wall)?;
                 let request = PublishRequest { publication, mandatory: false };
-                self.machine.push(now.instant, request, Number(number));
+                burst.push((request, Number(number)));
             }
+            self.machine.push_all(world.instant(), burst);
         }
         Ok(self.next_burst)
     }
 
-    pub(super) fn answered(&mut self, sequence: u64, answer: dotroute_core::Result<Reply>) {
+    pub(super) fn answered(
+        &mut self,
+        world: &World,
+        sequence: u64,
+        answer: dotroute_core::Result<Reply>,
+    ) {
         let routings = answer.map(|reply| match reply {
             Reply::Published(routings) => {
                 routings.iter().take(limits::BATCH_MESSAGES).cloned().collect()
             }
             _ => Vec::new(),
         });
-        self.machine.answered(sequence, routings);
+        self.machine.answered(world.instant(), sequence, routings);
     }
 
     /// Takes the machine's steps, and returns its deadline.

@@ -116,9 +116,8 @@ impl Subscription {
                         endpoint.call(cx, Waiter::Subscription(self.id), request);
                     }
                 }
-                (SubscriberStep::Listen, _) if has_news => self.machine.ready(),
-                (SubscriberStep::Listen, _) => break,
-                (SubscriberStep::Wait(until), _) => {
+                (SubscriberStep::Listen(_), _) if has_news => self.machine.ready(),
+                (SubscriberStep::Listen(until) | SubscriberStep::Wait(until), _) => {
                     deadline = until;
                     break;
                 }
@@ -138,7 +137,7 @@ impl Subscription {
 
     fn pass_on_effects(&mut self, connection: &mut Connection) {
         if self.machine.take_effects().iter().any(|effect| matches!(effect, Effect::QueueGone)) {
-            connection.forget(self.machine.queue());
+            connection.declared.forget(self.machine.queue());
         }
     }
 
@@ -167,7 +166,7 @@ impl Subscription {
         let (call, connected) = self.call.take().context("an answer to no call")?;
         let result = answer.and_then(|reply| match (&call, reply) {
             (Call::Declare(declaration), Reply::Declared(spec)) => {
-                connection.remember(declaration.queue.clone(), spec);
+                connection.declared.remember(declaration.queue.clone(), spec);
                 Ok(Returned::Done)
             }
             (Call::Attach(_), _) => {

@@ -75,9 +75,9 @@ impl Cluster {
 async fn ask(node: &Node, key: &str) -> Result<(Node, Vec<Shard>)> {
     let mut connection = node.connect(no_listener).await?;
     node.check(&mut connection).await?;
-    let slot = redis::cmd("CLUSTER").arg("KEYSLOT").arg(key).query_async(&mut connection).await;
+    let slot = redis::cmd("CLUSTER").arg("KEYSLOT").arg(key).query_async(&mut *connection).await;
     let slot: u16 = slot.map_err(|error| node.explain(&error))?;
-    let rows = redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut connection).await;
+    let rows = redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut *connection).await;
     let rows: Vec<Vec<Value>> = rows.map_err(|error| node.explain(&error))?;
 
     let shards: Vec<_> = rows.iter().filter_map(|row| read_shard(row, node)).collect();

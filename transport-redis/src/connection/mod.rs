@@ -2,14 +2,17 @@
 //!
 //! The modules here find that server, and keep the client's session alive on it.
 
+mod call;
 mod cluster;
 mod endpoint;
+mod liveness;
 mod node;
 mod refusal;
 mod replicas;
 mod sentinel;
 pub(crate) mod session;
 mod signals;
+mod socket;
 mod timeout;
 mod tls;
 pub(crate) mod url;
@@ -17,23 +20,30 @@ pub(crate) mod url;
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use dotroute_core::{
-    Error, ErrorKind, Failure, QueueName, Result, exchange::log_dropped_dead_letters,
-};
-use redis::{Arg, Cmd, FromRedisValue, RedisError, ToRedisArgs, Value, aio::MultiplexedConnection};
+use call::{Call, ScriptLoads};
+use dotroute_core::{Error, ErrorKind, QueueName, Result, transport::background};
+use redis::RedisError;
+use tokio::time::timeout;
 
 use self::{
-    endpoint::Endpoint, node::Server, replicas::Replicas, signals::Signals, timeout::within,
+    endpoint::Endpoint,
+    node::{Node, Server, no_listener},
+    replicas::Replicas,
+    signals::Signals,
+    socket::{LastUpload, Socket},
 };
-use crate::{
-    format::{unreadable, write_json},
-    lua::Lua,
-};
+use crate::lua::Lua;
+
+/// No server's `client-query-buffer-limit` or `proto-max-bulk-len` can be set below 1 MiB.
+const ALWAYS_TAKEN_BYTES: usize = 1_000_000;
+/// A server is asked about this much more than is needed, since the next may be a little longer.
+const SPARE_BYTES: usize = 4 * 1024;
+const TICK: Duration = Duration::from_millis(250);
 
 /// Who calls a script. Redis obeys only a client's latest connection, which fences off whatever is
 /// still on its way over an earlier one.
@@ -75,14 +85,21 @@ pub(crate) struct Connection {
     caller: Caller,
     /// The name of the server that it leads to.
     pub(crate) endpoint: Arc<str>,
-    bulk: MultiplexedConnection,
+    node: Node,
+    bulk: Socket,
     /// For heartbeats and wake-ups, which must not queue behind large messages. Redis also cuts a
-    /// subscribed connection that is sent a large reply.
-    control: MultiplexedConnection,
+    /// subscribed connection that is sent a large reply. It runs on the background runtime.
+    control: Socket,
     replicas: Option<Replicas>,
     pub(crate) signals: Arc<Signals>,
     /// The most steps that Redis has confirmed: see `reply` in `call.lua`.
     steps: AtomicU64,
+    /// False if Redis took no writes when this connected. It can then only read.
+    has_session: AtomicBool,
+    /// The longest command that the server is known to take.
+    taken_bytes: AtomicUsize,
+    last_upload: LastUpload,
+    loads: ScriptLoads,
 }
 
 impl Connection {
@@ -95,10 +112,14 @@ impl Connection {
         let node = endpoint.locate(&caller.key("meta")).await?;
         let (wanted, endpoint) = (endpoint.replicas, Arc::clone(&node.name));
         let signals = Arc::new(Signals::new(Arc::clone(&endpoint)));
-        let connect = || node.connect(Arc::clone(&signals));
-        let (mut bulk, control) = tokio::try_join!(connect(), connect())?;
-        node.check(&mut bulk).await?;
-        let server = node.describe(&mut bulk).await?;
+        let last_upload = LastUpload::default();
+        let connect = || node.connect_for_uploads(Arc::clone(&signals), Arc::clone(&last_upload));
+        let (server, listener) = (node.clone(), Arc::clone(&signals));
+        let control = background::run(async move { server.connect(listener).await });
+        let (bulk, control) = tokio::try_join!(connect(), control)?;
+        let (mut first, mut second) = (bulk.clone(), bulk.clone());
+        let ((), server) =
+            tokio::try_join!(biased; node.check_master(&mut first), node.describe(&mut second))?;
         let replicas = match wanted {
             0 => None,
             _ => Some(Replicas { wanted, timeout, connection: connect().await? }),
@@ -106,14 +127,29 @@ impl Connection {
         if let Some(replicas) = &replicas {
             replicas.check(&endpoint).await?;
         }
-        let steps = AtomicU64::new(0);
-        Ok((Self { caller, endpoint, bulk, control, replicas, signals, steps }, server))
+        let (steps, loads) = Default::default();
+        let (has_session, taken_bytes) = (true.into(), ALWAYS_TAKEN_BYTES.into());
+        let connection = Self {
+            caller,
+            endpoint,
+            node,
+            bulk,
+            control,
+            replicas,
+            signals,
+            steps,
+            has_session,
+            taken_bytes,
+            last_upload,
+            loads,
+        };
+        Ok((connection, server))
     }
 
     /// Subscribes to this client's wake-ups.
     pub(crate) async fn listen(&self) -> Result<Listening> {
         let channel = format!("{}wake:{}", self.caller.prefix, self.caller.client);
-        match redis::cmd("SSUBSCRIBE").arg(channel).exec_async(&mut self.control.clone()).await {
+        match redis::cmd("SSUBSCRIBE").arg(channel).exec_async(&mut *self.control.clone()).await {
             Ok(()) => Ok(Listening::Yes),
             Err(error) if error.code() == Some("NOPERM") => Ok(Listening::Forbidden),
             Err(error) if error.code() == Some("OOM") => Ok(Listening::NotYet),
@@ -121,31 +157,89 @@ impl Connection {
         }
     }
 
-    /// Fails unless the connections that carry messages answer within `limit`, not counting a wait
-    /// for replicas.
+    /// Fails if a connection that carries messages neither answers nor moves for `limit`, not counting
+    /// a wait for replicas, or if the server has become a replica.
     pub(crate) async fn ping(&self, limit: Duration) -> Result<()> {
-        let ping = async |mut connection: MultiplexedConnection| {
-            match redis::cmd("PING").exec_async(&mut connection).await {
+        let ping = async |socket: &Socket| {
+            match redis::cmd("PING").exec_async(&mut *socket.clone()).await {
                 // A refusal is an answer too.
                 Err(error) if error.code().is_none() => Err(self.explain(&error, None)),
                 _ => Ok(()),
             }
         };
-        within(limit, &self.endpoint, ping(self.bulk.clone())).await?;
+        let of_bulk = async {
+            ping(&self.bulk).await?;
+            self.node.check_master(&mut self.bulk.clone()).await
+        };
+        self.while_moving(&self.bulk, limit, of_bulk).await?;
         match &self.replicas {
             Some(Replicas { timeout, connection, .. }) => {
-                within(limit + *timeout, &self.endpoint, ping(connection.clone())).await
+                self.while_moving(connection, limit + *timeout, ping(connection)).await
             }
             None => Ok(()),
         }
     }
 
-    pub(crate) fn call<'a>(&'a self, script: &'a Lua) -> Call<'a> {
-        let caller = &self.caller;
-        let mut command = redis::cmd("EVALSHA");
-        command.arg(&script.hash).arg(2).arg(caller.key("meta")).arg(caller.key("absent"));
-        command.arg(&caller.client).arg(caller.connection);
-        Call { connection: self, socket: &self.bulk, script, command, queue: None }
+    async fn while_moving(
+        &self,
+        socket: &Socket,
+        limit: Duration,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        // Counted in ticks, so that a blocked runtime does not pass for the server's silence.
+        let (mut work, mut silence) = (std::pin::pin!(work), Duration::ZERO);
+        while silence <= limit {
+            if let Ok(result) = timeout(TICK, &mut work).await {
+                return result;
+            }
+            silence = if socket.has_moved() { Duration::ZERO } else { silence + TICK };
+        }
+        Err(timeout::no_answer(limit, &self.endpoint))
+    }
+
+    pub(crate) fn last_upload(&self) -> Option<Instant> {
+        *self.last_upload.lock()
+    }
+
+    pub(crate) fn taken_bytes(&self) -> usize {
+        self.taken_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Makes sure that the server takes a command of so many bytes. It hangs up on one that is too
+    /// long, so this tries a harmless one on a connection of its own.
+    async fn check_size(&self, bytes: usize) -> Result<()> {
+        if bytes <= self.taken_bytes() {
+            return Ok(());
+        }
+        let mut trial = redis::cmd("HGET");
+        trial.arg(self.caller.key("meta")).arg(vec![0_u8; bytes + SPARE_BYTES].as_slice());
+        // Twice, since a connection can also break by chance.
+        for _ in 0..2 {
+            let mut socket =
+                self.node.connect_for_uploads(no_listener, Arc::clone(&self.last_upload)).await?;
+            match trial.exec_async(&mut *socket).await {
+                Err(error)
+                    if error.code().is_none() || error.to_string().contains("Protocol error") => {}
+                _ => {
+                    self.taken_bytes.fetch_max(bytes + SPARE_BYTES, Ordering::Relaxed);
+                    return Ok(());
+                }
+            }
+        }
+        let message = format!(
+            "Redis at {} hangs up on a command of {bytes} bytes; raise its \
+             client-query-buffer-limit and proto-max-bulk-len, or send less",
+            self.endpoint
+        );
+        Err(Error::new(ErrorKind::TooLarge, message))
+    }
+
+    pub(crate) fn call<'a>(&'a self, script: &'static Lua) -> Call<'a> {
+        Call::new(self, script)
+    }
+
+    pub(crate) fn waits_for_replicas(&self) -> bool {
+        self.replicas.is_some()
     }
 
     /// Returns once as many replicas as the URL asks for hold what was sent
@@ -171,9 +265,9 @@ impl Connection {
         })
     }
 
-    /// Which of its client's attempts to connect this is.
+    /// Which of its client's attempts to connect this is, or 0 if it has no session.
     pub(crate) fn number(&self) -> u64 {
-        self.caller.connection
+        if self.has_session.load(Ordering::Relaxed) { self.caller.connection } else { 0 }
     }
 
     pub(crate) fn steps(&self) -> u64 {
@@ -183,110 +277,4 @@ impl Connection {
     fn explain(&self, error: &RedisError, queue: Option<&QueueName>) -> Error {
         refusal::explain(error, &self.endpoint, queue)
     }
-}
-
-/// A call to a script, with the arguments so far.
-pub(crate) struct Call<'a> {
-    connection: &'a Connection,
-    socket: &'a MultiplexedConnection,
-    script: &'a Lua,
-    command: Cmd,
-    queue: Option<&'a QueueName>,
-}
-
-impl<'a> Call<'a> {
-    pub(crate) fn arg(mut self, argument: impl ToRedisArgs) -> Self {
-        self.command.arg(argument);
-        self
-    }
-
-    /// Adds one argument, in JSON.
-    pub(crate) fn json(mut self, value: &impl serde::Serialize) -> Self {
-        write_json(&mut self.command, value);
-        self
-    }
-
-    /// Adds the arguments that `write` does.
-    pub(crate) fn args(mut self, write: impl FnOnce(&mut Cmd)) -> Self {
-        write(&mut self.command);
-        self
-    }
-
-    /// Names the queue that errors are about.
-    pub(crate) fn about(mut self, queue: &'a QueueName) -> Self {
-        self.queue = Some(queue);
-        self
-    }
-
-    /// Adds a queue as the next argument, and names it in errors.
-    pub(crate) fn queue(self, queue: &'a QueueName) -> Self {
-        self.about(queue).arg(queue.as_str())
-    }
-
-    pub(crate) fn on_control(mut self) -> Self {
-        self.socket = &self.connection.control;
-        self
-    }
-
-    /// Sends it where [`Connection::await_replicas`] covers it.
-    pub(crate) fn for_replicas(mut self) -> Self {
-        if let Some(replicas) = &self.connection.replicas {
-            self.socket = &replicas.connection;
-        }
-        self
-    }
-
-    /// Runs the script, unless the connection is lost first.
-    pub(crate) async fn run<T: FromRedisValue>(self) -> Result<T> {
-        self.connection.unless_lost(self.run_even_if_lost()).await
-    }
-
-    /// Runs the script even on a connection that has been given up.
-    pub(crate) async fn run_even_if_lost<T: FromRedisValue>(self) -> Result<T> {
-        let reply =
-            self.send().await.map_err(|error| self.connection.explain(&error, self.queue))?;
-        // A parser's error would quote the reply, payloads and all.
-        let (steps, notes, result): (u64, Vec<Note>, T) =
-            redis::from_redis_value(reply).map_err(|_| unreadable("Redis's answer"))?;
-        self.connection.steps.fetch_max(steps, Ordering::Relaxed);
-        notes.into_iter().try_for_each(log)?;
-        Ok(result)
-    }
-
-    async fn send(&self) -> redis::RedisResult<Value> {
-        let mut socket = self.socket.clone();
-        match self.command.query_async(&mut socket).await {
-            // Other calls may overtake this one now, but none that waits for it.
-            Err(error) if error.code() == Some("NOSCRIPT") => {
-                let mut in_full = redis::cmd("EVAL");
-                in_full.arg(&self.script.source);
-                for argument in self.command.args_iter().skip(2) {
-                    if let Arg::Simple(bytes) = argument {
-                        in_full.arg(bytes);
-                    }
-                }
-                in_full.query_async(&mut socket).await
-            }
-            reply => reply,
-        }
-    }
-}
-
-/// What happened, to which queue, and a figure before and after.
-type Note = (String, String, u64, u64);
-
-fn log((what, queue, before, after): Note) -> Result<()> {
-    let queue = QueueName::new(&queue)?;
-    match what.as_str() {
-        "dead_dropped" => log_dropped_dead_letters(&queue, before, after),
-        "abandoned" => {
-            tracing::error!(?queue, letter = after, "dead letter: {}", Failure::abandoned().reason);
-        }
-        _ => tracing::warn!(
-            ?queue,
-            left = after,
-            "a private queue went with its session, not yet empty"
-        ),
-    }
-    Ok(())
 }

@@ -4,13 +4,15 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use dotroute_core::{Error, ErrorKind, Result};
 use redis::{
-    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, InfoDict, ProtocolVersion, PushInfo,
-    RedisError, Value,
+    ConnectionAddr, ConnectionInfo, InfoDict, ProtocolVersion, PushInfo, RedisError, Value,
     aio::{AsyncPushSender, MultiplexedConnection, SendError},
-    io::tcp::TcpSettings,
 };
 
-use super::{refusal, tls::Tls};
+use super::{
+    refusal,
+    socket::{LastUpload, Socket},
+    tls::Tls,
+};
 
 const OLDEST_MAJOR_VERSION: u32 = 7;
 /// How long a sentinel or a node of a cluster may take to say where the master is.
@@ -44,19 +46,18 @@ pub(crate) struct Server {
 
 impl Node {
     pub(crate) fn new(info: ConnectionInfo, tls: Option<Arc<Tls>>, mode: Mode) -> Self {
-        let mut login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        // Naming the library takes a right that no other call needs, and each denial is logged.
+        let mut login = info
+            .redis_settings()
+            .clone()
+            .set_protocol(ProtocolVersion::RESP3)
+            .set_skip_set_lib_name();
         // With no password at all, the user would be passed over for the default one.
         if login.username().is_some() && login.password().is_none() {
             login = login.set_password("");
         }
-        let tcp = TcpSettings::default().set_nodelay(true);
         let name = info.addr().to_string().into();
-        Self {
-            info: Arc::new(info.set_redis_settings(login).set_tcp_settings(tcp)),
-            tls,
-            mode,
-            name,
-        }
+        Self { info: Arc::new(info.set_redis_settings(login)), tls, mode, name }
     }
 
     /// Another server, with the same login and certificates.
@@ -77,22 +78,18 @@ impl Node {
         self.info.redis_settings()
     }
 
-    /// Makes a connection that never times out or reconnects by itself, and tells `listener` what
-    /// the server pushes and when it breaks.
-    pub(crate) async fn connect(
+    /// Connects, and tells `listener` what the server pushes and when the connection breaks.
+    pub(crate) async fn connect(&self, listener: impl AsyncPushSender) -> Result<Socket> {
+        self.connect_for_uploads(listener, LastUpload::default()).await
+    }
+
+    pub(crate) async fn connect_for_uploads(
         &self,
         listener: impl AsyncPushSender,
-    ) -> Result<MultiplexedConnection> {
-        let info = ConnectionInfo::clone(&self.info);
-        let client = match &self.tls {
-            Some(tls) => tls.client(info)?,
-            None => redis::Client::open(info).map_err(|error| self.explain(&error))?,
-        };
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_push_sender(listener);
-        client.get_multiplexed_async_connection_with_config(&config).await.map_err(|error| {
+        last_upload: LastUpload,
+    ) -> Result<Socket> {
+        let tls = self.tls.as_deref().map(Tls::connector).transpose()?;
+        Socket::open(&self.info, tls, listener, last_upload).await.map_err(|error| {
             // A server that knows no HELLO quotes it back, password and all.
             let text = error.to_string();
             if text.contains("unknown command") || text.contains("HELLO command") {
@@ -103,8 +100,16 @@ impl Node {
         })
     }
 
-    /// Refuses a server that is too old, or not what the URL says.
-    pub(crate) async fn check(&self, connection: &mut MultiplexedConnection) -> Result<()> {
+    /// Makes sure that the server will do, and is a master. A replica that takes writes loses them at its next sync.
+    pub(crate) async fn check_master(&self, connection: &mut MultiplexedConnection) -> Result<()> {
+        match self.check(connection).await?.as_str() {
+            "replica" | "slave" => Err(refusal::replica(&self.name)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a server that is too old, or not what the URL says. Returns its role.
+    pub(crate) async fn check(&self, connection: &mut MultiplexedConnection) -> Result<String> {
         let hello = redis::cmd("HELLO").arg(3).query_async(connection).await;
         let hello: HashMap<String, Value> = hello.map_err(|error| self.explain(&error))?;
         let fact = |name: &str| {
@@ -126,7 +131,7 @@ impl Node {
             let message = format!("Redis at {} is {what}; write {scheme}{url}", self.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        Ok(())
+        Ok(fact("role"))
     }
 
     pub(crate) async fn describe(&self, connection: &mut MultiplexedConnection) -> Result<Server> {

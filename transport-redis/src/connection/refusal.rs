@@ -2,7 +2,7 @@
 
 use dotroute_core::{
     Error, ErrorKind, QueueName,
-    transport::{queue_is_private, queue_not_found},
+    transport::{held_for_restoring, queue_is_private, queue_not_found},
 };
 use redis::RedisError;
 
@@ -10,7 +10,9 @@ use crate::format::FORMAT;
 
 /// Explains an error from the server at `endpoint`, to a call about `queue`.
 pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Error {
-    use ErrorKind::{Backend, BackendFull, Disconnected, InvalidInput, Unauthorized, Unsupported};
+    use ErrorKind::{
+        Backend, BackendFull, Disconnected, InvalidInput, Unauthorized, Unavailable, Unsupported,
+    };
 
     let detail = error.detail().unwrap_or_default();
     let cause = detail.split(" script: ").next().unwrap_or(detail).trim_end_matches('.');
@@ -59,10 +61,28 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
             ),
         ),
         // `WAIT` has no code of its own for this.
-        (Some(code), _) if code == "READONLY" || cause.contains("with replica instances") => (
-            Disconnected,
+        (Some(code), _) if code == "READONLY" || cause.contains("with replica instances") => {
+            return replica(endpoint);
+        }
+        (Some("RESTORING"), _) => return held_for_restoring(),
+        (Some("NOREPLICAS"), _) => (
+            Unavailable,
             format!(
-                "Redis at {endpoint} is a read-only replica; point the URL at its master or sentinels"
+                "Redis at {endpoint} takes no writes, since it has fewer good replicas than \
+                 min-replicas-to-write; bring a replica back, or lower that setting"
+            ),
+        ),
+        (Some("UNINDEXED"), _) => (
+            Unavailable,
+            format!(
+                "Redis at {endpoint} has lost the exchange's list of queues, which is being rebuilt"
+            ),
+        ),
+        (Some(_), _) if detail.contains("undeclared key") => (
+            Unsupported,
+            format!(
+                "the server at {endpoint} lets scripts use only the keys that they declare; if it \
+                 is Dragonfly, start it with --default_lua_flags=allow-undeclared-keys"
             ),
         ),
         // Reconnecting finds the slot's node again.
@@ -77,13 +97,9 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
             ),
         ),
         // These pass, and the bus waits for that as it does for a connection.
-        (
-            Some(
-                "LOADING" | "BUSY" | "MASTERDOWN" | "MISCONF" | "NOREPLICAS" | "CLUSTERDOWN"
-                | "UNBLOCKED",
-            ),
-            _,
-        ) => (Disconnected, format!("Redis at {endpoint} cannot serve now: {cause}")),
+        (Some("LOADING" | "BUSY" | "MASTERDOWN" | "MISCONF" | "CLUSTERDOWN" | "UNBLOCKED"), _) => {
+            (Disconnected, format!("Redis at {endpoint} cannot serve now: {cause}"))
+        }
         (Some(_), _) => (Backend, format!("Redis at {endpoint} failed: {error}")),
         (None, _) => (
             Disconnected,
@@ -91,4 +107,20 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
         ),
     };
     Error::new(kind, message)
+}
+
+pub(crate) fn replica(endpoint: &str) -> Error {
+    let message = format!(
+        "Redis at {endpoint} is a replica; a read-only replica refuses writes and any other loses \
+         them, so point the URL at its master or sentinels"
+    );
+    Error::new(ErrorKind::Disconnected, message)
+}
+
+#[test]
+fn a_server_that_wants_keys_declared_is_told_the_flag() {
+    let reply =
+        b"-ERR Error running script (call to 1f): script tried accessing undeclared key\r\n";
+    let error = redis::parse_redis_value(reply).unwrap().extract_error().unwrap_err();
+    assert!(explain(&error, "there", None).to_string().contains("allow-undeclared-keys"));
 }

@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use dotroute_core::{Error, ErrorKind, Result};
-use redis::aio::MultiplexedConnection;
 
-use super::refusal;
+use super::{refusal, socket::Socket};
 
 pub(crate) struct Replicas {
     pub(crate) wanted: u16,
     pub(crate) timeout: Duration,
     /// For publishes alone. `WAIT` covers only its own connection's writes, and blocks all behind it.
-    pub(crate) connection: MultiplexedConnection,
+    pub(crate) connection: Socket,
 }
 
 impl Replicas {
@@ -39,7 +38,7 @@ impl Replicas {
         let mut wait = redis::cmd("WAIT");
         // Zero would be for ever.
         wait.arg(count).arg(self.timeout.as_millis().max(1));
-        let holders = wait.query_async(&mut self.connection.clone()).await;
+        let holders = wait.query_async(&mut *self.connection.clone()).await;
         holders.map_err(|error| refusal::explain(&error, master, None))
     }
 }

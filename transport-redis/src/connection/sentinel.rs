@@ -45,18 +45,19 @@ impl Sentinels {
     }
 
     pub(crate) async fn locate(&mut self) -> Result<Node> {
-        self.located = self.newest_answer().await?;
+        (self.located, _) = self.newest_answer().await?;
         let (host, port) = &self.located.address;
         Ok(self.template.at(host, *port))
     }
 
-    async fn newest_answer(&self) -> Result<Master> {
+    /// Also returns how many sentinels name that master.
+    async fn newest_answer(&self) -> Result<(Master, usize)> {
         let ask = |sentinel| self.connect_and_ask(sentinel);
         let mut answers: FuturesUnordered<_> = self.sentinels.iter().map(ask).collect();
         let mut failures = Vec::new();
-        let mut newest = loop {
+        let mut masters = loop {
             match answers.next().await {
-                Some(Ok(master)) => break master,
+                Some(Ok(master)) => break vec![master],
                 Some(Err(failure)) => failures.push(failure),
                 None => return Err(best_error(failures)),
             }
@@ -64,13 +65,13 @@ impl Sentinels {
         // One answer is enough, so the others may fail or be late.
         _ = timeout(GRACE, async {
             while let Some(answer) = answers.next().await {
-                if let Some(newer) = answer.ok().filter(|master| master.epoch > newest.epoch) {
-                    newest = newer;
-                }
+                masters.extend(answer);
             }
         })
         .await;
-        Ok(newest)
+        let votes = |of: &Master| masters.iter().filter(|it| it.address == of.address).count();
+        let newest = masters.iter().max_by_key(|master| (master.epoch, votes(master)));
+        Ok(newest.map(|master| (master.clone(), votes(master))).unwrap_or_default())
     }
 
     async fn connect_and_ask(&self, sentinel: &Node) -> Result<Master> {
@@ -104,7 +105,8 @@ impl Sentinels {
         }
     }
 
-    /// Resolves as soon as any sentinel names a later master than the one that was located.
+    /// Resolves as soon as any sentinel names a later master than the one that was located, or
+    /// most name another.
     pub(crate) async fn replaced(&self) -> Error {
         let watch = |sentinel| Box::pin(self.watch(sentinel));
         futures::future::select_all(self.sentinels.iter().map(watch)).await.0
@@ -142,7 +144,7 @@ impl Sentinels {
         let subscribing = within(ANSWER_TIME, &sentinel.name, async {
             let mut connection = sentinel.connect(wake).await?;
             for channel in ANNOUNCEMENTS {
-                match redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await {
+                match redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut *connection).await {
                     // Polling is enough for a user who may not subscribe.
                     Err(error) if error.code().is_none() => return Err(sentinel.explain(&error)),
                     _ => {}
@@ -151,12 +153,21 @@ impl Sentinels {
             Ok(connection)
         });
         let mut connection = subscribing.await?;
+        // A sentinel that is told to monitor the master anew counts from 0 again.
+        let mut known_epoch = self.located.epoch;
         loop {
             let asking = self.ask(sentinel, &mut connection);
             let master = within(ANSWER_TIME, &sentinel.name, asking).await?;
             *has_answered = true;
-            if master.epoch > self.located.epoch && master.address != self.located.address {
+            if master.address == self.located.address {
+                known_epoch = master.epoch;
+            } else if master.epoch > known_epoch {
                 return Ok(master);
+            } else if let (agreed, votes) = self.newest_answer().await?
+                && agreed.address != self.located.address
+                && 2 * votes > self.sentinels.len()
+            {
+                return Ok(agreed);
             }
             _ = timeout(POLL, announced.notified()).await;
         }

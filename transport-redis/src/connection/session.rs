@@ -1,58 +1,32 @@
 //! A client's session: begun, kept alive, moved from connection to connection, and ended.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use dotroute_core::{
-    Error, Result,
-    transport::{Reconnection, Settings},
+    Error, ErrorKind, Result,
+    transport::{Reconnection, Settings, background},
 };
-use tokio::time::sleep;
 
 use super::{
-    Call, Caller, Connection, Listening, endpoint::Endpoint, node::Server, random_id,
+    Caller, Connection, Listening, endpoint::Endpoint, liveness::Liveness, node::Server, random_id,
     timeout::within,
 };
 use crate::lua;
 
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
-/// The heartbeat of a client that has no other way to be woken.
-const POLLING_INTERVAL: Duration = Duration::from_millis(100);
-
-/// The times that follow from a client's settings.
-#[derive(Clone, Copy)]
-struct Timing {
-    liveness: Duration,
-    timeout: Duration,
-    listening: Listening,
-}
-
-impl Timing {
-    fn interval(self) -> Duration {
-        let longest =
-            if self.listening == Listening::Yes { LONGEST_INTERVAL } else { POLLING_INTERVAL };
-        (self.liveness / 6).min(longest)
-    }
-
-    /// With an interval, this leaves a third of the liveness limit for reconnecting.
-    fn silence(self) -> Duration {
-        self.liveness / 2
-    }
-
-    /// Adds the liveness limit, and how long Redis remembers the client: longer than any repeat of
-    /// a publish can take.
-    fn add_limits(self, call: Call<'_>) -> Call<'_> {
-        let memory = 2 * (self.liveness + self.timeout) + Duration::from_secs(60);
-        call.arg(self.liveness.as_millis()).arg(memory.as_millis())
-    }
-}
 
 pub(crate) struct Session {
     endpoint: Endpoint,
     caller: Caller,
-    timing: Timing,
-    epoch: String,
+    liveness: Liveness,
+    /// `None` until it has begun.
+    epoch: Option<String>,
+    /// The steps that Redis has confirmed, and the connection on which it did.
+    seen: (u64, u64),
     server: Server,
     /// That the old session is over. It is kept until a new one has begun, since ending the old one
     /// wipes the evidence.
@@ -66,23 +40,19 @@ impl Session {
         endpoint: Endpoint,
         settings: &Settings,
     ) -> Result<(Self, Connection)> {
-        let (liveness, timeout) = (settings.liveness(), settings.timeout());
         let name = Arc::clone(&endpoint.name);
         let mut session = Self {
             endpoint,
             caller: Caller::new(settings.exchange()),
-            timing: Timing { liveness, timeout, listening: Listening::Yes },
-            epoch: String::new(),
+            liveness: Liveness::new(settings),
+            epoch: None,
+            seen: (0, 0),
             server: Server::default(),
             ended: None,
             ended_in: None,
         };
-        let connection = within(LONGEST_ATTEMPT, &name, async {
-            let (connection, server) = session.open().await?;
-            session.epoch = session.start_on(&connection).await?;
-            session.finish_connecting(&connection, server).await.map(|()| connection)
-        });
-        connection.await.map(|connection| (session, connection))
+        let (connection, _) = within(LONGEST_ATTEMPT, &name, session.connect()).await?;
+        Ok((session, connection))
     }
 
     /// Replaces `old`, and says what survived.
@@ -90,43 +60,67 @@ impl Session {
         &mut self,
         old: &Connection,
     ) -> Result<(Connection, Reconnection)> {
-        within(LONGEST_ATTEMPT, &Arc::clone(&self.endpoint.name), async {
-            let (connection, server) = self.open().await?;
-            let run_id = std::mem::replace(&mut self.ended_in, server.run_id.clone());
-            if self.ended.is_some() && (run_id.is_none() || run_id != server.run_id) {
+        if old.number() > 0 {
+            self.seen = (old.steps(), old.number());
+        }
+        within(LONGEST_ATTEMPT, &Arc::clone(&self.endpoint.name), self.connect()).await
+    }
+
+    async fn connect(&mut self) -> Result<(Connection, Reconnection)> {
+        let (connection, server) = self.open().await?;
+        let (joined, listening) =
+            tokio::join!(self.join(&connection, &server), connection.listen());
+        match joined {
+            // It can read until Redis takes writes again. Its next heartbeat then fails.
+            Err(refusal) if refusal.kind() == ErrorKind::Unavailable => {
+                connection.has_session.store(false, Ordering::Relaxed);
+                self.note_listening(&connection, listening?);
+                self.liveness.excuse();
+                return Ok((connection, Reconnection::Resumed));
+            }
+            joined => joined?,
+        }
+        self.note_listening(&connection, listening?);
+        self.note_server(&connection, server);
+        // So that a new client never sees what lapsed sessions left.
+        self.liveness.beat(&connection).await?;
+        Ok((connection, self.ended.take().unwrap_or(Reconnection::Resumed)))
+    }
+
+    /// Resumes the session, or else begins one.
+    async fn join(&mut self, connection: &Connection, server: &Server) -> Result<()> {
+        let run_id = std::mem::replace(&mut self.ended_in, server.run_id.clone());
+        if self.epoch.is_some() {
+            if self.ended.is_none() {
+                self.ended = self.resume_on(connection, server).await?;
+            } else if run_id.is_none() || run_id != server.run_id {
                 self.ended = Some(Reconnection::StateLost);
             }
             if self.ended.is_none() {
-                self.ended = self.resume_on(&connection, &server, old).await?;
+                return Ok(());
             }
-            if self.ended.is_some() {
-                end(&connection, false).await?;
-                let epoch = self.start_on(&connection).await?;
-                if std::mem::replace(&mut self.epoch, epoch) != self.epoch {
-                    self.ended = Some(Reconnection::StateLost);
-                }
-            }
-            self.finish_connecting(&connection, server).await?;
-            Ok((connection, self.ended.take().unwrap_or(Reconnection::Resumed)))
-        })
-        .await
+            end(connection, false).await?;
+        }
+        let call = self.liveness.add_times(connection.call(&lua::BEGIN_SESSION));
+        let epoch: String = call.arg(random_id()).run().await?;
+        if self.epoch.replace(epoch.clone()).is_some_and(|last| last != epoch) {
+            self.ended = Some(Reconnection::StateLost);
+        }
+        Ok(())
     }
 
     pub(crate) async fn close(&self, connection: &Connection) -> Result<()> {
-        let limit = self.timing.timeout.max(SHORTEST_ATTEMPT);
+        if self.epoch.is_none() {
+            return Ok(());
+        }
+        let limit = self.liveness.timeout.max(SHORTEST_ATTEMPT);
         within(limit, &connection.endpoint, end(connection, true)).await
     }
 
     async fn open(&mut self) -> Result<(Connection, Server)> {
         self.caller.connection += 1;
         // Half, so that a publish fails with its cause before the bus gives it up.
-        Connection::open(&mut self.endpoint, self.caller.clone(), self.timing.timeout / 2).await
-    }
-
-    /// Returns the epoch.
-    async fn start_on(&self, connection: &Connection) -> Result<String> {
-        let call = self.timing.add_limits(connection.call(&lua::BEGIN_SESSION));
-        call.arg(random_id()).run().await
+        Connection::open(&mut self.endpoint, self.caller.clone(), self.liveness.timeout / 2).await
     }
 
     /// Returns why that is impossible, if it is.
@@ -134,10 +128,9 @@ impl Session {
         &self,
         connection: &Connection,
         server: &Server,
-        old: &Connection,
     ) -> Result<Option<Reconnection>> {
-        let call = self.timing.add_limits(connection.call(&lua::RESUME_SESSION));
-        let found: String = call.arg(&self.epoch).arg(old.steps()).arg(old.number()).run().await?;
+        let call = self.liveness.add_times(connection.call(&lua::RESUME_SESSION));
+        let found: String = call.arg(&self.epoch).arg(self.seen).run().await?;
         let never_restarted = server.run_id.is_some() && server.run_id == self.server.run_id;
         Ok(match found.as_str() {
             "resumed" => None,
@@ -147,74 +140,73 @@ impl Session {
         })
     }
 
-    async fn finish_connecting(&mut self, connection: &Connection, server: Server) -> Result<()> {
+    fn note_listening(&mut self, connection: &Connection, listening: Listening) {
         let endpoint = &*connection.endpoint;
-        let listening = connection.listen().await?;
-        let has_changed = std::mem::replace(&mut self.timing.listening, listening) != listening;
+        let has_changed = std::mem::replace(&mut self.liveness.listening, listening) != listening;
         if has_changed && listening == Listening::Forbidden {
             tracing::warn!(
                 endpoint,
                 "this Redis user may not subscribe, so consumers poll; grant it &dotroute:*"
             );
         }
+    }
+
+    fn note_server(&mut self, connection: &Connection, server: Server) {
         if server.memory_policy != self.server.memory_policy
             && let Some(policy) = server.memory_policy.as_deref().filter(|&it| it != "noeviction")
         {
+            let at_risk = match policy.starts_with("volatile") {
+                true => "the sessions of clients of version 0.1.0",
+                false => "queues and lose messages",
+            };
             tracing::warn!(
-                endpoint,
-                "Redis has the maxmemory-policy {policy}, so when it is full it can evict queues \
-                 and lose messages; set it to noeviction"
+                endpoint = &*connection.endpoint,
+                "Redis has the maxmemory-policy {policy}, so when it is full it can evict \
+                 {at_risk}; set it to noeviction"
             );
         }
         self.server = server;
-        // So that a new client never sees what lapsed sessions left.
-        heartbeat(connection, self.timing).await.map(drop)
     }
 
-    /// Sends heartbeats over `connection` until it fails or its server is replaced, and returns the cause.
-    pub(crate) fn keep_alive(
-        &self,
-        connection: Arc<Connection>,
-    ) -> impl Future<Output = Error> + use<> {
-        let (timing, replaced) = (self.timing, self.endpoint.replaced());
-        async move {
-            let Err(cause) = tokio::select! {
-                failed = send_heartbeats(&connection, timing) => failed,
-                failed = send_pings(&connection, timing) => failed,
-                cause = replaced => Err(cause),
+    /// Sends heartbeats over `connection` until it is lost or its server replaced. They run on the
+    /// background runtime, where no handler can stop them.
+    pub(crate) fn start_heartbeats(&self, connection: Arc<Connection>) -> Result<()> {
+        let (liveness, replaced) = (self.liveness.clone(), self.endpoint.replaced());
+        background::handle()?.spawn(async move {
+            let cause = tokio::select! {
+                cause = connection.signals.lost() => cause,
+                Err(cause) = liveness.send_heartbeats(&connection) => cause,
+                cause = replaced => cause,
             };
+            connection.signals.mark_lost(Error::new(ErrorKind::Disconnected, cause.to_string()));
+        });
+        Ok(())
+    }
+
+    /// Pings `connection` until it fails, and returns the cause.
+    pub(crate) fn watch(&self, connection: Arc<Connection>) -> impl Future<Output = Error> + use<> {
+        let liveness = self.liveness.clone();
+        async move {
+            let Err(cause) = liveness.send_pings(&connection).await;
             cause
         }
     }
 }
 
-async fn send_heartbeats(connection: &Connection, mut timing: Timing) -> Result<Infallible> {
-    let endpoint = &connection.endpoint;
-    loop {
-        sleep(within(timing.silence(), endpoint, heartbeat(connection, timing)).await?).await;
-        if timing.listening == Listening::NotYet {
-            timing.listening = within(timing.silence(), endpoint, connection.listen()).await?;
+/// Ends the session from the background runtime, without waiting for that.
+pub(crate) fn abandon(connection: Arc<Connection>) -> Result<()> {
+    background::handle()?.spawn(async move {
+        if let Err(cause) =
+            within(LONGEST_ATTEMPT, &connection.endpoint, end(&connection, true)).await
+        {
+            tracing::warn!(%cause, "cannot end the session; it will lapse");
         }
-    }
-}
-
-/// The bulk connection can go silent by itself, but may also be busy with large messages.
-async fn send_pings(connection: &Connection, timing: Timing) -> Result<Infallible> {
-    loop {
-        sleep(LONGEST_INTERVAL).await;
-        connection.ping(timing.silence().max(timing.timeout / 2)).await?;
-    }
-}
-
-/// Returns how long to wait for the next: less if another session may lapse sooner.
-async fn heartbeat(connection: &Connection, timing: Timing) -> Result<Duration> {
-    let call = timing.add_limits(connection.call(&lua::HEARTBEAT)).on_control();
-    let (next_lapse, woken): (u64, Vec<u64>) = call.run().await?;
-    woken.into_iter().for_each(|consumer| connection.signals.wake(consumer));
-    Ok(timing.interval().min(Duration::from_millis(next_lapse)))
+    });
+    Ok(())
 }
 
 async fn end(connection: &Connection, is_final: bool) -> Result<()> {
-    while !connection.call(&lua::END_SESSION).arg(is_final).run_even_if_lost().await? {}
+    while !connection.call(&lua::END_SESSION).arg(is_final).on_control().run_even_if_lost().await? {
+    }
     Ok(())
 }

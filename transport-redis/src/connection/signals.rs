@@ -1,4 +1,5 @@
-//! What a client hears without asking: that a consumer may have messages, or that the connection is lost.
+//! What a client hears without asking: that a consumer may have messages, that queues have
+//! changed, or that the connection is lost.
 
 use std::{
     collections::HashMap,
@@ -16,12 +17,21 @@ use tokio::sync::{Notify, SetOnce};
 pub(crate) struct Signals {
     endpoint: Arc<str>,
     wake_ups: Mutex<HashMap<u64, Weak<Notify>>>,
+    /// The exchange's revision at the last heartbeat.
+    revision: Mutex<Option<u64>>,
+    pub(crate) revised: Notify,
     loss: SetOnce<Error>,
 }
 
 impl Signals {
     pub(crate) fn new(endpoint: Arc<str>) -> Self {
-        Self { endpoint, wake_ups: Mutex::default(), loss: SetOnce::new() }
+        Self {
+            endpoint,
+            wake_ups: Mutex::default(),
+            revision: Mutex::default(),
+            revised: Notify::new(),
+            loss: SetOnce::new(),
+        }
     }
 
     pub(crate) fn register(&self, consumer: u64) -> Arc<Notify> {
@@ -41,6 +51,12 @@ impl Signals {
     pub(crate) fn wake(&self, consumer: u64) {
         if let Some(wake_up) = self.wake_ups.lock().get(&consumer).and_then(Weak::upgrade) {
             wake_up.notify_one();
+        }
+    }
+
+    pub(crate) fn note_revision(&self, revision: u64) {
+        if self.revision.lock().replace(revision).is_some_and(|last| last != revision) {
+            self.revised.notify_one();
         }
     }
 

@@ -10,10 +10,12 @@ pub(super) async fn within<T>(
     endpoint: &str,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
-        let message = format!(
-            "Redis at {endpoint} did not answer in {limit:?}; check that it runs and can be reached"
-        );
-        Err(Error::new(ErrorKind::Disconnected, message))
-    })
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(no_answer(limit, endpoint)))
+}
+
+pub(super) fn no_answer(limit: Duration, endpoint: &str) -> Error {
+    let message = format!(
+        "Redis at {endpoint} did not answer in {limit:?}; check that it runs and can be reached"
+    );
+    Error::new(ErrorKind::Disconnected, message)
 }

@@ -4,11 +4,28 @@ use std::{
     fs::File,
     io::Read,
     path::{Path, PathBuf},
+    sync::{Arc, LazyLock},
 };
 
 use dotroute_core::{Error, ErrorKind, Result, transport::Address};
-use redis::{Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, RedisError, TlsCertificates};
-use rustls::crypto::{CryptoProvider, ring};
+use redis::RedisError;
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::{CryptoProvider, ring},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio_rustls::TlsConnector;
+
+/// Reading the system's authorities takes long, so it is done once.
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let found = rustls_native_certs::load_native_certs();
+    for cause in &found.errors {
+        tracing::warn!(%cause, "cannot read some of the system's certificate authorities");
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    Arc::new(roots)
+});
 
 /// Several times a bundle of every public authority.
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
@@ -40,29 +57,35 @@ impl Tls {
     }
 
     /// Reads the files anew each time, so that a renewed certificate needs no restart.
-    pub(crate) fn client(&self, info: ConnectionInfo) -> Result<Client> {
+    pub(crate) fn connector(&self) -> Result<TlsConnector> {
         // rustls panics if it has to choose, which it does once another crate enables a second one.
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
         if CryptoProvider::get_default().is_none() {
             // It fails only if another thread was first.
             _ = ring::default_provider().install_default();
         }
-        let root_cert = self.ca.as_ref().map(|ca| read("ca", ca, "CERTIFICATE")).transpose()?;
-        let client_tls = match &self.identity {
-            Some((cert, key)) => Some(ClientTlsConfig {
-                client_cert: read("cert", cert, "CERTIFICATE")?,
-                client_key: read("key", key, "PRIVATE KEY")?,
-            }),
-            None => None,
-        };
-        let address = match info.addr().clone() {
-            ConnectionAddr::Tcp(host, port) => {
-                ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
+        let roots = match &self.ca {
+            Some(ca) => {
+                let mut roots = RootCertStore::empty();
+                certificates("ca", ca)?
+                    .into_iter()
+                    .try_for_each(|it| roots.add(it))
+                    .map_err(unusable)?;
+                Arc::new(roots)
             }
-            other => other,
+            None => Arc::clone(&SYSTEM_ROOTS),
         };
-        Client::build_with_tls(info.set_addr(address), TlsCertificates { client_tls, root_cert })
-            .map_err(|error| unusable(&error))
+        let config = ClientConfig::builder().with_root_certificates(roots);
+        let config = match &self.identity {
+            Some((cert, key)) => {
+                let chain = certificates("cert", cert)?;
+                let key = PrivateKeyDer::from_pem_slice(&read("key", key, "PRIVATE KEY")?)
+                    .map_err(unusable)?;
+                config.with_client_auth_cert(chain, key).map_err(unusable)?
+            }
+            None => config.with_no_client_auth(),
+        };
+        Ok(Arc::new(config).into())
     }
 
     /// Explains a failure to connect, if using `tls` or going without is its likely cause.
@@ -73,9 +96,6 @@ impl Tls {
         let hung_up = error.is_connection_dropped() && !error.is_connection_refusal();
         let (kind, advice) = match tls {
             _ if error.code().is_some() => return None,
-            Some(_) if error.kind() == redis::ErrorKind::InvalidClientConfig => {
-                return Some(unusable(error));
-            }
             Some(_) if text.contains("invalid peer certificate") => (
                 Unauthorized,
                 "set `ca` to the authority that signed its certificate, and use a host that it names",
@@ -96,6 +116,11 @@ impl Tls {
     }
 }
 
+fn certificates(option: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let pem = read(option, path, "CERTIFICATE")?;
+    CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>().map_err(unusable)
+}
+
 /// Reads a PEM file that must have a section of this `kind`. Errors leave out the path, in case a
 /// key was pasted in its place.
 fn read(option: &str, path: &Path, kind: &str) -> Result<Vec<u8>> {
@@ -109,7 +134,7 @@ fn read(option: &str, path: &Path, kind: &str) -> Result<Vec<u8>> {
     Ok(pem)
 }
 
-fn unusable(error: &RedisError) -> Error {
+fn unusable(error: impl std::fmt::Display) -> Error {
     invalid(format!(
         "the TLS files cannot be used ({error}); `key` must belong to `cert`, and be unencrypted"
     ))

@@ -1,6 +1,6 @@
 //! The messages that share a stream entry. `pack.lua` describes the layout.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use dotroute_core::transport::Publication;
 use redis::Cmd;
@@ -21,7 +21,9 @@ pub(crate) struct Packer<'a> {
     /// Where each message's record ends in `text`, behind a 0.
     ends: Vec<usize>,
     /// The number of the pack with these messages, from 1.
-    packs: HashMap<&'a [usize], usize>,
+    packs: HashMap<Vec<usize>, usize>,
+    /// The packs for each list of messages that was asked for.
+    lists: HashMap<Vec<Range<usize>>, Vec<usize>>,
 }
 
 impl<'a> Packer<'a> {
@@ -32,15 +34,25 @@ impl<'a> Packer<'a> {
             record::write(&mut text, &publication.message);
             ends.push(text.len());
         }
-        Self { batch, text, ends, packs: HashMap::new() }
+        Self { batch, text, ends, packs: HashMap::new(), lists: HashMap::new() }
     }
 
     fn record(&self, number: usize) -> &[u8] {
         &self.text[self.ends[number - 1]..self.ends[number]]
     }
 
-    /// The packs that hold these messages.
-    pub(crate) fn pack(&mut self, mut messages: &'a [usize]) -> Vec<usize> {
+    /// The packs that hold the messages in these places of the batch.
+    pub(crate) fn pack(&mut self, places: Vec<Range<usize>>) -> Vec<usize> {
+        if let Some(packs) = self.lists.get(&places) {
+            return packs.clone();
+        }
+        let numbers: Vec<_> = places.iter().cloned().flatten().map(|place| place + 1).collect();
+        let packs = self.pack_numbers(&numbers);
+        self.lists.insert(places, packs.clone());
+        packs
+    }
+
+    fn pack_numbers(&mut self, mut messages: &[usize]) -> Vec<usize> {
         let mut packs = Vec::new();
         while !messages.is_empty() {
             let mut bytes = 0;
@@ -50,21 +62,28 @@ impl<'a> Packer<'a> {
             };
             let count = messages.iter().take(MESSAGES).take_while(fits).count().max(1);
             let (pack, next) = (&messages[..count], self.packs.len() + 1);
-            packs.push(*self.packs.entry(pack).or_insert(next));
+            packs.push(*self.packs.entry(pack.to_vec()).or_insert(next));
             messages = &messages[count..];
         }
         packs
     }
 
     /// Adds three arguments for each pack: its index, its text, and its messages' numbers.
-    pub(crate) fn write(&self, command: &mut Cmd) {
+    pub(crate) fn write(mut self, command: &mut Cmd) {
+        // The script may find a queue for a message that has none here.
+        let mut is_packed = vec![false; self.ends.len()];
+        self.packs.keys().flatten().for_each(|&number| is_packed[number] = true);
+        self.pack_numbers(&Vec::from_iter(
+            (1..is_packed.len()).filter(|&number| !is_packed[number]),
+        ));
+
         let mut packs: Vec<_> = self.packs.iter().collect();
         packs.sort_unstable_by_key(|&(_, number)| number);
         let (mut index, mut text) = (Vec::new(), Vec::new());
         for (messages, _) in packs {
             let mut size = 0;
             index.extend([0; MARK_BYTES]);
-            for &number in *messages {
+            for &number in messages {
                 size += self.batch[number - 1].message.size();
                 text.extend_from_slice(self.record(number));
                 index.extend((size << 32 | text.len() as u64).to_be_bytes());

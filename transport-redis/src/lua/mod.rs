@@ -11,6 +11,8 @@ use crate::format::{FORMAT, pack};
 const NEEDS_ROOM: &str = "#!lua";
 /// It runs even then, so that consumers can start, drain and free the memory.
 const ALWAYS: &str = "#!lua flags=allow-oom";
+/// It runs even while Redis takes no writes.
+const READS: &str = "#!lua flags=no-writes";
 
 pub(crate) struct Lua {
     pub(crate) source: String,
@@ -28,6 +30,7 @@ impl Lua {
             ("MAX_DELIVERIES", limits::MAX_DELIVERIES.to_string()),
             ("BATCH_MESSAGES", limits::BATCH_MESSAGES.to_string()),
             ("BATCHES_IN_FLIGHT", limits::BATCHES_IN_FLIGHT.to_string()),
+            ("RESTORE_HOLD_MILLIS", limits::RESTORE_HOLD.as_millis().to_string()),
             ("BATCH_BYTES", limits::BATCH_BYTES.to_string()),
             ("PACK_MESSAGES", pack::MESSAGES.to_string()),
             ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
@@ -52,23 +55,25 @@ macro_rules! scripts {
 }
 
 scripts! {
-    BEGIN_SESSION = "begin_session.lua", ALWAYS, [session];
+    BEGIN_SESSION = "begin_session.lua", ALWAYS, [catalog, session];
     RESUME_SESSION = "resume_session.lua", ALWAYS, [session];
-    END_SESSION = "end_session.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, session];
-    HEARTBEAT = "heartbeat.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, session];
-    SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, catalog];
-    CHANGED_SPECS = "changed_specs.lua", ALWAYS, [catalog];
-    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking];
+    END_SESSION = "end_session.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, deleting, session];
+    HEARTBEAT = "heartbeat.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, deleting, session, repairing];
+    RESTORING = "restoring.lua", ALWAYS, [];
+    SPECS = "specs.lua", READS, [catalog];
+    SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, catalog, deleting, repairing];
+    CHANGED_SPECS = "changed_specs.lua", READS, [catalog];
+    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, catalog, rerouting, offering];
     ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer];
     TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer];
     DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer];
     COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
-    TOPIC_STATS = "topic_stats.lua", ALWAYS, [];
-    QUEUE_STATS = "queue_stats.lua", ALWAYS, [pack, queue, waking, catalog];
-    DEPTH = "depth.lua", ALWAYS, [pack, queue];
-    PEEK = "peek.lua", ALWAYS, [pack, queue];
-    LIST_DEAD = "list_dead.lua", ALWAYS, [pack, queue, dead_letters];
+    TOPIC_STATS = "topic_stats.lua", READS, [];
+    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, catalog];
+    DEPTH = "depth.lua", READS, [];
+    PEEK = "peek.lua", READS, [pack, queue];
+    LIST_DEAD = "list_dead.lua", READS, [pack, queue, dead_letters];
     CLEAR_DEAD = "clear_dead.lua", ALWAYS, [pack, queue, waking, dead_letters];
     PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer];
-    DELETE = "delete.lua", ALWAYS, [pack, queue, waking, consumer, catalog];
+    DELETE = "delete.lua", ALWAYS, [pack, queue, waking, consumer, catalog, deleting];
 }

@@ -75,8 +75,7 @@ fn describe((name, spec, consumers, age, figures): QueueRow) -> Result<QueueStat
 }
 
 pub(crate) async fn depth(connection: &Connection, queues: &[QueueName]) -> Result<u64> {
-    let names: Vec<_> = queues.iter().map(QueueName::as_str).collect();
-    connection.call(&lua::DEPTH).arg(names).run().await
+    connection.call(&lua::DEPTH).json(&queues).run().await
 }
 
 pub(crate) async fn peek(

@@ -57,11 +57,26 @@ fn runs_of<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<Run> {
     runs
 }
 
+/// How many of the first `runs` make a command that any server takes, however their text is escaped.
+fn count_for_one_call(runs: &[Run]) -> usize {
+    const MOST_BYTES: usize = 128 * 1024;
+    const RUN_BYTES: usize = 40;
+    let mut bytes = 0;
+    let fits = |Run(.., verdict): &&Run| {
+        bytes +=
+            RUN_BYTES + if let Verdict::DeadLetter(why) = verdict { why.reason.len() } else { 0 };
+        bytes <= MOST_BYTES
+    };
+    runs.iter().take_while(fits).count()
+}
+
 impl RedisConsumer {
     pub(crate) async fn attach(connection: Arc<Connection>, spec: &ConsumerSpec) -> Result<Self> {
-        let kept: Vec<_> = spec.resume.iter().flatten().copied().map(Slot::from).collect();
+        let mut kept = spec.resume.clone().unwrap_or_default();
+        kept.sort_unstable();
+        let kept: Vec<_> = kept.into_iter().map(|tag| Outcome::new(tag, Verdict::Ack)).collect();
         let call = connection.call(&lua::ATTACH).queue(&spec.queue).arg(spec.id).arg(&spec.name);
-        call.arg(spec.resume.is_some()).arg(kept).run::<()>().await?;
+        call.arg(spec.resume.is_some()).json(&runs_of(kept.iter())).run::<()>().await?;
         // The queue may have been deleted before this registers, which the first trade finds.
         let wake_up = connection.signals.register(spec.id);
         Ok(Self {
@@ -76,11 +91,20 @@ impl RedisConsumer {
     }
 
     fn start_trade(&mut self, outcomes: &[Outcome], window: Window) {
-        let runs = runs_of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
+        let mut runs = runs_of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
         let (connection, queue, id) = (Arc::clone(&self.connection), self.queue.clone(), self.id);
         self.fetching = Some(Box::pin(async move {
-            let call = connection.call(&lua::TRADE).about(&queue).arg(id);
-            call.arg(window.messages).arg(window.bytes).json(&runs).run().await
+            loop {
+                let later = runs.split_off(count_for_one_call(&runs));
+                // The window stays shut until the last part, or a later release would lose its place.
+                let messages = if later.is_empty() { window.messages } else { 0 };
+                let call = connection.call(&lua::TRADE).about(&queue).arg(id);
+                let rows = call.arg(messages).arg(window.bytes).json(&runs).run().await?;
+                if later.is_empty() {
+                    return Ok(rows);
+                }
+                runs = later;
+            }
         }));
     }
 

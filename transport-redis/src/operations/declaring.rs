@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{
     connection::Connection,
-    format::spec::{Stored, parse},
+    format::spec::{Stored, parse, read},
     lua,
 };
 
@@ -76,4 +76,13 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
         .arg(("dead_capacity", spec.dead_capacity(queue)))
         .arg(("overflow", stored.overflow()))
         .arg(("single_active", spec.single_active()));
+}
+
+/// What each of these queues is, if it exists.
+pub(crate) async fn specs(
+    connection: &Connection,
+    queues: &[QueueName],
+) -> Result<Vec<Option<QueueSpec>>> {
+    let texts: Vec<String> = connection.call(&lua::SPECS).json(&queues).run().await?;
+    queues.iter().zip(texts).map(|(queue, text)| read(queue, &text)).collect()
 }

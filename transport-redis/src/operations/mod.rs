@@ -4,5 +4,6 @@ pub(crate) mod admin;
 pub(crate) mod catalog;
 pub(crate) mod consumer;
 pub(crate) mod declaring;
+mod plan;
 pub(crate) mod publishing;
 pub(crate) mod topic_report;

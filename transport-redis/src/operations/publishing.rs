@@ -1,4 +1,4 @@
-//! Routes a batch here, and has Redis store it in one step.
+//! Routes a batch here, and has Redis store it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -6,105 +6,50 @@ use dotroute_core::{
     Error, ErrorKind, Overflow, QueueName, Result,
     transport::{Batch, FullQueue, Routing},
 };
-use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use serde::Deserialize;
+use tokio::sync::{Mutex, MutexGuard};
 
-use super::catalog::Catalog;
-use crate::{
-    connection::Connection,
-    format::{pack::Packer, unreadable},
-    lua,
+use super::{
+    catalog::{Catalog, Changes},
+    plan::{Plan, Progress, Routed},
+    topic_report::TopicReporter,
 };
+use crate::{connection::Connection, format::unreadable, lua};
 
-/// A script holds up every other client, so a step ends with the message whose copies reach either
-/// of these: some tens of milliseconds' work.
-const STEP_COPIES: usize = 8_192;
-const STEP_BYTES: u64 = 32 * 1024 * 1024;
-
-/// Which queues get which messages.
-#[derive(Serialize)]
-struct Plan {
-    /// Of the bindings that it was made from.
-    revision: u64,
-    /// Whether those were read during this publish, and so are new enough whatever came since.
-    just_read: bool,
-    /// See [`Batch::follows`].
-    #[serde(skip_serializing_if = "Option::is_none")]
-    follows: Option<u64>,
-    /// Whether it leaves out the end of the batch.
-    partial: bool,
-    targets: Vec<Target>,
-    /// Each message's [`Routing::matched`] and [`Routing::catchers`].
-    #[serde(skip)]
-    routed: Vec<(u32, u32)>,
+/// What `publish.lua` answers.
+#[derive(Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+enum Reply {
+    /// Now or by an earlier attempt. The account is there if it may differ from the plan's.
+    Stored {
+        account: Option<Vec<Routed>>,
+        exceptions: Vec<Exception>,
+        #[serde(default)]
+        incomplete: bool,
+    },
+    /// The queues up to `through`, if any, have the first `count` messages.
+    More { through: Option<QueueName>, count: usize },
+    /// The batch that it follows was not stored whole.
+    Skipped,
+    /// Too many bindings have changed since the plan was made.
+    Stale,
+    /// It would take the server far past its memory limit.
+    Full,
 }
 
-#[derive(Serialize)]
-struct Target {
-    name: QueueName,
-    /// Its messages are in these packs, and so many, and count for these bytes.
-    packs: Vec<usize>,
-    count: usize,
-    bytes: u64,
-    /// Whether it is among [`Batch::blocked`].
-    blocked: bool,
-    /// Whether its copies count as routes.
-    counted: bool,
-    /// Whether a message is offered to it by name.
-    direct: bool,
-}
-
-/// A target that did not simply take its messages.
+/// A queue that was full for some messages, given as ranges of their numbers.
 #[derive(Deserialize)]
 struct Exception {
     queue: QueueName,
-    /// The policy that it followed, being full. `None` if it had been unbound or deleted.
-    overflow: Option<Overflow>,
-    messages: Vec<usize>,
-}
-
-impl Plan {
-    /// Also returns the numbers of each target's messages, which are yet to be packed.
-    fn new(catalog: &mut Catalog, batch: &Batch, just_read: bool) -> (Self, Vec<Vec<usize>>) {
-        let (mut lists, mut targets, mut routed) = (Vec::new(), Vec::<Target>::new(), Vec::new());
-        let (mut copies, mut bytes) = (0, 0);
-        for (number, publication) in (1..).zip(&batch.messages) {
-            let size = publication.message.size();
-            let routing = catalog.router.route(publication, |queue| {
-                if targets.get(queue.state).is_none_or(|target| target.name != *queue.name()) {
-                    queue.state = targets.len();
-                    lists.push(Vec::new());
-                    targets.push(Target {
-                        name: queue.name().clone(),
-                        packs: Vec::new(),
-                        count: 0,
-                        bytes: 0,
-                        blocked: batch.blocked.contains(queue.name()),
-                        counted: !queue.spec().observer(),
-                        direct: false,
-                    });
-                }
-                lists[queue.state].push(number);
-                let target = &mut targets[queue.state];
-                (target.count, target.bytes) = (target.count + 1, target.bytes + size);
-                target.direct |= publication.queue.is_some();
-                (copies, bytes) = (copies + 1, bytes + size);
-            });
-            routed.push((routing.matched, routing.catchers));
-            if copies >= STEP_COPIES || bytes >= STEP_BYTES {
-                break;
-            }
-        }
-        let (revision, follows) = (catalog.revision, batch.follows);
-        let partial = routed.len() < batch.messages.len();
-        (Self { revision, just_read, follows, partial, targets, routed }, lists)
-    }
+    overflow: Overflow,
+    messages: Vec<(usize, usize)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Publisher {
-    /// Its lock is fair, which keeps batches in order.
     pub(crate) catalog: Mutex<Catalog>,
+    /// Keeps batches in order, since it is fair. One that takes several calls holds it to the end.
+    turn: Mutex<()>,
     /// The highest sequence sent. Redis may have stored any up to it, though no answer came.
     sent: AtomicU64,
 }
@@ -114,58 +59,96 @@ impl Publisher {
         &self,
         connection: &Connection,
         batch: &Batch,
+        topics: &TopicReporter,
     ) -> Result<Vec<Routing>> {
         let is_repeat = self.sent.fetch_max(batch.sequence, Ordering::Relaxed) >= batch.sequence;
+        let (mut turn, mut progress) = (Some(self.turn.lock().await), Progress::default());
+        let stored = self.store(connection, batch, &mut turn, &mut progress).await;
         // A script that fails half-way keeps what it wrote.
-        let is_in_doubt = |error: &Error| is_repeat || error.kind() == ErrorKind::Backend;
-        let result = self.store(connection, batch).await;
-        result.map_err(|error| if is_in_doubt(&error) { error.perhaps_stored() } else { error })
+        let is_in_doubt = |error: &Error| {
+            is_repeat || progress.after.is_some() || error.kind() == ErrorKind::Backend
+        };
+        let routings = stored
+            .map_err(|error| if is_in_doubt(&error) { error.perhaps_stored() } else { error })?;
+        if !routings.is_empty() {
+            topics.count(batch, &routings);
+            connection.await_replicas().await?;
+        }
+        Ok(routings)
     }
 
-    async fn store(&self, connection: &Connection, batch: &Batch) -> Result<Vec<Routing>> {
-        let mut just_read = false;
+    async fn store(
+        &self,
+        connection: &Connection,
+        batch: &Batch,
+        turn: &mut Option<MutexGuard<'_, ()>>,
+        progress: &mut Progress,
+    ) -> Result<Vec<Routing>> {
         loop {
-            let (mut plan, lists) = Plan::new(&mut *self.catalog.lock().await, batch, just_read);
-            let mut packer = Packer::new(&batch.messages[..plan.routed.len()]);
-            for (target, messages) in plan.targets.iter_mut().zip(&lists) {
-                target.packs = packer.pack(messages);
-            }
+            let taken = connection.taken_bytes();
+            let mut plan =
+                Plan::new(&mut *self.catalog.lock().await, batch, progress, taken / 4 * 3);
             let call = connection.call(&lua::PUBLISH).for_replicas().arg(batch.sequence);
-            let call = call.json(&plan).json(&plan.routed).args(|command| packer.write(command));
-            drop(packer);
-            let (state, first_routed, exceptions): (String, String, String) = call.run().await?;
-            let routed = match state.as_str() {
-                "stored" => Some(plan.routed),
-                "repeat" => serde_json::from_str(&first_routed).ok(),
-                "skipped" => return Ok(Vec::new()),
-                "again" => continue,
-                _ => {
-                    self.catalog.lock().await.refresh(connection).await?;
-                    just_read = true;
-                    continue;
+            let call = call.args(|command| plan.write(batch, command));
+            let (is_long, can_shrink) =
+                (call.bytes() > taken, plan.count > 1 && progress.after.is_none());
+            if is_long && can_shrink {
+                progress.most = Some(plan.count / 2);
+                continue;
+            }
+            if !is_long && plan.through.is_none() && !connection.waits_for_replicas() {
+                *turn = None;
+            }
+            let (reply, news): (String, Option<(u64, Changes)>) = call.run().await?;
+            if let Some((latest, changes)) = news {
+                self.catalog.lock().await.catch_up(plan.revision, latest, changes)?;
+            }
+            let unreadable = || unreadable("a publish's answer");
+            match serde_json::from_str(&reply).map_err(|_| unreadable())? {
+                Reply::Stored { account, exceptions, incomplete } => {
+                    let account = account.unwrap_or(plan.account);
+                    return routings(batch, &account, exceptions, incomplete)
+                        .ok_or_else(unreadable);
                 }
-            };
-            let routings = routed.and_then(|routed| routings(routed, &exceptions));
-            return routings.ok_or_else(|| unreadable("a publish's answer"));
+                Reply::More { through, count } => {
+                    (progress.after, progress.most) = (through, Some(count))
+                }
+                Reply::Skipped => return Ok(Vec::new()),
+                Reply::Stale => {
+                    self.catalog.lock().await.refresh(connection).await?;
+                    progress.just_read = true;
+                }
+                Reply::Full if can_shrink => progress.most = Some(plan.count / 2),
+                Reply::Full => {
+                    let message = format!(
+                        "the copies of this message would take Redis at {} far past its maxmemory; \
+                         let consumers catch up, or raise it",
+                        connection.endpoint
+                    );
+                    return Err(Error::new(ErrorKind::BackendFull, message));
+                }
+            }
         }
     }
 }
 
-/// For a repeat, both arguments are those of the first attempt.
-fn routings(routed: Vec<(u32, u32)>, exceptions: &str) -> Option<Vec<Routing>> {
-    let unhindered = |(matched, catchers)| {
+fn routings(
+    batch: &Batch,
+    account: &[Routed],
+    exceptions: Vec<Exception>,
+    incomplete: bool,
+) -> Option<Vec<Routing>> {
+    let unhindered = |&(count, matched, catchers): &Routed| {
         let mut routing = Routing::default();
-        (routing.matched, routing.catchers) = (matched, catchers);
-        routing
+        (routing.matched, routing.catchers, routing.incomplete) = (matched, catchers, incomplete);
+        std::iter::repeat_n(routing, count)
     };
-    let mut routings: Vec<_> = routed.into_iter().map(unhindered).collect();
-    for exception in serde_json::from_str::<Vec<Exception>>(exceptions).ok()? {
-        for number in exception.messages {
-            let routing = routings.get_mut(number.checked_sub(1)?)?;
-            match exception.overflow {
-                Some(policy) => routing.full.push(FullQueue::new(exception.queue.clone(), policy)),
-                None if routing.matched > 0 => routing.matched -= 1,
-                None => routing.catchers = routing.catchers.checked_sub(1)?,
+    let mut routings = Vec::with_capacity(batch.messages.len());
+    routings.extend(account.iter().flat_map(unhindered).take(batch.messages.len()));
+    for Exception { queue, overflow, messages } in exceptions {
+        for (first, last) in messages {
+            for routing in routings.get_mut(first.checked_sub(1)?..last)? {
+                routing.full.push(FullQueue::new(queue.clone(), overflow));
             }
         }
     }

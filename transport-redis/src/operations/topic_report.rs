@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use dotroute_core::{
-    Error, Publishes, Result, Topic, TopicStats,
+    Error, ErrorKind, Publishes, Result, Topic, TopicStats,
     exchange::TopicCounts,
     limits,
     transport::{Batch, Routing},
@@ -57,9 +57,16 @@ impl TopicReporter {
     /// Returns once Redis has all that was counted before.
     pub(crate) async fn report(&self, connection: &Connection) -> Result<()> {
         let mut reports = self.reports.lock().await;
-        reports.send(connection).await?;
-        reports.prepare(&self.counted.lock());
-        reports.send(connection).await
+        let sent = async {
+            reports.send(connection).await?;
+            reports.prepare(&self.counted.lock());
+            reports.send(connection).await
+        };
+        match sent.await {
+            // They are kept until it takes writes again.
+            Err(refusal) if refusal.kind() == ErrorKind::Unavailable => Ok(()),
+            sent => sent,
+        }
     }
 
     /// Reports until that fails, and returns the cause.
@@ -90,12 +97,11 @@ impl Reports {
     async fn send(&mut self, connection: &Connection) -> Result<()> {
         if let Some((other, rows)) = &self.unconfirmed {
             let call = connection.call(&lua::COUNT_TOPICS).arg(self.batches);
-            let call = call.arg((other.published, other.unrouted)).args(|command| {
-                for TopicStats { topic, publishes, .. } in rows {
-                    command.arg((topic.as_str(), publishes.published, publishes.unrouted));
-                }
-            });
-            call.run::<()>().await?;
+            let row = |it: &'_ TopicStats| {
+                (it.topic.clone(), it.publishes.published, it.publishes.unrouted)
+            };
+            let rows: Vec<_> = rows.iter().map(row).collect();
+            call.arg((other.published, other.unrouted)).json(&rows).run::<()>().await?;
             self.unconfirmed = None;
         }
         Ok(())

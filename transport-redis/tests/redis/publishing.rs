@@ -72,7 +72,7 @@ async fn a_broken_queue_fails_a_publish_before_anything_is_stored() -> Result<()
 async fn a_wide_fan_out_is_stored_in_several_steps() -> Result<()> {
     let site = Site::start(&[])?;
     let client = site.transport("").await?;
-    for queue in 0..30 {
+    for queue in 0..600 {
         client.declare(&bound(&queue.to_string(), JOB)?).await?;
     }
     let mut consumer = consume_jobs(&client).await?;
@@ -81,7 +81,7 @@ async fn a_wide_fan_out_is_stored_in_several_steps() -> Result<()> {
         steps += 1;
         stored += u32::try_from(client.publish(&batch(steps, stored..1000)?).await?.len())?;
     }
-    assert!(steps > 2);
+    assert!(steps > 1);
     assert_eq!(ids(&consumer.trade(&[], Window::of(2000)).await?), Vec::from_iter(0..1000));
     Ok(())
 }
@@ -145,14 +145,14 @@ async fn subscriptions_that_come_and_go_starve_no_publisher_and_lose_no_copy() -
     Ok(())
 }
 
-/// Relays connections to `site`. Before the first plan made from bindings just read goes on, it
+/// Relays connections to `site`. Before the first plan goes on, it
 /// waits for `concurrent_change`.
 async fn relay(
     listener: &TcpListener,
     site: &Site,
     concurrent_change: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    const FRESH_PLAN: &[u8] = br#""just_read":true"#;
+    const FRESH_PLAN: &[u8] = br#""just_read":"#;
     let concurrent_change = Cell::new(Some(concurrent_change));
     let pass_on = async || {
         let (mut from_client, mut to_client) = listener.accept().await?.0.into_split();

@@ -226,11 +226,12 @@ async fn a_lapsed_session_with_many_queues_leaves_only_its_expiring_record() -> 
         kinds.sort_unstable();
         Ok(kinds.into_iter().map(Into::into).collect())
     };
-    let left = ["client", "client", "deleted", "meta", "revisions", "sessions"];
+    let left = ["client", "client", "deleted", "meta", "records", "revisions", "sessions"];
     eventually("the session's keys to go", async || Ok(kinds()? == left)).await?;
-    for record in site.ask::<Vec<String>>(&["KEYS", "*:client:*"])? {
-        assert!(site.ask::<i64>(&["TTL", &record])? > 30);
-    }
+    let records = "dotroute:{default:0}:records";
+    let oldest: Vec<String> = site.ask(&["ZRANGE", records, "0", "0"])?;
+    site.tell(&["ZADD", records, "1", &oldest[0]])?;
+    eventually("its record to go when due", async || Ok(kinds()? == left[1..])).await?;
     Ok(())
 }
 

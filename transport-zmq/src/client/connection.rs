@@ -1,28 +1,39 @@
 //! One connection to a hub: calls out, answers and deliveries in, heartbeats both ways.
 
-use std::{collections::HashMap, fmt::Display, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    fmt::Display,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use dotroute_core::{Error, ErrorKind, Result};
-use futures::FutureExt;
+use dotroute_core::{Error, ErrorKind, Result, transport::background};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{SetOnce, oneshot},
+    sync::{Notify, SetOnce, oneshot},
     time::{MissedTickBehavior, interval},
 };
-use zeromq::{DealerSendHalf, SocketSend};
 
-use super::{dealer::Replies, inbox::Inbox};
-use crate::protocol::{self, NO_CALL, Reply, Request, Welcome};
+use super::{
+    inbox::Inbox,
+    socket::{Reader, Writer},
+};
+use crate::{
+    protocol::{self, NO_CALL, Reply, Request, Welcome},
+    zmtp,
+};
 
 /// A connection is never repaired: after any fault the transport dials a new one.
 pub(super) struct HubConnection {
     hub: String,
     pub(super) welcome: Welcome,
     /// `None` once the connection is lost.
-    sender: Mutex<Option<DealerSendHalf>>,
+    writer: Mutex<Option<Arc<Writer>>>,
     calls: Mutex<Calls>,
     /// Where the deliveries for each consumer go.
     pub(super) inboxes: Mutex<HashMap<u64, Arc<Inbox>>>,
+    pub(super) queues_changed: Notify,
     lost: SetOnce<Error>,
 }
 
@@ -35,20 +46,22 @@ struct Calls {
 impl HubConnection {
     pub(super) fn start(
         hub: String,
-        (sender, replies): (DealerSendHalf, Replies),
+        (writer, reader): (Writer, Reader),
         welcome: Welcome,
         liveness: Duration,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>> {
+        let writer = Arc::new(writer);
         let connection = Arc::new(Self {
             hub,
             welcome,
-            sender: Mutex::new(Some(sender)),
+            writer: Mutex::new(Some(Arc::clone(&writer))),
             calls: Mutex::default(),
             inboxes: Mutex::default(),
+            queues_changed: Notify::new(),
             lost: SetOnce::new(),
         });
-        tokio::spawn(Arc::clone(&connection).listen(replies, liveness));
-        connection
+        background::handle()?.spawn(Arc::clone(&connection).serve(writer, reader, liveness));
+        Ok(connection)
     }
 
     /// Sends a request and waits for its answer. The request goes whole or not at all, whenever
@@ -75,15 +88,20 @@ impl HubConnection {
 
     pub(super) fn send(&self, call: u64, request: &Request<'_>) -> Result<()> {
         let mut frame = Vec::with_capacity(request.size_hint());
-        protocol::encode(&(call, request), &mut frame)?;
-        protocol::check_request_size(&frame, self.welcome.max_request_bytes)?;
-        // The crate's `send` is not cancel-safe, but it waits only when 100,000 frames are queued.
-        let sent = self.sender.lock().as_mut().and_then(|to| to.send(frame.into()).now_or_never());
-        match sent {
-            Some(Ok(())) => Ok(()),
-            Some(Err(cause)) => Err(self.lose(cause)),
-            None => Err(self.lose("the hub does not read")),
-        }
+        zmtp::write_message_with(&mut frame, |frame| {
+            let header = frame.len();
+            protocol::encode(&(call, request), frame)?;
+            protocol::check_request_size(&frame[header..], self.welcome.max_request_bytes)
+        })?;
+        let writer = self.writer.lock().clone();
+        writer
+            .ok_or_else(|| self.lose("it has ended"))?
+            .send(frame)
+            .map_err(|cause| self.lose(cause))
+    }
+
+    pub(super) fn last_upload(&self) -> Option<Instant> {
+        self.writer.lock().as_ref()?.last_moved()
     }
 
     /// Gives the connection up, fails whatever waits on it, and returns the first cause.
@@ -91,7 +109,7 @@ impl HubConnection {
         let message = format!("lost the connection to the hub at {}: {cause}", self.hub);
         let error = Error::new(ErrorKind::Disconnected, message);
         if self.lost.set(error.clone()).is_ok() {
-            self.sender.lock().take();
+            self.writer.lock().take();
             self.calls.lock().unanswered.clear();
         }
         self.lost.get().cloned().unwrap_or(error)
@@ -105,31 +123,48 @@ impl HubConnection {
         self.lost.wait().await.clone()
     }
 
-    async fn listen(self: Arc<Self>, mut replies: Replies, liveness: Duration) {
+    async fn serve(self: Arc<Self>, writer: Arc<Writer>, reader: Reader, liveness: Duration) {
+        tokio::select! {
+            biased;
+            _ = self.lost.wait() => {}
+            Err(cause) = self.listen(&writer, reader, liveness) => drop(self.lose(cause)),
+            cause = writer.flush() => drop(self.lose(cause)),
+        }
+    }
+
+    /// Any byte is a sign of life, in either direction: a heartbeat would only wait behind it.
+    async fn listen(
+        &self,
+        writer: &Writer,
+        mut reader: Reader,
+        liveness: Duration,
+    ) -> Result<Infallible> {
         let period = protocol::heartbeat_period(liveness);
         let mut beats = interval(period);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // Counted in beats, so that a pause of this process does not pass for the hub's silence.
         let mut silence = Duration::ZERO;
-        while !self.lost.initialized() {
-            let step = tokio::select! {
-                _ = self.lost.wait() => return,
-                reply = replies.next() => {
-                    silence = Duration::ZERO;
-                    reply.and_then(|reply| self.dispatch(reply))
-                }
+        loop {
+            while let Some(frame) = reader.buffered().map_err(|cause| self.lose(cause))? {
+                self.dispatch(protocol::decode_reply(&frame)?)?;
+            }
+            // Other connections share this thread.
+            tokio::task::coop::consume_budget().await;
+            tokio::select! {
+                biased;
                 _ = beats.tick() => {
                     silence += period;
                     // Half the limit leaves the other half for resuming the session.
                     if silence > liveness / 2 {
-                        Err(self.lose(format_args!("it was silent for {:?}", liveness / 2)))
-                    } else {
-                        self.send(NO_CALL, &Request::Heartbeat)
+                        return Err(self.lose(format_args!("it was silent for {:?}", liveness / 2)));
+                    } else if !writer.is_busy() {
+                        self.send(NO_CALL, &Request::Heartbeat)?;
                     }
                 }
-            };
-            if let Err(cause) = step {
-                self.lose(cause);
+                read = reader.fill() => {
+                    read.map_err(|cause| self.lose(cause))?;
+                    silence = Duration::ZERO;
+                }
             }
         }
     }
@@ -149,6 +184,7 @@ impl HubConnection {
                     inbox.end();
                 }
             }
+            (NO_CALL, Reply::QueuesChanged) => self.queues_changed.notify_one(),
             (NO_CALL, _) => {}
             (call, reply) => {
                 if let Some(caller) = self.calls.lock().unanswered.remove(&call) {

@@ -2,9 +2,9 @@
 
 mod connection;
 mod consumer;
-mod dealer;
 mod dial;
 mod inbox;
+mod socket;
 
 use std::{
     borrow::Cow,
@@ -13,6 +13,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Instant,
 };
 
 use connection::HubConnection;
@@ -109,6 +110,14 @@ impl Transport for ZmqTransport {
         }
     }
 
+    fn last_upload(&self) -> Option<Instant> {
+        self.connection().last_upload()
+    }
+
+    async fn queues_changed(&self) {
+        self.connection().queues_changed.notified().await;
+    }
+
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>> {
         Ok(Box::new(ZmqConsumer::attach(self.connection(), spec).await?))
     }
@@ -159,15 +168,20 @@ impl Transport for ZmqTransport {
         connection.lose("the transport was closed");
         Ok(())
     }
-}
 
-impl Drop for ZmqTransport {
-    fn drop(&mut self) {
-        let connection = self.connection.get_mut();
+    fn abandon(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+        let connection = self.connection();
         if let Err(cause) = connection.send(NO_CALL, &Request::Goodbye) {
             tracing::trace!(%cause, "left without a goodbye, so any session will lapse");
         }
         connection.lose("the transport was dropped");
+    }
+}
+
+impl Drop for ZmqTransport {
+    fn drop(&mut self) {
+        self.abandon();
     }
 }
 

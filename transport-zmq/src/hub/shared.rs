@@ -13,6 +13,7 @@ use dotroute_core::{
 };
 use parking_lot::Mutex;
 use tokio::{
+    runtime::Handle,
     sync::{Notify, watch},
     time::sleep,
 };
@@ -60,6 +61,13 @@ impl Shared {
         }
         if state.server.broker().broadcast().take_news() {
             self.broadcast_news.send_replace(());
+        }
+        let deferred = state.server.take_deferred();
+        drop(state);
+        if deferred.has_garbage()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn_blocking(|| drop(deferred));
         }
         result
     }

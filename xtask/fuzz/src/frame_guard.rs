@@ -1,7 +1,7 @@
 //! Bytes from a peer: the guard must keep its bounds, and decide the same however they are cut up.
 
 #[expect(dead_code)]
-#[path = "../../../transport-zmq/src/hub/net/guard.rs"]
+#[path = "../../../transport-zmq/src/zmtp.rs"]
 mod guard;
 
 use bytes::BytesMut;

@@ -47,7 +47,7 @@ impl Driver {
                     }
                     continue;
                 }
-                (SubscriberStep::Listen, _) => None,
+                (SubscriberStep::Listen(deadline), _) => deadline,
                 (SubscriberStep::Wait(deadline), _) => {
                     self.consumer = None;
                     deadline
@@ -76,7 +76,7 @@ impl Driver {
             match effect {
                 Effect::Notice(notice) => connection.report(&notice),
                 Effect::MadeRoom => self.bus.inner.publisher.made_room(queue),
-                Effect::QueueGone => connection.update(|machine| machine.forget(queue)),
+                Effect::QueueGone => connection.update(|machine| machine.declared.forget(queue)),
             }
         }
         result
@@ -126,8 +126,7 @@ impl Drop for Driver {
     fn drop(&mut self) {
         self.consumer = None;
         self.bus.inner.subscriptions.lock().by_id.remove(&self.id);
-        let status = self.subscriber.connection.status();
-        self.update(|machine| machine.driver_ended(&status));
+        self.update(Subscriber::driver_ended);
     }
 }
 

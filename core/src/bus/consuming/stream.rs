@@ -93,7 +93,8 @@ impl<T> Drop for Deliveries<T> {
     }
 }
 
-/// A message from a stream, to be settled. Dropping it is the same as [`release`](Self::release).
+/// A message from a stream, to be settled. Dropping it is the same as [`release`](Self::release),
+/// except that during a panic the delivery counts.
 ///
 /// Settling does not wait: outcomes go to the backend in batches, and
 /// [`Bus::shutdown`](crate::Bus::shutdown) sends the last.
@@ -115,7 +116,7 @@ impl<T> Delivery<T> {
     }
 
     /// Puts the message back in its place, as if it had not been delivered. It is the next that this
-    /// or another consumer gets.
+    /// or another consumer gets. A reader that keeps doing so is slowed down, to once a second.
     pub fn release(self) {
         self.unsettled.settle(Ending::Released);
     }
@@ -155,6 +156,6 @@ impl Unsettled {
 
 impl Drop for Unsettled {
     fn drop(&mut self) {
-        self.finish(Ending::Released);
+        self.finish(if std::thread::panicking() { Ending::Abandoned } else { Ending::Released });
     }
 }

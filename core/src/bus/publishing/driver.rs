@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 
 use super::shared::SharedPublisher;
 use crate::{
-    Error, ErrorKind, Result,
+    Error, Result,
     bus::connection::{now, sleep_until_some},
     publisher::PublisherStep,
     transport::Routing,
@@ -30,9 +30,13 @@ impl Driver {
         let mut statuses = connection.watch();
         let mut calls: Vec<(u64, BoxFuture<'_, BatchAnswer>)> = Vec::new();
         loop {
+            tokio::task::coop::consume_budget().await;
             let status = statuses.borrow_and_update().clone();
-            let (step, is_sent) =
-                publisher.update(|machine| (machine.next(now(), &status), machine.is_sent()));
+            let uploaded = connection.transport.last_upload();
+            let (step, is_sent) = publisher.update(|machine| {
+                uploaded.into_iter().for_each(|at| machine.uploaded(at));
+                (machine.next(now(), &status), machine.is_sent())
+            });
             if is_sent {
                 publisher.progress.notify_waiters();
             }
@@ -48,7 +52,7 @@ impl Driver {
                         biased;
                         (sequence, answer) = first_answer(&mut calls) => {
                             if let Some(answer) = answer {
-                                publisher.update(|machine| machine.answered(sequence, answer));
+                                publisher.update(|machine| machine.answered(now(), sequence, answer));
                             }
                         }
                         () = publisher.wake_driver.notified() => {}
@@ -56,7 +60,9 @@ impl Driver {
                         () = sleep_until_some(deadline) => {}
                     }
                 }
-                _ => return self.fail_all(&Error::closed()),
+                _ => {
+                    return self.fail_all(&status.closure().cloned().unwrap_or_else(Error::closed));
+                }
             }
         }
     }
@@ -70,8 +76,7 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        let cause = "the runtime in which this bus was made has ended; connect again";
-        self.fail_all(&Error::new(ErrorKind::Closed, cause));
+        self.fail_all(&Error::runtime_ended());
     }
 }
 

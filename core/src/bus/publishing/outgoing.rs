@@ -77,27 +77,26 @@ impl Outgoing {
     #[inline]
     pub(super) fn seal(self) -> Result<PublishRequest> {
         let Parts { topic, content_type, payload, extras, mandatory } = self.0?;
-        let now = Timestamp::now();
-        let (message, queue) = match extras {
-            None => (
-                Envelope::without_headers(
-                    MessageId::generate(),
-                    topic,
-                    now,
-                    content_type,
-                    payload,
-                )?,
-                None,
-            ),
-            Some(extras) => {
-                let id = extras.id.unwrap_or_else(MessageId::generate);
-                (
-                    Envelope::new(id, topic, now, content_type, extras.headers, payload)?,
-                    extras.queue,
+        let publication = match extras {
+            None => {
+                let (id, now) = (MessageId::generate(), Timestamp::now());
+                Publication::new(
+                    Envelope::without_headers(id, topic, now, content_type, payload)?,
+                    None,
                 )
             }
+            Some(extras) => extras.seal(topic, content_type, payload)?,
         };
-        Ok(PublishRequest { publication: Publication::new(message, queue), mandatory })
+        Ok(PublishRequest { publication, mandatory })
+    }
+}
+
+impl Extras {
+    #[inline(never)]
+    fn seal(self, topic: Topic, content_type: ContentType, payload: Bytes) -> Result<Publication> {
+        let (id, now) = (self.id.unwrap_or_else(MessageId::generate), Timestamp::now());
+        let message = Envelope::new(id, topic, now, content_type, self.headers, payload)?;
+        Ok(Publication::new(message, self.queue))
     }
 }
 

@@ -107,6 +107,7 @@ impl SharedPublisher {
         }
     }
 
+    #[inline(never)]
     fn push(&self, request: PublishRequest, routing: Option<Routing>) -> PendingAnswer {
         let ((caller, answer), now) = (oneshot::channel(), now());
         self.update_and_wake(|machine| match routing {
@@ -123,18 +124,17 @@ impl SharedPublisher {
         let mut answers = Vec::with_capacity(messages.len());
         let mut requests = Vec::with_capacity(messages.len());
         for message in messages {
+            if answers.len() % limits::BATCH_MESSAGES == limits::BATCH_MESSAGES - 1 {
+                tokio::task::yield_now().await;
+            }
             answers.push(message.seal().map(|request| {
                 let (caller, answer) = oneshot::channel();
                 requests.push((request, caller));
                 PendingAnswer(answer)
             }));
         }
-        let now = now();
-        // Pushed under one lock, they travel together.
-        self.update_and_wake(|machine| {
-            let push = |wake, (request, caller)| wake | machine.push(now, request, caller);
-            requests.into_iter().fold(false, push)
-        });
+        self.update(|machine| machine.push_all(now(), requests));
+        self.wake_driver.notify_one();
         let mut receipts = Vec::with_capacity(answers.len());
         for answer in answers {
             receipts.push(async { answer?.await }.await);
@@ -166,6 +166,6 @@ impl SharedPublisher {
 
     /// Refuses new publishes.
     pub(in crate::bus) fn close(&self) {
-        self.update(Publisher::close);
+        self.update(|machine| machine.close(&Error::closed()));
     }
 }

@@ -4,7 +4,8 @@
 -- KEYS[2]  a key that never exists. A cluster runs no call that misses a key while its slot moves,
 --          which keeps the scripts from seeing half of the keys that they do not declare.
 -- ARGV[1]  the client's id
--- ARGV[2]  the number of the client's connection, which rises with each attempt to connect
+-- ARGV[2]  the number of the client's connection, which rises with each attempt to connect, or 0 if
+--          it has no session
 --
 -- Names in capitals that no file defines are put in front by `mod.rs`.
 
@@ -37,10 +38,19 @@ end
 
 -- A command from a replaced connection, or from a session that is over, must do nothing.
 local function check_session()
-  check_format()
+  local epoch = check_format()
   local record = call('HMGET', client_key, 'connection', 'live')
-  if tonumber(record[1]) ~= connection or not record[2] then
+  if not epoch or tonumber(record[1]) ~= connection or not record[2] then
     refuse('NOSESSION')
+  end
+end
+
+-- A client that could begin no session may still read.
+local function check_reader()
+  if connection == 0 then
+    check_format()
+  else
+    check_session()
   end
 end
 
@@ -60,8 +70,8 @@ end
 
 -- Calls a command with any number of arguments, none included, which `unpack` alone cannot.
 local function call_with_all(command, target, list)
-  for from = 1, #list, 4096 do
-    call(command, target, unpack(list, from, math.min(from + 4095, #list)))
+  for from = 1, #list, 2048 do
+    call(command, target, unpack(list, from, math.min(from + 2047, #list)))
   end
 end
 
@@ -72,8 +82,12 @@ local function note(what, queue, before, after)
   notes[#notes + 1] = { what, queue.name, before, after }
 end
 
--- Every answered call is a step. A client that returns to fewer steps than it has seen knows that
+-- Every call that writes is a step. A client that returns to fewer steps than it has seen knows that
 -- Redis lost writes.
 local function reply(result, steps)
   return { steps or call('HINCRBY', client_key, 'steps', 1), notes, result }
+end
+
+local function read_reply(result)
+  return reply(result, 0)
 end

@@ -5,10 +5,38 @@
 
 local specs_key, revisions_key = prefix .. 'specs', prefix .. 'revisions'
 
-local function revise(name)
+local function take_revision(name)
   local revision = call('HINCRBY', meta_key, 'revision', 1)
   call('ZADD', revisions_key, digits(revision), name)
   return revision
+end
+
+-- The latest revision, and that of the last change in `revisions`. They differ only if one of the two
+-- keys went missing.
+local function latest_revisions()
+  local last = call('ZRANGE', revisions_key, -1, -1, 'WITHSCORES')[2]
+  return tonumber(call('HGET', meta_key, 'revision')) or 0, tonumber(last) or 0
+end
+
+-- Lists every queue anew if need be, and has all clients start again.
+local function repair_revisions()
+  local latest, listed = latest_revisions()
+  if latest == listed then
+    return
+  end
+  latest = math.max(latest, listed)
+  call('HSET', meta_key, 'revision', digits(latest + 1), 'horizon', digits(latest + 1))
+  -- A deleted queue, so that the list has the latest revision even if there is no other.
+  call('ZADD', revisions_key, digits(latest + 1), '~')
+  local specs = call('HGETALL', specs_key)
+  for i = 1, #specs, 2 do
+    take_revision(specs[i])
+  end
+end
+
+local function revise(name)
+  repair_revisions()
+  return take_revision(name)
 end
 
 -- Calls `visit(name)` for the next `count` queues by revision. Returns the revision to go on from,
@@ -21,54 +49,20 @@ local function each_revised(after, count, visit)
   return #page == 2 * count and tonumber(page[#page]) or 0
 end
 
-local REMEMBERED_DELETIONS = 1024
-
--- A client that is behind the horizon may have missed a deletion, and starts again.
-local function remember_deletion(name)
-  local deleted_key = prefix .. 'deleted'
-  call('ZADD', deleted_key, digits(revise(name)), name)
-  if call('ZCARD', deleted_key) > REMEMBERED_DELETIONS then
-    local oldest = call('ZPOPMIN', deleted_key)
-    call('ZREM', revisions_key, oldest[1])
-    call('HSET', meta_key, 'horizon', digits(oldest[2]))
+-- The spec of a queue, or '' if there is none.
+local function read_spec(name)
+  local spec = call('HGET', specs_key, name)
+  if not spec and call('HGET', key('queue', name), 'capacity') then
+    refuse('DAMAGED', cjson.encode(name))
   end
+  return spec or ''
 end
 
--- The messages and bytes in a stream whose queue has lost its counts. So as not to hold the
--- server, it reads only so far, and takes each further entry for one message.
-local function count_stream(stream)
-  local count, bytes, entries_left = call('XLEN', stream), 0, 4096
-  each_pack(stream, '-', function(pack)
-    count, bytes = count + pack.count - 1, bytes + size_of(pack, 1, pack.count)
-    entries_left = entries_left - 1
-    return entries_left * PACK_MESSAGES, 16 * BATCH_BYTES - bytes
+-- Each queue that has changed after a revision, with its spec. Also returns what `each_revised` does.
+local function changes_after(revision, count)
+  local changes = {}
+  local go_on_from = each_revised(revision, count, function(name)
+    changes[#changes + 1] = { name, read_spec(name) }
   end)
-  return count, bytes
-end
-
--- Finds a queue, or enough to delete one that has lost its hash, to eviction say.
-local function find_even_if_damaged(name)
-  return find_queue(name) or call('HGET', specs_key, name) and {
-    name = name, stored = {}, fresh = (count_stream(key('stream', name))), returned = 0, held = 0,
-  }
-end
-
-local function remove_consumers(queue)
-  for _, consumer in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
-    forget_consumer(queue, consumer)
-    notify(consumer)
-  end
-end
-
-local function delete_queue(queue)
-  remove_consumers(queue)
-  -- A later version lists in `extra_keys` the kinds of key that it has added.
-  for kind in string.gmatch('queue stream spent returned dead ' .. (queue.stored.extra_keys or ''), '%S+') do
-    call('UNLINK', key(kind, queue.name))
-  end
-  if queue.owner then
-    call('SREM', key('owned', queue.owner), 'queue:' .. queue.name)
-  end
-  call('HDEL', specs_key, queue.name)
-  remember_deletion(queue.name)
+  return changes, go_on_from
 end

@@ -6,7 +6,7 @@
 -- Reads a consumer into a table that `save_consumer` writes back. Returns nil if there is none.
 local function find_consumer(id)
   local record = call('HMGET', key('consumer', id), 'queue', 'held', 'bytes', 'alone')
-  return record[1] and {
+  return record[1] and call('ZSCORE', key('consumers', record[1]), id) and {
     id = id, held_key = key('held', id), queue = record[1],
     held = tonumber(record[2]) or 0, bytes = tonumber(record[3]) or 0,
     -- Whether it holds a message that is delivered alone.
@@ -109,6 +109,17 @@ local function release(queue, consumer, entry, first, last)
   end)
 end
 
+local function abandon(queue, consumer, entry, first, last)
+  unclaim(queue, consumer, entry, first, last, function(position, size, deliveries)
+    if deliveries < MAX_DELIVERIES then
+      put_back(queue, entry, position, size, deliveries)
+    else
+      add_dead_letter(queue, entry, position, ABANDONED_REASON, ABANDONED_ATTEMPTS)
+      note('abandoned', queue, 0, queue.last_dead)
+    end
+  end)
+end
+
 local function forget_consumer(queue, id)
   call('UNLINK', key('consumer', id), key('held', id))
   call('ZREM', key('consumers', queue.name), id)
@@ -121,18 +132,12 @@ local function detach(id)
   local consumer = find_consumer(id)
   local queue = consumer and find_queue(consumer.queue)
   if not queue then
+    call('UNLINK', key('consumer', id), key('held', id))
     return 0
   end
   local held = consumer.held
   for entry in pairs(all_claims(consumer)) do
-    unclaim(queue, consumer, entry, 1, PACK_MESSAGES, function(position, size, deliveries)
-      if deliveries < MAX_DELIVERIES then
-        put_back(queue, entry, position, size, deliveries)
-      else
-        add_dead_letter(queue, entry, position, ABANDONED_REASON, ABANDONED_ATTEMPTS)
-        note('abandoned', queue, 0, queue.last_dead)
-      end
-    end)
+    abandon(queue, consumer, entry, 1, PACK_MESSAGES)
   end
   forget_consumer(queue, id)
   commit(queue)

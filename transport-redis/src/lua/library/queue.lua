@@ -4,14 +4,15 @@
 --   fresh     behind the cursor; never handed out
 --   held      claimed in one consumer's `held` hash
 --   returned  in the `returned` set; handed out again before any fresh one
--- An entry goes with the last of its messages. Until then `spent` counts those that have gone.
+-- An entry goes with the last of its messages. Until then `spent` counts those that have gone, and
+-- the entry is one of the queue's `sparse` ones.
 
 local START = '0-0'
 -- `tickets` is a sequence number, which orders the queue's consumers and those of them that wait.
 local NUMBERS = {
   'capacity', 'max_bytes', 'dead_capacity', 'single_active', 'unbound_at',
   'taken', 'fresh', 'fresh_bytes', 'returned', 'returned_bytes', 'held', 'held_bytes',
-  'dead', 'dead_bytes', 'last_dead', 'trimming_dead', 'tickets',
+  'dead', 'dead_bytes', 'last_dead', 'trimming_dead', 'tickets', 'sparse',
   'enqueued', 'redriven', 'acked', 'dead_lettered', 'dropped', 'purged', 'rejected', 'dead_dropped',
 }
 -- Any other is a later version's.
@@ -87,15 +88,21 @@ local function delete_spent_entries(queue)
   for id, count in pairs(queue.spent) do
     if is_drained or count == queue.pack_counts[id] then
       emptied[#emptied + 1] = id
-    elseif call('HINCRBY', spent_key, id, count) >= queue.pack_counts[id] then
-      call('HDEL', spent_key, id)
-      emptied[#emptied + 1] = id
+    else
+      local spent = call('HINCRBY', spent_key, id, count)
+      if spent >= queue.pack_counts[id] then
+        call('HDEL', spent_key, id)
+        emptied[#emptied + 1], queue.sparse = id, math.max(queue.sparse - 1, 0)
+      elseif spent == count then
+        queue.sparse = queue.sparse + 1
+      end
     end
   end
   call_with_all('XDEL', queue.stream, emptied)
   -- This also clears what entries deleted by hand have left there.
   if is_drained and emptied[1] then
     call('UNLINK', spent_key)
+    queue.sparse = 0
   end
   queue.spent = {}
 end
@@ -133,10 +140,19 @@ local function may_drop_more()
   return drops_left >= 0
 end
 
+-- A message that stays keeps its whole entry in memory. With so many such entries, a queue gives each
+-- new message one of its own.
+local MOST_SPARSE = 256
+local entries_added = 0
+
 -- Stores a pack's messages from `first` to `last`.
 local function append(queue, pack, first, last)
-  local index, text = cut(pack, first, last)
-  call('XADD', queue.stream, '*', 'index', index, 'messages', text)
+  local each = queue.sparse < MOST_SPARSE and last - first + 1 or 1
+  for from = first, last, each do
+    local index, text = cut(pack, from, from + each - 1)
+    call('XADD', queue.stream, '*', 'index', index, 'messages', text)
+    entries_added = entries_added + 1
+  end
   queue.fresh = queue.fresh + last - first + 1
   queue.fresh_bytes = queue.fresh_bytes + size_of(pack, first, last)
 end

@@ -5,7 +5,7 @@
 -- ARGV[4]   the consumer's number
 -- ARGV[5]   its name
 -- ARGV[6]   1 if it must be there already
--- ARGV[7…]  those that it keeps, each as `ENTRY/POSITION`
+-- ARGV[7]   those that it keeps, in JSON: see `Run` in `consumer.rs`
 
 check_session()
 local id = client .. ':' .. ARGV[4]
@@ -19,8 +19,10 @@ end
 
 if consumer then
   local kept = {}
-  for i = 7, #ARGV do
-    kept[ARGV[i]] = true
+  for _, run in ipairs(cjson.decode(ARGV[7])) do
+    for at = run[2], run[3] do
+      kept[run[1] .. '/' .. at] = true
+    end
   end
   for entry, claim in pairs(all_claims(consumer)) do
     for _, run in ipairs(claim.runs) do

@@ -1,14 +1,13 @@
 -- Begins a session, and the exchange if it is new.
 --
--- ARGV[3]  the liveness limit, in milliseconds
--- ARGV[4]  how long the client's record is kept, in milliseconds
--- ARGV[5]  a random epoch, for a new exchange
+-- ARGV[3…5]  see `session.lua`
+-- ARGV[6]  a random epoch, for a new exchange
 -- Returns the epoch.
 
 -- What the scripts cannot do without, each with its fewest arguments, which Redis 8 counts.
 local COMMANDS = {
   HDEL = 2, HGET = 2, HGETALL = 1, HINCRBY = 3, HMGET = 2, HSET = 3, SADD = 2, SPOP = 1, SREM = 2,
-  XADD = 4, XDEL = 2, XLEN = 1, XRANGE = 3, PEXPIRE = 2, TIME = 0, UNLINK = 1,
+  XADD = 4, XDEL = 2, XLEN = 1, XRANGE = 3, TIME = 0, UNLINK = 1,
   ZADD = 3, ZCARD = 1, ZPOPMIN = 1, ZRANGE = 3, ZREM = 2, ZSCORE = 2,
 }
 
@@ -27,9 +26,11 @@ end
 local epoch = check_format()
 check_not_superseded()
 if not epoch then
-  epoch = ARGV[5]
+  epoch = ARGV[6]
   call('HSET', meta_key, 'format', FORMAT, 'epoch', epoch)
 end
+repair_revisions()
+follow_clock()
 call('HSET', client_key, 'connection', connection, 'live', 1)
-keep_alive(ARGV[3], ARGV[4])
+keep_alive()
 return reply(epoch)

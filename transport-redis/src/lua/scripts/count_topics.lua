@@ -3,7 +3,7 @@
 -- ARGV[3]   the report's number
 -- ARGV[4]   the publishes to topics that the client does not count by name
 -- ARGV[5]   how many of those were unrouted
--- ARGV[6…]  for each topic: its text, its publishes, and how many were unrouted
+-- ARGV[6]   in JSON, for each topic: its text, its publishes, and how many were unrouted
 
 check_session()
 if call('HGET', client_key, 'report') == ARGV[3] then
@@ -24,8 +24,8 @@ local function take_row(rows)
 end
 
 count_as_other(ARGV[4], ARGV[5])
-for i = 6, #ARGV, 3 do
-  local topic, published, unrouted = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+for _, row in ipairs(cjson.decode(ARGV[6])) do
+  local topic, published, unrouted = row[1], digits(row[2]), digits(row[3])
   if call('HGET', published_key, topic) or take_row(unrouted == '0' and 'routed_rows' or 'unrouted_rows') then
     call('HINCRBY', published_key, topic, published)
     call('HINCRBY', unrouted_key, topic, unrouted)

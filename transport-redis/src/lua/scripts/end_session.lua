@@ -8,5 +8,6 @@ check_not_superseded()
 local done = end_session(client)
 if done and ARGV[3] == '1' then
   call('UNLINK', client_key)
+  call('ZREM', records_key, client)
 end
 return reply(done and 1 or 0, 0)

@@ -5,7 +5,7 @@
 -- ARGV[5]  the most to return
 -- Returns what `trade.lua` does.
 
-check_session()
+check_reader()
 local queue, left, bytes_left = get_queue(ARGV[3]), tonumber(ARGV[5]), BATCH_BYTES
 local after, position = string.match(ARGV[4], '(.*)/(.*)')
 local rows = {}
@@ -35,4 +35,4 @@ if left > 0 and bytes_left > 0 then
     return left, bytes_left
   end)
 end
-return reply(rows)
+return read_reply(rows)

@@ -1,242 +1,202 @@
--- Stores a batch that the caller has routed, once however often it is sent.
+-- Stores a batch that the caller has routed, or a part of it, once however often it is sent.
 --
 -- ARGV[3]   the batch's sequence
--- ARGV[4]   the plan, in JSON: see `Plan` in `publishing.rs`
--- ARGV[5]   the caller's own account of the routing, kept for a repeat
--- ARGV[6…]  each pack's index, its text, and in JSON the numbers of its messages in the batch
--- Returns a state, the account if this is a repeat, and in JSON the exceptions to it: see
--- `Exception`. The state is 'stored' or 'repeat', or else nothing was stored: 'skipped' if the batch
--- that it follows was not stored whole, 'stale' if the plan is out of date, or 'again' if making
--- room takes another call.
+-- ARGV[4]   the plan, in JSON: see `Plan` in `plan.rs`
+-- ARGV[5]   its account, likewise
+-- ARGV[6]   its destinations, likewise
+-- ARGV[7…]  each pack's index, its text, and in JSON the numbers of its messages in the batch
+-- Returns `Reply` of `publishing.rs` in JSON. If the plan was out of date, it may add the latest
+-- revision and the changes up to that.
 
 check_session()
+local sequence, plan, account = tonumber(ARGV[3]), cjson.decode(ARGV[4]), ARGV[5]
+local news = false
 
-local function answer_field(sequence)
-  return 'answer:' .. sequence % BATCHES_IN_FLIGHT
+local function answer(state, fields)
+  fields = fields or {}
+  fields.state = state
+  return reply({ cjson.encode(fields), news })
 end
 
--- Returns whether that batch was stored whole, its account and its exceptions, if it was stored.
-local function earlier_answer(sequence)
-  local answer = call('HGET', client_key, answer_field(sequence))
-  local of, is_whole, account, exceptions = cmsgpack.unpack(answer or '')
-  if of == sequence then
-    return is_whole, account, exceptions
+local function stored(exceptions, incomplete, account)
+  return '{"state":"stored","exceptions":[' .. exceptions .. '],"incomplete":' .. tostring(incomplete)
+    .. (account and ',"account":' .. account or '') .. '}'
+end
+
+local function answer_field(of)
+  return 'answer:' .. of % BATCHES_IN_FLIGHT
+end
+
+-- Returns whether that batch was stored whole, and its answer, if it was stored.
+local function earlier_answer(wanted)
+  local of, is_whole, text = cmsgpack.unpack(call('HGET', client_key, answer_field(wanted)) or '')
+  if of == wanted then
+    return is_whole, text
   end
 end
 
-local sequence, plan = tonumber(ARGV[3]), cjson.decode(ARGV[4])
-local known = call('HMGET', client_key, 'sequence', 'oldest')
-local _, account, first_exceptions = earlier_answer(sequence)
-if account and sequence >= (tonumber(known[2]) or 0) then
-  return reply({ 'repeat', account, first_exceptions })
+local known = call('HMGET', client_key, 'sequence', 'oldest', 'part')
+local _, first_answer = earlier_answer(sequence)
+if first_answer and sequence >= (tonumber(known[2]) or 0) then
+  return reply({ first_answer, false })
 elseif sequence <= (tonumber(known[1]) or -1) then
   refuse('ERR', 'a later batch has overtaken this one')
 elseif plan.follows and not earlier_answer(plan.follows) then
-  return reply({ 'skipped', '', '' })
+  return answer('skipped')
 end
 
-if not plan.just_read and plan.revision ~= (tonumber(call('HGET', meta_key, 'revision')) or 0) then
-  return reply({ 'stale', '', '' })
+-- What earlier calls have stored of this batch.
+local part = known[3] and cmsgpack.unpack(known[3])
+if not (part and part.sequence == sequence) then
+  part = { sequence = sequence, count = plan.count, is_whole = not plan.partial, exceptions = {}, incomplete = false }
+end
+if plan.after ~= part.through or plan.count ~= part.count then
+  return answer('more', { through = part.through, count = part.count })
 end
 
-local packs = {}
-for from = 6, #ARGV, 3 do
+local function check_restoring()
+  local restoring = call('ZRANGE', prefix .. 'restoring', 0, -1, 'WITHSCORES')
+  for i = 1, #restoring, 2 do
+    if not call('HGET', key('client', restoring[i]), 'live') then
+      call('ZREM', prefix .. 'restoring', restoring[i])
+    elseif math.abs(now_millis() - restoring[i + 1]) < RESTORE_HOLD_MILLIS then
+      refuse('RESTORING')
+    else
+      part.incomplete = true
+    end
+  end
+end
+
+-- Redis looks at its memory only before a script, which can then write any amount.
+local function is_too_much()
+  local SLACK = 4 * 2 ^ 20
+  local info = plan.bytes > SLACK and redis.acl_check_cmd('INFO') and redis.pcall('INFO', 'memory')
+  local limit = type(info) == 'string' and tonumber(string.match(info, 'maxmemory:(%d+)')) or 0
+  return limit > 0 and string.match(info, 'used_memory:(%d+)') + plan.bytes > limit + math.max(SLACK, limit / 16)
+end
+
+if not part.through then
+  check_restoring()
+  if is_too_much() then
+    return answer('full')
+  end
+end
+
+for from = 7, #ARGV, 3 do
   local pack = new_pack(ARGV[from], ARGV[from + 1])
   pack.numbers = ARGV[from + 2]
   packs[#packs + 1] = pack
 end
 
--- A target's messages one by one, which only the unusual cases need.
-local function messages_of(target)
-  local messages = {}
-  for _, number in ipairs(target.packs) do
-    local pack = packs[number]
-    if not pack.messages then
-      pack.messages = cjson.decode(pack.numbers)
-      for at, i in ipairs(pack.messages) do
-        pack.messages[at] = { number = i, pack = pack, at = at, size = size_of(pack, at, at) }
-      end
-    end
-    for _, message in ipairs(pack.messages) do
-      messages[#messages + 1] = message
-    end
+-- Returns false if that is too much work, and the client had better read the changes itself.
+local function catch_up()
+  repair_revisions()
+  local meta = call('HMGET', meta_key, 'revision', 'horizon')
+  local is_complete = plan.revision >= (tonumber(meta[2]) or 0)
+  local rows = cjson.decode(account)
+  local most = plan.just_read and -1 or math.min(1024, math.ceil(16384 / #rows))
+  local changes, go_on_from = changes_after(digits(plan.revision), most)
+  if not plan.just_read and (go_on_from > 0 or not is_complete) then
+    return false
   end
-  return messages
+  local specs = {}
+  for _, change in ipairs(changes) do
+    specs[change[1]] = change[2]
+  end
+  for _, name in ipairs(plan.catchers) do
+    specs[name] = read_spec(name)
+  end
+  for _, target in ipairs(not is_complete and plan.targets or {}) do
+    specs[target.name] = read_spec(target.name)
+  end
+  reroute(plan, specs, rows, cjson.decode(ARGV[6]))
+  account, news = #rows > 0 and cjson.encode(rows) or account, is_complete and { meta[1], changes }
+  return true
 end
 
--- A plan made from bindings read during this publish may miss queues that came since, so churn
--- cannot starve a publisher. Queues that have left since are passed over.
-local any_left = false
+local is_current = plan.revision == (tonumber(call('HGET', meta_key, 'revision')) or 0)
+if not (is_current or catch_up()) then
+  return answer('stale')
+end
+
+-- Every check comes before any message is stored.
 for _, target in ipairs(plan.targets) do
-  local queue = find_queue(target.name)
-  if not queue and call('HGET', prefix .. 'specs', target.name) then
-    refuse('DAMAGED', cjson.encode(target.name))
-  end
-  target.queue = queue and queue.unbound_at <= plan.revision and queue
-  any_left = any_left or not target.queue
+  target.queue = find_queue(target.name) or refuse('DAMAGED', cjson.encode(target.name))
 end
 
--- But a message that this leaves with no queue has to be routed again.
-local function leaves_a_message_unrouted()
-  local kept = {}
-  for _, target in ipairs(plan.targets) do
-    for _, message in ipairs(target.queue and target.counted and messages_of(target) or {}) do
-      kept[message.number] = true
-    end
-  end
-  for _, target in ipairs(plan.targets) do
-    for _, message in ipairs(not target.queue and messages_of(target) or {}) do
-      if target.direct or (target.counted and not kept[message.number]) then
-        return true
-      end
-    end
-  end
-end
-
--- Nor may a plan both miss a queue and pass one over: the one may have taken the other's place.
-local function may_miss_a_queue()
-  return (tonumber(call('HGET', meta_key, 'bound_at')) or 0) > plan.revision
-end
-
-if any_left and (may_miss_a_queue() or leaves_a_message_unrouted()) then
-  return reply({ 'stale', '', '' })
-end
-
--- Returns whether there was a ready message to drop.
-local function drop_oldest(queue)
-  local returned = first_returned(queue)
-  local pack = (returned or queue.taken > 0) and read_pack(queue, returned and returned.id or queue.cursor)
-  if returned then
-    remove_returned(queue, returned)
-  else
-    local entry = not pack and entry_after(queue.stream, queue.cursor)
-    pack = pack or entry and open_pack(entry)
-    if not pack then
-      drop_missing_fresh(queue, queue.fresh)
-      return false
-    end
-    local position = first_fresh(queue, pack)
-    take_through(queue, pack, position, size_of(pack, position, position))
-  end
-  if pack then
-    remove(queue, pack.id, 1, pack.count)
-  end
-  queue.dropped = queue.dropped + 1
-  return true
-end
-
-local function fits_beside_held(queue, size)
-  return queue.held < queue.capacity and queue.held_bytes + size <= queue.max_bytes
-end
-
--- Drops the earlier messages that the batch pushes out of a queue, which can be any number, and
--- marks the new ones that did so. Returns false if there are more than one call may drop.
-local function make_room(queue, target)
-  local count, bytes = 0, 0
-  for _, message in ipairs(messages_of(target)) do
-    if fits_beside_held(queue, message.size) then
-      count, bytes = count + 1, bytes + message.size
-      while depth(queue) + count > queue.capacity or queue_bytes(queue) + bytes > queue.max_bytes do
-        if target.pushed[message] and not may_drop_more() then
-          return false
-        elseif not drop_oldest(queue) then
-          return true
-        end
-        target.pushed[message] = true
-      end
-    end
-  end
-  return true
-end
-
-for at, target in ipairs(plan.targets) do
-  local queue = target.queue
-  target.pushed = {}
-  target.fits = queue and depth(queue) + target.count <= queue.capacity
-    and queue_bytes(queue) + target.bytes <= queue.max_bytes
-  if queue and not target.fits and queue.overflow == 'drop-oldest' and not make_room(queue, target) then
-    for cleared = 1, at do
-      if plan.targets[cleared].queue then
-        commit(plan.targets[cleared].queue)
-      end
-    end
-    return reply({ 'again', '', '' })
-  end
-end
-
--- Stores the messages from `first` on, and neighbours in a pack together.
-local function append_each(queue, messages, first)
-  for i = first, #messages do
-    local message, following = messages[i], messages[i + 1]
-    if not following or following.pack ~= message.pack or following.at ~= message.at + 1 then
-      append(queue, message.pack, messages[first].at, message.at)
-      first = i + 1
-    end
-  end
-end
-
--- Returns the messages for which the queue was full, and those that no wait could make room for.
-local function offer_each(queue, target)
-  local full, too_large, drops = {}, {}, queue.overflow == 'drop-oldest'
-  local refusing = target.blocked and not drops
-  -- The queue has taken `taken`, and dropped those before `first` again. No others are left to drop.
-  local taken, first, bytes = {}, 1, 0
-  local room, room_bytes = queue.capacity - depth(queue), queue.max_bytes - queue_bytes(queue)
-  local function has_room_for(message)
-    return #taken - first + 1 < room and bytes + message.size <= room_bytes
-  end
-  for _, message in ipairs(messages_of(target)) do
-    local stores = not refusing and has_room_for(message)
-    if queue.overflow == 'wait' and message.size > queue.max_bytes then
-      too_large[#too_large + 1] = message
-    elseif not stores or target.pushed[message] then
-      full[#full + 1] = message
-      stores, refusing = drops and fits_beside_held(queue, message.size), not drops
-      while stores and taken[first] and not has_room_for(message) do
-        first, bytes = first + 1, bytes - taken[first].size
-      end
-    end
-    if stores then
-      taken[#taken + 1], bytes = message, bytes + message.size
-    end
-  end
-  append_each(queue, taken, first)
-  local count = #taken - first + 1
-  queue.enqueued = queue.enqueued + (drops and target.count or count)
-  queue.dropped = queue.dropped + (drops and target.count - count or 0)
-  queue.rejected = queue.rejected + (queue.overflow == 'reject' and #full or #too_large)
-  return full, too_large
-end
-
-local exceptions, is_whole = {}, not plan.partial
 local function except(target, overflow, messages)
-  is_whole = is_whole and not (overflow == 'wait' and messages[1])
-  local numbers = {}
-  for i, message in ipairs(messages) do
-    numbers[i] = message.number
+  local ranges = {}
+  for _, message in ipairs(messages) do
+    local last = ranges[#ranges]
+    if last and last[2] == message.number - 1 then
+      last[2] = message.number
+    else
+      ranges[#ranges + 1] = { message.number, message.number }
+    end
   end
-  exceptions[#exceptions + 1] = numbers[1] and { queue = target.name, overflow = overflow, messages = numbers }
+  if #ranges > 0 then
+    part.is_whole = part.is_whole and overflow ~= 'wait'
+    table.insert(part.exceptions, cjson.encode({ queue = target.name, overflow = overflow, messages = ranges }))
+  end
 end
 
-for _, target in ipairs(plan.targets) do
+local blocked = {}
+for _, name in ipairs(plan.blocked) do
+  blocked[name] = true
+end
+
+-- The client has bounded the work on queues that simply take their messages. This bounds the rest.
+local looked_at = 0
+local function has_time()
+  return looked_at + 4 * entries_added < 16384
+end
+
+-- Returns false if making room takes another call.
+local function store(target)
   local queue = target.queue
-  if target.fits and not target.blocked then
+  local fits = depth(queue) + target.count <= queue.capacity and queue_bytes(queue) + target.bytes <= queue.max_bytes
+  target.blocked, target.pushed = blocked[target.name], {}
+  if fits and target.packs and not target.blocked then
     for _, number in ipairs(target.packs) do
       append(queue, packs[number], 1, packs[number].count)
     end
     queue.enqueued = queue.enqueued + target.count
+  elseif not fits and queue.overflow == 'drop-oldest' and not make_room(queue, target) then
     commit(queue)
-  elseif queue then
+    return false
+  else
     local full, too_large = offer_each(queue, target)
     except(target, queue.overflow, full)
     except(target, 'reject', too_large)
-    commit(queue)
-  elseif target.counted then
-    except(target, nil, messages_of(target))
+    looked_at = looked_at + target.count * (queue.overflow == 'drop-oldest' and 4 or 1)
   end
+  commit(queue)
+  return true
 end
-exceptions = #exceptions > 0 and cjson.encode(exceptions) or '[]'
+
+local function to_be_continued()
+  if part.through then
+    call('HSET', client_key, 'part', cmsgpack.pack(part))
+  end
+  return answer('more', { through = part.through, count = part.count })
+end
+
+for _, target in ipairs(plan.targets) do
+  if not (has_time() and store(target)) then
+    return to_be_continued()
+  end
+  part.through = target.name
+end
+if plan.through then
+  part.through = plan.through
+  return to_be_continued()
+end
+
+local exceptions = table.concat(part.exceptions, ',')
+if known[3] then
+  call('HDEL', client_key, 'part')
+end
 -- A batch that follows none shows that the caller is done with all before it.
 call('HSET', client_key, 'sequence', ARGV[3], 'oldest', plan.follows and known[2] or ARGV[3],
-  answer_field(sequence), cmsgpack.pack(sequence, is_whole, ARGV[5], exceptions))
-return reply({ 'stored', '', exceptions })
+  answer_field(sequence), cmsgpack.pack(sequence, part.is_whole, stored(exceptions, part.incomplete, account)))
+return reply({ stored(exceptions, part.incomplete, not is_current and account), news })

@@ -4,13 +4,13 @@
 -- Returns the revision to go on from or 0, and for each queue its name, spec, consumers with what
 -- they hold, the microseconds that its oldest message has waited, and its figures by name.
 
-check_session()
+check_reader()
 local now, rows = now_micros(), {}
 
 local function describe(queue)
   local consumers = {}
   for i, id in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
-    consumers[i] = { call('HGET', key('consumer', id), 'name'), count_held(id) }
+    consumers[i] = { call('HGET', key('consumer', id), 'name') or '', count_held(id) }
   end
   local oldest = entry_after(queue.stream, START)
   local age = oldest and math.max(now - 1000 * string.match(oldest[1], '%d+'), 0)
@@ -19,11 +19,11 @@ local function describe(queue)
     figures[#figures + 1] = field
     figures[#figures + 1] = math.min(queue[field], 2 ^ 53)
   end
-  return { queue.name, call('HGET', specs_key, queue.name), consumers, age or false, figures }
+  return { queue.name, call('HGET', specs_key, queue.name) or '', consumers, age or false, figures }
 end
 
 local go_on_from = each_revised(ARGV[3], 128, function(name)
   local queue = find_queue(name)
   rows[#rows + 1] = queue and describe(queue)
 end)
-return reply({ go_on_from, rows })
+return read_reply({ go_on_from, rows })

@@ -27,12 +27,8 @@ if is_damaged and ARGV[7] == '1' and call('SREM', key('owned', client), 'queue:'
   refuse('PRIVATE')
 end
 
--- Makes all that is left in the stream fresh again.
-local function rebuild(queue)
-  remove_consumers(queue)
-  call('UNLINK', key('returned', name), key('spent', name))
-  queue.fresh, queue.fresh_bytes = count_stream(queue.stream)
-  queue.enqueued, queue.dead = queue.fresh, call('XLEN', key('dead', name))
+local function recount_dead(queue)
+  queue.dead = call('XLEN', key('dead', name))
   if queue.dead > 0 then
     -- A number beyond any that a letter can have.
     queue.last_dead = now_micros()
@@ -58,6 +54,7 @@ end
 queue = get_queue(name)
 if is_damaged then
   rebuild(queue)
+  recount_dead(queue)
 end
 commit(queue)
 return reply(current)

@@ -19,6 +19,8 @@ for _, run in ipairs(cjson.decode(ARGV[6])) do
       remove(queue, entry, count, total)
       queue.acked = queue.acked + count
     end
+  elseif verdict == 'abandon' then
+    abandon(queue, consumer, entry, first, last)
   elseif type(verdict) == 'table' and verdict.dead_letter then
     unclaim(queue, consumer, entry, first, last, function(position)
       add_dead_letter(queue, entry, position, verdict.dead_letter.reason, verdict.dead_letter.attempts)

@@ -1,6 +1,14 @@
 //! The connection of a dotroute client, to which the hub is a ROUTER.
 
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use dotroute_core::ErrorKind;
 use tokio::{
@@ -11,13 +19,13 @@ use tokio::{
 
 use super::{
     HangUp, Port,
-    guard::{self, Framing},
     listener::Stream,
     peer::{self, Inbound, Outbound},
 };
 use crate::{
     hub::shared::{Admitted, Shared},
     protocol::{self, NO_CALL, Reply},
+    zmtp::{self, Framing},
 };
 
 const FRAMING: Framing =
@@ -44,7 +52,9 @@ pub(super) async fn serve(port: &Port, stream: Stream) -> Result<Infallible, Han
         }
     };
     inbound.allow(&[protocol::REQUEST_BYTES]);
-    let conversation = Conversation { shared: &port.shared, peer, drained: Notify::new() };
+    let has_read = Arc::clone(&outbound.has_moved);
+    let conversation =
+        Conversation { shared: &port.shared, peer, drained: Notify::new(), has_read };
     let heartbeat = protocol::heartbeat_period(Duration::from_millis(liveness_ms));
     let mut writing = pin!(conversation.write(outbound, heartbeat));
     let Err(reason) = tokio::select! {
@@ -67,6 +77,8 @@ struct Conversation<'a> {
     peer: Admitted<'a>,
     /// Tells a reader that congestion has paused to look again.
     drained: Notify,
+    /// Whether the client has read more. While its heartbeats are not read, that counts in their place.
+    has_read: Arc<AtomicBool>,
 }
 
 impl Conversation<'_> {
@@ -94,8 +106,13 @@ impl Conversation<'_> {
                     server.is_congested(connection)
                 });
                 while is_congested {
-                    self.drained.notified().await;
-                    is_congested = shared.with(|server, _| server.is_congested(connection));
+                    _ = timeout(heartbeat, self.drained.notified()).await;
+                    is_congested = shared.with(|server, now| {
+                        if self.has_read.swap(false, Ordering::Relaxed) {
+                            server.hear(now, connection);
+                        }
+                        server.is_congested(connection)
+                    });
                 }
                 consume_budget().await;
             }
@@ -147,7 +164,7 @@ impl Conversation<'_> {
 
 async fn send(to: &mut Outbound<'_>, weight: u64, replies: &[(u64, Reply)]) -> Result<(), HangUp> {
     let write = |out: &mut Vec<u8>, reply| {
-        guard::write_message_with(out, |frame| protocol::encode(reply, frame))
+        zmtp::write_message_with(out, |frame| protocol::encode(reply, frame))
     };
     Ok(to.send(weight, |out| replies.iter().try_for_each(|reply| write(out, reply))).await??)
 }

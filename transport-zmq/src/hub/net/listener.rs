@@ -8,7 +8,7 @@ use tokio::{
     net::TcpListener,
 };
 
-use crate::endpoint::Endpoint;
+use crate::endpoint::{self, Endpoint};
 
 pub(in crate::hub) struct Listener {
     socket: Socket,
@@ -45,16 +45,17 @@ impl Listener {
     async fn try_bind(endpoint: &Endpoint) -> io::Result<Self> {
         match endpoint {
             Endpoint::Tcp(host, port) => {
-                let socket = TcpListener::bind((host.to_string(), *port)).await?;
-                let endpoint = Endpoint::from_tcp_addr(socket.local_addr()?);
+                let socket = TcpListener::bind((host.as_str(), *port)).await?;
+                let endpoint = Endpoint::from(socket.local_addr()?);
                 Ok(Self { socket: Socket::Tcp(socket), endpoint })
             }
             #[cfg(unix)]
-            Endpoint::Ipc(Some(path)) => {
-                let socket = Socket::Ipc(ipc::SocketFile::bind(path).await?);
+            Endpoint::Ipc(location) => {
+                let socket = Socket::Ipc(ipc::SocketFile::bind(location).await?);
                 Ok(Self { socket, endpoint: endpoint.clone() })
             }
-            _ => Err(io::ErrorKind::Unsupported.into()),
+            #[cfg(not(unix))]
+            Endpoint::Ipc(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
@@ -75,7 +76,7 @@ impl Listener {
         match &self.socket {
             Socket::Tcp(socket) => {
                 let (stream, origin) = socket.accept().await?;
-                stream.set_nodelay(true)?;
+                endpoint::tune(&stream)?;
                 // A plain peer may rightly be silent for ever, so only this finds one that is dead.
                 socket2::SockRef::from(&stream).set_keepalive(true)?;
                 let (reader, writer) = stream.into_split();
@@ -105,15 +106,20 @@ mod ipc {
     /// A listening socket that takes its file with it.
     pub(super) struct SocketFile {
         pub(super) socket: UnixListener,
-        path: PathBuf,
+        /// An abstract socket has none.
+        path: Option<PathBuf>,
     }
 
     impl SocketFile {
-        pub(super) async fn bind(path: &Path) -> io::Result<Self> {
+        pub(super) async fn bind(location: &str) -> io::Result<Self> {
+            if let Some(name) = crate::endpoint::abstract_path(location) {
+                return Ok(Self { socket: UnixListener::bind(name)?, path: None });
+            }
+            let path = Path::new(location);
             if is_stale(path).await {
                 fs::remove_file(path)?;
             }
-            Ok(Self { socket: UnixListener::bind(path)?, path: std::path::absolute(path)? })
+            Ok(Self { socket: UnixListener::bind(path)?, path: Some(std::path::absolute(path)?) })
         }
     }
 
@@ -126,7 +132,7 @@ mod ipc {
 
     impl Drop for SocketFile {
         fn drop(&mut self) {
-            if let Err(cause) = fs::remove_file(&self.path) {
+            if let Some(Err(cause)) = self.path.as_ref().map(fs::remove_file) {
                 tracing::warn!(path = ?self.path, %cause, "cannot remove the hub's socket file");
             }
         }

@@ -1,12 +1,7 @@
 //! The hub's sockets.
-//!
-//! The hub speaks ZeroMQ's wire format, ZMTP, itself. The listening sockets of the `zeromq` crate
-//! allocate whatever length a stranger announces and let one stalled peer block the rest, so every
-//! byte would need the [`guard`] first, and a frame that has passed it needs no second parser.
 
 mod accepting;
 mod client;
-mod guard;
 mod listener;
 mod log_budget;
 mod peer;
@@ -24,7 +19,7 @@ enum HangUp {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
-    Violation(#[from] guard::Violation),
+    Violation(#[from] crate::zmtp::Violation),
     #[error(transparent)]
     Refused(#[from] dotroute_core::Error),
     #[error("it was too slow to {0}")]

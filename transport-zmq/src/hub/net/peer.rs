@@ -1,5 +1,10 @@
 //! The two directions of a connection, each bounded in memory and in time.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
 use bytes::{BufMut, BytesMut};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -7,12 +12,8 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{
-    HangUp, Port,
-    guard::{self, Event, Framing, Guard, Parts},
-    listener::Stream,
-    port::POOL_BYTES,
-};
+use super::{HangUp, Port, listener::Stream, port::POOL_BYTES};
+use crate::zmtp::{self, Event, Framing, Guard, Parts};
 
 /// What a connection may buffer in each direction without drawing on its port's pool. A peer in the
 /// middle of something larger must move this much within the port's patience.
@@ -36,6 +37,8 @@ pub(super) struct Outbound<'a> {
     port: &'a Port,
     writer: Box<dyn AsyncWrite + Send + Unpin>,
     buffer: Vec<u8>,
+    /// Set whenever the peer has taken more.
+    pub(super) has_moved: Arc<AtomicBool>,
     /// Holds only the latest, so pings cannot pile up.
     pings: watch::Receiver<Vec<u8>>,
 }
@@ -49,9 +52,10 @@ pub(super) async fn greet(
     let (pings, pinged) = watch::channel(Vec::new());
     let (guard, buffer) = (Guard::new(framing), BytesMut::new());
     let mut inbound = Inbound { port, reader, guard, buffer, permit: None, due: None, pings };
-    let mut outbound = Outbound { port, writer, buffer: Vec::new(), pings: pinged };
+    let mut outbound =
+        Outbound { port, writer, buffer: Vec::new(), has_moved: Arc::default(), pings: pinged };
     let handshake = async {
-        outbound.send(0, |out| guard::write_handshake(out, framing.own_type)).await?;
+        outbound.send(0, |out| zmtp::write_handshake(out, framing.own_type)).await?;
         while inbound.guard.next(&mut inbound.buffer)? != Some(Event::Ready) {
             inbound.fill().await?;
         }
@@ -157,12 +161,13 @@ impl Outbound<'_> {
         // Doubling would take the buffer past what a connection keeps.
         self.buffer.reserve_exact(weight as usize);
         if self.pings.has_changed().unwrap_or(false) {
-            guard::write_pong(&mut self.buffer, &self.pings.borrow_and_update());
+            zmtp::write_pong(&mut self.buffer, &self.pings.borrow_and_update());
         }
         let filled = fill(&mut self.buffer);
         for part in self.buffer.chunks(OWN_BYTES) {
             let written = timeout(self.port.patience, self.writer.write_all(part)).await;
             written.map_err(|_| HangUp::Slow("read what it was sent"))??;
+            self.has_moved.store(true, Ordering::Relaxed);
         }
         if self.buffer.capacity() > OWN_BYTES {
             self.buffer = Vec::new();

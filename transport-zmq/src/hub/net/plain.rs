@@ -13,11 +13,11 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     HangUp, Port,
-    guard::{self, Framing, Violation},
     listener::Stream,
     peer::{self, Inbound, Outbound},
 };
 use crate::hub::shared::Shared;
+use crate::zmtp::{self, Framing, Violation};
 
 const PUBLISHER_FRAMING: Framing = Framing {
     own_type: "SUB",
@@ -34,7 +34,7 @@ const MAX_PREFIXES: usize = 1_024;
 
 pub(super) async fn serve_publisher(port: &Port, stream: Stream) -> Result<Infallible, HangUp> {
     let (inbound, mut outbound) = peer::greet(port, stream, PUBLISHER_FRAMING).await?;
-    outbound.send(0, |out| guard::write_message(out, &[&[SUBSCRIBE]])).await?;
+    outbound.send(0, |out| zmtp::write_message(out, &[&[SUBSCRIBE]])).await?;
     tokio::select! {
         end = route_messages(&port.shared, inbound) => end,
         // A publisher that has hung up cannot be answered, but its last messages can be read.
@@ -149,7 +149,7 @@ async fn forward_broadcast(
             for message in &chunk.items {
                 let topic = message.topic().as_str().as_bytes();
                 if prefixes.iter().any(|prefix| topic.starts_with(prefix)) {
-                    guard::write_message(out, &[topic, message.payload()]);
+                    zmtp::write_message(out, &[topic, message.payload()]);
                 }
             }
         };

@@ -1,5 +1,8 @@
 //! ZMTP 3 with the NULL mechanism (<https://rfc.zeromq.org/spec/23/>), without I/O. Each frame is
 //! judged by its header, before any of its body is kept.
+//!
+//! The `zeromq` crate would not do for either end. It allocates whatever length a stranger announces,
+//! lets one stalled peer block the rest, and cannot tell a slow frame from silence.
 
 use bytes::{Buf, Bytes, BytesMut};
 use smallvec::SmallVec;
@@ -14,19 +17,19 @@ const PING_CONTEXT_BYTES: usize = 16;
 const NULL_MECHANISM: &[u8; 20] = b"NULL\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 
 /// The frames of one message.
-pub(super) type Parts = SmallVec<[Bytes; 3]>;
+pub(crate) type Parts = SmallVec<[Bytes; 3]>;
 
-/// What a port takes from its peers.
+/// What one end takes from the other.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Framing {
-    pub(super) own_type: &'static str,
-    pub(super) peer_types: &'static [&'static str],
+pub(crate) struct Framing {
+    pub(crate) own_type: &'static str,
+    pub(crate) peer_types: &'static [&'static str],
     /// The longest that each frame of a message may be. It may have no more frames than these.
-    pub(super) part_bytes: &'static [usize],
+    pub(crate) part_bytes: &'static [usize],
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Event {
+pub(crate) enum Event {
     /// The handshake is complete.
     Ready,
     Message(Parts),
@@ -35,7 +38,7 @@ pub(super) enum Event {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Violation {
+pub(crate) enum Violation {
     #[error("it does not speak ZeroMQ (ZMTP 3)")]
     NotZmtp,
     #[error("it asks for a security mechanism, and a hub has only NULL")]
@@ -59,8 +62,8 @@ enum Stage {
 
 /// Reads what one peer sends. It must not be used again after a violation.
 #[derive(Debug)]
-pub(super) struct Guard {
-    pub(super) framing: Framing,
+pub(crate) struct Guard {
+    pub(crate) framing: Framing,
     stage: Stage,
     parts: Parts,
     /// The length of the frame that has begun to arrive, if it passed.
@@ -68,21 +71,21 @@ pub(super) struct Guard {
 }
 
 impl Guard {
-    pub(super) fn new(framing: Framing) -> Self {
+    pub(crate) fn new(framing: Framing) -> Self {
         Self { framing, stage: Stage::Greeting, parts: Parts::new(), arriving: 0 }
     }
 
     /// The bytes that must be in the buffer for the frame at its start to be whole; 0 if not known.
-    pub(super) fn arriving(&self) -> usize {
+    pub(crate) fn arriving(&self) -> usize {
         self.arriving
     }
 
-    pub(super) fn is_mid_message(&self) -> bool {
+    pub(crate) fn is_mid_message(&self) -> bool {
         !self.parts.is_empty()
     }
 
     /// Takes the next event from the start of `buffer`, or `None` if that needs more bytes.
-    pub(super) fn next(&mut self, buffer: &mut BytesMut) -> Result<Option<Event>, Violation> {
+    pub(crate) fn next(&mut self, buffer: &mut BytesMut) -> Result<Option<Event>, Violation> {
         if self.stage == Stage::Greeting {
             check_greeting(buffer)?;
             if buffer.len() < GREETING_BYTES {
@@ -196,7 +199,7 @@ fn socket_type(mut properties: &[u8]) -> Option<&[u8]> {
 }
 
 /// Writes this side's whole handshake. It names version 3.0, in which subscriptions are messages.
-pub(super) fn write_handshake(out: &mut Vec<u8>, socket_type: &str) {
+pub(crate) fn write_handshake(out: &mut Vec<u8>, socket_type: &str) {
     let end = out.len() + GREETING_BYTES;
     out.extend(b"\xff\0\0\0\0\0\0\0\0\x7f\x03\0".iter().chain(NULL_MECHANISM));
     out.resize(end, 0);
@@ -205,18 +208,18 @@ pub(super) fn write_handshake(out: &mut Vec<u8>, socket_type: &str) {
     write_frame(out, COMMAND, &ready.concat());
 }
 
-pub(super) fn write_pong(out: &mut Vec<u8>, context: &[u8]) {
+pub(crate) fn write_pong(out: &mut Vec<u8>, context: &[u8]) {
     write_frame(out, COMMAND, &[b"\x04PONG", context].concat());
 }
 
-pub(super) fn write_message(out: &mut Vec<u8>, parts: &[&[u8]]) {
+pub(crate) fn write_message(out: &mut Vec<u8>, parts: &[&[u8]]) {
     for (index, part) in parts.iter().enumerate() {
         write_frame(out, if index + 1 < parts.len() { MORE } else { 0 }, part);
     }
 }
 
 /// Writes a message of one frame, which `fill` appends in place.
-pub(super) fn write_message_with<R>(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> R) -> R {
+pub(crate) fn write_message_with<R>(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> R) -> R {
     out.push(LONG);
     let body = out.len() + 8;
     out.resize(body, 0);

@@ -1,0 +1,88 @@
+//! How much a worker fetches, and when it hands back what it will not reach soon.
+
+use std::time::{Duration, Instant};
+
+use super::{Intake, Worker};
+use crate::{
+    limits,
+    transport::{Verdict, Window},
+};
+
+/// Messages that have waited this long, with none of them started, are better off elsewhere.
+const STALL: Duration = Duration::from_secs(1);
+
+impl Worker {
+    pub(crate) fn window(&self) -> Window {
+        let paced = || {
+            let slots =
+                self.options.concurrency.unwrap_or(self.running.len() + usize::from(self.hungry));
+            let blocked = if self.is_serial() { 0 } else { self.schedule.blocked() };
+            let most = limits::PACED_PREFETCH.max(self.options.concurrency.unwrap_or(0));
+            (slots + blocked + self.pace.lookahead()).min(most)
+        };
+        let is_open = self.intake == Intake::Open && !self.is_stalled && !self.releases.is_paused();
+        Window {
+            messages: if is_open { self.options.prefetch.unwrap_or_else(paced) } else { 0 },
+            bytes: limits::PREFETCH_BYTES.min(self.running_bytes + self.allowance.bytes()),
+        }
+    }
+
+    /// Notes that the backend has had the last report with `window`, and its answer was accepted.
+    pub(crate) fn traded(&mut self, window: Window) {
+        let goes_back = |(_, it): &(_, Verdict)| matches!(it, Verdict::Release | Verdict::Abandon);
+        if self.intake == Intake::Rewinding
+            && window.messages == 0
+            && !self.report.outcomes.ranges().iter().any(goes_back)
+        {
+            self.intake = Intake::Open;
+        }
+    }
+
+    /// Notes how long it took to fetch so many bytes.
+    pub(crate) fn fetched(&mut self, bytes: u64, took: Duration) {
+        self.allowance.observe(bytes, took);
+    }
+
+    /// Notes how long the handler, or a stream's reader, took over so many messages.
+    pub(crate) fn observe(&mut self, elapsed: Duration, messages: u64) {
+        let slots = self.options.concurrency.unwrap_or(1);
+        self.pace.observe(elapsed, messages, slots);
+        // Messages fetched while the work was quick should not sit here now that it is slow.
+        let waiting = self.schedule.runnable();
+        if self.pace.is_too_many(waiting, slots)
+            && self.options.shared
+            && self.schedule.blocked() == 0
+            && waiting > self.window().messages
+        {
+            self.rewind();
+        }
+    }
+
+    /// Does what is due, and returns when more is.
+    pub(crate) fn advance(&mut self, now: Instant) -> Option<Instant> {
+        self.releases.advance(now).into_iter().chain(self.check_stall(now)).min()
+    }
+
+    fn check_stall(&mut self, now: Instant) -> Option<Instant> {
+        // A prefetch that was asked for is kept through slow handlers, though not through retries.
+        let would_share = self.options.shared
+            && (self.options.prefetch.is_none() || self.schedule.next_due().is_some());
+        if !would_share || self.schedule.runnable() == 0 || self.intake != Intake::Open {
+            self.waiting_since = None;
+            return None;
+        }
+        let stalls_at = *self.waiting_since.get_or_insert(now) + STALL;
+        if now < stalls_at {
+            return Some(stalls_at);
+        }
+        // With nothing under way, no ending would open the window again.
+        self.is_stalled =
+            self.options.concurrency.is_none() || self.running() + self.schedule.blocked() > 0;
+        self.intake = Intake::Rewinding;
+        self.pace.forget_lookahead();
+        for run in self.schedule.take_runs() {
+            self.report.outcomes.push(run.tags(), Verdict::Release);
+        }
+        None
+    }
+}

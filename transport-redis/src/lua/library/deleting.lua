@@ -1,0 +1,53 @@
+-- Removing a queue, even one that has lost some of its keys.
+
+local REMEMBERED_DELETIONS = 1024
+
+-- A client that is behind the horizon may have missed a deletion, and starts again.
+local function remember_deletion(name)
+  local deleted_key = prefix .. 'deleted'
+  call('ZADD', deleted_key, digits(revise(name)), name)
+  if call('ZCARD', deleted_key) > REMEMBERED_DELETIONS then
+    local oldest = call('ZPOPMIN', deleted_key)
+    call('ZREM', revisions_key, oldest[1])
+    call('HSET', meta_key, 'horizon', digits(oldest[2]))
+  end
+end
+
+-- The messages and bytes in a stream whose queue has lost its counts. So as not to hold the
+-- server, it reads only so far, and takes each further entry for one message.
+local function count_stream(stream)
+  local count, bytes, entries_left = call('XLEN', stream), 0, 4096
+  each_pack(stream, '-', function(pack)
+    count, bytes = count + pack.count - 1, bytes + size_of(pack, 1, pack.count)
+    entries_left = entries_left - 1
+    return entries_left * PACK_MESSAGES, 16 * BATCH_BYTES - bytes
+  end)
+  return count, bytes
+end
+
+-- Finds a queue, or enough to delete one that has lost its hash, to eviction say.
+local function find_even_if_damaged(name)
+  return find_queue(name) or call('HGET', specs_key, name) and {
+    name = name, stored = {}, fresh = (count_stream(key('stream', name))), returned = 0, held = 0,
+  }
+end
+
+local function remove_consumers(queue)
+  for _, consumer in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
+    forget_consumer(queue, consumer)
+    notify(consumer)
+  end
+end
+
+local function delete_queue(queue)
+  remove_consumers(queue)
+  -- A later version lists in `extra_keys` the kinds of key that it has added.
+  for kind in string.gmatch('queue stream spent returned dead ' .. (queue.stored.extra_keys or ''), '%S+') do
+    call('UNLINK', key(kind, queue.name))
+  end
+  if queue.owner then
+    call('SREM', key('owned', queue.owner), 'queue:' .. queue.name)
+  end
+  call('HDEL', specs_key, queue.name)
+  remember_deletion(queue.name)
+end
