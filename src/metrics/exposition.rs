@@ -1,6 +1,6 @@
 //! The names, types and help of the metrics.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt};
 
 use prometheus_client::{
     collector::Collector,
@@ -8,8 +8,7 @@ use prometheus_client::{
     metrics::{MetricType, TypedMetric, counter::ConstCounter, gauge::ConstGauge},
 };
 
-use super::totals::{COUNTERS, HandlerRow, QueueRow};
-use crate::Stats;
+use super::totals::{COUNTERS, HandlerRow, PublishRows, QueueRow};
 
 type Gauge = (&'static str, &'static str, fn(&QueueRow) -> u64);
 
@@ -27,17 +26,26 @@ const GAUGES: [Gauge; 8] = [
 /// All that one scrape shows.
 #[derive(Debug)]
 pub(super) struct Exposition {
-    pub(super) stats: Option<Arc<Stats>>,
+    /// `None` if the exchange did not answer.
+    pub(super) publishes: Option<PublishRows>,
+    pub(super) state_losses: u64,
     pub(super) queues: BTreeMap<String, QueueRow>,
     pub(super) handlers: BTreeMap<String, HandlerRow>,
 }
 
 impl Collector for Exposition {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let up = ConstGauge::new(u32::from(self.stats.is_some()));
+        let up = ConstGauge::new(u32::from(self.publishes.is_some()));
         single(&mut out, "up", "Whether the exchange answered.", up)?;
-        if let Some(stats) = &self.stats {
-            encode_publishes(&mut out, stats)?;
+        let losses = ConstCounter::new(self.state_losses);
+        single(
+            &mut out,
+            "state_lost",
+            "Times that the backend was found to have lost state.",
+            losses,
+        )?;
+        if let Some(publishes) = &self.publishes {
+            encode_publishes(&mut out, publishes)?;
         }
         self.encode_queues(&mut out)?;
         self.encode_handlers(&mut out)
@@ -46,15 +54,17 @@ impl Collector for Exposition {
 
 /// The totals are there from the start, so that an alert sees the very first unrouted message, and
 /// they include the topics that are not counted by name.
-fn encode_publishes(out: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
-    let count = ConstCounter::new;
-    single(out, "published", "Publishes, unrouted ones included.", count(stats.published()))?;
-    single(out, "unrouted", "Publishes that matched no queue.", count(stats.unrouted()))?;
-    let topics = || stats.topics.iter().map(|row| (row.topic.as_str(), row.publishes));
-    let published = topics().map(|(topic, publishes)| (topic, count(publishes.published)));
+fn encode_publishes(out: &mut DescriptorEncoder<'_>, rows: &PublishRows) -> fmt::Result {
+    let (count, [published, unrouted]) =
+        (ConstCounter::new, rows.get(&None).copied().unwrap_or_default());
+    single(out, "published", "Publishes, unrouted ones included.", count(published))?;
+    single(out, "unrouted", "Publishes that matched no queue.", count(unrouted))?;
+    let topics =
+        || rows.iter().filter_map(|(topic, &counts)| Some((topic.as_ref()?.as_str(), counts)));
+    let published = topics().map(|(topic, [published, _])| (topic, count(published)));
     family(out, "topic_published", "Publishes by topic.", "topic", published)?;
-    let unrouted = topics().filter(|(_, publishes)| publishes.unrouted > 0);
-    let unrouted = unrouted.map(|(topic, publishes)| (topic, count(publishes.unrouted)));
+    let unrouted = topics().filter(|(_, [_, unrouted])| *unrouted > 0);
+    let unrouted = unrouted.map(|(topic, [_, unrouted])| (topic, count(unrouted)));
     family(out, "topic_unrouted", "Publishes that matched no queue, by topic.", "topic", unrouted)
 }
 

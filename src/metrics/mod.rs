@@ -56,7 +56,8 @@ impl Metrics {
         let exposition = Exposition {
             handlers: totals.handlers(&self.sampler.bus().handler_stats()),
             queues: stats.as_deref().map(|stats| totals.queues(stats)).unwrap_or_default(),
-            stats,
+            publishes: stats.as_deref().map(|stats| totals.publishes(stats)),
+            state_losses: self.sampler.state_losses(),
         };
         drop(totals);
         let mut registry = Registry::with_prefix("dotroute");

@@ -35,6 +35,20 @@ struct State {
     reading: Option<Reading>,
     events: Events,
     disconnection: Option<Error>,
+    state_losses: u64,
+}
+
+impl State {
+    fn read_events(&mut self) {
+        while let Some(Some(event)) = unconstrained(self.events.next()).now_or_never() {
+            match event {
+                Event::Disconnected { cause, .. } => self.disconnection = Some(cause),
+                Event::Reconnected { .. } => self.disconnection = None,
+                Event::StateLost { .. } => self.state_losses += 1,
+                _ => {}
+            }
+        }
+    }
 }
 
 /// One call of `stats`. It runs to its end in a task, so impatient callers cannot pile calls up.
@@ -46,7 +60,8 @@ struct Reading {
 
 impl Sampler {
     pub(crate) fn new(bus: Bus) -> Self {
-        let state = State { reading: None, events: bus.events(), disconnection: None };
+        let state =
+            State { reading: None, events: bus.events(), disconnection: None, state_losses: 0 };
         Self { bus, state: Mutex::new(state) }
     }
 
@@ -80,15 +95,16 @@ impl Sampler {
         state.reading.insert(reading).clone()
     }
 
+    /// How often the bus has found that the backend lost state.
+    pub(crate) fn state_losses(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.read_events();
+        state.state_losses
+    }
+
     fn explain_silence(&self) -> Error {
         let mut state = self.state.lock();
-        while let Some(Some(event)) = unconstrained(state.events.next()).now_or_never() {
-            match event {
-                Event::Disconnected { cause, .. } => state.disconnection = Some(cause),
-                Event::Reconnected { .. } => state.disconnection = None,
-                _ => {}
-            }
-        }
+        state.read_events();
         state.disconnection.clone().unwrap_or_else(|| {
             Error::new(ErrorKind::Timeout, format!("the backend gave no answer in {TIMEOUT:?}"))
         })

@@ -1,4 +1,5 @@
-//! Rows by `queue` label, with counters that never fall when a part of a row ends.
+//! Rows by `queue` label, with counters that never fall: not when a part of a row ends, and not when
+//! the backend goes back to an earlier state.
 //!
 //! A private queue has a new name each time, so a label for each would grow Prometheus's index for
 //! ever. They share one label. A plain sum would then fall whenever one of them went, and Prometheus
@@ -6,7 +7,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{Counters, HandlerStats, QueueName, QueueStats, Stats};
+use crate::{Counters, HandlerStats, QueueName, QueueStats, Stats, Topic};
 
 /// The label of all private queues. No named queue can start with it.
 const PRIVATE: &str = "~";
@@ -65,22 +66,53 @@ pub(super) struct HandlerRow {
 
 #[derive(Debug, Default)]
 pub(super) struct Totals {
-    private_queues: Accumulator,
+    queues: Accumulator,
+    publishes: BTreeMap<Option<Topic>, [Rising; 2]>,
     handlers: Accumulator,
     bounds: Vec<Duration>,
 }
 
+/// A count that takes no part in the falls of another.
+#[derive(Clone, Copy, Debug, Default)]
+struct Rising {
+    last: u64,
+    total: u64,
+}
+
+impl Rising {
+    fn follow(&mut self, count: u64) -> u64 {
+        self.total += count.saturating_sub(std::mem::replace(&mut self.last, count));
+        self.total
+    }
+}
+
+/// The publishes and the unrouted publishes of each topic, and under `None` of all.
+pub(super) type PublishRows = BTreeMap<Option<Topic>, [u64; 2]>;
+
 impl Totals {
+    pub(super) fn publishes(&mut self, stats: &Stats) -> PublishRows {
+        let topics = stats
+            .topics
+            .iter()
+            .map(|it| (Some(it.topic.clone()), [it.publishes.published, it.publishes.unrouted]));
+        let mut rows: PublishRows =
+            topics.chain([(None, [stats.published(), stats.unrouted()])]).collect();
+        self.publishes.retain(|topic, _| rows.contains_key(topic));
+        for (topic, [published, unrouted]) in &mut rows {
+            let rising = self.publishes.entry(topic.clone()).or_default();
+            (*published, *unrouted) = (rising[0].follow(*published), rising[1].follow(*unrouted));
+        }
+        rows
+    }
+
     pub(super) fn queues(&mut self, stats: &Stats) -> BTreeMap<String, QueueRow> {
         let counts = |queue: &QueueStats| COUNTERS.map(|(.., of)| of(&queue.counters)).to_vec();
         let mut rows = BTreeMap::<_, QueueRow>::new();
         for queue in &stats.queues {
-            let row = rows.entry(label(&queue.name).to_owned()).or_default();
-            row.add(queue);
-            row.counters = counts(queue);
+            rows.entry(label(&queue.name).to_owned()).or_default().add(queue);
         }
-        let private = stats.queues.iter().filter(|queue| queue.name.is_private());
-        for (label, totals) in self.private_queues.update(private.map(|q| (&q.name, counts(q)))) {
+        for (label, totals) in self.queues.update(stats.queues.iter().map(|q| (&q.name, counts(q))))
+        {
             rows.entry(label.clone()).or_default().counters.clone_from(totals);
         }
         rows
@@ -126,7 +158,7 @@ impl Accumulator {
         for (name, counts) in &now {
             let gains = match self.last.get(name) {
                 None => Some(counts.clone()),
-                // If a count fell, one of several handlers has ended, and the gain is unknown.
+                // If a count fell, a handler has ended or state was lost, and the gain is unknown.
                 Some(last) => counts.iter().zip(last).map(|(a, &b)| a.checked_sub(b)).collect(),
             };
             if let Some(gains) = gains {

@@ -2,6 +2,7 @@
 
 #![cfg(all(test, unix))]
 
+mod alerts;
 mod browser;
 mod metrics;
 mod page;

@@ -10,6 +10,7 @@ mod install;
 mod integration;
 mod lint;
 mod no_io;
+mod promtool;
 mod python;
 mod redis_server;
 mod simulate;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{browser, compat, python, redis_server};
+use crate::{browser, compat, promtool, python, redis_server};
 
 /// Runs every test once, those of `integration` and `compat` and the short fault run among them.
 pub(crate) fn run(sh: &Shell) -> Result<()> {
@@ -15,6 +15,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         .args(["--", "--include-ignored", "--test-threads", &threads])
         .envs(compat.variables())
         .env("DOTROUTE_CHROMIUM", browser::find_or_install(sh)?)
+        .env("DOTROUTE_PROMTOOL", promtool::find_or_install(sh)?)
         .env("DOTROUTE_PYTHON", python::with_pyzmq(sh)?)
         .env_remove("DOTROUTE_REDIS_URL")
         .run()?;

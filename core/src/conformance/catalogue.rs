@@ -44,6 +44,7 @@ macro_rules! __conformance_scenarios {
                 a_refusal_covers_the_rest_of_the_batch
                 drop_oldest_spares_what_consumers_hold
                 drop_oldest_makes_room_by_bytes
+                a_full_catcher_does_not_hide_that_another_has_the_message
                 deleting_a_queue_fails_the_publishes_that_wait_for_it
             ]
             workers: [
@@ -75,6 +76,15 @@ macro_rules! __conformance_scenarios {
             batches: [
                 batches_in_flight_are_stored_once_and_in_order
                 a_batch_is_skipped_behind_one_that_must_wait
+            ]
+            restoring: [
+                a_client_that_restores_its_queues_holds_publishes
+                specs_say_what_queues_are_now
+            ]
+            sharing: [
+                a_consumer_in_backoff_hands_back_what_it_prefetched
+                a_reader_that_drops_each_delivery_is_slowed_and_counted
+                a_reader_that_panics_uses_up_a_delivery
             ]
             stopping: [
                 stop_consuming_drains_private_queues_and_hands_back_the_rest

@@ -205,3 +205,16 @@ pub(super) async fn deleting_a_queue_fails_the_publishes_that_wait_for_it(
     assert_eq!((deleted?, error.may_be_stored()), (1, false));
     Ok(())
 }
+
+pub(super) async fn a_full_catcher_does_not_hide_that_another_has_the_message(
+    world: &World,
+) -> Result<()> {
+    let bus = world.bus().await?;
+    bus.queue("small").catch_unrouted(true).capacity(1).declare().await?;
+    bus.queue("large").catch_unrouted(true).capacity(2).declare().await?;
+    bus.publish("a", &0).await?;
+    assert!(refusal(bus.publish("a", &1).await, ErrorKind::QueueFull, "small").may_be_stored());
+    assert!(!refusal(bus.publish("a", &2).await, ErrorKind::QueueFull, "large").may_be_stored());
+    assert_eq!(waiting(&bus, "large").await?, [0, 1]);
+    Ok(())
+}

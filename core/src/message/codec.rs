@@ -175,6 +175,46 @@ mod tests {
         assert_eq!(Vec::<Vec<u8>>::from_payload(&content_type, &payload).unwrap(), wide);
     }
 
+    fn sent_as<T: FromPayload>(body: impl IntoPayload) -> Result<T> {
+        body.into_payload().and_then(|(content_type, bytes)| T::from_payload(&content_type, &bytes))
+    }
+
+    #[test]
+    fn a_float_keeps_its_bits_in_json() {
+        for float in (1..2_000).map(|n| 1.0 / f64::from(n)) {
+            assert_eq!(sent_as::<f64>(Json(float)).unwrap().to_bits(), float.to_bits());
+        }
+    }
+
+    /// The guide lists these. If one fails, the library has mended it.
+    #[test]
+    fn what_the_libraries_change_on_the_way() {
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        enum Colour {
+            Red,
+            Green,
+        }
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        struct Unit;
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(untagged)]
+        enum Untagged {
+            Unit(Unit),
+            List(Vec<u8>),
+        }
+        #[derive(Debug, Serialize, Deserialize)]
+        #[serde(tag = "type")]
+        enum Tagged {
+            Large { number: u128 },
+        }
+
+        assert_eq!(sent_as::<Option<f64>>(Json(Some(f64::INFINITY))).unwrap(), None);
+        assert_eq!(sent_as::<u128>(&-5).unwrap(), u128::MAX - 4);
+        assert_eq!(sent_as::<Colour>(&1).unwrap(), Colour::Green);
+        assert_eq!(sent_as::<Untagged>(&Untagged::Unit(Unit)).unwrap(), Untagged::List(Vec::new()));
+        assert!(sent_as::<Tagged>(&Tagged::Large { number: 1 }).is_err());
+    }
+
     #[test]
     fn text_that_starts_like_a_number_is_not_one() {
         let error = decode::<u32>("application/msgpack", b"garbage").unwrap_err();

@@ -3,6 +3,7 @@
 //! Every scenario counts duplicates as well as losses, and none knows which transport it runs on.
 //! [`fault_scenarios!`](crate::fault_scenarios) makes a test of each.
 
+mod busy;
 mod call_log;
 mod client;
 mod dying;
@@ -11,14 +12,17 @@ mod publishing;
 mod reconnecting;
 mod remote;
 mod restarting;
+mod slow;
 mod stage;
 mod workload;
 
+pub use busy::*;
 pub use dying::*;
 pub use lapsing::*;
 pub use publishing::*;
 pub use reconnecting::*;
 pub use restarting::*;
+pub use slow::*;
 pub use stage::{Stage, run};
 
 /// Defines one test per [scenario](crate::scenarios), in the module where it stands.
@@ -58,6 +62,13 @@ macro_rules! fault_scenarios {
             queues_return_after_an_empty_restart
             publishes_wait_for_other_clients_after_lost_state
             outcomes_from_before_a_restart_settle_nothing_after_it
+            publishes_wait_for_a_client_that_is_still_restoring
+            what_an_operator_removed_is_not_restored
+            a_handler_that_blocks_its_runtime_keeps_its_session
+            a_bus_whose_runtime_has_ended_says_so_and_leaves
+            stopping_has_a_bound_without_a_server
+            large_messages_cross_a_slow_link_both_ways
+            churn_starves_no_distant_publisher
         }
     };
     (@each $attributes:tt $server:expr, $connect:expr; $($scenario:ident)*) => {

@@ -1,7 +1,10 @@
 //! A server that comes back with nothing.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use dotroute_core::{Overflow, limits::RECONNECT_PERIOD};
+use futures::future::try_join_all;
 use tokio::time::sleep;
 
 use super::{
@@ -11,6 +14,7 @@ use super::{
     stage::LONG_LIVENESS,
     workload::{JOB, JOBS, publish},
 };
+use crate::eventually;
 
 /// The server restarts empty. A live client reports lost state once, its queues return with their
 /// bindings and options, and it settles on one set of connections.
@@ -87,5 +91,47 @@ pub async fn outcomes_from_before_a_restart_settle_nothing_after_it(
 
     stage.drained(JOBS, 5).await?;
     assert_eq!(call_log.calls(), [calls(0..1, 1), calls(5..10, 1)].concat());
+    Ok(())
+}
+
+/// A client has so many queues, and so slow a link, that restoring takes it seconds. What another
+/// publishes in that time reaches the last of them.
+pub async fn publishes_wait_for_a_client_that_is_still_restoring(stage: &mut Stage) -> Result<()> {
+    let mut owner = stage.client(LONG_LIVENESS).await?;
+    let declare = |number| owner.bus.queue(format!("a{number}")).bind("x".repeat(250)).declare();
+    try_join_all((0..1_000).map(declare)).await?;
+    owner.bus.queue(JOBS).bind(JOB).declare().await?;
+    owner.go_offline().await?;
+    stage.server.restart_empty().await?;
+
+    let newcomer = stage.client(LONG_LIVENESS).await?;
+    owner.proxy.round_trip(Duration::from_millis(100));
+    owner.proxy.bandwidth(200_000);
+    let publishing = async {
+        let has_begun = async || Ok(newcomer.bus.stats().await?.queue("a0").is_some());
+        eventually("restoring to begin", has_begun).await?;
+        publish(&newcomer.bus, 0..1).await
+    };
+    tokio::try_join!(owner.come_back(), publishing)?;
+    assert_eq!(stage.backlog().await?, [0]);
+    Ok(())
+}
+
+/// An operator removes a binding and a queue that a client declared. After an empty restart that
+/// client brings back neither.
+pub async fn what_an_operator_removed_is_not_restored(stage: &mut Stage) -> Result<()> {
+    let mut client = stage.client("liveness=6s").await?;
+    client.bus.queue(JOBS).bind(JOB).bind("mistake").declare().await?;
+    client.bus.queue("retired").bind(JOB).declare().await?;
+    stage.operator.unbind(JOBS, "mistake").await?;
+    stage.operator.delete("retired").await?;
+    let spec = stage.queue(JOBS).await?.spec;
+    // Nothing shows when the client has heard. It is promised within about a second.
+    sleep(3 * RECONNECT_PERIOD).await;
+
+    stage.server.restart_empty().await?;
+    assert_eq!(client.come_back().await?, [EventKind::StateLost]);
+    let queues = client.bus.stats().await?.queues;
+    assert_eq!(Vec::from_iter(queues.into_iter().map(|queue| queue.spec)), [spec]);
     Ok(())
 }

@@ -67,6 +67,20 @@ impl Stage {
         Ok((self.connect)(self.server.url(address, options)).await?)
     }
 
+    /// Makes a client in a runtime of its own with one thread, which ends when `work` returns.
+    pub(super) async fn in_own_runtime<T: Send + 'static>(
+        &self,
+        options: &str,
+        work: impl AsyncFnOnce(Bus) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (connect, url) = (self.connect, self.server.url(self.server.address(), options));
+        let run = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(async { work(connect(url).await?).await })
+        };
+        tokio::task::spawn_blocking(run).await?
+    }
+
     /// A consumer in a process of its own.
     pub(super) fn remote(&self, liveness: Duration, role: Role) -> Result<Remote> {
         let options = format!("liveness={}ms", liveness.as_millis());

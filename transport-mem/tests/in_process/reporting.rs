@@ -128,3 +128,47 @@ async fn overflow_does_not_crowd_out_other_events_and_a_slow_reader_is_told() ->
     assert!(matches!(events.next().await, Some(Event::Missed { count: 6, .. })));
     Ok(())
 }
+
+#[test]
+fn a_runtime_that_ends_with_nothing_queued_logs_nothing() {
+    let log = Log::capture();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    runtime.block_on(async {
+        let bus = connect("mem://");
+        bus.subscribe("a").handle(|_: Message| async { Ok(()) }).await.unwrap();
+        bus.publish("a", &1).await.unwrap();
+        bus.idle().await.unwrap();
+    });
+    drop(runtime);
+    assert_eq!(log.lines_with(""), [""; 0]);
+}
+
+/// Publishes each event, as a subscriber that forwards a program's log does.
+struct Forwarder(Bus);
+
+impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Forwarder {
+    fn on_event(&self, _: &tracing::Event<'_>, _: tracing_subscriber::layer::Context<'_, S>) {
+        assert!(self.0.publish("log", &1).now_or_never().is_some());
+    }
+}
+
+#[tokio::test]
+async fn a_log_subscriber_may_publish() -> Result<()> {
+    use tracing_subscriber::layer::SubscriberExt;
+
+    Log::capture();
+    let bus = connect("mem://");
+    bus.queue("log").bind("log").declare().await?;
+    let _forwarding = tracing::subscriber::set_default(
+        tracing_subscriber::registry().with(Forwarder(bus.clone())),
+    );
+    let mut stream = bus.queue("q").bind("a").capacity(1).stream::<u32>().await?;
+    for number in 0..2 {
+        bus.publish("a", &number).await?;
+        stream.next().await.unwrap()?.reject("no");
+        bus.idle().await?;
+    }
+    // Two dead letters, and the exchange's own warning that it dropped the first.
+    assert_eq!(bus.peek("log", 10).await?.len(), 3);
+    Ok(())
+}

@@ -58,12 +58,10 @@ impl Tls {
 
     /// Reads the files anew each time, so that a renewed certificate needs no restart.
     pub(crate) fn connector(&self) -> Result<TlsConnector> {
-        // rustls panics if it has to choose, which it does once another crate enables a second one.
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-        if CryptoProvider::get_default().is_none() {
-            // It fails only if another thread was first.
-            _ = ring::default_provider().install_default();
-        }
+        let provider = CryptoProvider::get_default()
+            .cloned()
+            .unwrap_or_else(|| ring::default_provider().into());
         let roots = match &self.ca {
             Some(ca) => {
                 let mut roots = RootCertStore::empty();
@@ -75,7 +73,9 @@ impl Tls {
             }
             None => Arc::clone(&SYSTEM_ROOTS),
         };
-        let config = ClientConfig::builder().with_root_certificates(roots);
+        let config =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = config.map_err(unusable)?.with_root_certificates(roots);
         let config = match &self.identity {
             Some((cert, key)) => {
                 let chain = certificates("cert", cert)?;

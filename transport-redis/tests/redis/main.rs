@@ -1,17 +1,21 @@
 //! The Redis transport against real servers. `cargo xtask integration redis` runs these.
 #![cfg(unix)]
 
+mod clock;
 mod cluster;
 mod conformance;
 mod connecting;
 mod crash;
 mod dropping;
 mod format;
+mod limits;
 mod load;
+mod missing_keys;
 mod model;
 mod publishing;
 mod recovery;
 mod replicas;
+mod rerouting;
 mod sentinel;
 mod site;
 mod tls;

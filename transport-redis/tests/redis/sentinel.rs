@@ -84,3 +84,29 @@ async fn failovers_under_load_lose_nothing_that_all_replicas_confirmed() -> Resu
     traffic.flows().await?;
     traffic.finish().await
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn sentinels_that_were_reset_are_still_followed() -> Result<()> {
+    let setup = RedisSentinel::start(&[])?;
+    let old = setup.fail_over()?;
+    setup.settle()?;
+    let bus = connect(&setup.url("")).await?;
+    let mut events = bus.events();
+    bus.queue(JOBS).bind(JOB).declare().await?;
+
+    // They are pointed at another master, at an epoch below the one that the client knows.
+    let (name, new) = (RedisSentinel::MASTER_NAME, &setup.nodes[(old + 1) % setup.nodes.len()]);
+    for sentinel in &setup.sentinels {
+        sentinel.call::<()>(&["SENTINEL", "REMOVE", name])?;
+    }
+    new.call::<()>(&["REPLICAOF", "NO", "ONE"])?;
+    let port = new.address().port().to_string();
+    for sentinel in &setup.sentinels {
+        sentinel.call::<()>(&["SENTINEL", "MONITOR", name, "127.0.0.1", &port, "2"])?;
+    }
+    await_disconnection(&mut events, "names a new master").await?;
+    bus.publish(JOB, "kept").await?;
+    assert_eq!(new.call::<u32>(&["XLEN", JOBS_STREAM])?, 1);
+    Ok(())
+}

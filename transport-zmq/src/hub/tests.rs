@@ -272,7 +272,7 @@ fn reasons_cannot_take_a_hub_far_past_its_memory() {
     let outcomes = (1..=1_000).map(|place| Outcome::new(Tag(place, 0), verdict.clone()));
     hub.tell(id, trade(1, outcomes.collect(), 0));
     assert_eq!(hub.queue(id).dead, 1_000);
-    assert!(hub.server.broker().memory() < MEMORY * 5 / 4);
+    assert!(hub.server.broker().memory() < MEMORY * 9 / 8);
 }
 
 #[test]
@@ -287,6 +287,31 @@ fn a_refusal_holds_for_the_rest_of_a_batch_that_is_stored_in_parts() {
     let batch = [vec![publication("a", 200)], vec![publication("a", 1); 199]].concat();
     assert_eq!(stored(hub.call(id, publish(1, batch))), 200);
     assert_eq!(hub.queue(id).counters.rejected, 200);
+}
+
+#[test]
+fn a_step_is_bounded_by_its_work_and_not_by_its_copies() {
+    let mut hub = Hub::with_memory(4_096 * MEMORY);
+    let id = hub.connect("c");
+    (0..5_000).for_each(|n| hub.tell(id, declare(&n.to_string(), &["a".into()])));
+    assert_eq!(stored(hub.call(id, messages(1, 1_000))), 1_000);
+
+    let patterns = (0..500).map(|n| format!("{}{n}", format!("#.{}.", n % 2).repeat(20 - n % 20)));
+    hub.tell(id, declare("costly", &Vec::from_iter(patterns)));
+    let topic = |n| publication(&format!("{}{n}", "0.1.".repeat(60)), 1);
+    assert!(stored(hub.call(id, publish(2, (0..1_000).map(topic).collect()))) < 500);
+}
+
+#[test]
+fn a_client_that_restores_for_too_long_holds_nothing_up_but_is_told_of() {
+    let mut hub = Hub::new();
+    let [restorer, publisher] = ["a", "b"].map(|client| hub.connect(client));
+    hub.tell(restorer, Request::Manage(Cow::Owned(Command::Restoring(true))));
+    let refusal = hub.call(publisher, messages(1, 1));
+    assert!(matches!(refusal, Reply::Failed { kind: ErrorKind::Unavailable, .. }));
+    hub.now.wall = (dotroute_core::limits::RESTORE_HOLD.as_micros() as u64).into();
+    let answer = hub.call(publisher, messages(1, 1));
+    assert!(matches!(answer, Reply::Published(all) if all.iter().all(|it| it.incomplete)));
 }
 
 #[test]

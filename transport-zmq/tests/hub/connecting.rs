@@ -189,3 +189,32 @@ async fn more_outcomes_than_one_request_holds_are_all_applied() -> Result<()> {
     assert!(again.iter().map(|d| d.tag).eq(held.iter().map(|d| d.tag)));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_shared_payload_counts_once_and_one_that_cannot_fit_fails_alone() -> Result<()> {
+    let hub = local_hub().max_memory(100_000).start().await?;
+    let bus = connect(&hub.url()).await?;
+    for queue in 0..30 {
+        bus.queue(queue.to_string()).bind("job").declare().await?;
+    }
+    let answers =
+        bus.publish_all([40_000, 200_000, 1, 50_000, 1].map(|size| ("job", vec![0; size]))).await;
+    let kinds: Vec<_> =
+        answers.iter().map(|answer| answer.as_ref().err().map(Error::kind)).collect();
+    assert_eq!(kinds, [None, Some(ErrorKind::TooLarge), None, Some(ErrorKind::BackendFull), None]);
+    for queue in 0..30 {
+        assert_eq!(bus.purge(queue.to_string()).await?, 3);
+    }
+    eventually("room", async || Ok(bus.publish("job", vec![0; 90_000]).await.is_ok())).await
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_name_behind_an_at_sign_is_an_abstract_socket() -> Result<()> {
+    let name = format!("dotroute-test-{}", std::process::id());
+    let hub = Hub::builder().listen(format!("ipc://@{name}")).start().await?;
+    tokio::net::UnixStream::connect(format!("\0{name}")).await?;
+    connect(&hub.url()).await?.stats().await?;
+    assert!(!fs::exists(format!("@{name}"))?);
+    Ok(())
+}

@@ -8,7 +8,7 @@ use serde::Serialize;
 use self::Target::{Above, AtLeast, AtMost, Under};
 use crate::{
     contenders::{Contender, Transport},
-    measurements::matching::Index,
+    measurements::{distance::ROUND_TRIP, matching::Index},
     reading::Metric,
     trial::Trial,
     workload::{MIB, Workload},
@@ -143,7 +143,14 @@ fn of_transport(transport: Transport) -> Vec<Case> {
         Case::new(group, "publishers", plain(Workload { publishers: 4, ..Workload::PIPE })),
         Case::new(group, "backlog", [backlog(transport)]),
         Case::new(group, "queues", [queues(transport)]),
+        Case::new(group, "copies", [copies(transport, 1_000), copies(transport, 10_000)]),
     ];
+    if transport != Transport::Memory {
+        let churn = Row::new("p99", Metric::P99Nanoseconds, Trial::PublishUnderChurn(transport));
+        let restore = Row::new("1,000 queues", Metric::Nanoseconds, Trial::Restore(transport));
+        cases.push(Case::new(group, "churn", [churn.target(AtMost(4.0 * ROUND_TRIP.as_nanos() as f64))]));
+        cases.push(Case::new(group, "restore", [restore.target(Under(2e9))]));
+    }
     match transport {
         Transport::Memory => {
             cases.push(Case::new(group, "short-runs", plain(Workload::SHORT_RUNS)))
@@ -241,6 +248,13 @@ fn queues(transport: Transport) -> Row {
     Row::new("a queue of 1,000", Metric::Nanoseconds, of(1_000))
         .beside("itself at 100", of(100))
         .target(AtMost(1.0))
+}
+
+fn copies(transport: Transport, queues: usize) -> Row {
+    let of = |queues| Trial::Copies { transport, queues };
+    Row::new(format!("a copy of {queues}"), Metric::Nanoseconds, of(queues))
+        .beside(format!("itself at {}", queues / 10), of(queues / 10))
+        .target(AtMost(1.5))
 }
 
 fn latency(transport: Transport, most: f64) -> Case {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    measurements::{flow, footprint, growth, matching},
+    measurements::{distance, flow, footprint, growth, matching},
     reading::Reading,
     trial::Trial,
 };
@@ -36,6 +36,9 @@ impl Job {
             Trial::Matching { index, patterns } => matching::measure(index, patterns, length),
             Trial::Backlog { messages, .. } => growth::backlog(url, messages, length).await,
             Trial::Queues { queues, .. } => growth::queues(url, queues, length).await,
+            Trial::Copies { queues, .. } => growth::copies(url, queues, length).await,
+            Trial::PublishUnderChurn(_) => distance::churn(url).await,
+            Trial::Restore(transport) => distance::restore(transport).await,
             Trial::IdleSubscriptions => footprint::idle_subscription(url).await,
             Trial::QueuedMessages => footprint::queued_message(url).await,
             Trial::Churn => footprint::churn(url).await,

@@ -27,6 +27,13 @@ pub(crate) enum Trial {
         transport: Transport,
         queues: usize,
     },
+    Copies {
+        transport: Transport,
+        queues: usize,
+    },
+    PublishUnderChurn(Transport),
+    /// It has a server of its own, to restart.
+    Restore(Transport),
     IdleSubscriptions,
     QueuedMessages,
     Churn,
@@ -38,7 +45,7 @@ impl Trial {
             Self::Throughput(contender, _)
             | Self::Instructions(contender, _)
             | Self::Latency(contender) => contender.server(),
-            Self::Backlog { transport, .. } | Self::Queues { transport, .. } => transport.server(),
+            Self::Backlog { transport, .. } | Self::Queues { transport, .. } | Self::Copies { transport, .. } | Self::PublishUnderChurn(transport) => transport.server(),
             _ => None,
         }
     }

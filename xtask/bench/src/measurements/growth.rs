@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dotroute::Bus;
 use futures::future::try_join_all;
 
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const MESSAGES_A_QUEUE: usize = 10;
+const COPIED_MESSAGES: usize = 100;
 
 /// The time for each message to fill a queue that nobody consumes, and then to drain it.
 pub(crate) async fn backlog(url: &str, messages: usize, length: Duration) -> Result<Reading> {
@@ -29,6 +30,25 @@ pub(crate) async fn backlog(url: &str, messages: usize, length: Duration) -> Res
 pub(crate) async fn queues(url: &str, queues: usize, length: Duration) -> Result<Reading> {
     let bus = dotroute::connect(url).await?;
     cost_of_each(queues, length, || use_queues(&bus, queues)).await
+}
+
+/// The time for each copy, when every message goes to so many queues.
+pub(crate) async fn copies(url: &str, queues: usize, length: Duration) -> Result<Reading> {
+    let bus = dotroute::connect(url).await?;
+    let names: Vec<_> = (0..queues).map(|n| format!("copies-{n}")).collect();
+    try_join_all(names.iter().map(|name| bus.queue(name).bind(PATTERN).declare())).await?;
+    let publish_and_purge = async || {
+        let messages = std::iter::repeat(TOPIC).zip(Workload::PIPE.payloads(COPIED_MESSAGES));
+        let began = Instant::now();
+        let receipts = bus.publish_all(messages).await;
+        let took = began.elapsed();
+        receipts.into_iter().try_for_each(|receipt| receipt.map(drop))?;
+        let purged = try_join_all(names.iter().map(|name| bus.purge(name))).await?;
+        ensure!(purged.iter().all(|&count| count == COPIED_MESSAGES as u64), "copies are missing");
+        Ok(took)
+    };
+    // Purging takes longer than what is timed.
+    cost_of_each(queues * COPIED_MESSAGES, length / 4, publish_and_purge).await
 }
 
 async fn fill_and_drain(bus: &Bus, messages: usize) -> Result<Duration> {
