@@ -12,6 +12,7 @@ const CASES: &str = r#"
 rule_files: [rules.yaml]
 tests:
   - name: counts that roll back
+    interval: 1m
     input_series:
       - { series: 'dotroute_unrouted_total{instance="a"}', values: 100x6 90x3 91 }
       - { series: 'dotroute_state_lost_total{instance="a"}', values: 0x6 1x4 }

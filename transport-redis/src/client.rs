@@ -185,10 +185,8 @@ impl Transport for RedisTransport {
             .mark_lost(Error::new(ErrorKind::Disconnected, "the connection is being replaced"));
         let mut catalog = self.publisher.catalog.lock().await;
         let (connection, found) = session.reconnect(&old).await?;
-        if found != Reconnection::Resumed {
-            // Redis may have gone back in time, and its revisions would then repeat.
-            *catalog = Catalog::default();
-        }
+        // Redis may have gone back in time, even if no write of ours shows it. Revisions then repeat.
+        *catalog = Catalog::default();
         *self.connection.lock() = start_tasks(connection, session, &self.topics)?;
         Ok(found)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, sleep_until, timeout},
 };
 
@@ -34,6 +34,8 @@ pub(super) async fn sleep_until_some(deadline: Option<std::time::Instant>) {
 pub(super) struct SharedConnection {
     pub(super) transport: Box<dyn Transport>,
     pub(super) events: EventSender,
+    /// Notified when a look at the declared queues may have missed one.
+    pub(super) missed_queue: Notify,
     machine: Mutex<Connection>,
     /// A copy of the machine's, to wait on.
     status: watch::Sender<Status>,
@@ -44,7 +46,8 @@ impl SharedConnection {
         let (settings, capabilities) = (transport.settings(), transport.capabilities());
         let machine = Connection::new(now(), settings, capabilities, fastrand::u64(..));
         let status = watch::Sender::new(machine.status().clone());
-        Self { transport, events: EventSender::new(), machine: Mutex::new(machine), status }
+        let (events, missed_queue) = (EventSender::new(), Notify::new());
+        Self { transport, events, missed_queue, machine: Mutex::new(machine), status }
     }
 
     /// Changes the machine, and passes on what follows from that.
@@ -140,8 +143,13 @@ impl SharedConnection {
 
     /// One attempt to declare a queue.
     pub(super) async fn declare(&self, declaration: &Declaration) -> Result<()> {
+        let refreshes = self.machine.lock().declared.refreshes();
         let spec = self.transport.declare(declaration).await?;
-        self.update(|machine| machine.declared.remember(declaration.queue.clone(), spec));
+        let declared = &mut self.machine.lock().declared;
+        declared.remember(declaration.queue.clone(), spec);
+        if declared.refreshes() != refreshes && !declaration.queue.is_private() {
+            self.missed_queue.notify_one();
+        }
         Ok(())
     }
 

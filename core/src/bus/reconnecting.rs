@@ -91,7 +91,10 @@ impl Driver {
         let mut is_current = self.0.status().connected().is_some_and(|it| it.number == 0);
         loop {
             if is_current {
-                self.0.transport.queues_changed().await;
+                tokio::select! {
+                    () = self.0.transport.queues_changed() => {}
+                    () = self.0.missed_queue.notified() => {}
+                }
             }
             is_current = match self.refresh().await {
                 Ok(is_current) => is_current,

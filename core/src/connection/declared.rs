@@ -9,6 +9,7 @@ pub struct Declared {
     specs: BTreeMap<QueueName, QueueSpec>,
     /// The queues that the backend was asked about, less those that this client has changed since.
     asked: BTreeSet<QueueName>,
+    refreshes: u64,
 }
 
 impl Declared {
@@ -34,8 +35,14 @@ impl Declared {
 
     /// The queues that others can change, to ask the backend about.
     pub fn begin_refresh(&mut self) -> Vec<QueueName> {
+        self.refreshes += 1;
         self.asked = self.specs.keys().filter(|queue| !queue.is_private()).cloned().collect();
         self.asked.iter().cloned().collect()
+    }
+
+    /// How many have begun. A queue that is being declared meanwhile can be left out of one.
+    pub(crate) fn refreshes(&self) -> u64 {
+        self.refreshes
     }
 
     /// Takes in what one of those is now. Returns false if that may be out of date already.

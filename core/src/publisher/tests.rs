@@ -219,6 +219,17 @@ fn single_publishes_and_bulk_calls_take_turns() {
 }
 
 #[test]
+fn large_single_publishes_do_not_starve_a_bulk_call() {
+    let mut client = Client::new(Capabilities::default());
+    let all = (10..15).map(|it| (request(it, &bytes::Bytes::new()), Number(it)));
+    client.publisher.push_all(client.now, all.collect());
+    client.push([1, 2], &vec![0; 1 << 20].into());
+    assert_eq!(client.sent(), [(1, None, vec![1])]);
+    client.store(1, 1);
+    assert_eq!(client.sent(), [(2, None, vec![10, 11])]);
+}
+
+#[test]
 fn a_message_that_does_not_fit_fails_alone() {
     for kind in [ErrorKind::TooLarge, ErrorKind::BackendFull] {
         let mut client = Client::new(Capabilities::default());

@@ -31,6 +31,8 @@ pub(super) struct Unsent<C> {
     single: Line<C>,
     /// One for each call with more than a batch. The first has the next turn.
     bulk: VecDeque<Line<C>>,
+    /// Whether other publishes left a bulk call no room in the last batch.
+    bulk_goes_first: bool,
     messages: usize,
     bytes: u64,
     /// The footprint at which to look again for publishes that nobody awaits.
@@ -39,8 +41,16 @@ pub(super) struct Unsent<C> {
 
 impl<C> Default for Unsent<C> {
     fn default() -> Self {
-        let (returned, single, bulk) = Default::default();
-        Self { returned, single, bulk, messages: 0, bytes: 0, sweep_at: limits::UNSENT_BYTES }
+        let (returned, single, bulk, bulk_goes_first, messages, bytes) = Default::default();
+        Self {
+            returned,
+            single,
+            bulk,
+            bulk_goes_first,
+            messages,
+            bytes,
+            sweep_at: limits::UNSENT_BYTES,
+        }
     }
 }
 
@@ -120,11 +130,13 @@ impl<C: Caller> Unsent<C> {
         };
         fill(&mut self.returned, size);
         if let Some(mut line) = self.bulk.pop_front() {
-            fill(
-                &mut self.single,
-                BatchSize { messages: size.messages / 2, bytes: size.bytes / 2 },
-            );
+            if !self.bulk_goes_first {
+                let half = BatchSize { messages: size.messages / 2, bytes: size.bytes / 2 };
+                fill(&mut self.single, half);
+            }
+            let waiting = line.len();
             fill(&mut line, size);
+            self.bulk_goes_first = line.len() == waiting;
             self.bulk.extend(Some(line).filter(|line| !line.is_empty()));
         }
         fill(&mut self.single, size);

@@ -20,6 +20,11 @@ impl Subscriber {
         self.worker.can_start()
     }
 
+    /// Whether starting a message can make room to fetch another.
+    pub(crate) fn is_limited_by_link(&self) -> bool {
+        self.worker.is_limited_by_link()
+    }
+
     /// Whether it has messages to run, now or after a pause.
     pub(crate) fn has_work(&self) -> bool {
         self.worker.waiting() > 0

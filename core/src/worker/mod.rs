@@ -228,6 +228,8 @@ impl Worker {
             Ending::Failed(error) => {
                 self.releases.settled();
                 if let Some(pause) = self.fail(now, job, &error) {
+                    // Its slot is free for others meanwhile, unless nothing may pass it.
+                    self.is_stalled &= self.is_serial();
                     return Some(pause);
                 }
             }

@@ -32,6 +32,7 @@ pub(super) struct Schedule {
     behind_keys: usize,
     /// Failed jobs, by when they are tried again.
     pausing: BTreeMap<(Instant, Tag), Job>,
+    blocked_bytes: u64,
 }
 
 impl Schedule {
@@ -45,6 +46,10 @@ impl Schedule {
         self.behind_keys + self.pausing.len()
     }
 
+    pub(super) fn blocked_bytes(&self) -> u64 {
+        self.blocked_bytes
+    }
+
     pub(super) fn push_run(&mut self, run: Run) {
         self.in_runs += run.len() as usize;
         self.runs.push_back(run);
@@ -54,6 +59,7 @@ impl Schedule {
         let job = Job { delivery, key: Some(key), attempts: 0 };
         match self.behind_key.entry(key) {
             Entry::Occupied(mut behind) => {
+                self.blocked_bytes += job.delivery.message.size();
                 behind.get_mut().push_back(job);
                 self.behind_keys += 1;
             }
@@ -66,6 +72,7 @@ impl Schedule {
 
     /// Holds a failed job, and with it its key, until `due`.
     pub(super) fn pause(&mut self, job: Job, due: Instant) {
+        self.blocked_bytes += job.delivery.message.size();
         self.pausing.insert((due, job.delivery.tag), job);
     }
 
@@ -78,7 +85,10 @@ impl Schedule {
     pub(super) fn pop(&mut self, now: Instant, overtake: bool) -> Option<Job> {
         if !self.pausing.is_empty() {
             match self.pausing.first_entry() {
-                Some(first) if first.key().0 <= now => return Some(first.remove()),
+                Some(first) if first.key().0 <= now => {
+                    self.blocked_bytes -= first.get().delivery.message.size();
+                    return Some(first.remove());
+                }
                 _ if !overtake => return None,
                 _ => {}
             }
@@ -118,6 +128,7 @@ impl Schedule {
         match self.behind_key.get_mut(&key).and_then(VecDeque::pop_front) {
             Some(job) => {
                 self.behind_keys -= 1;
+                self.blocked_bytes -= job.delivery.message.size();
                 self.keyed.push_back(job);
             }
             None => drop(self.behind_key.remove(&key)),

@@ -200,3 +200,32 @@ fn a_slow_link_narrows_the_window_in_bytes() {
     worker.fetched(5_000_000, 10 * SECOND);
     assert!(worker.window().bytes <= 250_000);
 }
+
+#[test]
+fn a_stalled_worker_fetches_again_once_a_retry_frees_a_slot() {
+    let (mut worker, now) = (worker(2, false), Instant::now());
+    deliver(&mut worker, 1..=3, |_| None);
+    let (first, _second) = (worker.start(now).unwrap(), worker.start(now).unwrap());
+    let later = worker.advance(now).unwrap();
+    worker.advance(later);
+    assert_eq!(verdicts(&mut worker), [(3, Verdict::Release)]);
+    worker.traded(worker.window());
+    worker.finish(later, first, failed());
+    assert_eq!(worker.window().messages, 3);
+}
+
+#[test]
+fn on_a_slow_link_blocked_messages_leave_room_for_others() {
+    let (mut worker, now) = (worker(2, true), Instant::now());
+    worker.fetched(5_000_000, 10 * SECOND);
+    let allowed = worker.window().bytes;
+    deliver(&mut worker, 1..=2, |_| Some(7));
+    let first = worker.start(now).unwrap();
+    let size = first.job.delivery.message.size();
+    worker.finish(now, first, failed());
+    assert_eq!(worker.window().bytes, allowed + 2 * size);
+    while let Some(attempt) = worker.start(now + SECOND) {
+        worker.finish(now, attempt, Ending::Done);
+    }
+    assert_eq!(worker.window().bytes, allowed);
+}

@@ -21,10 +21,18 @@ impl Worker {
             (slots + blocked + self.pace.lookahead()).min(most)
         };
         let is_open = self.intake == Intake::Open && !self.is_stalled && !self.releases.is_paused();
+        let blocked_bytes = if self.is_serial() { 0 } else { self.schedule.blocked_bytes() };
+        let bytes = self.running_bytes + blocked_bytes + self.allowance.bytes();
         Window {
             messages: if is_open { self.options.prefetch.unwrap_or_else(paced) } else { 0 },
-            bytes: limits::PREFETCH_BYTES.min(self.running_bytes + self.allowance.bytes()),
+            bytes: bytes.min(limits::PREFETCH_BYTES),
         }
+    }
+
+    /// Whether the link is so slow that starting a message widens the window.
+    #[inline]
+    pub(crate) fn is_limited_by_link(&self) -> bool {
+        self.allowance.bytes() < limits::PREFETCH_BYTES
     }
 
     /// Notes that the backend has had the last report with `window`, and its answer was accepted.

@@ -14,6 +14,11 @@ const ALWAYS: &str = "#!lua flags=allow-oom";
 /// It runs even while Redis takes no writes.
 const READS: &str = "#!lua flags=no-writes";
 
+/// Work is counted in bytes written. One publishing script does this much: about 20 ms.
+pub(crate) const STEP_COST: usize = 16 * 1024 * 1024;
+/// What it costs to visit a queue.
+pub(crate) const QUEUE_COST: usize = 64 * 1024;
+
 pub(crate) struct Lua {
     pub(crate) source: String,
     pub(crate) hash: String,
@@ -32,6 +37,8 @@ impl Lua {
             ("BATCHES_IN_FLIGHT", limits::BATCHES_IN_FLIGHT.to_string()),
             ("RESTORE_HOLD_MILLIS", limits::RESTORE_HOLD.as_millis().to_string()),
             ("BATCH_BYTES", limits::BATCH_BYTES.to_string()),
+            ("STEP_COST", STEP_COST.to_string()),
+            ("QUEUE_COST", QUEUE_COST.to_string()),
             ("PACK_MESSAGES", pack::MESSAGES.to_string()),
             ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
         ];

@@ -13,12 +13,11 @@ use redis::Cmd;
 use serde::Serialize;
 
 use super::catalog::Catalog;
-use crate::format::{pack::Packer, record, write_json};
+use crate::{
+    format::{pack::Packer, record, write_json},
+    lua::{QUEUE_COST, STEP_COST},
+};
 
-/// Work is counted in bytes written. One script does this much: about 20 ms.
-const STEP_COST: usize = 16 * 1024 * 1024;
-/// What it costs to visit a queue.
-const QUEUE_COST: usize = 64 * 1024;
 /// A plan that must not turn out stale has so few topics, for the script to route again.
 const TOPICS_IF_JUST_READ: usize = 64;
 

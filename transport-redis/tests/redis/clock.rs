@@ -38,3 +38,24 @@ async fn a_jump_lapses_no_live_session_and_saves_no_dead_one() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_silent_client_that_still_listens_is_excused_only_once() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (frozen, proxy) = site.proxied("liveness=60s").await?;
+    frozen.declare(&bound(JOBS, JOB)?).await?;
+    frozen.publish(&batch(1, 0..1)?).await?;
+    let mut holder = consume_jobs(&frozen).await?;
+    holder.trade(&[], Window::of(1)).await?;
+    proxy.silence();
+
+    for in_flight in [1, 0] {
+        site.tell(&["EVAL", JUMP, "0", "dotroute:{default:0}:", "600000"])?;
+        let newcomer = site.transport("").await?;
+        eventually("its message", async || Ok(jobs(&newcomer).await?.in_flight == in_flight))
+            .await?;
+        newcomer.close().await?;
+    }
+    Ok(())
+}

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use dotroute_redis::{
-    Bytes, Error, ErrorKind, Message, Overflow,
+    Bytes, Error, ErrorKind, Event, Message, Overflow,
     transport::{Reconnection, Transport, Window},
 };
 use dotroute_testkit::{Server, eventually};
@@ -118,6 +118,23 @@ async fn a_server_that_takes_no_writes_can_be_read_and_ends_no_session() -> Resu
     bus.publish(JOB, &4).await?;
     let queue = jobs(&holder).await?;
     assert_eq!((queue.counters.acked, queue.ready), (1, 2));
+    assert!(events.next().now_or_never().is_none());
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_client_that_returns_to_a_server_that_takes_no_writes_stays() -> Result<()> {
+    let site = Site::start(&[])?;
+    let bus = site.bus("").await?;
+    bus.queue(JOBS).bind(JOB).declare().await?;
+    let mut events = bus.events();
+    site.tell(&["CONFIG", "SET", "min-replicas-to-write", "1"])?;
+    site.tell(&["CLIENT", "KILL", "TYPE", "normal"])?;
+    while !matches!(events.next().await.context("no event")?, Event::Reconnected { .. }) {}
+    for _ in 0..20 {
+        assert_eq!(bus.stats().await?.queues.len(), 1);
+    }
     assert!(events.next().now_or_never().is_none());
     Ok(())
 }

@@ -258,6 +258,7 @@ fn a_full_hub_refuses_publishes_until_it_is_drained() {
     assert_eq!(stored(hub.call(id, thirds(1))), 2);
     assert!(is_full(&hub.call(id, thirds(2))));
     hub.open_window(id, None, 1);
+    assert_eq!(hub.pushed(id), [(1, 1)]);
     hub.tell(id, trade(1, vec![Outcome::new(Tag(1, 0), Verdict::Ack)], 1));
     assert_eq!(stored(hub.call(id, thirds(3))), 1);
 }

@@ -148,7 +148,11 @@ fn of_transport(transport: Transport) -> Vec<Case> {
     if transport != Transport::Memory {
         let churn = Row::new("p99", Metric::P99Nanoseconds, Trial::PublishUnderChurn(transport));
         let restore = Row::new("1,000 queues", Metric::Nanoseconds, Trial::Restore(transport));
-        cases.push(Case::new(group, "churn", [churn.target(AtMost(4.0 * ROUND_TRIP.as_nanos() as f64))]));
+        cases.push(Case::new(
+            group,
+            "churn",
+            [churn.target(AtMost(4.0 * ROUND_TRIP.as_nanos() as f64))],
+        ));
         cases.push(Case::new(group, "restore", [restore.target(Under(2e9))]));
     }
     match transport {

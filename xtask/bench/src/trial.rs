@@ -45,7 +45,10 @@ impl Trial {
             Self::Throughput(contender, _)
             | Self::Instructions(contender, _)
             | Self::Latency(contender) => contender.server(),
-            Self::Backlog { transport, .. } | Self::Queues { transport, .. } | Self::Copies { transport, .. } | Self::PublishUnderChurn(transport) => transport.server(),
+            Self::Backlog { transport, .. }
+            | Self::Queues { transport, .. }
+            | Self::Copies { transport, .. }
+            | Self::PublishUnderChurn(transport) => transport.server(),
             _ => None,
         }
     }

@@ -75,7 +75,12 @@ impl SharedSubscriber {
 
     /// See [`Subscriber::start`].
     pub(super) fn start(&self, now: Instant) -> Option<Attempt> {
-        self.state.lock().machine.start(now)
+        let machine = &mut self.state.lock().machine;
+        let attempt = machine.start(now);
+        if attempt.is_some() && machine.is_limited_by_link() {
+            self.wake_driver.notify_one();
+        }
+        attempt
     }
 
     /// Resolves to true once there is a message to start, or to false once there never will be.

@@ -14,7 +14,11 @@ local function rebuild(queue)
 end
 
 local function has_session(owner)
-  return call('ZSCORE', sessions_key, owner) or call('HGET', key('client', owner), 'live')
+  if call('ZSCORE', sessions_key, owner) then
+    return true
+  end
+  -- One that is missing from the list has lapsed, but nobody would end it.
+  return call('HGET', key('client', owner), 'live') and call('ZADD', sessions_key, 0, owner)
 end
 
 -- Returns how many messages the queue's consumers can account for.

@@ -132,7 +132,7 @@ local function fill(target, groups)
 end
 
 -- Routes again to the queues in `specs`, which has the text of each by name. It changes the plan's
--- targets and the account.
+-- targets and bytes, and the account.
 local function reroute(plan, specs, account, destinations)
   local groups, group_of = read_groups(account, destinations)
   local targets, changed = {}, {}
@@ -152,5 +152,9 @@ local function reroute(plan, specs, account, destinations)
     targets[#targets + 1] = target.count > 0 and target or nil
   end
   table.sort(targets, function(a, b) return is_before(a.name, b.name) end)
-  plan.targets = targets
+  local bytes = 0
+  for _, target in ipairs(targets) do
+    bytes = bytes + target.bytes
+  end
+  plan.targets, plan.bytes = targets, math.max(plan.bytes, bytes)
 end

@@ -29,12 +29,17 @@ end
 -- Live clients send a heartbeat more often than this.
 local LONGEST_GAP = 2000
 
+-- A frozen client listens too, so each is excused only once until it calls again.
 local function is_any_overdue_listening(now)
+  local is_any = false
   for _, other in ipairs(call('ZRANGE', sessions_key, '(0', digits(now), 'BYSCORE', 'LIMIT', 0, 64)) do
-    if other ~= client and redis.pcall('SPUBLISH', key('wake', other), 0) == 1 then
-      return true
+    local steps, excused_at = unpack(call('HMGET', key('client', other), 'steps', 'excused_at'))
+    if other ~= client and steps and steps ~= excused_at and redis.pcall('SPUBLISH', key('wake', other), 0) == 1 then
+      call('HSET', key('client', other), 'excused_at', steps)
+      is_any = true
     end
   end
+  return is_any
 end
 
 -- Moves every deadline along if Redis's clock has jumped since anyone's last heartbeat, or Redis
@@ -49,7 +54,9 @@ local function follow_clock()
   for _, deadlines in ipairs(jump and { sessions_key, records_key } or {}) do
     local rows = call('ZRANGE', deadlines, '(0', '+inf', 'BYSCORE', 'WITHSCORES')
     for i = 1, #rows, 2 do
-      rows[i], rows[i + 1] = digits(rows[i + 1] + jump), rows[i]
+      -- A client of version 0.1.0 may have renewed its deadline by the new clock already.
+      local soonest = math.min(tonumber(rows[i + 1]), now + LONGEST_GAP)
+      rows[i], rows[i + 1] = digits(math.max(rows[i + 1] + jump, soonest)), rows[i]
     end
     call_with_all('ZADD', deadlines, rows)
   end

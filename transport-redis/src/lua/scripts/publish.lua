@@ -77,9 +77,6 @@ end
 
 if not part.through then
   check_restoring()
-  if is_too_much() then
-    return answer('full')
-  end
 end
 
 for from = 7, #ARGV, 3 do
@@ -94,8 +91,7 @@ local function catch_up()
   local meta = call('HMGET', meta_key, 'revision', 'horizon')
   local is_complete = plan.revision >= (tonumber(meta[2]) or 0)
   local rows = cjson.decode(account)
-  local most = plan.just_read and -1 or math.min(1024, math.ceil(16384 / #rows))
-  local changes, go_on_from = changes_after(digits(plan.revision), most)
+  local changes, go_on_from = changes_after(digits(plan.revision), plan.just_read and -1 or 256)
   if not plan.just_read and (go_on_from > 0 or not is_complete) then
     return false
   end
@@ -109,6 +105,14 @@ local function catch_up()
   for _, target in ipairs(not is_complete and plan.targets or {}) do
     specs[target.name] = read_spec(target.name)
   end
+  -- Each topic is matched against each pattern, and each message listed for each queue.
+  local work = 0
+  for _, spec in pairs(specs) do
+    work = work + #rows * #spec + 4 * plan.count
+  end
+  if work > 2 ^ 19 and not plan.just_read then
+    return false
+  end
   reroute(plan, specs, rows, cjson.decode(ARGV[6]))
   account, news = #rows > 0 and cjson.encode(rows) or account, is_complete and { meta[1], changes }
   return true
@@ -120,6 +124,9 @@ if not (is_current or catch_up()) then
 end
 
 -- Every check comes before any message is stored.
+if not part.through and is_too_much() then
+  return answer('full')
+end
 for _, target in ipairs(plan.targets) do
   target.queue = find_queue(target.name) or refuse('DAMAGED', cjson.encode(target.name))
 end
@@ -145,10 +152,10 @@ for _, name in ipairs(plan.blocked) do
   blocked[name] = true
 end
 
--- The client has bounded the work on queues that simply take their messages. This bounds the rest.
-local looked_at = 0
+-- The client's bound on the work allows neither for full queues nor for those that were new to it.
+local looked_at, cost = 0, 0
 local function has_time()
-  return looked_at + 4 * entries_added < 16384
+  return looked_at + 4 * entries_added < 16384 and cost < STEP_COST
 end
 
 -- Returns false if making room takes another call.
@@ -185,7 +192,7 @@ for _, target in ipairs(plan.targets) do
   if not (has_time() and store(target)) then
     return to_be_continued()
   end
-  part.through = target.name
+  part.through, cost = target.name, cost + QUEUE_COST + target.bytes
 end
 if plan.through then
   part.through = plan.through

@@ -89,7 +89,8 @@ async fn time_restoring<S>(url: &str, restart: impl Future<Output = Result<S>>) 
     let _server = restart.await?;
 
     let began = Instant::now();
-    while !matches!(events.next().await.context("the bus has closed")?, Event::Reconnected { .. }) {}
+    while !matches!(events.next().await.context("the bus has closed")?, Event::Reconnected { .. }) {
+    }
     let took = began.elapsed();
     ensure!(bus.stats().await?.queues.len() == RESTORED_QUEUES, "some queues are missing");
     Ok([(Metric::Nanoseconds, took.as_nanos() as f64)].into())
