@@ -50,7 +50,9 @@ impl Session {
         }
         let deferred = state.broker.take_deferred(self.id);
         drop(state);
-        drop(deferred);
+        if let Some(deferred) = deferred {
+            drop(deferred);
+        }
         result
     }
 

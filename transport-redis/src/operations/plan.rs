@@ -51,6 +51,9 @@ pub(super) struct Plan {
     /// What all its parts write.
     bytes: usize,
     targets: Vec<Target>,
+    /// Those of the parts to come, the next one last.
+    #[serde(skip)]
+    later: Vec<Target>,
     blocked: Vec<QueueName>,
     catchers: Vec<QueueName>,
     #[serde(skip)]
@@ -115,6 +118,7 @@ impl Plan {
             through: None,
             bytes: 0,
             targets: Vec::new(),
+            later: Vec::new(),
             blocked: batch.blocked.clone(),
             catchers: catalog.catchers.iter().cloned().collect(),
             account: Vec::new(),
@@ -123,7 +127,10 @@ impl Plan {
         let most = progress.most.unwrap_or(usize::MAX).min(batch.messages.len());
         plan.route(catalog, &batch.messages[..most], upload);
         plan.partial = plan.count < batch.messages.len();
-        plan.keep_one_part();
+        plan.later = std::mem::take(&mut plan.targets);
+        plan.later.retain(|target| Some(&target.name) > plan.after.as_ref());
+        plan.later.sort_unstable_by(|a, b| b.name.cmp(&a.name));
+        plan.take_part();
         plan
     }
 
@@ -190,19 +197,28 @@ impl Plan {
         (routing.matched, routing.catchers)
     }
 
-    fn keep_one_part(&mut self) {
-        self.targets.retain(|target| Some(&target.name) > self.after.as_ref());
-        self.targets.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    fn take_part(&mut self) {
         let mut cost = 0;
         let fits = |target: &&Target| {
             cost += QUEUE_COST + target.written;
             cost <= STEP_COST
         };
-        let count = self.targets.iter().take_while(fits).count().max(1);
-        if count < self.targets.len() {
-            self.targets.truncate(count);
-            self.through = self.targets.last().map(|last| last.name.clone());
-        }
+        let count = self.later.iter().rev().take_while(fits).count().max(1);
+        self.targets = self.later.drain(self.later.len().saturating_sub(count)..).rev().collect();
+        let last = self.targets.last().filter(|_| !self.later.is_empty());
+        self.through = last.map(|last| last.name.clone());
+    }
+
+    /// The next part, if all went as planned. Routing again for each would take quadratic time.
+    pub(super) fn go_on(mut self, catalog: &Catalog, progress: &Progress) -> Option<Self> {
+        let is_as_planned = self.through.is_some()
+            && (&self.through, Some(self.count)) == (&progress.after, progress.most)
+            && self.revision == catalog.revision;
+        is_as_planned.then(|| {
+            self.after = self.through.take();
+            self.take_part();
+            self
+        })
     }
 
     /// Adds the arguments of `publish.lua` that follow the sequence.

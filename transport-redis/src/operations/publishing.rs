@@ -84,10 +84,14 @@ impl Publisher {
         turn: &mut Option<MutexGuard<'_, ()>>,
         progress: &mut Progress,
     ) -> Result<Vec<Routing>> {
+        let mut continued: Option<Plan> = None;
         loop {
             let taken = connection.taken_bytes();
-            let mut plan =
-                Plan::new(&mut *self.catalog.lock().await, batch, progress, taken / 4 * 3);
+            let mut plan = {
+                let catalog = &mut *self.catalog.lock().await;
+                let next = continued.take().and_then(|plan| plan.go_on(catalog, progress));
+                next.unwrap_or_else(|| Plan::new(catalog, batch, progress, taken / 4 * 3))
+            };
             let call = connection.call(&lua::PUBLISH).for_replicas().arg(batch.sequence);
             let call = call.args(|command| plan.write(batch, command));
             let (is_long, can_shrink) =
@@ -111,7 +115,7 @@ impl Publisher {
                         .ok_or_else(unreadable);
                 }
                 Reply::More { through, count } => {
-                    (progress.after, progress.most) = (through, Some(count))
+                    (progress.after, progress.most, continued) = (through, Some(count), Some(plan));
                 }
                 Reply::Skipped => return Ok(Vec::new()),
                 Reply::Stale => {

@@ -256,7 +256,7 @@ fn queues(transport: Transport) -> Row {
 
 fn copies(transport: Transport, queues: usize) -> Row {
     let of = |queues| Trial::Copies { transport, queues };
-    Row::new(format!("a copy of {queues}"), Metric::Nanoseconds, of(queues))
+    Row::new(format!("a copy to {queues} queues"), Metric::Nanoseconds, of(queues))
         .beside(format!("itself at {}", queues / 10), of(queues / 10))
         .target(AtMost(1.5))
 }
