@@ -85,8 +85,14 @@ impl Auditor {
         batch.sequence = self.batches;
         batch.messages.push(queues::publication(FILLER, FILLER, vec![0; size as usize], now)?);
         match broker.publish(now, self.session, (&batch).into()) {
-            Err(error) if error.kind() != ErrorKind::BackendFull => Err(error.into()),
-            _ => Ok(()),
+            Ok(_) => Ok(()),
+            // It is full already, or holds publishes for a client that is restoring.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::BackendFull | ErrorKind::Unavailable) =>
+            {
+                Ok(())
+            }
+            Err(error) => Err(error.into()),
         }
     }
 
