@@ -50,9 +50,7 @@ impl Session {
         }
         let deferred = state.broker.take_deferred(self.id);
         drop(state);
-        if let Some(deferred) = deferred {
-            drop(deferred);
-        }
+        drop(deferred);
         result
     }
 
