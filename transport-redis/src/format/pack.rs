@@ -1,9 +1,9 @@
 //! The messages that share a stream entry. `pack.lua` describes the layout.
 
-use std::{collections::HashMap, ops::Range};
+use std::{collections::HashMap, io::Write, ops::Range};
 
 use dotroute_core::transport::Publication;
-use redis::Cmd;
+use redis::{Cmd, RedisWrite};
 
 use super::{record, write_json};
 
@@ -12,6 +12,8 @@ pub(crate) const MESSAGES: usize = u8::MAX as usize;
 /// A message that is still needed keeps its whole pack in memory, so packs are small.
 const BYTES: usize = 16 * 1024;
 const MARK_BYTES: usize = 8;
+/// Its mark, its number in JSON, and its share of what a pack takes besides.
+const BYTES_AROUND_RECORD: usize = 32;
 
 /// Makes the packs for each queue that a batch reaches. Queues share those that come out the same,
 /// and messages are numbered from 1, as Lua does.
@@ -79,19 +81,25 @@ impl<'a> Packer<'a> {
 
         let mut packs: Vec<_> = self.packs.iter().collect();
         packs.sort_unstable_by_key(|&(_, number)| number);
-        let (mut index, mut text) = (Vec::new(), Vec::new());
+        // Growing the command would copy all that it has so far.
+        let around = BYTES_AROUND_RECORD * self.ends.len();
+        command.reserve_space_for_args([self.text.len() + around]);
+        let mut index = Vec::new();
         for (messages, _) in packs {
-            let mut size = 0;
+            let (mut size, mut length) = (0, 0);
             index.extend([0; MARK_BYTES]);
             for &number in messages {
                 size += self.batch[number - 1].message.size();
-                text.extend_from_slice(self.record(number));
-                index.extend((size << 32 | text.len() as u64).to_be_bytes());
+                length += self.record(number).len() as u64;
+                index.extend((size << 32 | length).to_be_bytes());
             }
-            command.arg(&index).arg(&text);
+            command.arg(&index);
+            let mut text = command.writer_for_next_arg();
+            let written = messages.iter().try_for_each(|&it| text.write_all(self.record(it)));
+            debug_assert!(written.is_ok(), "bytes always go into memory");
+            drop(text);
             write_json(command, messages);
             index.clear();
-            text.clear();
         }
     }
 }

@@ -17,6 +17,9 @@ local function find_consumer(id)
 end
 
 local function save_consumer(consumer)
+  if not next(consumer.claims) then
+    return
+  end
   local open, settled = {}, {}
   for entry, claim in pairs(consumer.claims) do
     if #claim.runs > 0 then

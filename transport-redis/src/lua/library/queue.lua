@@ -8,13 +8,6 @@
 -- the entry is one of the queue's `sparse` ones.
 
 local START = '0-0'
--- `tickets` is a sequence number, which orders the queue's consumers and those of them that wait.
-local NUMBERS = {
-  'capacity', 'max_bytes', 'dead_capacity', 'single_active', 'unbound_at',
-  'taken', 'fresh', 'fresh_bytes', 'returned', 'returned_bytes', 'held', 'held_bytes',
-  'dead', 'dead_bytes', 'last_dead', 'trimming_dead', 'tickets', 'sparse',
-  'enqueued', 'redriven', 'acked', 'dead_lettered', 'dropped', 'purged', 'rejected', 'dead_dropped',
-}
 -- Any other is a later version's.
 local POLICIES = { reject = true, wait = true, ['drop-oldest'] = true }
 
@@ -35,24 +28,29 @@ local function drop_missing_fresh(queue, count)
 end
 
 -- Reads a queue into a table that `save` writes back. Returns nil if there is none.
+--
+-- The table inherits from `stored`, and so has of the hash's fields only those that this call sets.
 local function find_queue(name)
   local fields = call('HGETALL', key('queue', name))
   if #fields == 0 then
     return nil
   end
-  local stored = {}
-  for i = 1, #fields, 2 do
-    stored[fields[i]] = fields[i + 1]
-  end
-  local queue = {
-    name = name, stream = key('stream', name), stored = stored, cursor = stored.cursor or START,
-    spent = {}, pack_counts = {},
-    owner = stored.owner, overflow = POLICIES[stored.overflow] and stored.overflow or 'reject',
+  -- `tickets` is a sequence number, which orders the queue's consumers and those of them that wait.
+  local stored = {
+    capacity = 0, max_bytes = 0, dead_capacity = 0, single_active = 0, unbound_at = 0, cursor = START,
+    taken = 0, fresh = 0, fresh_bytes = 0, returned = 0, returned_bytes = 0, held = 0, held_bytes = 0,
+    dead = 0, dead_bytes = 0, last_dead = 0, trimming_dead = 0, tickets = 0, sparse = 0,
+    enqueued = 0, redriven = 0, acked = 0, dead_lettered = 0, dropped = 0, purged = 0, rejected = 0,
+    dead_dropped = 0,
   }
-  for _, field in ipairs(NUMBERS) do
-    stored[field] = tonumber(stored[field]) or 0
-    queue[field] = stored[field]
+  for i = 1, #fields, 2 do
+    local field, value = fields[i], fields[i + 1]
+    stored[field] = stored[field] == 0 and (tonumber(value) or 0) or value
   end
+  stored.overflow = POLICIES[stored.overflow] and stored.overflow or 'reject'
+  local queue = setmetatable(
+    { name = name, stream = key('stream', name), stored = stored, spent = {}, pack_counts = {} },
+    { __index = stored })
   local entries = call('XLEN', queue.stream)
   if queue.fresh > entries * PACK_MESSAGES then
     drop_missing_fresh(queue, queue.fresh - entries * PACK_MESSAGES)
@@ -109,12 +107,11 @@ end
 
 local function save(queue)
   delete_spent_entries(queue)
-  local stored = queue.stored
-  local changes = queue.cursor == stored.cursor and {} or { 'cursor', queue.cursor }
-  for _, field in ipairs(NUMBERS) do
-    if queue[field] ~= stored[field] then
+  local stored, changes = queue.stored, {}
+  for field, value in pairs(queue) do
+    if stored[field] and stored[field] ~= value then
       changes[#changes + 1] = field
-      changes[#changes + 1] = queue[field]
+      changes[#changes + 1] = value
     end
   end
   call_with_all('HSET', key('queue', queue.name), changes)

@@ -15,9 +15,11 @@ local function describe(queue)
   local oldest = entry_after(queue.stream, START)
   local age = oldest and math.max(now - 1000 * string.match(oldest[1], '%d+'), 0)
   local figures = { 'ready', queue.fresh + queue.returned, 'bytes', queue_bytes(queue) }
-  for _, field in ipairs(NUMBERS) do
-    figures[#figures + 1] = field
-    figures[#figures + 1] = math.min(queue[field], 2 ^ 53)
+  for field, value in pairs(queue.stored) do
+    if type(value) == 'number' then
+      figures[#figures + 1] = field
+      figures[#figures + 1] = math.min(queue[field], 2 ^ 53)
+    end
   end
   return { queue.name, call('HGET', specs_key, queue.name) or '', consumers, age or false, figures }
 end
