@@ -65,7 +65,7 @@ pub mod internal {
     pub use crate::{
         broker::{BroadcastLog, Broker, BrokerLimits, Chunk, Now, Routings, SessionId},
         connection::{Connected, Connection, ConnectionStep, RestoreCall, Status},
-        exchange::deferred::Deferred,
+        exchange::{deferred::Deferred, operating::Progress},
         notice::Notice,
         publisher::{Caller, PublishRequest, Publisher, PublisherStep},
         server::{ConnectionId, Server, protocol},

@@ -149,6 +149,14 @@ pub struct Counters {
     pub rejected: u64,
     /// Dead letters dropped to make room for newer ones.
     pub dead_dropped: u64,
+    /// Deliveries that consumers handed back unhandled. They stay in the queue.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub released: u64,
+}
+
+/// What the first release lacks is left out while it is unused, so that its frames keep their bytes.
+pub(crate) fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// One consumer of a queue.

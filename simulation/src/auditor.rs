@@ -7,7 +7,7 @@ use dotroute_chaos::{
 };
 use dotroute_core::{
     Declaration, ErrorKind, QueueName, QueueSpec, Stats,
-    internal::{Broker, SessionId},
+    internal::{Broker, Progress, SessionId},
     transport::{Answer, Batch, Command, Query},
 };
 
@@ -49,7 +49,7 @@ impl Auditor {
                     world.record(SUPERVISOR, Record::DeadLetter { queue, key, letter: letter.id });
                 }
                 let purge = Command::PurgeDead { queue: stats.name.clone(), ids: None };
-                broker.manage(now, self.session, &purge)?;
+                self.manage(world, broker, &purge)?;
             }
             world.record(SUPERVISOR, Record::Cleared { queue, before });
         }
@@ -98,7 +98,31 @@ impl Auditor {
 
     pub(crate) fn free_memory(&self, world: &World, broker: &mut Broker) -> Result<()> {
         let delete = Command::Delete(QueueName::new(FILLER)?);
-        broker.manage(world.clocks().wall, self.session, &delete)?;
+        self.manage(world, broker, &delete)
+    }
+
+    fn manage(&self, world: &World, broker: &mut Broker, command: &Command) -> Result<()> {
+        let mut progress = Progress::default();
+        while broker.manage(world.clocks().wall, self.session, command, &mut progress)?.is_pending()
+        {
+        }
         Ok(())
+    }
+
+    /// What a queue is now.
+    pub(crate) fn spec(
+        &self,
+        world: &World,
+        broker: &mut Broker,
+        queue: &QueueName,
+    ) -> Result<Option<QueueSpec>> {
+        match broker.inspect(
+            world.clocks().wall,
+            self.session,
+            &Query::Specs(vec![queue.clone()]),
+        )? {
+            Answer::Specs(mut specs) => Ok(specs.pop().flatten()),
+            other => bail!("the broker answered {other:?}"),
+        }
     }
 }

@@ -1,7 +1,10 @@
 //! `Transport` for an exchange in this process.
 
+use std::task::Poll;
+
 use dotroute_core::{
     Error, ErrorKind, QueueSpec, Result,
+    internal::{Broker, Progress},
     transport::{
         Address, Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration,
         Publication, Query, Routing, Settings, Timestamp, Transport, async_trait,
@@ -94,7 +97,16 @@ impl Transport for MemTransport {
     }
 
     async fn manage(&self, command: &Command) -> Result<u64> {
-        self.session.with(|broker, me| broker.manage(Timestamp::now(), me, command))
+        let mut progress = Progress::default();
+        loop {
+            let step = |broker: &mut Broker, me| {
+                broker.manage(Timestamp::now(), me, command, &mut progress)
+            };
+            match self.session.with(step)? {
+                Poll::Ready(count) => return Ok(count),
+                Poll::Pending => tokio::task::yield_now().await,
+            }
+        }
     }
 
     async fn close(&self) -> Result<()> {

@@ -12,7 +12,10 @@ mod restoring;
 mod routings;
 mod sessions;
 
-use std::time::{Duration, Instant};
+use std::{
+    task::Poll,
+    time::{Duration, Instant},
+};
 
 pub use broadcast::BroadcastLog;
 pub use chunk::Chunk;
@@ -27,7 +30,7 @@ pub use sessions::{Now, SessionId};
 
 use crate::{
     Envelope, Error, QueueName, QueueSpec, Result,
-    exchange::{ConsumerKey, deferred::Deferred},
+    exchange::{ConsumerKey, deferred::Deferred, operating::Progress},
     transport::{
         Answer, Batch, Command, ConsumerSpec, Declaration, Outcomes, Publication, Query, Routing,
         Run, Settings, Timestamp, Window,
@@ -242,14 +245,21 @@ impl Broker {
         self.exchanges.get(session.exchange).inspect(now, query)
     }
 
-    pub fn manage(&mut self, now: Timestamp, session: SessionId, command: &Command) -> Result<u64> {
+    /// Does a step of a command. While it is pending, the owner lets others in and calls again.
+    pub fn manage(
+        &mut self,
+        now: Timestamp,
+        session: SessionId,
+        command: &Command,
+        progress: &mut Progress,
+    ) -> Result<Poll<u64>> {
         let restoring = self.exchanges.restoring(session.exchange);
         match command {
             Command::Restoring(true) => restoring.begin(now, session.number),
             Command::Restoring(false) => restoring.end(session.number),
-            _ => return self.exchanges.get(session.exchange).manage(now, command),
+            _ => return self.exchanges.get(session.exchange).manage_step(now, command, progress),
         }
-        Ok(0)
+        Ok(Poll::Ready(0))
     }
 
     /// A consumer with news, in the exchange of this session.

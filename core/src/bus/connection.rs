@@ -34,8 +34,8 @@ pub(super) async fn sleep_until_some(deadline: Option<std::time::Instant>) {
 pub(super) struct SharedConnection {
     pub(super) transport: Box<dyn Transport>,
     pub(super) events: EventSender,
-    /// Notified when a look at the declared queues may have missed one.
-    pub(super) missed_queue: Notify,
+    /// Notified after each declaration, which can make a refresh due.
+    pub(super) has_declared: Notify,
     machine: Mutex<Connection>,
     /// A copy of the machine's, to wait on.
     status: watch::Sender<Status>,
@@ -46,8 +46,8 @@ impl SharedConnection {
         let (settings, capabilities) = (transport.settings(), transport.capabilities());
         let machine = Connection::new(now(), settings, capabilities, fastrand::u64(..));
         let status = watch::Sender::new(machine.status().clone());
-        let (events, missed_queue) = (EventSender::new(), Notify::new());
-        Self { transport, events, missed_queue, machine: Mutex::new(machine), status }
+        let (events, has_declared) = (EventSender::new(), Notify::new());
+        Self { transport, events, has_declared, machine: Mutex::new(machine), status }
     }
 
     /// Changes the machine, and passes on what follows from that.
@@ -143,13 +143,10 @@ impl SharedConnection {
 
     /// One attempt to declare a queue.
     pub(super) async fn declare(&self, declaration: &Declaration) -> Result<()> {
-        let refreshes = self.machine.lock().declared.refreshes();
+        let began = self.machine.lock().declared.begin_declaring();
         let spec = self.transport.declare(declaration).await?;
-        let declared = &mut self.machine.lock().declared;
-        declared.remember(declaration.queue.clone(), spec);
-        if declared.refreshes() != refreshes && !declaration.queue.is_private() {
-            self.missed_queue.notify_one();
-        }
+        self.machine.lock().declared.remember(declaration.queue.clone(), spec, began);
+        self.has_declared.notify_one();
         Ok(())
     }
 

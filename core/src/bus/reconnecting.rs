@@ -7,7 +7,7 @@ use tokio::time::{sleep, sleep_until, timeout_at};
 
 use super::connection::{SharedConnection, now};
 use crate::{
-    Error, Result,
+    Error, QueueName, Result,
     connection::{ConnectionStep, RestoreCall, Status},
     limits,
     transport::{Answer, Capability, Command, Query},
@@ -87,32 +87,29 @@ impl Driver {
         if !self.0.transport.capabilities().contains(Capability::Restoring) {
             return std::future::pending().await;
         }
-        // Changes can have been missed only while there was no connection.
-        let mut is_current = self.0.status().connected().is_some_and(|it| it.number == 0);
         loop {
-            if is_current {
+            let Some(queues) = self.0.update(|machine| machine.declared.begin_refresh()) else {
                 tokio::select! {
-                    () = self.0.transport.queues_changed() => {}
-                    () = self.0.missed_queue.notified() => {}
+                    () = self.0.transport.queues_changed() => {
+                        self.0.update(|machine| machine.declared.note_change());
+                    }
+                    () = self.0.has_declared.notified() => {}
                 }
-            }
-            is_current = match self.refresh().await {
-                Ok(is_current) => is_current,
+                continue;
+            };
+            match self.refresh(&queues).await {
+                Ok(()) => {}
                 Err(cause) if cause.kind() == crate::ErrorKind::Disconnected => return cause,
                 Err(cause) => {
                     tracing::warn!(%cause, "cannot read what has become of the declared queues");
-                    true
                 }
-            };
+            }
             sleep(REFRESH_PAUSE).await;
         }
     }
 
-    /// Says whether every answer could be used.
-    async fn refresh(&self) -> Result<bool> {
-        let mut is_current = true;
-        for queues in self.0.update(|it| it.declared.begin_refresh()).chunks(limits::BATCH_MESSAGES)
-        {
+    async fn refresh(&self, queues: &[QueueName]) -> Result<()> {
+        for queues in queues.chunks(limits::BATCH_MESSAGES) {
             let Answer::Specs(specs) =
                 self.0.transport.inspect(&Query::Specs(queues.to_vec())).await?
             else {
@@ -120,11 +117,11 @@ impl Driver {
             };
             self.0.update(|machine| {
                 for (queue, spec) in queues.iter().zip(specs) {
-                    is_current &= machine.declared.refresh(queue, spec);
+                    machine.declared.refresh(queue, spec);
                 }
             });
         }
-        Ok(is_current)
+        Ok(())
     }
 }
 

@@ -66,6 +66,7 @@ macro_rules! __conformance_scenarios {
                 a_redrive_reaches_its_own_queue_alone
                 dead_letters_keep_their_ids
                 a_redrive_stops_where_the_room_ends
+                a_long_redrive_keeps_order_and_ends
                 dead_letters_are_bounded
             ]
             contract: [
@@ -83,6 +84,7 @@ macro_rules! __conformance_scenarios {
             ]
             sharing: [
                 a_consumer_in_backoff_hands_back_what_it_prefetched
+                a_consumer_that_always_fails_leaves_the_backlog_to_others
                 a_reader_that_drops_each_delivery_is_slowed_and_counted
                 a_reader_that_panics_uses_up_a_delivery
             ]

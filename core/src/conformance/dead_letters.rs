@@ -137,3 +137,18 @@ pub(super) async fn dead_letters_are_bounded(world: &World) -> Result<()> {
     assert_eq!((queue.dead, queue.counters.dead_dropped), (1_000, 10));
     Ok(())
 }
+
+pub(super) async fn a_long_redrive_keeps_order_and_ends(world: &World) -> Result<()> {
+    const COUNT: u32 = 9_000;
+    let bus = world.bus().await?;
+    let mut stream = bus.queue("q").bind("a").stream::<u32>().await?;
+    publish(&bus, "a", 0..COUNT).await?;
+    for _ in 0..COUNT {
+        next(&mut stream).await?.reject("no");
+    }
+    drop(stream);
+    until(&bus, "q", |queue| queue.dead == u64::from(COUNT) && queue.consumers.is_empty()).await?;
+    assert_eq!(bus.dead_letters("q").redrive_all().await?, u64::from(COUNT));
+    assert_eq!(waiting(&bus, "q").await?, numbers(0..COUNT));
+    Ok(())
+}

@@ -37,6 +37,7 @@ pub(super) async fn a_reader_that_drops_each_delivery_is_slowed_and_counted(
     // The five pauses begin at 10 ms, and double.
     assert!(began.elapsed() >= millis(300));
     assert_eq!(bus.handler_stats()[0].failures(), 5);
+    assert!(queue_stats(&bus, "q").await?.counters.released >= 7);
     assert_eq!(*next(&mut stream).await?.body(), 1);
     Ok(())
 }
@@ -58,4 +59,22 @@ pub(super) async fn a_reader_that_panics_uses_up_a_delivery(world: &World) -> Re
         subscription.finished().await?;
     }
     transport.close().await
+}
+
+pub(super) async fn a_consumer_that_always_fails_leaves_the_backlog_to_others(
+    world: &World,
+) -> Result<()> {
+    const HOUR: Duration = Duration::from_secs(3_600);
+    let (bus, began) = (world.bus().await?, Instant::now());
+    let failing =
+        bus.queue("q").bind("a").concurrency(4).retry(Retry::forever().backoff(HOUR, HOUR));
+    failing.handle(|_: Message| async { Err("down".into()) }).await?;
+    publish(&bus, "a", 0..2_000).await?;
+    until(&bus, "q", |queue| queue.in_flight > 64).await?;
+    record(bus.queue("q").concurrency(4)).await?;
+    let held = until(&bus, "q", |queue| queue.ready == 0).await?.consumers[0].held;
+    // After its first 64 failures, and what it had fetched by then, it takes a few in each 100 ms.
+    let most = 160 + 6 * (1 + began.elapsed().as_millis() as u64 / 100);
+    assert!(held <= most, "it holds {held}, which is more than {most}");
+    Ok(())
 }

@@ -10,11 +10,20 @@ pub struct Declared {
     /// The queues that the backend was asked about, less those that this client has changed since.
     asked: BTreeSet<QueueName>,
     refreshes: u64,
+    /// Whether others may have changed a queue since the last refresh began.
+    is_stale: bool,
 }
 
 impl Declared {
+    /// What to pass to [`remember`](Self::remember) for a declaration that is sent now.
+    pub fn begin_declaring(&self) -> u64 {
+        self.refreshes
+    }
+
     /// Notes what a queue was when this client declared it.
-    pub fn remember(&mut self, queue: QueueName, spec: QueueSpec) {
+    pub fn remember(&mut self, queue: QueueName, spec: QueueSpec, began: u64) {
+        // A refresh that began meanwhile left it out, and the answers can come in any order.
+        self.is_stale |= began != self.refreshes && !queue.is_private();
         self.asked.remove(&queue);
         self.specs.insert(queue, spec);
     }
@@ -33,27 +42,34 @@ impl Declared {
         }
     }
 
-    /// The queues that others can change, to ask the backend about.
-    pub fn begin_refresh(&mut self) -> Vec<QueueName> {
-        self.refreshes += 1;
-        self.asked = self.specs.keys().filter(|queue| !queue.is_private()).cloned().collect();
-        self.asked.iter().cloned().collect()
+    /// What a queue is taken to be.
+    pub fn get(&self, queue: &QueueName) -> Option<&QueueSpec> {
+        self.specs.get(queue)
     }
 
-    /// How many have begun. A queue that is being declared meanwhile can be left out of one.
-    pub(crate) fn refreshes(&self) -> u64 {
-        self.refreshes
+    /// Notes that others may have changed a queue.
+    pub fn note_change(&mut self) {
+        self.is_stale = true;
     }
 
-    /// Takes in what one of those is now. Returns false if that may be out of date already.
-    pub fn refresh(&mut self, queue: &QueueName, spec: Option<QueueSpec>) -> bool {
+    /// The queues to ask the backend about, if that is due.
+    pub fn begin_refresh(&mut self) -> Option<Vec<QueueName>> {
+        std::mem::take(&mut self.is_stale).then(|| {
+            self.refreshes += 1;
+            self.asked = self.specs.keys().filter(|queue| !queue.is_private()).cloned().collect();
+            self.asked.iter().cloned().collect()
+        })
+    }
+
+    /// Takes in what one of those is now.
+    pub fn refresh(&mut self, queue: &QueueName, spec: Option<QueueSpec>) {
         let is_current = self.asked.remove(queue);
+        self.is_stale |= !is_current;
         match spec {
             _ if !is_current => {}
-            Some(spec) => self.remember(queue.clone(), spec),
+            Some(spec) => drop(self.specs.insert(queue.clone(), spec)),
             None => self.forget(queue),
         }
-        is_current
     }
 
     pub(super) fn declarations(

@@ -246,6 +246,7 @@ impl Connection {
     fn come_up(&mut self, now: Instant) {
         let found = std::mem::replace(&mut self.found, Reconnection::Resumed);
         self.connected.number += 1;
+        self.declared.note_change();
         self.connected.session += u64::from(found != Reconnection::Resumed);
         match found {
             Reconnection::Resumed => {}

@@ -12,7 +12,7 @@ impl Client {
         let now = Instant::now();
         let mut connection = Connection::new(now, &Settings::default(), Capabilities::all(), 1);
         for queue in ["named", "~private"] {
-            connection.declared.remember(queue.parse().unwrap(), QueueSpec::default());
+            connection.declared.remember(queue.parse().unwrap(), QueueSpec::default(), 0);
         }
         Self { connection, now }
     }
@@ -141,12 +141,17 @@ fn what_others_changed_is_restored_unless_this_client_knows_better() {
         ["changed", "deleted", "renewed"].map(|it| it.parse::<QueueName>().unwrap());
     let of = |capacity| QueueSpec { capacity: Some(capacity), ..QueueSpec::default() };
     for queue in [&changed, &deleted, &renewed] {
-        declared.remember(queue.clone(), of(1));
+        declared.remember(queue.clone(), of(1), 0);
     }
-    assert_eq!(declared.begin_refresh().len(), 3);
-    declared.remember(renewed.clone(), of(3));
-    assert!(declared.refresh(&changed, Some(of(2))) && declared.refresh(&deleted, None));
-    assert!(!declared.refresh(&renewed, None));
+    assert_eq!(declared.begin_refresh(), None);
+    declared.note_change();
+    assert_eq!(declared.begin_refresh().unwrap().len(), 3);
+    declared.remember(renewed.clone(), of(3), declared.begin_declaring());
+    declared.refresh(&changed, Some(of(2)));
+    declared.refresh(&deleted, None);
+    assert_eq!(declared.begin_refresh(), None);
+    declared.refresh(&renewed, None);
+    assert!(declared.begin_refresh().is_some());
     let restored: Vec<_> = declared.declarations(|_| true).map(|it| (it.queue, it.spec)).collect();
     assert_eq!(restored, [(changed, of(2)), (renewed, of(3))]);
 }

@@ -31,6 +31,10 @@ impl DeadLetters {
         self.by_id.len() as u64
     }
 
+    pub(super) fn last_id(&self) -> u64 {
+        self.last_id
+    }
+
     pub(super) fn footprint(&self) -> u64 {
         self.footprint
     }

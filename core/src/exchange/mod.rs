@@ -8,7 +8,7 @@ mod dead_letters;
 pub(crate) mod deferred;
 mod load;
 mod matcher;
-mod operating;
+pub(crate) mod operating;
 mod queue;
 mod queues;
 mod recent;

@@ -1,5 +1,7 @@
 //! How an exchange answers queries and commands.
 
+use std::task::Poll;
+
 use super::{Exchange, dead_letters, deferred::Garbage, queue::Queue, router::Target};
 use crate::{
     Error, ErrorKind, QueueName, Result, Stats, limits,
@@ -19,6 +21,17 @@ pub(crate) fn page<T>(
         before < limits::BATCH_BYTES
     };
     items.take(limit.min(limits::BATCH_MESSAGES)).take_while(starts_in_page).collect()
+}
+
+/// How many messages one step of a long command moves: about a millisecond's work.
+const STEP_MESSAGES: usize = 8_192;
+
+/// How far a command that takes several steps has come.
+#[derive(Debug, Default)]
+pub struct Progress {
+    count: u64,
+    /// The newest dead letter when it began.
+    last_letter: Option<u64>,
 }
 
 impl Exchange {
@@ -51,6 +64,34 @@ impl Exchange {
 
     /// Carries out a command.
     pub fn manage(&mut self, now: Timestamp, command: &Command) -> Result<u64> {
+        let mut progress = Progress::default();
+        loop {
+            if let Poll::Ready(count) = self.manage_step(now, command, &mut progress)? {
+                return Ok(count);
+            }
+        }
+    }
+
+    /// Does a short part of a command, so that the owner can serve others before the next.
+    pub(crate) fn manage_step(
+        &mut self,
+        now: Timestamp,
+        command: &Command,
+        progress: &mut Progress,
+    ) -> Result<Poll<u64>> {
+        let count = match command {
+            Command::Redrive { queue, ids: None } => self.change(queue, |queue| {
+                let last = *progress.last_letter.get_or_insert(queue.dead.last_id());
+                let ids = queue.dead.after(0).map(|letter| letter.id).take_while(|&id| id <= last);
+                queue.redrive(now, &Vec::from_iter(ids.take(STEP_MESSAGES)))
+            })?,
+            _ => return self.manage_at_once(now, command).map(Poll::Ready),
+        };
+        progress.count += count;
+        Ok(if count < STEP_MESSAGES as u64 { Poll::Ready(progress.count) } else { Poll::Pending })
+    }
+
+    fn manage_at_once(&mut self, now: Timestamp, command: &Command) -> Result<u64> {
         match command {
             Command::Unbind { queue, pattern } => {
                 let mut spec = self.target(queue)?.spec().clone();
@@ -66,7 +107,7 @@ impl Exchange {
             }
             Command::Delete(queue) => self.delete(queue).ok_or_else(|| queue_not_found(queue)),
             Command::Redrive { queue, ids } => {
-                self.change(queue, |queue| queue.redrive(now, ids.as_deref()))
+                self.change(queue, |queue| queue.redrive(now, &queue.dead.select(ids.as_deref())))
             }
             Command::PurgeDead { queue, ids: None } => {
                 let purged = self.change(queue, |queue| queue.dead.take())?;

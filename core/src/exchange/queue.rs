@@ -171,9 +171,9 @@ impl Queue {
         purged
     }
 
-    pub(super) fn redrive(&mut self, now: Timestamp, ids: Option<&[u64]>) -> u64 {
+    pub(super) fn redrive(&mut self, now: Timestamp, ids: &[u64]) -> u64 {
         let before = self.counters.redriven;
-        for id in self.dead.select(ids) {
+        for &id in ids {
             if self.dead.get(id).is_some_and(|letter| !self.has_room(letter.message.size())) {
                 break;
             }
@@ -268,6 +268,7 @@ impl Queue {
     }
 
     fn release(&mut self, mut run: Run) {
+        self.counters.released += run.len();
         run.deliveries -= 1;
         self.ready.put_back(run);
     }

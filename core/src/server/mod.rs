@@ -3,7 +3,7 @@
 pub mod protocol;
 mod replies;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, task::Poll};
 
 use protocol::{Hello, NO_CALL, Reply, Request, Welcome};
 use replies::ReplyQueue;
@@ -11,7 +11,7 @@ use replies::ReplyQueue;
 use crate::{
     Envelope, Error, ErrorKind, Result,
     broker::{Broker, Chunk, ExchangeId, Now, ReceivedBatch, SessionId},
-    exchange::{ConsumerKey, deferred::Deferred, deliveries},
+    exchange::{ConsumerKey, deferred::Deferred, deliveries, operating::Progress},
     limits,
     transport::{Capabilities, Capability, Command, Query, Run, Settings, Verdict},
 };
@@ -42,6 +42,8 @@ struct Peer {
     replies: ReplyQueue,
     /// Whether it is to hear of the next change to a named queue.
     follows_queues: bool,
+    /// The command that it is in the middle of, and the call's number.
+    managing: Option<Box<(u64, Command, Progress)>>,
 }
 
 impl Server {
@@ -73,6 +75,7 @@ impl Server {
             capabilities,
             replies: ReplyQueue::default(),
             follows_queues: false,
+            managing: None,
         };
         self.connections.insert(id, peer);
         self.by_session.insert(session.number, id);
@@ -93,6 +96,7 @@ impl Server {
         Some((peer.session?, peer.capabilities))
     }
 
+    /// Before the connection's next request, the owner lets this one [`go_on`](Self::go_on).
     pub fn receive(&mut self, now: Now, from: ConnectionId, call: u64, request: Request<'_>) {
         let Some((session, capabilities)) = self.hear(now, from) else {
             return;
@@ -106,13 +110,58 @@ impl Server {
             }
             request => check(&request, capabilities).and_then(|()| {
                 self.note_queues(from, session, &request);
-                self.answer(now, session, capabilities, request)
+                match request {
+                    Request::Manage(command) => {
+                        let managing = (call, command.into_owned(), Progress::default());
+                        self.manage(now, from, session, Box::new(managing))
+                    }
+                    request => self.answer(now, session, capabilities, request).map(Some),
+                }
             }),
         };
+        self.conclude(from, session, call, answer);
+    }
+
+    /// Whether the connection's last request needs more steps.
+    pub fn is_busy(&self, id: ConnectionId) -> bool {
+        self.connections.get(&id).is_some_and(|peer| peer.managing.is_some())
+    }
+
+    /// Takes the next of those steps.
+    pub fn go_on(&mut self, now: Now, id: ConnectionId) {
+        let managing = self.connections.get_mut(&id).and_then(|peer| peer.managing.take());
+        if let Some((managing, (session, _))) = managing.zip(self.hear(now, id)) {
+            let (call, answer) = (managing.0, self.manage(now, id, session, managing));
+            self.conclude(id, session, call, answer);
+        }
+    }
+
+    fn manage(
+        &mut self,
+        now: Now,
+        from: ConnectionId,
+        session: SessionId,
+        mut managing: Box<(u64, Command, Progress)>,
+    ) -> Result<Option<Reply>> {
+        let (_, command, progress) = &mut *managing;
+        if let Poll::Ready(count) = self.broker.manage(now.wall, session, command, progress)? {
+            return Ok(Some(Reply::Count(count)));
+        }
+        self.connections.entry(from).and_modify(|peer| peer.managing = Some(managing));
+        Ok(None)
+    }
+
+    fn conclude(
+        &mut self,
+        to: ConnectionId,
+        session: SessionId,
+        call: u64,
+        answer: Result<Option<Reply>>,
+    ) {
         // Deliveries go first, so that an answer comes behind all that its request caused.
         self.push_to_woken(session.exchange);
-        if call != NO_CALL {
-            self.reply(from, call, answer.unwrap_or_else(Reply::from));
+        if let Some(answer) = answer.transpose().filter(|_| call != NO_CALL) {
+            self.reply(to, call, answer.unwrap_or_else(Reply::from));
         }
     }
 
@@ -157,7 +206,7 @@ impl Server {
     ) -> Result<Reply> {
         let broker = &mut self.broker;
         Ok(match request {
-            Request::Heartbeat | Request::Goodbye => Reply::Done,
+            Request::Heartbeat | Request::Goodbye | Request::Manage(_) => Reply::Done,
             Request::Declare(declaration) => {
                 Reply::Declared(broker.declare(session, &declaration)?)
             }
@@ -184,7 +233,6 @@ impl Server {
                 Reply::Done
             }
             Request::Inspect(query) => Reply::Answer(broker.inspect(now.wall, session, &query)?),
-            Request::Manage(command) => Reply::Count(broker.manage(now.wall, session, &command)?),
         })
     }
 

@@ -3,10 +3,10 @@
 
 mod attempt;
 mod pace;
-mod releases;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod throttling;
 mod window;
 
 use std::time::{Duration, Instant};
@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 pub use attempt::Attempt;
 use fastrand::Rng;
 use pace::Pace;
-use releases::Releases;
 use schedule::{Job, Schedule};
 use slab::Slab;
+use throttling::Throttling;
 
 use crate::{
     Envelope, Failure, HandlerError, Retry,
@@ -85,7 +85,7 @@ pub(crate) struct Worker {
     running_bytes: u64,
     pace: Pace,
     allowance: Allowance,
-    releases: Releases,
+    throttling: Throttling,
     /// Since when messages have waited with none of them started.
     waiting_since: Option<Instant>,
     /// Whether it handed those back, and has finished nothing since.
@@ -106,7 +106,7 @@ impl Worker {
             running_bytes: 0,
             pace: Pace::default(),
             allowance: Allowance::new(limits::PREFETCH_BYTES, limits::PREFETCH_BYTES),
-            releases: Releases::default(),
+            throttling: Throttling::default(),
             waiting_since: None,
             is_stalled: false,
             hungry: false,
@@ -220,13 +220,13 @@ impl Worker {
         match ending {
             _ if running.disowned => {}
             Ending::Done => {
-                self.releases.settled();
+                self.throttling.note_success();
                 self.tell(job.delivery.tag, Verdict::Ack);
             }
             Ending::Released => self.give_back(now, job.delivery.tag, Verdict::Release),
             Ending::Abandoned => self.give_back(now, job.delivery.tag, Verdict::Abandon),
             Ending::Failed(error) => {
-                self.releases.settled();
+                self.throttling.note_settled();
                 if let Some(pause) = self.fail(now, job, &error) {
                     // Its slot is free for others meanwhile, unless nothing may pass it.
                     self.is_stalled &= self.is_serial();
@@ -243,7 +243,7 @@ impl Worker {
 
     fn give_back(&mut self, now: Instant, tag: Tag, verdict: Verdict) {
         if self.intake == Intake::Open {
-            self.releases.note(now, &mut self.jitter);
+            self.throttling.note_release(now, &mut self.jitter);
         }
         self.tell(tag, verdict);
         self.rewind();
@@ -251,7 +251,7 @@ impl Worker {
 
     /// How often in a row a stream's reader has handed messages back, if that is too often.
     pub(crate) fn excess_releases(&self) -> Option<u32> {
-        self.releases.excess()
+        self.throttling.excess_releases()
     }
 
     /// Returns the pause until the job's retry, if it has one here.
@@ -263,6 +263,12 @@ impl Worker {
                 self.tell(job.delivery.tag, Verdict::Release)
             }
             Some(pause) => {
+                // What waits here for its retry is kept from other consumers.
+                let gathers =
+                    self.options.shared && self.options.prefetch.is_none() && job.attempts == 1;
+                if gathers && self.throttling.note_failure(now) {
+                    self.pace.forget_lookahead();
+                }
                 self.schedule.pause(job, now + pause);
                 return Some(pause);
             }

@@ -20,7 +20,8 @@ impl Worker {
             let most = limits::PACED_PREFETCH.max(self.options.concurrency.unwrap_or(0));
             (slots + blocked + self.pace.lookahead()).min(most)
         };
-        let is_open = self.intake == Intake::Open && !self.is_stalled && !self.releases.is_paused();
+        let is_open =
+            self.intake == Intake::Open && !self.is_stalled && !self.throttling.is_paused();
         let blocked_bytes = if self.is_serial() { 0 } else { self.schedule.blocked_bytes() };
         let bytes = self.running_bytes + blocked_bytes + self.allowance.bytes();
         Window {
@@ -68,7 +69,7 @@ impl Worker {
 
     /// Does what is due, and returns when more is.
     pub(crate) fn advance(&mut self, now: Instant) -> Option<Instant> {
-        self.releases.advance(now).into_iter().chain(self.check_stall(now)).min()
+        self.throttling.advance(now).into_iter().chain(self.check_stall(now)).min()
     }
 
     fn check_stall(&mut self, now: Instant) -> Option<Instant> {

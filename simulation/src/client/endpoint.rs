@@ -21,7 +21,10 @@ const HEARTBEAT: Time = LIVENESS / 8;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Waiter {
     Connection,
-    Declaration,
+    /// With what `Declared::begin_declaring` returned.
+    Declaration(u64),
+    Refresh,
+    Nobody,
     Batch(u64),
     Subscription(u64),
 }
@@ -29,6 +32,7 @@ pub(super) enum Waiter {
 pub(super) enum News {
     Welcome(Welcome),
     Answer(Waiter, Result<Reply>),
+    QueuesChanged,
     Lost(Error),
 }
 
@@ -109,6 +113,7 @@ impl Endpoint {
                 self.inboxes.get_mut(&consumer)?.deliveries.extend(deliveries);
             }
             (None, Reply::Gone { consumer }) => self.inboxes.get_mut(&consumer)?.is_gone = true,
+            (None, Reply::QueuesChanged) => return Some(News::QueuesChanged),
             (None, _) => {}
             (Some(waiter), Reply::Failed { kind, message }) => {
                 return Some(News::Answer(waiter, Err(Error::new(kind, message))));

@@ -2,6 +2,7 @@
 
 mod connecting;
 mod endpoint;
+mod following;
 mod publishing;
 mod subscription;
 
@@ -13,9 +14,14 @@ use dotroute_chaos::{
     history::{ProcessId, SECOND, Time},
     workload::{NAMED, Queue},
 };
-use dotroute_core::internal::protocol::{Reply, Request};
+use dotroute_core::{
+    QueueName, QueueSpec,
+    internal::protocol::{Reply, Request},
+    transport::Capability,
+};
 pub(crate) use endpoint::Context;
 use endpoint::{News, Waiter};
+use following::Following;
 use publishing::Publishing;
 use subscription::Subscription;
 
@@ -40,6 +46,7 @@ pub(crate) struct Client {
     undeclared: Vec<Queue>,
     /// The connection on which the last of those is being declared.
     declaring_on: Option<u64>,
+    following: Following,
     publishing: Publishing,
     subscriptions: BTreeMap<u64, Subscription>,
     last_subscription: u64,
@@ -60,6 +67,7 @@ impl Client {
             connecting: Connecting::new(cx, process)?,
             undeclared: if role == Role::Publisher { NAMED.to_vec() } else { Vec::new() },
             declaring_on: None,
+            following: Following::default(),
             publishing: Publishing::new(cx.world, process),
             subscriptions: BTreeMap::new(),
             last_subscription: 0,
@@ -87,6 +95,11 @@ impl Client {
 
     pub(crate) fn is_flushed(&self) -> bool {
         self.publishing.is_flushed()
+    }
+
+    /// What it would restore a queue as, if it can follow what others do to that.
+    pub(crate) fn followed(&self, queue: &QueueName) -> Option<&QueueSpec> {
+        self.connecting.machine.as_ref().filter(|_| self.following.is_possible)?.declared.get(queue)
     }
 
     fn subscribe(&mut self, world: &mut World, queue: Queue) -> Result<u64> {
@@ -130,7 +143,13 @@ impl Client {
     ) -> Result<()> {
         let is_heartbeat = matches!(frame, ToClient::Reply(_, Reply::Heartbeat));
         match self.connecting.endpoint.as_mut().and_then(|it| it.receive(socket, frame)) {
-            Some(News::Welcome(welcome)) => self.connecting.welcomed(cx, welcome),
+            Some(News::Welcome(welcome)) => {
+                self.following.is_possible = welcome.capabilities.contains(Capability::Restoring);
+                self.connecting.welcomed(cx, welcome);
+            }
+            Some(News::QueuesChanged) => {
+                self.connecting.machine.iter_mut().for_each(|it| it.declared.note_change());
+            }
             Some(News::Lost(cause)) => self.connecting.lost(cx, cause),
             Some(News::Answer(waiter, answer)) => self.answered(cx.world, waiter, answer)?,
             None if is_heartbeat => return Ok(()),
@@ -158,11 +177,13 @@ impl Client {
                     self.subscriptions.get_mut(&id).context("no such subscription")?;
                 subscription.answered(world, connection, endpoint, answer)?;
             }
-            Waiter::Declaration => {
+            Waiter::Nobody => {}
+            Waiter::Refresh => self.following.answered(connection, answer?)?,
+            Waiter::Declaration(began) => {
                 let (Some(queue), Reply::Declared(spec)) = (self.undeclared.pop(), answer?) else {
                     bail!("a declaration had the wrong answer");
                 };
-                connection.declared.remember(queues::name(queue)?, spec);
+                connection.declared.remember(queues::name(queue)?, spec, began);
                 self.declaring_on = None;
             }
         }
@@ -189,7 +210,11 @@ impl Client {
                 && self.declaring_on.replace(connected.number) != Some(connected.number)
             {
                 let declaration = Cow::Owned(queues::declaration(queue, &cx.world.plan)?);
-                endpoint.call(cx, Waiter::Declaration, Request::Declare(declaration));
+                let waiter = Waiter::Declaration(connection.declared.begin_declaring());
+                endpoint.call(cx, waiter, Request::Declare(declaration));
+            }
+            if let Some(endpoint) = endpoint {
+                self.following.drive(cx, connection, endpoint)?;
             }
             note(self.publishing.drive(cx, connection.status(), endpoint.as_mut())?);
             for subscription in self.subscriptions.values_mut() {

@@ -32,6 +32,8 @@ pub(super) struct Subscription {
     is_keyed: bool,
     /// The call that is under way, and the connection that it was made on.
     call: Option<(Call, Arc<Connected>)>,
+    /// What `Declared::begin_declaring` returned then.
+    called_in: u64,
     /// The window that the hub has.
     window: Option<Window>,
     running: Vec<Handler>,
@@ -65,10 +67,21 @@ impl Subscription {
         let declaration = queues::declaration(queue, &world.plan)?;
         let consumer = ConsumerSpec::new(declaration.queue.clone(), id, process.to_string());
         let machine = Subscriber::new(vec![declaration], consumer, options, world.rng.u64(..));
-        let (call, window, running, has_ended) = Default::default();
+        let (call, called_in, window, running, has_ended) = Default::default();
         let state = SubscriptionState::Subscribing;
-        let mut this =
-            Self { process, id, queue, machine, is_keyed, call, window, running, state, has_ended };
+        let mut this = Self {
+            process,
+            id,
+            queue,
+            machine,
+            is_keyed,
+            call,
+            called_in,
+            window,
+            running,
+            state,
+            has_ended,
+        };
         this.enter(world, state);
         Ok(this)
     }
@@ -109,6 +122,7 @@ impl Subscription {
                             if outcomes.to_vec().is_empty() && self.window == Some(*window));
                     let request = self.request(&call);
                     self.call = Some((call, Arc::clone(connected)));
+                    self.called_in = connection.declared.begin_declaring();
                     if is_collecting {
                         self.answered(cx.world, connection, endpoint, Ok(Reply::Done))?;
                         self.run_handlers(cx.world)?;
@@ -166,7 +180,7 @@ impl Subscription {
         let (call, connected) = self.call.take().context("an answer to no call")?;
         let result = answer.and_then(|reply| match (&call, reply) {
             (Call::Declare(declaration), Reply::Declared(spec)) => {
-                connection.declared.remember(declaration.queue.clone(), spec);
+                connection.declared.remember(declaration.queue.clone(), spec, self.called_in);
                 Ok(Returned::Done)
             }
             (Call::Attach(_), _) => {
@@ -241,6 +255,8 @@ impl Subscription {
         let (queue, key) = (self.queue, queues::key_of(attempt.message())?);
         let ending = match key.behavior() {
             Behavior::FailsOnce if attempt.number() == 1 => Ending::Failed("not yet".into()),
+            // As a stream's reader does when it panics.
+            _ if queue == Queue::Narrow && world.one_in(50) => Ending::Abandoned,
             behavior => {
                 let deliveries = attempt.deliveries();
                 world.record(self.process, Record::Handled { queue, key, deliveries, began });

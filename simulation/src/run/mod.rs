@@ -8,6 +8,7 @@ use anyhow::Result;
 use dotroute_chaos::{
     history::{Entry, ProcessId, Record, SECOND, SUPERVISOR, Time},
     schedule::Fault,
+    workload::Queue,
 };
 
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
     hub::{self, Hub},
     network::Network,
     plan::{DRAIN_TIME, FAULTY_TIME, LIVENESS, RECOVERY_TIME},
+    queues,
     world::{Event, ToClient, ToHub, World},
 };
 
@@ -72,6 +74,7 @@ impl Run {
             let depth = run.hub.as_mut().map(|(hub, _)| hub.server.broker().depth());
             depth == Some(0) && run.clients.values().all(Client::is_flushed)
         })?;
+        self.check_followed_queue()?;
         for process in self.clients.keys().copied().collect::<Vec<_>>() {
             self.with_client(process, Client::stop)?;
         }
@@ -79,6 +82,20 @@ impl Run {
         anyhow::ensure!(self.clients.is_empty(), "a client could not stop");
         let Some((hub, auditor)) = &mut self.hub else { anyhow::bail!("the hub is down") };
         auditor.conclude(&mut self.world, hub.server.broker())
+    }
+
+    /// By now every client that can has caught up with the changes that the others made.
+    fn check_followed_queue(&mut self) -> Result<()> {
+        let Some((hub, auditor)) = &mut self.hub else { anyhow::bail!("the hub is down") };
+        let queue = queues::name(Queue::Shared)?;
+        let spec = auditor.spec(&self.world, hub.server.broker(), &queue)?;
+        for (process, followed) in self.clients.iter().map(|(id, it)| (id, it.followed(&queue))) {
+            anyhow::ensure!(
+                followed.is_none() || followed == spec.as_ref(),
+                "process {process} would restore {followed:?}, not {spec:?}"
+            );
+        }
+        Ok(())
     }
 
     fn run_until(&mut self, time: Time, is_done: impl Fn(&mut Self) -> bool) -> Result<()> {

@@ -109,6 +109,7 @@ end
 local function release(queue, consumer, entry, first, last)
   unclaim(queue, consumer, entry, first, last, function(position, size, deliveries)
     put_back(queue, entry, position, size, deliveries - 1)
+    queue.released = queue.released + 1
   end)
 end
 

@@ -41,7 +41,7 @@ local function find_queue(name)
     taken = 0, fresh = 0, fresh_bytes = 0, returned = 0, returned_bytes = 0, held = 0, held_bytes = 0,
     dead = 0, dead_bytes = 0, last_dead = 0, trimming_dead = 0, tickets = 0, sparse = 0,
     enqueued = 0, redriven = 0, acked = 0, dead_lettered = 0, dropped = 0, purged = 0, rejected = 0,
-    dead_dropped = 0,
+    dead_dropped = 0, released = 0,
   }
   for i = 1, #fields, 2 do
     local field, value = fields[i], fields[i + 1]

@@ -10,10 +10,10 @@ use std::{
     time::Duration,
 };
 
-use dotroute_core::ErrorKind;
+use dotroute_core::{ErrorKind, internal::Server};
 use tokio::{
     sync::Notify,
-    task::coop::consume_budget,
+    task::{coop::consume_budget, yield_now},
     time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
 };
 
@@ -98,13 +98,22 @@ impl Conversation<'_> {
                     Err(malformed) => return Err(malformed.into()),
                 };
                 drop(parts);
-                let mut is_congested = shared.with(|server, now| {
+                let state =
+                    |server: &Server| (server.is_busy(connection), server.is_congested(connection));
+                let (mut is_busy, mut is_congested) = shared.with(|server, now| {
                     match request {
                         Ok(request) => server.receive(now, connection, call, request),
                         Err(unknown) => server.refuse(now, connection, call, unknown),
                     }
-                    server.is_congested(connection)
+                    state(server)
                 });
+                while is_busy {
+                    yield_now().await;
+                    (is_busy, is_congested) = shared.with(|server, now| {
+                        server.go_on(now, connection);
+                        state(server)
+                    });
+                }
                 while is_congested {
                     _ = timeout(heartbeat, self.drained.notified()).await;
                     is_congested = shared.with(|server, now| {
