@@ -1,6 +1,6 @@
 //! Messages that could not be handled.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,12 +17,15 @@ pub struct DeadLetter {
     /// Why it failed.
     pub failure: Failure,
     time: Timestamp,
+    /// The message's own, which a redrive starts again.
+    #[serde(skip)]
+    pub(crate) ttl: Option<Duration>,
 }
 
 impl DeadLetter {
     /// Puts a dead letter together.
     pub fn new(id: u64, message: Envelope, failure: Failure, time: Timestamp) -> Self {
-        Self { id, message, failure, time }
+        Self { id, message, failure, time, ttl: None }
     }
 
     /// When it became a dead letter.
@@ -31,7 +34,7 @@ impl DeadLetter {
     }
 }
 
-/// Why a message became a dead letter.
+/// Why a message became a dead letter, or waits for a retry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Failure {
@@ -46,6 +49,22 @@ impl Failure {
     pub fn new(reason: &str, attempts: u32) -> Self {
         let kept = &reason[..reason.floor_char_boundary(limits::REASON_BYTES)];
         Self { reason: kept.to_owned(), attempts }
+    }
+
+    /// The same failure, with no more than `bytes` of its reason.
+    pub(crate) fn cut(&self, bytes: usize) -> Self {
+        Self::new(&self.reason[..self.reason.floor_char_boundary(bytes)], self.attempts)
+    }
+
+    /// The failure of a message that expired, with the `last` that it had before.
+    pub fn expired(last: Option<&Self>) -> Self {
+        const EXPIRED: &str = "expired: it could not be handled within its ttl";
+        match last {
+            Some(Self { reason, attempts }) => {
+                Self::new(&format!("{EXPIRED}; the last error: {reason}"), *attempts)
+            }
+            None => Self::new(EXPIRED, 0),
+        }
     }
 
     /// The failure of a message that was abandoned on its last allowed delivery.

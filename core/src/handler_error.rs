@@ -1,6 +1,8 @@
 //! How a handler says that it failed.
 
-use std::{any::Any, error::Error, fmt};
+use std::{any::Any, error::Error, fmt, time::Duration};
+
+use crate::limits;
 
 type Cause = Box<dyn Error + Send + Sync>;
 
@@ -12,6 +14,14 @@ pub type HandlerResult = Result<(), HandlerError>;
 pub struct HandlerError {
     pub(crate) reason: String,
     pub(crate) is_permanent: bool,
+    pub(crate) pause: Option<Pause>,
+}
+
+/// The pause that a handler named.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Pause {
+    RetryAfter(Duration),
+    Snooze(Duration),
 }
 
 impl HandlerError {
@@ -25,9 +35,10 @@ impl HandlerError {
 impl<E: Into<Cause>> From<E> for HandlerError {
     fn from(error: E) -> Self {
         let error = error.into();
-        let mut this = Self { reason: String::new(), is_permanent: false };
+        let mut this = Self { reason: String::new(), is_permanent: false, pause: None };
         for cause in std::iter::successors(Some(&*error as &dyn Error), |&cause| cause.source()) {
             this.is_permanent |= cause.is::<Marker>();
+            this.pause = this.pause.or(cause.downcast_ref::<PauseMarker>().map(|it| it.pause));
             // Many errors end their own text with their cause's.
             let text = cause.to_string();
             if this.reason.is_empty() {
@@ -71,6 +82,53 @@ pub struct Permanent(#[source] Marker);
 #[error(transparent)]
 struct Marker(Cause);
 
+/// Marks an error with the pause until the next attempt, in place of the [`Retry`](crate::Retry)'s
+/// own. The attempt is spent, and the policy still says how many there are and where it waits.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use dotroute_core::{HandlerResult, Message, retry_after};
+/// async fn call(_: Message) -> HandlerResult {
+///     Err(retry_after(Duration::from_secs(120), "429 Too Many Requests").into())
+/// }
+/// ```
+pub fn retry_after(pause: Duration, error: impl Into<Cause>) -> Postponed {
+    let pause = Pause::RetryAfter(pause.min(limits::LONGEST_DELAY));
+    Postponed(PauseMarker { pause, error: error.into() })
+}
+
+/// Puts the message off, without spending an attempt: return it as the handler's error.
+///
+/// It waits in its queue as scheduled, and then joins the tail. Under `order_by`, and on a
+/// single-active queue without stored retries, it waits in the worker and keeps its place.
+pub fn snooze(pause: Duration) -> Postponed {
+    let pause = Pause::Snooze(pause.min(limits::LONGEST_DELAY));
+    Postponed(PauseMarker { pause, error: "snoozed".into() })
+}
+
+/// An error marked by [`retry_after`] or [`snooze`]. The mark survives wrapping in other errors.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Postponed(#[source] PauseMarker);
+
+#[derive(Debug)]
+struct PauseMarker {
+    pause: Pause,
+    error: Cause,
+}
+
+impl fmt::Display for PauseMarker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl Error for PauseMarker {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.error)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use anyhow::anyhow;
@@ -82,6 +140,14 @@ mod tests {
         let error =
             HandlerError::from(anyhow!("refused").context("connecting").context("charging"));
         assert_eq!((&*error.reason, error.is_permanent), ("charging: connecting: refused", false));
+    }
+
+    #[test]
+    fn a_named_pause_survives_anyhow() {
+        let marked = retry_after(Duration::from_secs(7), anyhow!("429").context("calling"));
+        let error = HandlerError::from(anyhow::Error::from(marked).context("notifying"));
+        assert_eq!(error.reason, "notifying: calling: 429");
+        assert!(matches!(error.pause, Some(Pause::RetryAfter(pause)) if pause.as_secs() == 7));
     }
 
     #[test]

@@ -13,6 +13,7 @@ pub mod conformance;
 #[doc(hidden)]
 mod connection;
 mod dead_letter;
+mod duration;
 mod error;
 mod event;
 pub mod exchange;
@@ -27,7 +28,10 @@ mod notice;
 mod publisher;
 mod queue_spec;
 mod receipt;
+#[doc(hidden)]
+mod recurrence;
 mod retry;
+mod scheduled;
 #[doc(hidden)]
 mod server;
 mod stats;
@@ -43,19 +47,24 @@ pub use bus::{
     Bus, DeadLetters, Deliveries, Delivery, Events, Outgoing, Publish, QueueBuilder,
     ShutdownReport, Subscription,
 };
+#[cfg(feature = "cron")]
+pub use bus::{Every, Recurring};
 pub use bytes::Bytes;
 pub use dead_letter::{DeadLetter, Failure};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
-pub use handler_error::{HandlerError, HandlerResult, Permanent, permanent};
+pub use handler_error::{
+    HandlerError, HandlerResult, Permanent, Postponed, permanent, retry_after, snooze,
+};
 pub use handler_stats::HandlerStats;
 pub use message::{
     ContentType, Envelope, FromPayload, Headers, IntoPayload, Json, Message, MessageId, Raw,
 };
 pub use name::{Pattern, QueueName, Topic};
-pub use queue_spec::{Declaration, Overflow, QueueSpec};
+pub use queue_spec::{Declaration, OnExpiry, Overflow, QueueSpec};
 pub use receipt::Receipt;
 pub use retry::Retry;
+pub use scheduled::Scheduled;
 pub use stats::{ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Stats, TopicStats};
 
 /// The state machines, for the transports and the simulation of this workspace. Any release can
@@ -68,6 +77,7 @@ pub mod internal {
         exchange::{deferred::Deferred, operating::Progress},
         notice::Notice,
         publisher::{Caller, PublishRequest, Publisher, PublisherStep},
+        recurrence::{Recurrence, RecurrenceStep, Ticks, sleep_towards},
         server::{ConnectionId, Server, protocol},
         subscriber::{Call, Effect, Phase, Returned, Stop, Subscriber, SubscriberStep},
         worker::{Attempt, Ending, WorkerOptions},

@@ -51,5 +51,14 @@ pub const RECONNECT_PERIOD: Duration = Duration::from_secs(1);
 /// The longest that one client holds up all publishes while it restores its queues.
 pub const RESTORE_HOLD: Duration = Duration::from_secs(10);
 
+/// The longest delay, time to live, window of `once`, or step of a ladder: 3,650 days.
+pub const LONGEST_DELAY: Duration = Duration::from_secs(3_650 * 24 * 3_600);
+/// The most steps of a [ladder](crate::Retry::ladder).
+pub const LADDER_STEPS: usize = 16;
+/// The longest error kept with a message that waits in its queue for a retry, in bytes.
+pub const RETRY_REASON_BYTES: usize = 1_024;
+/// A queue remembers as many ids as its capacity, and at least so many.
+pub const LEAST_REMEMBERED_IDS: u64 = 100_000;
+
 /// Longer waits are cut to this, so that adding one to a clock cannot overflow.
-pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub(crate) const LONGEST_WAIT: Duration = LONGEST_DELAY;

@@ -25,6 +25,10 @@ pub enum Notice {
     LeftBehind { queue: QueueName, left: u64 },
     Abandoned { queue: QueueName, id: MessageId },
     DeadDropped { queue: QueueName, dropped: u64 },
+    Expired { queue: QueueName, expired: u64 },
+    IdsForgotten { queue: QueueName, forgotten: u64 },
+    CannotDefer { queue: QueueName, cause: Error },
+    CannotTick { name: MessageId, cause: Error },
 }
 
 impl Notice {
@@ -35,11 +39,20 @@ impl Notice {
         }
     }
 
-    /// That a queue's count of dropped dead letters rose: the first time, and then each time that it
-    /// has doubled.
+    /// That a queue's count of dropped dead letters rose, if that is worth a line.
     pub fn dead_dropped(queue: &QueueName, before: u64, dropped: u64) -> Option<Self> {
-        (dropped.checked_ilog2() > before.checked_ilog2())
-            .then(|| Self::DeadDropped { queue: queue.clone(), dropped })
+        has_doubled(before, dropped).then(|| Self::DeadDropped { queue: queue.clone(), dropped })
+    }
+
+    /// The same for its expired messages.
+    pub fn expired(queue: &QueueName, before: u64, expired: u64) -> Option<Self> {
+        has_doubled(before, expired).then(|| Self::Expired { queue: queue.clone(), expired })
+    }
+
+    /// The same for the ids that it forgot early.
+    pub fn ids_forgotten(queue: &QueueName, before: u64, forgotten: u64) -> Option<Self> {
+        has_doubled(before, forgotten)
+            .then(|| Self::IdsForgotten { queue: queue.clone(), forgotten })
     }
 
     pub fn log(&self) {
@@ -92,6 +105,22 @@ impl Notice {
             Self::Abandoned { queue, id } => {
                 tracing::error!(?queue, ?id, "dead letter: {}", Failure::abandoned().reason);
             }
+            Self::Expired { queue, expired } => {
+                tracing::warn!(?queue, expired, "messages expire unhandled; check its consumers");
+            }
+            Self::IdsForgotten { queue, forgotten } => {
+                tracing::warn!(
+                    ?queue,
+                    forgotten,
+                    "ids are forgotten early, so a duplicate can get in; shorten `once`, or raise the capacity"
+                );
+            }
+            Self::CannotDefer { queue, cause } => {
+                tracing::warn!(?queue, %cause, "messages that are put off wait in this consumer");
+            }
+            Self::CannotTick { name, cause } => {
+                tracing::error!(?name, %cause, "cannot publish a recurring message");
+            }
             Self::DeadDropped { queue, dropped } => {
                 tracing::warn!(
                     ?queue,
@@ -101,6 +130,11 @@ impl Notice {
             }
         }
     }
+}
+
+/// A count is logged when it first rises, and then each time that it has doubled.
+fn has_doubled(before: u64, after: u64) -> bool {
+    after.checked_ilog2() > before.checked_ilog2()
 }
 
 fn log_event(event: &Event) {

@@ -1,10 +1,10 @@
 //! What a queue is declared to be, and how declarations combine.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Pattern, QueueName, Result, limits};
+use crate::{Error, ErrorKind, Pattern, QueueName, Result, duration, limits};
 
 /// What happens to a message that a full queue has no room for. Other queues keep their copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,18 @@ pub enum Overflow {
     Wait,
     /// The oldest waiting message is dropped and counted; if none waits, the newcomer is.
     DropOldest,
+}
+
+/// What becomes of a message that outlives its time to live.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum OnExpiry {
+    /// It becomes a dead letter.
+    #[default]
+    DeadLetter,
+    /// It is dropped, and counted.
+    Drop,
 }
 
 /// A queue's bindings and options. An option that nobody stated is `None`; the methods of the same
@@ -40,6 +52,12 @@ pub struct QueueSpec {
     pub observer: Option<bool>,
     /// Whether it receives the messages that match no queue.
     pub catch_unrouted: Option<bool>,
+    /// How long after it was first due a message expires, unless its own time is shorter.
+    #[serde(rename = "ttl_micros", with = "duration", skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Duration>,
+    /// What becomes of a message that expires.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_expiry: Option<OnExpiry>,
 }
 
 impl QueueSpec {
@@ -77,6 +95,21 @@ impl QueueSpec {
     pub fn catch_unrouted(&self) -> bool {
         self.catch_unrouted == Some(true)
     }
+
+    /// What becomes of a message that expires.
+    pub fn on_expiry(&self) -> OnExpiry {
+        self.on_expiry.unwrap_or_default()
+    }
+
+    /// The most ids that it remembers for [`once`](crate::Outgoing::once).
+    pub(crate) fn id_capacity(&self) -> u64 {
+        self.capacity().max(limits::LEAST_REMEMBERED_IDS)
+    }
+
+    /// Whether it states an option that needs [`Scheduling`](crate::transport::Capability::Scheduling).
+    pub fn is_timed(&self) -> bool {
+        self.ttl.is_some() || self.on_expiry.is_some()
+    }
 }
 
 /// A request to create a queue or to change it. It never touches the backlog.
@@ -108,6 +141,7 @@ impl Declaration {
                 "the queue {queue:?} could hold nothing; set its capacity and byte limit to 1 or more"
             )));
         }
+        stated.ttl.map(|ttl| duration::check_lifetime("a ttl", ttl)).transpose()?;
         let Some(current) = current else {
             if !self.exact && *stated == QueueSpec::default() {
                 return Err(queue_not_found(&self.queue));
@@ -126,6 +160,8 @@ impl Declaration {
             single_active: stated.single_active.or(current.single_active),
             observer: stated.observer.or(current.observer),
             catch_unrouted: stated.catch_unrouted.or(current.catch_unrouted),
+            ttl: stated.ttl.or(current.ttl),
+            on_expiry: stated.on_expiry.or(current.on_expiry),
         })
     }
 }

@@ -26,6 +26,12 @@ impl Receipt {
         (self.routing.matched as usize).saturating_sub(self.refused().count())
     }
 
+    /// How many of those skipped their copy, because they had taken its id within the window of
+    /// [`once`](crate::Outgoing::once). A queue that catches unrouted messages counts here too.
+    pub fn duplicates(&self) -> usize {
+        self.routing.duplicates as usize
+    }
+
     /// Whether it was unrouted and a queue for unrouted messages took it.
     pub fn caught(&self) -> bool {
         self.routing.catchers as usize > self.refused().count()

@@ -87,13 +87,26 @@ pub struct QueueStats {
     pub ready: u64,
     /// Messages that consumers hold.
     pub in_flight: u64,
-    /// The size of the ready and in-flight messages.
+    /// Messages that are not due yet.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub scheduled: u64,
+    /// How many of those wait for a retry.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub retrying: u64,
+    /// How long until the first of them is due.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_due: Option<Duration>,
+    /// While any waits for a retry: the error of the last one that began to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_reason: Option<String>,
+    /// The size of the ready, in-flight and scheduled messages.
     pub bytes: u64,
-    /// How long the oldest ready or in-flight message has been in the queue.
+    /// How long the oldest ready or in-flight message has been due.
     pub oldest: Option<Duration>,
     /// The dead letters that it keeps now.
     pub dead: u64,
     /// What has happened since it was created.
+    #[serde(serialize_with = "without_unused")]
     pub counters: Counters,
 }
 
@@ -106,6 +119,10 @@ impl QueueStats {
             consumers: Vec::new(),
             ready: 0,
             in_flight: 0,
+            scheduled: 0,
+            retrying: 0,
+            next_due: None,
+            retry_reason: None,
             bytes: 0,
             oldest: None,
             dead: 0,
@@ -113,17 +130,18 @@ impl QueueStats {
         }
     }
 
-    /// The messages in the queue: ready and in flight.
+    /// The messages that are due: ready and in flight.
     pub fn depth(&self) -> u64 {
         self.ready + self.in_flight
     }
 
     /// Whether every message that came in is accounted for, as it always should be:
-    /// `enqueued + redriven = acked + dead_lettered + dropped + purged + ready + in_flight`.
+    /// `enqueued + redriven = acked + dead_lettered + dropped + purged + ready + in_flight + scheduled`.
     pub fn adds_up(&self) -> bool {
         let Counters { enqueued, redriven, acked, dead_lettered, dropped, purged, .. } =
             self.counters;
-        enqueued + redriven == acked + dead_lettered + dropped + purged + self.depth()
+        enqueued + redriven
+            == acked + dead_lettered + dropped + purged + self.depth() + self.scheduled
     }
 }
 
@@ -140,18 +158,59 @@ pub struct Counters {
     pub acked: u64,
     /// Messages that became dead letters.
     pub dead_lettered: u64,
-    /// Messages dropped by [`Overflow::DropOldest`](crate::Overflow::DropOldest), or found deleted
-    /// from the backend.
+    /// Messages dropped by [`Overflow::DropOldest`](crate::Overflow::DropOldest) or
+    /// [`OnExpiry::Drop`](crate::OnExpiry::Drop), or found deleted from the backend.
     pub dropped: u64,
-    /// Messages removed by a purge.
+    /// Messages removed by a purge or a cancel.
     pub purged: u64,
     /// Copies refused by [`Overflow::Reject`](crate::Overflow::Reject). They never came in.
     pub rejected: u64,
     /// Dead letters dropped to make room for newer ones.
     pub dead_dropped: u64,
     /// Deliveries that consumers handed back unhandled. They stay in the queue.
-    #[serde(skip_serializing_if = "is_zero")]
     pub released: u64,
+    /// Messages that outlived their time to live. Each is also dead-lettered or dropped.
+    pub expired: u64,
+    /// Copies skipped by [`once`](crate::Outgoing::once). They never came in.
+    pub duplicates: u64,
+    /// Ids forgotten before their window was over, to make room for newer ones.
+    pub ids_forgotten: u64,
+}
+
+fn without_unused<S: serde::Serializer>(counters: &Counters, to: S) -> Result<S::Ok, S::Error> {
+    let Counters {
+        enqueued,
+        redriven,
+        acked,
+        dead_lettered,
+        dropped,
+        purged,
+        rejected,
+        dead_dropped,
+        released,
+        expired,
+        duplicates,
+        ids_forgotten,
+    } = *counters;
+    let first = [
+        ("enqueued", enqueued),
+        ("redriven", redriven),
+        ("acked", acked),
+        ("dead_lettered", dead_lettered),
+        ("dropped", dropped),
+        ("purged", purged),
+        ("rejected", rejected),
+        ("dead_dropped", dead_dropped),
+    ];
+    let later = [
+        ("released", released),
+        ("expired", expired),
+        ("duplicates", duplicates),
+        ("ids_forgotten", ids_forgotten),
+    ];
+    to.collect_map(Vec::from_iter(
+        first.into_iter().chain(later.into_iter().filter(|(_, it)| !is_zero(it))),
+    ))
 }
 
 /// What the first release lacks is left out while it is unused, so that its frames keep their bytes.

@@ -4,6 +4,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use crate::duration::micros;
+
 /// The end of the year 9999: later times overflow some platforms and date formatters.
 const LATEST: u64 = 253_402_300_799_999_999;
 
@@ -18,6 +20,12 @@ impl Timestamp {
     pub fn now() -> Self {
         let elapsed = UNIX_EPOCH.elapsed().unwrap_or_default();
         Self::from(elapsed.as_secs().saturating_mul(1_000_000) + u64::from(elapsed.subsec_micros()))
+    }
+
+    /// The time so much later.
+    #[must_use]
+    pub fn plus(self, duration: Duration) -> Self {
+        Self::from(self.0.saturating_add(micros(duration)))
     }
 
     /// How long after `earlier` this is; zero if the clock stepped back.
@@ -41,5 +49,11 @@ impl From<Timestamp> for u64 {
 impl From<Timestamp> for SystemTime {
     fn from(time: Timestamp) -> Self {
         UNIX_EPOCH + Duration::from_micros(time.0)
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(0).plus(time.duration_since(UNIX_EPOCH).unwrap_or_default())
     }
 }

@@ -3,7 +3,9 @@
 use std::{cmp::Reverse, fmt, time::Duration};
 
 use super::{NearMiss, command_line::command_line, near_miss::Bindings};
-use crate::{Overflow, QueueName, QueueStats, Stats, Topic, TopicStats, exchange::Matcher};
+use crate::{
+    OnExpiry, Overflow, QueueName, QueueStats, Stats, Topic, TopicStats, exchange::Matcher,
+};
 
 /// Longer than the default retries take, and short enough to see while one watches.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
@@ -28,6 +30,8 @@ pub enum TroubleKind {
     NoBindings,
     /// A queue has room now, but has dropped or refused messages.
     Overflowed,
+    /// A queue has dropped messages that expired.
+    Expired,
 }
 
 impl TroubleKind {
@@ -41,6 +45,7 @@ impl TroubleKind {
             Self::Full => "full",
             Self::NoBindings => "no_bindings",
             Self::Overflowed => "overflowed",
+            Self::Expired => "expired",
         }
     }
 }
@@ -134,7 +139,7 @@ pub(crate) fn troubles_by<W: Ord>(
     let mut queues: Vec<_> = stats.queues.iter().collect();
     queues.sort_by_key(|queue| Reverse(queue.depth() + queue.dead));
     for queue in queues {
-        let found = [no_consumer, stuck, dead_letters, overflow, no_bindings];
+        let found = [no_consumer, stuck, dead_letters, overflow, no_bindings, expired];
         let found = found.into_iter().filter_map(|check| check(queue));
         troubles.extend(found.map(|found| found.about(queue)));
     }
@@ -203,12 +208,20 @@ fn no_consumer(queue: &QueueStats) -> Option<Trouble> {
             let (messages, oldest) = (count(queue.depth(), "message"), age(oldest));
             format!("Nothing consumes {name:?}. It has {messages}, the oldest {oldest} old.")
         }
+        None if queue.scheduled > 0 => {
+            format!(
+                "Nothing consumes {name:?}. It has {}.",
+                count(queue.scheduled, "scheduled message")
+            )
+        }
         None => format!("Nothing consumes {name:?}. It is empty so far."),
     };
     let (remedy, verb) = if queue.spec.catch_unrouted() {
         let remedy = "It caught them unrouted. Bind their topics, or correct them with `--rename`, \
                       and republish them.";
         (remedy, "republish")
+    } else if queue.spec.ttl.is_some() {
+        ("Start its service before the messages expire.", "peek")
     } else {
         ("Start its service. The messages are kept until then.", "peek")
     };
@@ -258,7 +271,7 @@ fn overflow(queue: &QueueStats) -> Option<Trouble> {
         return None;
     }
     let losses = [
-        ("dropped", counters.dropped, "message"),
+        ("dropped", counters.dropped - dropped_on_expiry(queue), "message"),
         ("refused", counters.rejected, "message"),
         ("dropped", counters.dead_dropped, "dead letter"),
     ];
@@ -268,7 +281,8 @@ fn overflow(queue: &QueueStats) -> Option<Trouble> {
     let losses = (!losses.is_empty()).then(|| losses.join(" and "));
     let is_near = |used: u64, bound: u64| used >= bound - bound / 10;
     let by_bytes = is_near(queue.bytes, spec.max_bytes());
-    if !by_bytes && !is_near(queue.depth(), spec.capacity()) {
+    let messages = queue.depth() + queue.scheduled;
+    if !by_bytes && !is_near(messages, spec.capacity()) {
         // The counters do not tell which bound it met, nor whether that has been raised since.
         let problem = format!("{name:?} has {} since it was created.", losses?);
         let remedy = "If that goes on, consume it faster, or raise its capacity or byte limit.";
@@ -277,7 +291,7 @@ fn overflow(queue: &QueueStats) -> Option<Trouble> {
     let (used, bound, unit, limit, flag) = if by_bytes {
         (queue.bytes, spec.max_bytes(), "byte", "byte limit", "--max-bytes")
     } else {
-        (queue.depth(), spec.capacity(), "message", "capacity", "--capacity")
+        (messages, spec.capacity(), "message", "capacity", "--capacity")
     };
     let effect = match (losses, spec.overflow()) {
         (Some(losses), _) => format!("It has {losses}"),
@@ -294,6 +308,23 @@ fn overflow(queue: &QueueStats) -> Option<Trouble> {
     // A bound that was lowered may be far below what the queue holds.
     let doubled = used.max(bound).saturating_mul(2);
     Some(trouble.run(&format!("declare {flag} {doubled}"), &[name.as_str()]))
+}
+
+/// Those that became dead letters are reported as such.
+fn dropped_on_expiry(queue: &QueueStats) -> u64 {
+    let drops = queue.spec.on_expiry() == OnExpiry::Drop;
+    if drops { queue.counters.expired.min(queue.counters.dropped) } else { 0 }
+}
+
+fn expired(queue: &QueueStats) -> Option<Trouble> {
+    let dropped = Some(dropped_on_expiry(queue)).filter(|&dropped| dropped > 0)?;
+    let (name, messages) = (&queue.name, count(dropped, "expired message"));
+    let problem = format!("{name:?} has dropped {messages} since it was created.");
+    Some(Trouble::new(
+        TroubleKind::Expired,
+        problem,
+        "If that goes on, consume it sooner, or raise the ttl.",
+    ))
 }
 
 fn no_bindings(queue: &QueueStats) -> Option<Trouble> {

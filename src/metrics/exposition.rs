@@ -12,11 +12,13 @@ use super::totals::{COUNTERS, HandlerRow, PublishRows, QueueRow};
 
 type Gauge = (&'static str, &'static str, fn(&QueueRow) -> u64);
 
-const GAUGES: [Gauge; 8] = [
+const GAUGES: [Gauge; 10] = [
     ("queue_ready_messages", "Messages that wait for a consumer.", |q| q.ready),
     ("queue_in_flight_messages", "Messages that consumers hold.", |q| q.in_flight),
+    ("queue_scheduled_messages", "Messages that are not due yet.", |q| q.scheduled),
+    ("queue_retrying_messages", "Scheduled messages that wait for a retry.", |q| q.retrying),
     ("queue_capacity_messages", "The most messages that the queue holds.", |q| q.capacity),
-    ("queue_size_bytes", "The size of the ready and in-flight messages.", |q| q.bytes),
+    ("queue_size_bytes", "The size of the ready, in-flight and scheduled messages.", |q| q.bytes),
     ("queue_capacity_bytes", "The most bytes that the queue holds.", |q| q.max_bytes),
     ("queue_dead_letters", "Dead letters kept now.", |q| q.dead),
     ("queue_consumers", "Consumers attached.", |q| q.consumers),

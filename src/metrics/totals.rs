@@ -15,21 +15,27 @@ const PRIVATE: &str = "~";
 /// A counter of a queue: its name, its help and its value.
 type Counter = (&'static str, &'static str, fn(&Counters) -> u64);
 
-pub(super) const COUNTERS: [Counter; 8] = [
+pub(super) const COUNTERS: [Counter; 12] = [
     ("queue_enqueued", "Copies taken from publishers.", |c| c.enqueued),
     ("queue_acked", "Messages handled.", |c| c.acked),
     ("queue_dead_lettered", "Messages that became dead letters.", |c| c.dead_lettered),
     ("queue_redriven", "Dead letters put back.", |c| c.redriven),
-    ("queue_dropped", "Messages dropped to make room.", |c| c.dropped),
-    ("queue_purged", "Messages removed by a purge.", |c| c.purged),
+    ("queue_dropped", "Messages dropped to make room, or on expiry.", |c| c.dropped),
+    ("queue_purged", "Messages removed by a purge or a cancel.", |c| c.purged),
     ("queue_rejected", "Copies refused for lack of room.", |c| c.rejected),
     ("queue_dead_dropped", "Dead letters dropped to make room.", |c| c.dead_dropped),
+    ("queue_released", "Deliveries handed back unhandled.", |c| c.released),
+    ("queue_expired", "Messages that outlived their ttl.", |c| c.expired),
+    ("queue_duplicates", "Copies skipped because their id was taken already.", |c| c.duplicates),
+    ("queue_ids_forgotten", "Ids forgotten before their window was over.", |c| c.ids_forgotten),
 ];
 
 #[derive(Debug, Default)]
 pub(super) struct QueueRow {
     pub(super) ready: u64,
     pub(super) in_flight: u64,
+    pub(super) scheduled: u64,
+    pub(super) retrying: u64,
     pub(super) capacity: u64,
     pub(super) bytes: u64,
     pub(super) max_bytes: u64,
@@ -45,6 +51,8 @@ impl QueueRow {
     fn add(&mut self, queue: &QueueStats) {
         self.ready += queue.ready;
         self.in_flight += queue.in_flight;
+        self.scheduled += queue.scheduled;
+        self.retrying += queue.retrying;
         self.capacity = self.capacity.saturating_add(queue.spec.capacity());
         self.bytes += queue.bytes;
         self.max_bytes = self.max_bytes.saturating_add(queue.spec.max_bytes());

@@ -32,4 +32,5 @@ mod servers;
 mod signals;
 mod site;
 mod terminal;
+mod timing;
 mod usage;

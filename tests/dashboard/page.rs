@@ -166,3 +166,34 @@ async fn a_thousand_queues_stay_a_small_page_in_which_any_can_be_found() -> Resu
     assert_eq!(page.texts("#queues td code").await?, ["queue-987"]);
     page.close().await
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium; run `cargo xtask test`"]
+async fn what_is_scheduled_and_retried_is_shown_with_the_reason() -> Result<()> {
+    const HOUR: std::time::Duration = std::time::Duration::from_hours(1);
+    let bus = dotroute::connect("mem://").await?;
+    let hooks = bus.queue("hooks").bind("hook").retry(Retry::ladder([HOUR]));
+    hooks.handle(|_: Message| async { Err("<b id=injected>503</b>".into()) }).await?;
+    bus.publish_all([("hook", &1), ("hook", &2)]).await;
+    bus.publish("hook", &3).delay(3 * HOUR).await?;
+    let site = Site::serve(&bus).await?;
+    let mut page = Browser::open(&site.url("/")).await?;
+    for (column, text) in
+        [(1, "hooks"), (2, "1"), (3, "2"), (4, "59 min"), (7, "<b id=injected>503</b>")]
+    {
+        page.shows(&format!("#schedules td:nth-child({column})"), text).await?;
+    }
+    page.shows("#troubles", "All clear").await?;
+    assert_eq!(page.count("#injected").await?, 0);
+
+    bus.queue("codes")
+        .bind("code")
+        .ttl(HOUR / 3_600_000)
+        .on_expiry(dotroute::OnExpiry::Drop)
+        .declare()
+        .await?;
+    bus.publish("code", &4).await?;
+    page.shows("[data-kind=expired]", "codes has dropped 1 expired message").await?;
+    assert_eq!(page.count("[data-kind=overflowed]").await?, 0);
+    page.close().await
+}

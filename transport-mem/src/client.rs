@@ -4,10 +4,10 @@ use std::task::Poll;
 
 use dotroute_core::{
     Error, ErrorKind, QueueSpec, Result,
-    internal::{Broker, Progress},
+    internal::Progress,
     transport::{
         Address, Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration,
-        Publication, Query, Routing, Settings, Timestamp, Transport, async_trait,
+        Publication, Query, Routing, Settings, Transport, async_trait,
     },
 };
 
@@ -55,7 +55,7 @@ impl Default for MemTransport {
 
 impl Drop for MemTransport {
     fn drop(&mut self) {
-        self.session.with(|broker, me| broker.end_session(Timestamp::now(), me));
+        self.session.with(|broker, now, me| broker.end_session(now, me));
         if let Some(name) = &self.name {
             registry::leave(name);
         }
@@ -73,19 +73,20 @@ impl Transport for MemTransport {
     }
 
     async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec> {
-        self.session.with(|broker, me| broker.declare(me, declaration))
+        self.session.with(|broker, _, me| broker.declare(me, declaration))
     }
 
     async fn publish(&self, batch: &Batch) -> Result<Vec<Routing>> {
-        let now = Timestamp::now();
-        let routings = self.session.with(|broker, me| broker.publish(now, me, batch.into()))?;
+        let routings =
+            self.session.with(|broker, now, me| broker.publish(now, me, batch.into()))?;
         Ok(routings.to_vec(batch.messages.len()))
     }
 
     fn try_publish(&self, publication: &Publication) -> Option<Routing> {
         // The bus stamped the message a moment ago, which saves a second look at the clock.
-        let now = publication.message.timestamp();
-        self.session.with(|broker, me| broker.try_publish(now, me, publication))
+        self.session.with_state_at(publication.message.timestamp(), |state, now| {
+            state.broker.try_publish(now, self.session.id, publication)
+        })
     }
 
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>> {
@@ -93,16 +94,21 @@ impl Transport for MemTransport {
     }
 
     async fn inspect(&self, query: &Query) -> Result<Answer> {
-        self.session.with(|broker, me| broker.inspect(Timestamp::now(), me, query))
+        self.session.with_state(|state, now| {
+            if matches!(query, Query::Clock) {
+                state.clock.follow_tokio(now);
+            }
+            state.broker.inspect(now, self.session.id, query)
+        })
     }
 
     async fn manage(&self, command: &Command) -> Result<u64> {
         let mut progress = Progress::default();
         loop {
-            let step = |broker: &mut Broker, me| {
-                broker.manage(Timestamp::now(), me, command, &mut progress)
-            };
-            match self.session.with(step)? {
+            match self
+                .session
+                .with(|broker, now, me| broker.manage(now, me, command, &mut progress))?
+            {
                 Poll::Ready(count) => return Ok(count),
                 Poll::Pending => tokio::task::yield_now().await,
             }
@@ -115,10 +121,14 @@ impl Transport for MemTransport {
     }
 
     fn abandon(&self) {
-        self.session.with(|broker, me| broker.clear_session(Timestamp::now(), me));
+        self.session.with(|broker, now, me| broker.clear_session(now, me));
     }
 
     fn stranded(&self) -> u64 {
-        if self.name.is_some() { 0 } else { self.session.with(|broker, _| broker.depth()) }
+        if self.name.is_some() {
+            0
+        } else {
+            self.session.with(|broker, _, _| broker.depth() + broker.scheduled())
+        }
     }
 }

@@ -6,8 +6,8 @@ use dotroute_core::{
     QueueName, Result,
     exchange::ConsumerKey,
     transport::{
-        Consumer, ConsumerSpec, Outcome, Outcomes, RawDelivery, Run, Timestamp, Window,
-        async_trait, queue_not_found,
+        Consumer, ConsumerSpec, Outcome, Outcomes, RawDelivery, Run, Window, async_trait,
+        queue_not_found,
     },
 };
 use tokio::sync::Notify;
@@ -24,7 +24,7 @@ pub(crate) struct MemConsumer {
 impl MemConsumer {
     pub(crate) fn attach(session: Session, spec: &ConsumerSpec) -> Result<Self> {
         let waker = Arc::new(Notify::new());
-        let key = session.with_state(|state| {
+        let key = session.with_state(|state, _| {
             let attached = state.broker.consume(session.id, spec);
             attached.inspect(|&key| drop(state.wakers.insert(key, Arc::clone(&waker))))
         })?;
@@ -40,8 +40,9 @@ impl Consumer for MemConsumer {
     }
 
     async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
-        let (now, id) = (Timestamp::now(), self.key.id);
-        let runs = self.session.with(|broker, me| broker.lease(now, me, id, outcomes, window));
+        let runs = self
+            .session
+            .with(|broker, now, me| broker.lease(now, me, self.key.id, outcomes, window));
         runs.ok_or_else(|| queue_not_found(&self.queue))
     }
 
@@ -50,14 +51,14 @@ impl Consumer for MemConsumer {
     }
 
     async fn close(&mut self) -> Result<()> {
-        self.session.with(|broker, me| broker.close_consumer(Timestamp::now(), me, self.key.id));
+        self.session.with(|broker, now, me| broker.close_consumer(now, me, self.key.id));
         Ok(())
     }
 }
 
 impl Drop for MemConsumer {
     fn drop(&mut self) {
-        self.session.with_state(|state| {
+        self.session.with_state(|state, _| {
             // A resumed consumer has put its own there by now.
             if state.wakers.get(&self.key).is_some_and(|waker| Arc::ptr_eq(waker, &self.waker)) {
                 state.wakers.remove(&self.key);

@@ -20,6 +20,7 @@
 //! ```
 
 mod client;
+mod clock;
 mod consumer;
 mod registry;
 mod shared;

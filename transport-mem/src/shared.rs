@@ -1,13 +1,20 @@
-//! A broker behind a lock, with a way to wake each consumer.
+//! A broker behind a lock, with a timer, and a way to wake each consumer.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use dotroute_core::{
     exchange::ConsumerKey,
-    internal::{Broker, SessionId},
+    internal::{Broker, SessionId, sleep_towards},
+    transport::Timestamp,
 };
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{runtime::Handle, sync::Notify, task::yield_now, time::timeout};
+
+use crate::clock::Clock;
 
 /// It has one exchange, so that each has a lock of its own.
 #[derive(Debug)]
@@ -17,11 +24,29 @@ pub(crate) struct SharedBroker(pub(crate) Mutex<State>);
 pub(crate) struct State {
     pub(crate) broker: Broker,
     pub(crate) wakers: HashMap<ConsumerKey, Arc<Notify>>,
+    pub(crate) clock: Clock,
+    /// There is none until the exchange first has a deadline.
+    timer: Option<Timer>,
+}
+
+/// The handle of a [`TimerTask`].
+#[derive(Debug)]
+struct Timer {
+    set_for: Option<Timestamp>,
+    changed: Arc<Notify>,
+}
+
+/// Advances the exchange at its deadlines. It does not keep that alive.
+struct TimerTask {
+    shared: Weak<SharedBroker>,
+    session: SessionId,
+    changed: Arc<Notify>,
 }
 
 impl Default for SharedBroker {
     fn default() -> Self {
-        Self(Mutex::new(State { broker: Broker::new(None), wakers: HashMap::new() }))
+        let (wakers, clock, timer) = Default::default();
+        Self(Mutex::new(State { broker: Broker::new(None), wakers, clock, timer }))
     }
 }
 
@@ -38,24 +63,96 @@ impl Session {
         Self { shared, id }
     }
 
-    /// Runs `change` under the lock, and wakes the consumers that it concerns.
+    /// Runs `change` under the lock, and wakes the consumers that it concerns. `system` is a recent
+    /// reading of the system's clock.
     #[inline]
-    pub(crate) fn with_state<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+    pub(crate) fn with_state_at<R>(
+        &self,
+        system: Timestamp,
+        change: impl FnOnce(&mut State, Timestamp) -> R,
+    ) -> R {
         let mut state = self.shared.0.lock();
-        let result = change(&mut state);
+        let now = state.clock.now(system);
+        let result = change(&mut state, now);
         while let Some(consumer) = state.broker.next_woken(self.id) {
             if let Some(waker) = state.wakers.get(&consumer) {
                 waker.notify_one();
             }
         }
+        let deadline = state.broker.next_deadline_for(self.id);
+        let new_timer = deadline.and_then(|deadline| self.set_timer(&mut state, now, deadline));
         let deferred = state.broker.take_deferred(self.id);
         drop(state);
         drop(deferred);
+        if let Some((runtime, task)) = new_timer {
+            runtime.spawn(task.run());
+        }
         result
     }
 
-    #[inline]
-    pub(crate) fn with<R>(&self, change: impl FnOnce(&mut Broker, SessionId) -> R) -> R {
-        self.with_state(|state| change(&mut state.broker, self.id))
+    pub(crate) fn with_state<R>(&self, change: impl FnOnce(&mut State, Timestamp) -> R) -> R {
+        self.with_state_at(Timestamp::now(), change)
+    }
+
+    pub(crate) fn with<R>(&self, change: impl FnOnce(&mut Broker, Timestamp, SessionId) -> R) -> R {
+        self.with_state(|state, now| change(&mut state.broker, now, self.id))
+    }
+
+    /// Returns a task to spawn, if there is none yet.
+    fn set_timer(
+        &self,
+        state: &mut State,
+        now: Timestamp,
+        deadline: Timestamp,
+    ) -> Option<(Handle, TimerTask)> {
+        state.clock.follow_tokio(now);
+        if let Some(timer) = &mut state.timer {
+            if timer.set_for.is_none_or(|set_for| deadline < set_for) {
+                timer.set_for = Some(deadline);
+                timer.changed.notify_one();
+            }
+            return None;
+        }
+        let (runtime, changed) = (Handle::try_current().ok()?, Arc::<Notify>::default());
+        state.timer = Some(Timer { set_for: Some(deadline), changed: Arc::clone(&changed) });
+        Some((
+            runtime,
+            TimerTask { shared: Arc::downgrade(&self.shared), session: self.id, changed },
+        ))
+    }
+}
+
+impl TimerTask {
+    async fn run(self) {
+        while let Some(shared) = self.shared.upgrade() {
+            let pause = Session { shared, id: self.session }.with_state(|state, now| {
+                state.broker.advance(now, self.session);
+                let deadline = state.broker.next_deadline_for(self.session);
+                state.timer.iter_mut().for_each(|timer| timer.set_for = deadline);
+                deadline.map(|deadline| sleep_towards(now, deadline))
+            });
+            match pause {
+                None => self.changed.notified().await,
+                Some(Duration::ZERO) => yield_now().await,
+                Some(pause) => _ = timeout(pause, self.changed.notified()).await,
+            }
+        }
+    }
+}
+
+impl Drop for TimerTask {
+    /// If its runtime has ended, the next call of a consumer in another one starts a new task.
+    fn drop(&mut self) {
+        if let Some(shared) = self.shared.upgrade() {
+            let mut state = shared.0.lock();
+            state.timer = None;
+            state.wakers.values().for_each(|waker| waker.notify_one());
+        }
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        self.changed.notify_one();
     }
 }

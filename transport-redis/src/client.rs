@@ -128,7 +128,14 @@ impl Transport for RedisTransport {
 
     async fn inspect(&self, query: &Query) -> Result<Answer> {
         let connection = &self.connection();
+        if !matches!(query, Query::Route(_) | Query::Depth(_) | Query::Specs(_) | Query::Clock) {
+            admin::advance(connection).await?;
+        }
         Ok(match query {
+            Query::Clock => Answer::Clock(connection.call(&lua::CLOCK).run::<u64>().await?.into()),
+            Query::Scheduled { queue, after, limit } => {
+                Answer::Scheduled(admin::scheduled(connection, queue, *after, *limit).await?)
+            }
             Query::Stats => {
                 self.topics.report(connection).await?;
                 Answer::Stats(admin::stats(connection).await?)
@@ -165,6 +172,10 @@ impl Transport for RedisTransport {
                 admin::clear_dead(connection, queue, "purge", ids.as_deref()).await
             }
             Command::Restoring(on) => connection.call(&lua::RESTORING).arg(on).run().await,
+            Command::Cancel(name) => admin::cancel(connection, name, None).await,
+            Command::CancelOthers { series, keep } => {
+                admin::cancel(connection, series, Some(keep)).await
+            }
             _ => Err(unknown(command)),
         }
     }

@@ -12,8 +12,8 @@ pub fn entry(input: &[u8]) {
     let mut lines = input.splitn(3, |&byte| byte == b'\n');
     let [id, index, text] = [(); 3].map(|()| lines.next().unwrap_or_default().to_vec());
     check(&text);
-    let row = (String::from_utf8_lossy(&id).into_owned(), 250, 1, index, text);
-    drop(entry::each_record(vec![row], |_, _, record| {
+    let row = (String::from_utf8_lossy(&id).into_owned(), 250, 1, index, text, None);
+    drop(entry::each_record(vec![row], |_, _, _, record| {
         check(record);
         Ok(())
     }));

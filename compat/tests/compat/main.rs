@@ -5,6 +5,7 @@ mod api;
 mod api_changes;
 mod mixed_versions;
 mod redis_dump;
+mod time;
 
 use std::path::PathBuf;
 

@@ -15,17 +15,23 @@ const DUMP: &[u8] = include_bytes!("../../fixtures/redis-format-1.rdb");
 #[tokio::test]
 #[ignore = "needs Redis: run `cargo xtask compat`"]
 async fn the_new_client_opens_it() -> Result<()> {
-    open(Version::New).await
+    open(Version::New, false).await
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask compat`"]
+async fn it_moves_to_format_2_whole() -> Result<()> {
+    open(Version::New, true).await
 }
 
 /// Shows that what is expected of the new client is what the release does.
 #[tokio::test]
 #[ignore = "needs Redis and the release: run `cargo xtask compat`"]
 async fn the_old_client_opens_it() -> Result<()> {
-    open(Version::Old).await
+    open(Version::Old, false).await
 }
 
-async fn open(version: Version) -> Result<()> {
+async fn open(version: Version, moves: bool) -> Result<()> {
     let mut server = RedisServer::start(&[])?;
     std::fs::write(server.directory().join("dump.rdb"), DUMP)?;
     server.restart()?;
@@ -34,6 +40,14 @@ async fn open(version: Version) -> Result<()> {
 
     let mut client = Peer::client(&version.peer()?, &server.url(server.address(), "")).await?;
     check_stats(&mut client).await?;
+    if moves {
+        let bus = dotroute::connect(&server.url(server.address(), "")).await?;
+        bus.queue("other").ttl(std::time::Duration::from_hours(1)).declare().await?;
+        bus.delete("other").await?;
+        check_stats(&mut client).await?;
+    }
+    let command = ["HGET", "dotroute:{default:0}:meta", "format"];
+    assert_eq!(call_redis::<u8>(server.address(), &command)?, 1 + u8::from(moves));
     check_dead_letters(&mut client).await?;
     check_backlogs(&mut client, &server).await
 }

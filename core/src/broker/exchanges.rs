@@ -10,7 +10,7 @@ use super::{
     routings::Routings,
 };
 use crate::{
-    Error, ErrorKind, Failure, Pattern, QueueName, QueueSpec, Result,
+    Error, ErrorKind, Pattern, QueueName, QueueSpec, Result,
     exchange::{ConsumerKey, Exchange},
     limits,
     message::Meter,
@@ -113,6 +113,16 @@ impl Exchanges {
         self.hosted.iter().map(|(_, hosted)| &hosted.exchange)
     }
 
+    /// The exchanges that have something to do by `now`.
+    pub(super) fn due(&self, now: Timestamp) -> Vec<ExchangeId> {
+        let is_due = |hosted: &Hosted| hosted.exchange.next_deadline().is_some_and(|it| it <= now);
+        self.hosted
+            .iter()
+            .filter(|(_, it)| is_due(it))
+            .map(|(place, _)| ExchangeId(place))
+            .collect()
+    }
+
     /// For the calls that can make nothing grow.
     #[inline]
     pub(super) fn get(&mut self, id: ExchangeId) -> &mut Exchange {
@@ -201,20 +211,19 @@ impl Exchanges {
 
     /// An outcome cannot be refused, yet a reason can be far larger than its message.
     fn with_reasons_that_fit<'a>(&self, outcomes: &'a Outcomes) -> Cow<'a, Outcomes> {
-        let has_reason = |(_, verdict): &(_, Verdict)| matches!(verdict, Verdict::DeadLetter(_));
+        let has_reason = |(_, verdict): &(_, Verdict)| verdict.failure().is_some();
         if !outcomes.ranges().iter().any(has_reason) {
             return Cow::Borrowed(outcomes);
         }
         let (mut each, mut used, limit) = (outcomes.to_vec(), self.memory(), self.max_memory());
         for outcome in &mut each {
-            if let Verdict::DeadLetter(why) = &mut outcome.verdict {
+            if let Some(why) = outcome.verdict.failure_mut() {
                 let most = match (used + why.reason.len() as u64).checked_sub(limit) {
                     None => usize::MAX,
                     Some(_) if used < limit + limit / OVERDRAFT_SHARE => SHORT_REASON_BYTES,
                     Some(_) => SHORTEST_REASON_BYTES,
                 };
-                **why =
-                    Failure::new(&why.reason[..why.reason.floor_char_boundary(most)], why.attempts);
+                *why = why.cut(most);
                 used += why.reason.len() as u64;
             }
         }
@@ -229,13 +238,13 @@ impl Exchanges {
         messages: &[Publication],
         blocked: &[QueueName],
     ) -> Result<Routings> {
+        self.get(id).begin_batch(now, blocked);
         let (limit, room) = (self.max_memory(), self.room());
         let Hosted { exchange, restoring, .. } = &mut self.hosted[id.0];
         let used = |exchange: &Exchange| exchange.memory() + self.payloads.bytes();
         let (most, mut work_ends) =
             (used(exchange).saturating_add(room), exchange.work() + STEP_WORK);
         let mut routings = Routings::default();
-        exchange.begin_batch(blocked);
         for publication in messages.iter().take(limits::BATCH_MESSAGES) {
             let message = &publication.message;
             if exchange.work() >= work_ends || used(exchange) + message.footprint() > most {
@@ -243,8 +252,9 @@ impl Exchanges {
             }
             let is_metered =
                 self.limits.is_some() && message.payload().len() >= LEAST_METERED_BYTES;
-            let metered = is_metered.then(|| {
-                Publication::new(message.metered(&self.payloads), publication.queue.clone())
+            let metered = is_metered.then(|| Publication {
+                message: message.metered(&self.payloads),
+                ..publication.clone()
             });
             let mut routing = exchange.store(now, metered.as_ref().unwrap_or(publication));
             work_ends = work_ends.saturating_sub(REFUSAL_WORK * routing.full.len() as u64);

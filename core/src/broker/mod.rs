@@ -30,7 +30,7 @@ pub use sessions::{Now, SessionId};
 
 use crate::{
     Envelope, Error, QueueName, QueueSpec, Result,
-    exchange::{ConsumerKey, deferred::Deferred, operating::Progress},
+    exchange::{ConsumerKey, Exchange, deferred::Deferred, operating::Progress},
     transport::{
         Answer, Batch, Command, ConsumerSpec, Declaration, Outcomes, Publication, Query, Routing,
         Run, Settings, Timestamp, Window,
@@ -214,9 +214,16 @@ impl Broker {
     ) -> Result<Routings> {
         let routings = self.exchanges.publish(now, exchange, messages, blocked)?;
         if self.plain == Some(exchange) {
-            let stored = messages.iter().take(routings.len());
-            let routed = stored.filter(|publication| publication.queue.is_none());
-            routed.for_each(|publication| self.broadcast.append(&publication.message));
+            for (Publication { message, queue, timing }, routing) in
+                messages.iter().zip(routings.iter())
+            {
+                // A plain subscriber has no queue, in which a message could wait or be skipped.
+                let is_delayed =
+                    timing.as_ref().is_some_and(|it| it.at.is_some() || it.delay.is_some());
+                if queue.is_none() && !is_delayed && routing.duplicates == 0 {
+                    self.broadcast.append(message);
+                }
+            }
         }
         Ok(routings)
     }
@@ -288,6 +295,34 @@ impl Broker {
 
 /// What its owner asks for.
 impl Broker {
+    /// When to [`advance`](Self::advance) next.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.exchanges.iter().filter_map(Exchange::next_deadline).min()
+    }
+
+    /// The same for the exchange of this session alone.
+    #[inline]
+    pub fn next_deadline_for(&mut self, session: SessionId) -> Option<Timestamp> {
+        self.next_deadline_of(session.exchange)
+    }
+
+    #[inline]
+    pub(crate) fn next_deadline_of(&mut self, exchange: ExchangeId) -> Option<Timestamp> {
+        self.exchanges.get(exchange).next_deadline()
+    }
+
+    /// Takes a step with what is due in the exchange of this session.
+    pub fn advance(&mut self, now: Timestamp, session: SessionId) {
+        self.exchanges.get(session.exchange).advance(now);
+    }
+
+    /// The same in every exchange that has something due. Returns those.
+    pub(crate) fn advance_all(&mut self, now: Timestamp) -> Vec<ExchangeId> {
+        let due = self.exchanges.due(now);
+        due.iter().for_each(|&exchange| self.exchanges.get(exchange).advance(now));
+        due
+    }
+
     /// Creates a named queue before any client has come.
     pub fn declare_at_start(&mut self, exchange: &str, declaration: &Declaration) -> Result<()> {
         let queue = &declaration.queue;
@@ -338,6 +373,11 @@ impl Broker {
     /// The ready and in-flight messages of all queues.
     pub fn depth(&self) -> u64 {
         self.exchanges.iter().map(|exchange| exchange.depth()).sum()
+    }
+
+    /// The scheduled messages of all queues.
+    pub fn scheduled(&self) -> u64 {
+        self.exchanges.iter().map(Exchange::scheduled).sum()
     }
 
     /// The dead letters of all queues.

@@ -10,7 +10,7 @@ use tokio::{
 
 use super::events::EventSender;
 use crate::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, QueueSpec, Result,
     connection::{Connected, Connection, Status},
     notice::Notice,
     transport::{Answer, Command, Declaration, Query, Transport},
@@ -142,16 +142,21 @@ impl SharedConnection {
     }
 
     /// One attempt to declare a queue.
-    pub(super) async fn declare(&self, declaration: &Declaration) -> Result<()> {
+    pub(super) async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec> {
+        self.transport.capabilities().allow_timed(declaration.spec.is_timed())?;
         let began = self.machine.lock().declared.begin_declaring();
         let spec = self.transport.declare(declaration).await?;
-        self.machine.lock().declared.remember(declaration.queue.clone(), spec, began);
+        self.machine.lock().declared.remember(declaration.queue.clone(), spec.clone(), began);
         self.has_declared.notify_one();
-        Ok(())
+        Ok(spec)
     }
 
     pub(super) async fn inspect(&self, query: &Query) -> Result<Answer> {
-        self.in_time("the query", self.call_until_answered(|| self.transport.inspect(query))).await
+        let ask = || async {
+            self.transport.capabilities().allow(query.needs())?;
+            self.transport.inspect(query).await
+        };
+        self.in_time("the query", self.call_until_answered(ask)).await
     }
 
     /// Sends a command once: a second purge or redrive could take messages that came in between.
@@ -162,8 +167,9 @@ impl SharedConnection {
             Status::Closed(cause) => cause,
         };
         let once = async {
-            let answer =
-                self.call_on(self.up().await?.number, self.transport.manage(command)).await;
+            let connected = self.up().await?;
+            connected.capabilities.allow(command.needs())?;
+            let answer = self.call_on(connected.number, self.transport.manage(command)).await;
             answer.ok_or_else(interrupted)?
         };
         self.in_time("the command", once).await.map_err(|error| match error.kind() {

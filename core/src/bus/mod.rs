@@ -4,9 +4,13 @@
 mod connection;
 mod consuming;
 mod events;
+#[cfg(feature = "cron")]
+mod every;
 mod operating;
 mod publishing;
 mod reconnecting;
+#[cfg(any(feature = "cron", feature = "conformance"))]
+mod recurring;
 mod signal;
 mod stopping;
 
@@ -20,10 +24,14 @@ use connection::SharedConnection;
 use consuming::SharedSubscriber;
 pub use consuming::{Deliveries, Delivery, QueueBuilder, Subscription};
 pub use events::Events;
+#[cfg(feature = "cron")]
+pub use every::Every;
 pub use operating::DeadLetters;
 use parking_lot::Mutex;
 use publishing::SharedPublisher;
 pub use publishing::{Outgoing, Publish};
+#[cfg(any(feature = "cron", feature = "conformance"))]
+pub use recurring::Recurring;
 pub use stopping::ShutdownReport;
 use tokio::{sync::watch, task::JoinHandle};
 

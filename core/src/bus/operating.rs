@@ -1,8 +1,8 @@
 //! Looking at an exchange, and repairing it.
 
 use crate::{
-    Bus, DeadLetter, Error, ErrorKind, HandlerStats, Message, Pattern, QueueName, Result, Route,
-    Stats, Topic,
+    Bus, DeadLetter, Error, ErrorKind, HandlerStats, Message, MessageId, Pattern, QueueName,
+    Result, Route, Scheduled, Stats, Topic,
     subscriber::Subscriber,
     transport::{Answer, Command, Query},
 };
@@ -50,6 +50,29 @@ impl Bus {
         }
     }
 
+    /// The messages that wait in a queue for their time, soonest first.
+    pub async fn scheduled(&self, queue: impl AsRef<str>, limit: usize) -> Result<Vec<Scheduled>> {
+        let (queue, mut all) = (QueueName::new(queue.as_ref())?, Vec::<Scheduled>::new());
+        loop {
+            let after = all.last().map(|last| (last.due, last.serial));
+            let query = Query::Scheduled { queue: queue.clone(), after, limit: limit - all.len() };
+            let Answer::Scheduled(page) = self.inner.connection.inspect(&query).await? else {
+                return Err(Error::wrong_answer());
+            };
+            let is_last = page.is_empty();
+            all.extend(page);
+            if is_last || all.len() >= limit {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Removes the scheduled copies of the messages with this id, from every queue, and counts them.
+    /// That includes one that waits for a stored retry. A copy that has fallen due is delivered.
+    pub async fn cancel(&self, id: impl AsRef<str>) -> Result<u64> {
+        self.inner.connection.manage(&Command::Cancel(MessageId::new(id.as_ref())?)).await
+    }
+
     /// Removes a binding, and says whether the queue had it. Queued messages stay.
     pub async fn unbind(&self, queue: impl AsRef<str>, pattern: impl AsRef<str>) -> Result<bool> {
         let (queue, pattern) = (QueueName::new(queue.as_ref())?, Pattern::new(pattern.as_ref())?);
@@ -61,7 +84,8 @@ impl Bus {
         Ok(removed > 0)
     }
 
-    /// Discards the messages that wait in a queue, and counts them. Consumers keep what they hold.
+    /// Discards the ready and scheduled messages of a queue, and counts them. Consumers keep what
+    /// they hold.
     pub async fn purge(&self, queue: impl AsRef<str>) -> Result<u64> {
         self.inner.connection.manage(&Command::Purge(QueueName::new(queue.as_ref())?)).await
     }

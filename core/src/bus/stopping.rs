@@ -53,6 +53,7 @@ impl ShutdownReport {
 impl Bus {
     /// Waits until every queue that this bus consumes is empty and its workers rest, retries and
     /// whatever handlers publish included. A test can use it instead of a sleep, even with paused time.
+    /// It does not wait for messages that are not due, stored retries among them.
     pub async fn idle(&self) -> Result<()> {
         let pauses = Retry::forever().backoff(IDLE_PAUSES.0, IDLE_PAUSES.1);
         let mut looks = 0_u32;

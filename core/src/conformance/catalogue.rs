@@ -88,6 +88,30 @@ macro_rules! __conformance_scenarios {
                 a_reader_that_drops_each_delivery_is_slowed_and_counted
                 a_reader_that_panics_uses_up_a_delivery
             ]
+            time: [
+                a_delayed_message_wakes_a_waiting_consumer_and_is_never_early
+                due_messages_join_the_tail_by_time_and_then_in_stored_order
+                a_scheduled_message_is_routed_at_once_and_looks_neither_due_nor_old
+                scheduled_messages_count_towards_the_bounds_and_are_not_dropped
+                cancel_purge_and_delete_take_scheduled_copies
+                a_copy_is_either_cancelled_or_delivered
+                nonsense_about_time_is_refused_and_stores_nothing
+                a_stored_retry_holds_no_prefetch_and_says_why_it_waits
+                a_ladder_keeps_its_attempts_through_restarts
+                a_handler_names_its_pause_or_snoozes
+                what_is_put_off_gives_up_its_place_unless_order_is_promised
+                a_deferred_message_leaves_its_consumer_and_keeps_its_deliveries
+                an_expired_message_frees_its_room_without_a_consumer
+                no_handler_starts_on_a_prefetched_message_that_has_expired
+                a_ttl_runs_from_when_a_message_was_first_due
+                a_redrive_starts_the_ttl_again
+                a_duplicate_is_skipped_and_counted_until_its_window_ends
+                publishing_again_fills_only_the_gaps
+                an_id_is_kept_while_it_is_scheduled_and_freed_with_its_copy
+                each_tick_is_stored_once_while_replicas_come_and_go
+                another_schedule_replaces_the_pending_tick
+                a_tick_reaches_a_queue_that_was_bound_meanwhile
+            ]
             stopping: [
                 stop_consuming_drains_private_queues_and_hands_back_the_rest
                 shutdown_lets_a_handler_finish_and_publish

@@ -18,6 +18,7 @@ mod routing;
 mod seeing;
 mod sharing;
 mod stopping;
+mod time;
 mod workers;
 mod world;
 

@@ -73,7 +73,11 @@ impl World {
             assert!(!queue.name.is_private(), "a private queue outlived its bus: {queue:#?}");
             assert!(queue.consumers.is_empty(), "a consumer outlived its bus: {queue:#?}");
             assert_eq!(queue.in_flight, 0, "messages are held by nobody: {queue:#?}");
-            assert_eq!(queue.bytes == 0, queue.ready == 0, "the bytes have drifted: {queue:#?}");
+            assert_eq!(
+                queue.bytes == 0,
+                queue.ready + queue.scheduled == 0,
+                "the bytes have drifted: {queue:#?}"
+            );
         }
         Ok(())
     }

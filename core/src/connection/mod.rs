@@ -176,8 +176,13 @@ impl Connection {
             Reconnection::Lapsed => queue.is_private(),
             Reconnection::StateLost => true,
         };
-        let mut calls: Vec<_> =
-            self.declared.declarations(is_lost).map(RestoreCall::Declare).collect();
+        let mut calls = Vec::new();
+        for declaration in Vec::from_iter(self.declared.declarations(is_lost)) {
+            match capabilities.allow_timed(declaration.spec.is_timed()) {
+                Ok(()) => calls.push(RestoreCall::Declare(declaration)),
+                Err(cause) => self.cannot_restore(declaration.queue, cause),
+            }
+        }
         let holds = self.found == Reconnection::StateLost
             && capabilities.contains(Capability::Restoring)
             && !calls.is_empty();
@@ -198,14 +203,18 @@ impl Connection {
                 (RestoreCall::Declare(Declaration { queue, .. }), Err(cause))
                     if !cause.is_transient() =>
                 {
-                    if cause.kind() == ErrorKind::Unsupported {
-                        self.connected.unsupported.insert(queue.clone(), cause.clone());
-                    }
-                    self.notices.push(Notice::CannotRestore { queue, cause });
+                    self.cannot_restore(queue, cause);
                 }
                 (_, Err(cause)) => return self.attempt_failed(now, cause),
             }
         }
+    }
+
+    fn cannot_restore(&mut self, queue: QueueName, cause: Error) {
+        if cause.kind() == ErrorKind::Unsupported {
+            self.connected.unsupported.insert(queue.clone(), cause.clone());
+        }
+        self.notices.push(Notice::CannotRestore { queue, cause });
     }
 
     /// The call of the last step had no answer by its deadline.

@@ -15,8 +15,8 @@ const KEPT_CAPACITY: usize = 64;
 /// A message's tag is its place in the stored order, from 1.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
-    /// Runs that came back from a consumer. Each was once the head, so all precede `fresh`.
-    returned: BTreeMap<Tag, Run>,
+    /// Runs that came back from a consumer, and single messages that may have to leave out of turn.
+    apart: BTreeMap<Tag, Run>,
     fresh: VecDeque<Run>,
     /// The newest messages that came one by one.
     tail: OpenRun,
@@ -47,6 +47,18 @@ impl Backlog {
         self.last_place += run.len();
     }
 
+    /// Appends a run of one message so that it can be [removed](Self::remove_alone). Returns its place.
+    pub(super) fn push_alone(&mut self, run: &Run) -> u64 {
+        self.seal_tail();
+        self.put_back(run.at(self.next_tag()));
+        self.last_place += 1;
+        self.last_place
+    }
+
+    pub(super) fn remove_alone(&mut self, place: u64) -> Option<Run> {
+        self.apart.remove(&Tag(place, 0)).inspect(|run| self.load -= Load::of_run(run))
+    }
+
     fn next_tag(&self) -> Tag {
         Tag(self.last_place + 1, 0)
     }
@@ -61,11 +73,17 @@ impl Backlog {
     pub(super) fn put_back(&mut self, mut run: Run) {
         run.compact();
         self.load += Load::of_run(&run);
-        self.returned.insert(run.tags().first, run);
+        self.apart.insert(run.tags().first, run);
+    }
+
+    /// The first run that is kept apart, if no other comes before it.
+    fn first_apart(&self) -> Option<&Run> {
+        let (&first, run) = self.apart.first_key_value()?;
+        self.fresh.front().is_none_or(|fresh| first < fresh.tags().first).then_some(run)
     }
 
     fn first_run(&self) -> Option<&Run> {
-        self.returned.first_key_value().map(|(_, run)| run).or(self.fresh.front())
+        self.first_apart().or(self.fresh.front())
     }
 
     /// How often the next message has been delivered.
@@ -73,10 +91,10 @@ impl Backlog {
         (self.load.messages > 0).then(|| self.first_run().map_or(0, |run| run.deliveries))
     }
 
-    /// When the next message was stored.
-    pub(super) fn head_stored_at(&self) -> Option<Timestamp> {
-        let of_tail = || self.tail.messages().next().map(|(_, stored_at)| stored_at);
-        self.first_run().map(Run::stored_at).or_else(of_tail)
+    /// The next message's place, and when it was stored.
+    pub(super) fn head(&self) -> Option<(u64, Timestamp)> {
+        let of_tail = || self.tail.messages().next().map(|(_, at)| (self.next_tag().0, at));
+        self.first_run().map(|run| (run.tags().first.0, run.stored_at())).or_else(of_tail)
     }
 
     /// Takes as many messages off the first run as `count` says, if that is any.
@@ -85,14 +103,13 @@ impl Backlog {
             self.seal_tail();
         }
         let count = Some(count(self.first_run()?)).filter(|&count| count > 0)?;
-        let was_returned = !self.returned.is_empty();
-        let mut run =
-            if was_returned { self.returned.pop_first()?.1 } else { self.fresh.pop_front()? };
+        let is_apart = self.first_apart().is_some();
+        let mut run = if is_apart { self.apart.pop_first()?.1 } else { self.fresh.pop_front()? };
         if let Some(front) = run.split_front(count) {
             let mut rest = std::mem::replace(&mut run, front);
             rest.compact();
-            if was_returned {
-                self.returned.insert(rest.tags().first, rest);
+            if is_apart {
+                self.apart.insert(rest.tags().first, rest);
             } else {
                 self.fresh.push_front(rest);
             }
@@ -113,10 +130,15 @@ impl Backlog {
     pub(super) fn after(&mut self, place: u64) -> impl Iterator<Item = RawDelivery> {
         self.seal_tail();
         let is_passed = move |run: &Run| run.tags().first.0 + run.len() - 1 <= place;
-        let straddling = self.returned.range(..=Tag(place, 0)).next_back();
-        let returned = self.returned.range(straddling.map_or(Tag(0, 0), |(&first, _)| first)..);
+        let straddling = self.apart.range(..=Tag(place, 0)).next_back();
+        let apart = self.apart.range(straddling.map_or(Tag(0, 0), |(&first, _)| first)..);
         let fresh = self.fresh.range(self.fresh.partition_point(is_passed)..);
-        let deliveries = returned.map(|(_, run)| run).chain(fresh).flat_map(Run::to_deliveries);
-        deliveries.skip_while(move |delivery| delivery.tag.0 <= place)
+        let (mut apart, mut fresh) = (apart.map(|(_, run)| run).peekable(), fresh.peekable());
+        let merged = std::iter::from_fn(move || {
+            let is_first =
+                |run: &&Run| fresh.peek().is_none_or(|it| run.tags().first < it.tags().first);
+            apart.next_if(is_first).or_else(|| fresh.next())
+        });
+        merged.flat_map(Run::to_deliveries).skip_while(move |delivery| delivery.tag.0 <= place)
     }
 }

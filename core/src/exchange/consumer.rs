@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use super::load::Load;
 use crate::{
     limits,
-    transport::{Run, Tag, TagRange, Window},
+    transport::{ConsumerSpec, Run, Tag, TagRange, Window},
 };
 
 /// Names a consumer in an [`Exchange`](super::Exchange).
@@ -26,6 +26,7 @@ pub(super) struct Consumer {
     pub(super) window: Window,
     /// Whether it is among its queue's waiting consumers.
     pub(super) waiting: bool,
+    pub(super) ignores_expiry: bool,
     /// In delivery order, which is nearly the order of settling, so searches end early.
     leased: VecDeque<Run>,
     load: Load,
@@ -36,9 +37,10 @@ fn travels_alone(delivery: u32) -> bool {
 }
 
 impl Consumer {
-    pub(super) fn new(key: ConsumerKey, name: String) -> Self {
+    pub(super) fn new(key: ConsumerKey, spec: &ConsumerSpec) -> Self {
+        let (name, ignores_expiry) = (spec.name.clone(), spec.ignores_expiry);
         let (window, leased, load) = Default::default();
-        Self { key, name, window, waiting: false, leased, load }
+        Self { key, name, window, waiting: false, ignores_expiry, leased, load }
     }
 
     pub(super) fn leased(&self) -> impl Iterator<Item = &Run> {

@@ -1,6 +1,6 @@
 //! The dead letters of one queue.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{DeadLetter, Envelope, Failure, transport::Timestamp};
 
@@ -39,9 +39,16 @@ impl DeadLetters {
         self.footprint
     }
 
-    pub(super) fn push(&mut self, now: Timestamp, message: Envelope, failure: Failure) {
+    pub(super) fn push(
+        &mut self,
+        now: Timestamp,
+        message: Envelope,
+        failure: Failure,
+        ttl: Option<Duration>,
+    ) {
         self.last_id += 1;
-        let letter = DeadLetter::new(self.last_id, message, failure, now);
+        let mut letter = DeadLetter::new(self.last_id, message, failure, now);
+        letter.ttl = ttl;
         self.bytes += size(&letter);
         self.footprint += footprint(&letter);
         self.by_id.insert(letter.id, letter);

@@ -1,6 +1,10 @@
 //! What an exchange leaves for its owner to do once that holds no lock.
 
-use super::{backlog::Backlog, dead_letters::DeadLetters, queue::Queue};
+use super::{
+    backlog::Backlog,
+    dead_letters::DeadLetters,
+    queue::{Queue, Timed},
+};
 use crate::notice::Notice;
 
 /// Dropping it does the work: it logs, which runs foreign code, and frees, which can take long.
@@ -13,7 +17,7 @@ pub struct Deferred {
 #[derive(Debug)]
 #[expect(dead_code, reason = "it is only dropped")]
 pub(super) enum Garbage {
-    Backlog(Backlog),
+    Purged(Backlog, Option<Box<Timed>>),
     DeadLetters(DeadLetters),
     Queue(Box<Queue>),
 }

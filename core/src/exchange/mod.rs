@@ -6,13 +6,17 @@ mod backlog;
 mod consumer;
 mod dead_letters;
 pub(crate) mod deferred;
+mod lifetimes;
 mod load;
 mod matcher;
 pub(crate) mod operating;
 mod queue;
 mod queues;
 mod recent;
+mod remembered;
 mod router;
+mod schedule;
+mod timers;
 mod topic_counts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +32,7 @@ pub use router::{Router, Target};
 pub use topic_counts::TopicCounts;
 
 use crate::{
-    Error, QueueName, QueueSpec, Result,
+    Error, ErrorKind, QueueName, QueueSpec, Result,
     name::check_name,
     notice::Notice,
     transport::{
@@ -41,7 +45,9 @@ use crate::{
 ///
 /// Each method does what the one of the same name in [`transport`](crate::transport) promises. The
 /// owner numbers its sessions, decides when they end, and after every call that changes something
-/// drains [`next_woken`](Self::next_woken).
+/// drains [`next_woken`](Self::next_woken). One that offers
+/// [`Scheduling`](crate::transport::Capability::Scheduling) also calls [`advance`](Self::advance) at
+/// the [`next_deadline`](Self::next_deadline), which any such call can change.
 #[derive(Debug, Default)]
 pub struct Exchange {
     queues: Queues,
@@ -50,10 +56,28 @@ pub struct Exchange {
 }
 
 impl Exchange {
+    /// Takes a short step with the messages that have fallen due or expired. So does every other
+    /// method that is told the time.
+    #[inline]
+    pub fn advance(&mut self, now: Timestamp) {
+        self.queues.advance(now);
+    }
+
+    /// When [`advance`](Self::advance) may next have something to do, which can be in the past.
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.queues.timers().first()
+    }
+
     /// Creates or changes a queue. A private one belongs to `session`.
     pub fn declare(&mut self, session: u64, declaration: &Declaration) -> Result<QueueSpec> {
         let name = &declaration.queue;
         let spec = declaration.apply(self.spec_for(session, name)?)?;
+        if let Some(target) = self.queues.router().get(name).filter(|_| spec.ttl.is_some())
+            && let Some(consumer) = target.state.consumer_ignoring_expiry()
+        {
+            return Err(cannot_expire(name, consumer));
+        }
         let owner = name.is_private().then_some(session);
         self.queues.router().set(name, spec.clone(), || Queue::new(name.clone(), owner));
         self.queues.change(name, |queue| queue.configure(&spec));
@@ -79,19 +103,20 @@ impl Exchange {
     /// Routes and stores a batch. Telling a repeated batch from a new one is left to the owner, and
     /// so is [`Batch::follows`].
     pub fn publish(&mut self, now: Timestamp, batch: &Batch) -> Vec<Routing> {
-        self.begin_batch(&batch.blocked);
+        self.begin_batch(now, &batch.blocked);
         batch.messages.iter().map(|publication| self.store(now, publication)).collect()
     }
 
     /// Routes and stores a batch of one.
     #[inline]
     pub fn publish_one(&mut self, now: Timestamp, publication: &Publication) -> Routing {
-        self.begin_batch(&[]);
+        self.begin_batch(now, &[]);
         self.store(now, publication)
     }
 
     #[inline]
-    pub(crate) fn begin_batch(&mut self, blocked: &[QueueName]) {
+    pub(crate) fn begin_batch(&mut self, now: Timestamp, blocked: &[QueueName]) {
+        self.advance(now);
         self.queues.begin_batch(blocked);
     }
 
@@ -104,7 +129,11 @@ impl Exchange {
     /// Attaches or resumes a consumer.
     pub fn consume(&mut self, session: u64, spec: &ConsumerSpec) -> Result<ConsumerKey> {
         check_name("consumer name", &spec.name)?;
-        self.spec_for(session, &spec.queue)?;
+        if self.spec_for(session, &spec.queue)?.is_some_and(|it| it.ttl.is_some())
+            && spec.ignores_expiry
+        {
+            return Err(cannot_expire(&spec.queue, &spec.name));
+        }
         let key = ConsumerKey { session, id: spec.id };
         match self.consumers.get(&key) {
             None if spec.resume.is_some() => return Err(queue_not_found(&spec.queue)),
@@ -116,8 +145,7 @@ impl Exchange {
             }
             _ => {}
         }
-        let kept = spec.resume.as_deref().unwrap_or_default();
-        self.change(&spec.queue, |queue| queue.attach(key, &spec.name, kept))?;
+        self.change(&spec.queue, |queue| queue.attach(key, spec))?;
         self.consumers.insert(key, spec.queue.clone());
         Ok(key)
     }
@@ -144,6 +172,7 @@ impl Exchange {
         outcomes: &Outcomes,
         window: Window,
     ) -> Option<Vec<Run>> {
+        self.advance(now);
         let settle = |queue: &mut Queue| queue.settle(now, consumer, outcomes, window);
         self.queues.lease(self.consumers.get(&consumer)?, consumer, settle)
     }
@@ -155,11 +184,13 @@ impl Exchange {
 
     /// A [`take`](Self::take) by the run.
     pub(crate) fn lease_more(&mut self, consumer: ConsumerKey) -> Option<Vec<Run>> {
-        self.change_for(consumer, |queue| queue.lease(consumer))
+        let now = self.queues.now();
+        self.change_for(consumer, |queue| queue.lease(now, consumer))
     }
 
     /// Detaches a consumer, which abandons what it holds.
     pub fn close(&mut self, now: Timestamp, consumer: ConsumerKey) {
+        self.advance(now);
         self.change_for(consumer, |queue| queue.detach(now, consumer));
         self.consumers.remove(&consumer);
     }
@@ -214,6 +245,10 @@ impl Exchange {
         self.queues.depth()
     }
 
+    pub(crate) fn scheduled(&self) -> u64 {
+        self.queues.scheduled()
+    }
+
     pub(crate) fn dead_letters(&self) -> u64 {
         self.queues.dead_letters()
     }
@@ -264,20 +299,28 @@ impl Exchange {
         if let Some(owned) = queue.owner.and_then(|owner| self.private_queues.get_mut(&owner)) {
             owned.remove(name);
         }
-        let depth = queue.depth();
-        if depth + queue.dead.len() > 0 {
+        let messages = queue.depth() + queue.scheduled();
+        if queue.memory() > 0 {
             self.queues.deferred().garbage.push(Garbage::Queue(Box::new(queue)));
         }
-        Some(depth)
+        Some(messages)
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let lost @ 1.. = self.depth() {
+        if let lost @ 1.. = self.depth() + self.scheduled() {
             tracing::warn!(lost, "an exchange in memory has ended with messages in its queues");
         }
     }
+}
+
+fn cannot_expire(queue: &QueueName, consumer: &str) -> Error {
+    let message = format!(
+        "the queue {queue:?} cannot have both a ttl and the consumer {consumer:?}, whose client is \
+         too old to know of expiry; upgrade that client"
+    );
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 /// The messages of these runs, one by one.

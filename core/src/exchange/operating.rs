@@ -2,9 +2,11 @@
 
 use std::task::Poll;
 
-use super::{Exchange, dead_letters, deferred::Garbage, queue::Queue, router::Target};
+use super::{
+    Exchange, dead_letters, deferred::Garbage, queue::Queue, router::Target, schedule::Entry,
+};
 use crate::{
-    Error, ErrorKind, QueueName, Result, Stats, limits,
+    Error, ErrorKind, MessageId, QueueName, Result, Stats, limits,
     transport::{Answer, Command, Query, Timestamp, queue_not_found},
 };
 
@@ -37,7 +39,13 @@ pub struct Progress {
 impl Exchange {
     /// Answers a query.
     pub fn inspect(&mut self, now: Timestamp, query: &Query) -> Result<Answer> {
+        self.advance(now);
         Ok(match query {
+            Query::Clock => Answer::Clock(now),
+            Query::Scheduled { queue, after, limit } => {
+                let scheduled = self.target(queue)?.state.scheduled_after(*after);
+                Answer::Scheduled(page(scheduled, *limit, |it| it.message.size()))
+            }
             Query::Stats => Answer::Stats(self.stats(now)),
             Query::Route(topic) => Answer::Route(self.queues.router().explain(topic)),
             Query::Depth(names) => {
@@ -79,16 +87,32 @@ impl Exchange {
         command: &Command,
         progress: &mut Progress,
     ) -> Result<Poll<u64>> {
+        self.advance(now);
         let count = match command {
             Command::Redrive { queue, ids: None } => self.change(queue, |queue| {
                 let last = *progress.last_letter.get_or_insert(queue.dead.last_id());
                 let ids = queue.dead.after(0).map(|letter| letter.id).take_while(|&id| id <= last);
                 queue.redrive(now, &Vec::from_iter(ids.take(STEP_MESSAGES)))
             })?,
+            Command::Cancel(name) => self.cancel(name, |_, _| true),
+            Command::CancelOthers { series, keep } => self.cancel(series, |due, entry| {
+                due > now && entry.series().is_some() && entry.message.id() != keep
+            }),
             _ => return self.manage_at_once(now, command).map(Poll::Ready),
         };
         progress.count += count;
         Ok(if count < STEP_MESSAGES as u64 { Poll::Ready(progress.count) } else { Poll::Pending })
+    }
+
+    /// Cancels a step's worth of copies.
+    fn cancel(&mut self, name: &MessageId, chosen: impl Fn(Timestamp, &Entry) -> bool) -> u64 {
+        let mut count = 0;
+        for queue in Vec::from_iter(self.queues.timers().scheduling().cloned()) {
+            let cancel =
+                |queue: &mut Queue| queue.cancel(name, STEP_MESSAGES - count as usize, &chosen);
+            count += self.queues.change(&queue, cancel).unwrap_or(0);
+        }
+        count
     }
 
     fn manage_at_once(&mut self, now: Timestamp, command: &Command) -> Result<u64> {
@@ -100,9 +124,8 @@ impl Exchange {
                 Ok(was_bound.into())
             }
             Command::Purge(queue) => {
-                let purged = self.change(queue, Queue::purge)?;
-                let count = purged.load().messages;
-                self.queues.deferred().garbage.push(Garbage::Backlog(purged));
+                let (count, ready, timed) = self.change(queue, Queue::purge)?;
+                self.queues.deferred().garbage.push(Garbage::Purged(ready, timed));
                 Ok(count)
             }
             Command::Delete(queue) => self.delete(queue).ok_or_else(|| queue_not_found(queue)),
@@ -115,13 +138,13 @@ impl Exchange {
                 self.queues.deferred().garbage.push(Garbage::DeadLetters(purged));
                 Ok(count)
             }
-            Command::Restoring(_) => {
-                Err(Error::new(ErrorKind::Unsupported, "an exchange by itself holds no publishes"))
-            }
             Command::PurgeDead { queue, ids } => self.change(queue, |queue| {
                 let ids = queue.dead.select(ids.as_deref());
                 ids.into_iter().filter_map(|id| queue.dead.remove(id)).count() as u64
             }),
+            _ => {
+                Err(Error::new(ErrorKind::Unsupported, "an exchange by itself holds no publishes"))
+            }
         }
     }
 

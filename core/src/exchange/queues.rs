@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 use super::{
     consumer::ConsumerKey,
     deferred::Deferred,
-    queue::{Queue, Room},
+    queue::{Offered, Queue, Room},
     router::{Router, Target},
+    timers::Timers,
     topic_counts::TopicCounts,
 };
 use crate::{
@@ -19,6 +20,10 @@ use crate::{
 
 /// Sharing a shorter run would cost more than copying its messages to each queue.
 const SHORTEST_SHARED_RUN: u64 = 8;
+/// How many messages fall due or expire in one step: about a millisecond's work.
+const ADVANCE_STEP: u32 = 2_048;
+/// What a copy with a timing counts for in the [work](Queues::work), beyond a plain one.
+const TIMED_WORK: u64 = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Queues {
@@ -53,6 +58,9 @@ struct Effects {
     deferred: Option<Box<Deferred>>,
     /// Counts the changes to queues.
     changes: u64,
+    /// The time of the last call that had one.
+    now: Timestamp,
+    timers: Timers,
 }
 
 impl Effects {
@@ -69,7 +77,10 @@ impl Effects {
                 .notices
                 .extend(std::mem::take(&mut queue.notices));
         }
-        if let Some(consumer) = queue.next_to_wake() {
+        if queue.is_timed() {
+            self.timers.follow(self.now, queue);
+        }
+        if let Some(consumer) = queue.next_to_wake(self.now) {
             self.woken.push_back(consumer);
         }
         result
@@ -91,6 +102,40 @@ impl Open {
 }
 
 impl Queues {
+    /// Takes a step with what is due by `now`.
+    #[inline]
+    pub(super) fn advance(&mut self, now: Timestamp) {
+        self.effects.now = now;
+        if !self.effects.timers.is_empty() {
+            self.run_timers(now);
+        }
+    }
+
+    fn run_timers(&mut self, now: Timestamp) {
+        let mut left = ADVANCE_STEP;
+        while left > 0
+            && let Some(name) = self.effects.timers.first_due(now)
+        {
+            self.seal();
+            let Some(Target { state: queue, .. }) = self.router.get_mut(&name) else { return };
+            self.effects.timers.stop(queue);
+            left -= 1;
+            self.effects.of(queue, |queue| {
+                while queue.advance(now) && left > 0 {
+                    left -= 1;
+                }
+            });
+        }
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.effects.now
+    }
+
+    pub(super) fn timers(&self) -> &Timers {
+        &self.effects.timers
+    }
+
     /// Begins a batch, in which the queues that are `blocked` have refused a copy already.
     #[inline]
     pub(super) fn begin_batch(&mut self, blocked: &[QueueName]) {
@@ -106,6 +151,7 @@ impl Queues {
         let (open, message) = (&mut self.open, &publication.message);
         if let Some((matched, catchers)) = open.by_topic
             && publication.queue.is_none()
+            && publication.timing.is_none()
             && open.last().is_some_and(|last| last.topic() == message.topic())
             && open.has_room(message)
         {
@@ -123,7 +169,7 @@ impl Queues {
         if publication.queue.is_none() {
             self.topics.count(message.topic(), routing.matched == 0);
         }
-        let has_same_queues = self.found == self.open.slots;
+        let has_same_queues = self.found == self.open.slots && publication.timing.is_none();
         if has_same_queues && self.open.has_room(message) {
             self.open.run.push(now, message.clone());
             self.open.by_topic =
@@ -134,21 +180,27 @@ impl Queues {
         std::mem::swap(&mut self.found, &mut self.open.slots);
         for &slot in &self.open.slots {
             let target = self.router.in_slot(slot);
-            let offer = |queue: &mut Queue| queue.offer(now, self.batch, message);
-            if let Some(overflow) = self.effects.of(&mut target.state, offer) {
-                routing.full.push(FullQueue::new(target.name().clone(), overflow));
+            match self.effects.of(&mut target.state, |it| it.offer(now, self.batch, publication)) {
+                Offered::Taken => {}
+                Offered::Duplicate => routing.duplicates += u32::from(!target.spec().observer()),
+                Offered::Full(overflow) => {
+                    routing.full.push(FullQueue::new(target.name().clone(), overflow));
+                }
             }
+        }
+        if publication.timing.is_some() {
+            self.effects.changes += TIMED_WORK * self.open.slots.len() as u64;
         }
         // Two in a row make a third likely.
         if has_same_queues && routing.full.is_empty() {
-            self.open.room = self.common_room();
+            self.open.room = self.common_room(now);
         }
         routing
     }
 
-    fn common_room(&mut self) -> Room {
+    fn common_room(&mut self, now: Timestamp) -> Room {
         let each =
-            self.open.slots.iter().map(|&slot| self.router.in_slot(slot).state.room_for_run());
+            self.open.slots.iter().map(|&slot| self.router.in_slot(slot).state.room_for_run(now));
         let least = |a: Room, b: Room| Room {
             messages: a.messages.min(b.messages),
             bytes: a.bytes.min(b.bytes),
@@ -215,15 +267,15 @@ impl Queues {
         consumer: ConsumerKey,
         settle: impl FnOnce(&mut Queue),
     ) -> Option<Vec<Run>> {
-        let queue = &mut self.router.get_mut(name)?.state;
+        let (queue, now) = (&mut self.router.get_mut(name)?.state, self.effects.now);
         let leased = self.effects.of(queue, |queue| {
             settle(queue);
-            queue.lease(consumer)
+            queue.lease(now, consumer)
         });
         if self.open.run.is_empty() {
             self.seal();
         } else if leased.is_empty() {
-            return self.change(name, |queue| queue.lease(consumer));
+            return self.change(name, |queue| queue.lease(now, consumer));
         } else {
             self.effects.woken.extend(queue.wake_any());
         }
@@ -232,7 +284,8 @@ impl Queues {
 
     /// Removes a queue, and wakes its consumers so that they learn of it.
     pub(super) fn remove(&mut self, name: &QueueName) -> Option<Queue> {
-        let queue = self.router().remove(name)?;
+        let mut queue = self.router().remove(name)?;
+        self.effects.timers.remove(&mut queue);
         self.effects.memory -= queue.memory();
         self.effects.woken.extend(queue.consumers());
         Some(queue)
@@ -265,6 +318,10 @@ impl Queues {
         let depth = |target: &Target<Queue>| target.state.depth();
         let open = self.open.run.len() * self.open.slots.len() as u64;
         self.router.iter().map(depth).sum::<u64>() + open
+    }
+
+    pub(super) fn scheduled(&self) -> u64 {
+        self.router.iter().map(|target| target.state.scheduled()).sum()
     }
 
     pub(super) fn dead_letters(&self) -> u64 {

@@ -57,7 +57,8 @@ impl<T> Message<T> {
         self.deliveries > 1
     }
 
-    /// Which run of the handler this is within the delivery, from 1.
+    /// Which attempt this is, from 1. The count starts again with each delivery, unless the retries
+    /// are [stored](crate::Retry::stored).
     pub fn attempt(&self) -> u32 {
         self.attempt
     }

@@ -111,7 +111,14 @@ impl<C: Caller> Publisher<C> {
         let routings = answer.unwrap_or_else(|error| {
             let least =
                 least_size_to_fail(&error, publishes.first().map_or(0, PendingPublish::size));
-            for publish in publishes.iter_mut().filter(|publish| publish.size() >= least) {
+            // A backend that cannot keep time still takes the others.
+            let spares_plain = error.kind() == ErrorKind::Unsupported
+                && !error.may_be_stored()
+                && publishes.iter().any(PendingPublish::is_timed);
+            let fails = |it: &&mut PendingPublish<C>| {
+                it.size() >= least && (it.is_timed() || !spares_plain)
+            };
+            for publish in publishes.iter_mut().filter(fails) {
                 publish.fail(&error, &mut self.answers);
             }
             Vec::new()
@@ -148,8 +155,10 @@ impl<C: Caller> Publisher<C> {
                 Contents::Offer(offer) => self.waiting.for_each_in(offer, mark),
             }
         }
-        if flight.batch.follows.is_some()
-            && let Err(refusal) = connected.capabilities.require(Capability::Pipelining)
+        let is_allowed =
+            connected.capabilities.allow(flight.batch.follows.map(|_| Capability::Pipelining));
+        if let Err(refusal) =
+            is_allowed.and(connected.capabilities.allow_timed(flight.batch.is_timed()))
         {
             // A backend that lost its state has none of it, so it can go again as a new batch.
             let answer = if is_state_lost { Ok(Vec::new()) } else { Err(refusal.perhaps_stored()) };
@@ -190,6 +199,7 @@ impl<C: Caller> Publisher<C> {
         };
         self.sequence += 1;
         let batch = Arc::new(Batch { sequence: self.sequence, messages, blocked, follows });
+        let refusal = connected.capabilities.allow_timed(batch.is_timed()).err();
         self.in_flight.push_back(InFlight {
             batch: Arc::clone(&batch),
             contents,
@@ -198,9 +208,9 @@ impl<C: Caller> Publisher<C> {
             connection: Some(connected.number),
             epoch: connected.epoch,
             was_resent: false,
-            answer: None,
+            answer: refusal.clone().map(Err),
         });
-        Some(batch)
+        refusal.is_none().then_some(batch)
     }
 
     fn bytes_in_flight(&self) -> u64 {

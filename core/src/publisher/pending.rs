@@ -51,6 +51,10 @@ impl<C: Caller> PendingPublish<C> {
         self.request.publication.message.size()
     }
 
+    pub(super) fn is_timed(&self) -> bool {
+        self.request.publication.timing.is_some()
+    }
+
     pub(super) fn is_unanswered(&self) -> bool {
         self.caller.is_some()
     }
@@ -82,6 +86,7 @@ impl<C: Caller> PendingPublish<C> {
         if let Some(wait) = &mut self.wait {
             wait.routing.full.retain(|full| full.queue != *queue);
             wait.routing.full.extend(latest.full);
+            wait.routing.duplicates += latest.duplicates;
             if latest.matched == 0 {
                 wait.routing.full.push(FullQueue::new(queue.clone(), Overflow::Reject));
                 wait.deleted = Some(queue.clone());

@@ -81,7 +81,7 @@ fn request(number: u32, payload: &bytes::Bytes) -> PublishRequest {
 
 fn routing(waits_for: Option<&str>) -> Routing {
     let full = waits_for.map(|queue| FullQueue::new(queue.parse().unwrap(), Overflow::Wait));
-    Routing { matched: 1, catchers: 0, full: full.into_iter().collect(), incomplete: false }
+    Routing { matched: 1, catchers: 0, full: full.into_iter().collect(), ..Routing::default() }
 }
 
 #[test]

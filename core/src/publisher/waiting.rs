@@ -162,8 +162,10 @@ impl<C: Caller> Waiting<C> {
         };
         let waiting = self.by_queue.get(&queue)?.iter().filter_map(unanswered);
         let copy = |(number, publish): (u64, &PendingPublish<C>)| {
-            let message = publish.request.publication.message.clone();
-            (number, Publication::new(message, Some(queue.clone())))
+            (
+                number,
+                Publication { queue: Some(queue.clone()), ..publish.request.publication.clone() },
+            )
         };
         let offered = page(waiting, self.copies, |(_, publish)| publish.size());
         let (numbers, copies) = offered.into_iter().map(copy).unzip();

@@ -2,18 +2,19 @@
 
 pub mod protocol;
 mod replies;
+mod requirements;
 
 use std::{collections::BTreeMap, task::Poll};
 
 use protocol::{Hello, NO_CALL, Reply, Request, Welcome};
 use replies::ReplyQueue;
+use requirements::{check, fit_answer, fit_runs};
 
 use crate::{
     Envelope, Error, ErrorKind, Result,
     broker::{Broker, Chunk, ExchangeId, Now, ReceivedBatch, SessionId},
     exchange::{ConsumerKey, deferred::Deferred, deliveries, operating::Progress},
-    limits,
-    transport::{Capabilities, Capability, Command, Query, Run, Settings, Verdict},
+    transport::{Capabilities, Capability, Command, Query, Run, Settings, Timestamp},
 };
 
 /// Never used twice by one server.
@@ -32,6 +33,8 @@ pub struct Server {
     by_session: BTreeMap<u64, ConnectionId>,
     woken: Vec<ConnectionId>,
     deferred: Deferred,
+    /// No later than any exchange's next deadline.
+    deadline: Option<Timestamp>,
 }
 
 #[derive(Debug)]
@@ -50,7 +53,16 @@ impl Server {
     /// `epoch` tells this broker's state from that of any before it.
     pub fn new(broker: Broker, epoch: String) -> Self {
         let (connections, by_session, woken, deferred) = Default::default();
-        Self { broker, epoch, last_connection: 0, connections, by_session, woken, deferred }
+        Self {
+            broker,
+            epoch,
+            last_connection: 0,
+            connections,
+            by_session,
+            woken,
+            deferred,
+            deadline: None,
+        }
     }
 
     pub fn broker(&mut self) -> &mut Broker {
@@ -221,7 +233,10 @@ impl Server {
                 };
                 Reply::Published(broker.publish(now.wall, session, batch)?)
             }
-            Request::Consume(spec) => broker.consume(session, &spec).map(|_| Reply::Done)?,
+            Request::Consume(mut spec) => {
+                spec.to_mut().ignores_expiry = !capabilities.contains(Capability::Scheduling);
+                broker.consume(session, &spec).map(|_| Reply::Done)?
+            }
             Request::Trade { consumer, outcomes, window } => {
                 let outcomes = outcomes.into_owned().into_iter().collect();
                 let leased = broker.lease(now.wall, session, consumer, &outcomes, window);
@@ -232,7 +247,9 @@ impl Server {
                 broker.close_consumer(now.wall, session, consumer);
                 Reply::Done
             }
-            Request::Inspect(query) => Reply::Answer(broker.inspect(now.wall, session, &query)?),
+            Request::Inspect(query) => {
+                Reply::Answer(fit_answer(broker.inspect(now.wall, session, &query)?, capabilities))
+            }
         })
     }
 
@@ -243,6 +260,19 @@ impl Server {
         refused
     }
 
+    /// When to [`advance`](Self::advance) next. Any call can bring it forward.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.deadline
+    }
+
+    /// Takes a step with the messages that have fallen due or expired.
+    pub fn advance(&mut self, now: Now) {
+        if self.deadline.is_some_and(|deadline| deadline <= now.wall) {
+            self.broker.advance_all(now.wall).into_iter().for_each(|it| self.push_to_woken(it));
+            self.deadline = self.broker.next_deadline();
+        }
+    }
+
     fn push_to_woken(&mut self, exchange: ExchangeId) {
         while let Some((consumer, leased)) = self.broker.next_push(exchange) {
             self.deliver(consumer, leased);
@@ -250,6 +280,8 @@ impl Server {
         if let Some(deferred) = self.broker.take_deferred_of(exchange) {
             self.deferred.append(*deferred);
         }
+        self.deadline =
+            self.deadline.into_iter().chain(self.broker.next_deadline_of(exchange)).min();
     }
 
     /// What is to be dropped outside the owner's lock.
@@ -261,7 +293,8 @@ impl Server {
     fn deliver(&mut self, to: ConsumerKey, leased: Option<Vec<Run>>) {
         match (self.by_session.get(&to.session), leased) {
             (Some(&id), None) => self.reply(id, NO_CALL, Reply::Gone { consumer: to.id }),
-            (Some(&id), Some(runs)) if !runs.is_empty() => {
+            (Some(&id), Some(mut runs)) if !runs.is_empty() => {
+                self.connections.get(&id).inspect(|peer| fit_runs(&mut runs, peer.capabilities));
                 self.enqueue(id, |replies| replies.push_deliveries(to.id, deliveries(runs)));
             }
             _ => {}
@@ -350,35 +383,5 @@ impl Server {
         for session in self.broker.expire(now) {
             self.push_to_woken(session.exchange);
         }
-    }
-}
-
-/// Refuses a request that is past a limit, or needs a capability that was not agreed on.
-fn check(request: &Request<'_>, capabilities: Capabilities) -> Result<()> {
-    match request {
-        Request::Publish { follows: Some(_), .. } => capabilities.require(Capability::Pipelining),
-        Request::Trade { outcomes, .. } if outcomes.len() > limits::BATCH_MESSAGES => {
-            let limit = limits::BATCH_MESSAGES;
-            let message = format!("a trade has over {limit} outcomes; split it into several");
-            Err(Error::new(ErrorKind::TooLarge, message))
-        }
-        Request::Trade { outcomes, .. }
-            if outcomes.iter().any(|it| it.verdict == Verdict::Abandon) =>
-        {
-            capabilities.require(Capability::Abandoning)
-        }
-        Request::Inspect(query) => match &**query {
-            Query::Specs(queues) if queues.len() > limits::BATCH_MESSAGES => {
-                let message =
-                    format!("a query has over {} queues; split it", limits::BATCH_MESSAGES);
-                Err(Error::new(ErrorKind::TooLarge, message))
-            }
-            Query::Specs(_) => capabilities.require(Capability::Restoring),
-            _ => Ok(()),
-        },
-        Request::Manage(command) if matches!(**command, Command::Restoring(_)) => {
-            capabilities.require(Capability::Restoring)
-        }
-        _ => Ok(()),
     }
 }

@@ -168,8 +168,19 @@ impl From<Error> for Reply {
 
 // What is sent once for each message goes without field names. The derived decoders read either.
 
+/// An array whose last item, which the first release cannot read, is there only when it is used.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Items<Short, Long> {
+    Short(Short),
+    Long(Long),
+}
+
 fn publications_as_arrays<S: Serializer>(all: &[Publication], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(all.iter().map(|one| (&one.message, &one.queue)))
+    to.collect_seq(all.iter().map(|Publication { message, queue, timing }| match timing {
+        None => Items::Short((message, queue)),
+        Some(timing) => Items::Long((message, queue, timing)),
+    }))
 }
 
 fn outcomes_as_arrays<S: Serializer>(all: &[Outcome], to: S) -> Result<S::Ok, S::Error> {
@@ -177,5 +188,10 @@ fn outcomes_as_arrays<S: Serializer>(all: &[Outcome], to: S) -> Result<S::Ok, S:
 }
 
 fn deliveries_as_arrays<S: Serializer>(all: &[RawDelivery], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(all.iter().map(|one| (one.tag, &one.message, one.deliveries)))
+    to.collect_seq(all.iter().map(
+        |RawDelivery { tag, message, deliveries, history }| match history {
+            None => Items::Short((tag, message, deliveries)),
+            Some(history) => Items::Long((tag, message, deliveries, history)),
+        },
+    ))
 }

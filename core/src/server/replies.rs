@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::protocol::{NO_CALL, Reply};
 use crate::{
-    QueueSpec,
+    QueueSpec, Scheduled,
     broker::{Chunk, ITEM_BYTES, weight},
     transport::{Answer, RawDelivery},
 };
@@ -70,6 +70,10 @@ fn contents_weight(reply: &Reply) -> u64 {
         }
         Reply::Answer(Answer::DeadLetters(letters)) => {
             letters.iter().map(|dead| weight(&dead.message) + text(&dead.failure.reason)).sum()
+        }
+        Reply::Answer(Answer::Scheduled(all)) => {
+            let reason = |it: &Scheduled| it.failure.as_ref().map_or(0, |it| text(&it.reason));
+            all.iter().map(|it| weight(&it.message) + reason(it)).sum()
         }
         Reply::Answer(Answer::Stats(stats)) => {
             let topics = stats.topics.iter().map(|row| text(row.topic.as_str()));

@@ -37,6 +37,9 @@ pub enum Call {
 #[derive(Debug)]
 pub enum Returned {
     Done,
+    Declared {
+        is_single_active: bool,
+    },
     Count(u64),
     Runs(Vec<Run>),
     /// In place of runs, if the subscription orders by key: each delivery with its key's hash.
@@ -48,7 +51,7 @@ impl Returned {
         match self {
             Self::Runs(runs) => runs.iter().map(Run::bytes).sum(),
             Self::Keyed(each) => each.iter().map(|(delivery, _)| delivery.message.size()).sum(),
-            Self::Done | Self::Count(_) => 0,
+            Self::Done | Self::Declared { .. } | Self::Count(_) => 0,
         }
     }
 }

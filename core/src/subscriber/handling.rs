@@ -37,7 +37,7 @@ impl Subscriber {
 
     /// Whether the driver knows already that there are outcomes to send.
     #[inline]
-    pub(crate) fn has_outcomes(&self) -> bool {
+    pub fn has_outcomes(&self) -> bool {
         self.worker.has_report()
     }
 

@@ -18,7 +18,7 @@ use crate::{
     connection::{Connected, Status, pause_after},
     notice::Notice,
     transport::{Capability, ConsumerSpec, Declaration, Window},
-    worker::{Report, Worker, WorkerOptions},
+    worker::{Note, Report, Worker, WorkerOptions},
 };
 
 const QUICKEST_TRANSFER: Duration = Duration::from_millis(10);
@@ -64,6 +64,7 @@ pub struct Subscriber {
     /// Boxed, because an idle subscription pays for its size.
     stats: Option<Box<HandlerStats>>,
     has_handler: bool,
+    has_kept_deferred: bool,
     effects: Vec<Effect>,
 }
 
@@ -71,15 +72,17 @@ impl Subscriber {
     /// A subscription that makes `declarations`, and then attaches `consumer`.
     pub fn new(
         declarations: Vec<Declaration>,
-        consumer: ConsumerSpec,
+        mut consumer: ConsumerSpec,
         options: WorkerOptions,
         seed: u64,
     ) -> Self {
+        consumer.defers = options.retry.is_stored;
         let mut jitter = Rng::with_seed(seed);
         Self {
             ended: 0,
             stats: None,
             has_handler: options.concurrency.is_some(),
+            has_kept_deferred: false,
             consumer,
             undeclared: declarations,
             worker: Worker::new(options, jitter.u64(..)),
@@ -169,6 +172,8 @@ impl Subscriber {
     }
 
     fn next_to_attach(&mut self, connected: &Connected) -> Result<Call> {
+        let is_timed = self.consumer.defers || self.undeclared.iter().any(|it| it.spec.is_timed());
+        connected.capabilities.allow_timed(is_timed)?;
         if let Some(declaration) = self.undeclared.first() {
             return Ok(Call::Declare(Box::new(declaration.clone())));
         }
@@ -192,6 +197,11 @@ impl Subscriber {
             return Some(Call::Declare(Box::new(unbinding)));
         }
         self.worker.take_report(&mut self.unconfirmed);
+        if let Err(cause) = connected.capabilities.allow_timed(!self.unconfirmed.notes.is_empty())
+            && self.keep_deferred(&cause)
+        {
+            self.worker.take_report(&mut self.unconfirmed);
+        }
         if !connected.capabilities.contains(Capability::Abandoning) {
             self.unconfirmed.outcomes.release_instead_of_abandoning();
         }
@@ -220,6 +230,15 @@ impl Subscriber {
         }
     }
 
+    /// Has the messages that the backend cannot defer wait in the worker. Says whether there are any.
+    fn keep_deferred(&mut self, cause: &Error) -> bool {
+        let has_any = self.worker.keep_deferred(&mut self.unconfirmed);
+        if has_any && !std::mem::replace(&mut self.has_kept_deferred, true) {
+            self.notify(Notice::CannotDefer { queue: self.queue().clone(), cause: cause.clone() });
+        }
+        has_any
+    }
+
     /// Takes the result of the call of the last step, which was made on `connected`.
     pub fn answered(
         &mut self,
@@ -230,12 +249,22 @@ impl Subscriber {
     ) {
         match (call, result) {
             (Call::Delete(_), result) => self.deleted(result),
+            (Call::Lease(..), Err(cause)) if cause.kind() == ErrorKind::Unsupported => {
+                self.window = None;
+                if !self.keep_deferred(&cause) {
+                    self.fail(cause, true);
+                }
+            }
             (_, Err(cause)) => self.call_failed(now, cause),
             (Call::Declare(_), Ok(_)) if self.undeclared.is_empty() => {
                 self.is_unbound = true;
                 self.advance(Phase::Unsubscribed);
             }
-            (Call::Declare(_), Ok(_)) => self.undeclared = self.undeclared[1..].to_vec(),
+            (Call::Declare(_), Ok(returned)) => {
+                self.undeclared = self.undeclared[1..].to_vec();
+                self.worker.is_single_active =
+                    matches!(returned, Returned::Declared { is_single_active: true });
+            }
             (Call::Attach(_), Ok(_)) => {
                 (self.session, self.attached_on) =
                     (Some(connected.session), Some(connected.number));
@@ -265,18 +294,26 @@ impl Subscriber {
             self.unconfirmed.outcomes.clear();
             self.effects.push(Effect::MadeRoom);
         }
-        for (message, failure) in std::mem::take(&mut self.unconfirmed.dead) {
+        for note in std::mem::take(&mut self.unconfirmed.notes) {
+            let Note::Dead(message, failure) = note else { continue };
             let (queue, id, topic) =
                 (self.queue().clone(), message.id().clone(), message.topic().clone());
             self.notify(Notice::Event(Event::DeadLetter { queue, id, topic, failure }));
         }
         match returned {
-            Returned::Runs(runs) => runs.into_iter().for_each(|run| self.worker.accept(run)),
-            Returned::Keyed(each) => {
-                each.into_iter()
-                    .for_each(|(delivery, key)| self.worker.accept_keyed(delivery, key));
+            Returned::Runs(runs) => {
+                for mut run in runs {
+                    run.history.iter_mut().for_each(|history| history.arrive(now));
+                    self.worker.accept(run);
+                }
             }
-            Returned::Done | Returned::Count(_) => {}
+            Returned::Keyed(each) => {
+                for (mut delivery, key) in each {
+                    delivery.history.iter_mut().for_each(|history| history.arrive(now));
+                    self.worker.accept_keyed(delivery, key);
+                }
+            }
+            Returned::Done | Returned::Declared { .. } | Returned::Count(_) => {}
         }
         self.worker.traded(window);
     }

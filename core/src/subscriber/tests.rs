@@ -20,7 +20,7 @@ impl Client {
         let options = WorkerOptions {
             concurrency: Some(1),
             prefetch: Some(2),
-            retry: Retry::attempts(1),
+            retry: Retry::attempts(1).into(),
             keyed: false,
             shared: true,
         };

@@ -19,10 +19,13 @@ pub enum Capability {
     Restoring,
     /// It takes [`Verdict::Abandon`](super::Verdict::Abandon).
     Abandoning,
+    /// It keeps time: a publication's [`Timing`](super::Timing), a queue's
+    /// [`ttl`](crate::QueueSpec::ttl), and the verdicts, queries and commands that say so.
+    Scheduling,
 }
 
 impl Capability {
-    const ALL: [Self; 3] = [Self::Pipelining, Self::Restoring, Self::Abandoning];
+    const ALL: [Self; 4] = [Self::Pipelining, Self::Restoring, Self::Abandoning, Self::Scheduling];
 
     fn bit(self) -> u32 {
         1 << self as u32
@@ -33,6 +36,7 @@ impl Capability {
             Self::Pipelining => "several batches in flight",
             Self::Restoring => "help with restoring queues",
             Self::Abandoning => "abandoning a delivery",
+            Self::Scheduling => "delays, stored retries, expiry or deduplication",
         }
     }
 }
@@ -72,6 +76,16 @@ impl Capabilities {
             ErrorKind::Unsupported,
             format!("this connection does not support {what}; upgrade the backend and its clients"),
         ))
+    }
+
+    /// The same for what may need none.
+    pub(crate) fn allow(self, needed: Option<Capability>) -> Result<()> {
+        needed.map_or(Ok(()), |capability| self.require(capability))
+    }
+
+    /// The same for what needs [`Capability::Scheduling`] if it `is_timed`.
+    pub(crate) fn allow_timed(self, is_timed: bool) -> Result<()> {
+        self.allow(is_timed.then_some(Capability::Scheduling))
     }
 
     fn iter(self) -> impl Iterator<Item = Capability> {

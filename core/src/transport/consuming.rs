@@ -2,6 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{
+    capabilities::Capability,
+    timing::{Deferral, History},
+};
 use crate::{Envelope, Failure, QueueName, limits};
 
 /// The backend's name for one message in one queue. It stays the same across connections.
@@ -57,12 +61,18 @@ pub struct ConsumerSpec {
     /// deleted, and the call fails with [`queue_not_found`](super::queue_not_found).
     #[serde(default)]
     pub resume: Option<Vec<Tag>>,
+    /// Whether it depends on [`Verdict::Defer`]. A backend that could not take that refuses it now.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub defers: bool,
+    /// Whether its client knows nothing of expiry.
+    #[serde(skip)]
+    pub(crate) ignores_expiry: bool,
 }
 
 impl ConsumerSpec {
     /// A new consumer.
     pub fn new(queue: QueueName, id: u64, name: impl Into<String>) -> Self {
-        Self { queue, id, name: name.into(), resume: None }
+        Self { queue, id, name: name.into(), resume: None, defers: false, ignores_expiry: false }
     }
 }
 
@@ -93,12 +103,15 @@ pub struct RawDelivery {
     pub message: Envelope,
     /// How often it has been delivered, this time included.
     pub deliveries: u32,
+    /// If it has failed before, or can expire.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<Box<History>>,
 }
 
 impl RawDelivery {
     /// Puts a delivery together.
     pub fn new(tag: Tag, message: Envelope, deliveries: u32) -> Self {
-        Self { tag, message, deliveries }
+        Self { tag, message, deliveries, history: None }
     }
 }
 
@@ -142,6 +155,10 @@ impl Outcomes {
         for (_, verdict) in self.0.iter_mut().filter(|(_, verdict)| *verdict == Verdict::Abandon) {
             *verdict = Verdict::Release;
         }
+    }
+
+    pub(crate) fn remove_deferrals(&mut self) {
+        self.0.retain(|(_, verdict)| !matches!(verdict, Verdict::Defer(_)));
     }
 
     pub(crate) fn clear(&mut self) {
@@ -192,4 +209,38 @@ pub enum Verdict {
     Abandon,
     /// Move it to the dead letters. Past their bounds the oldest go, but never the newest.
     DeadLetter(Box<Failure>),
+    /// Move it to the schedule, as if it had not been delivered. If it would be due only after it
+    /// has expired, it expires now.
+    Defer(Box<Deferral>),
+    /// Its time ran out in the consumer. It may have failed there first.
+    Expire(Option<Box<Failure>>),
+}
+
+impl Verdict {
+    pub(crate) fn needs(&self) -> Option<Capability> {
+        match self {
+            Self::Ack | Self::Release | Self::DeadLetter(_) => None,
+            Self::Abandon => Some(Capability::Abandoning),
+            Self::Defer(_) | Self::Expire(_) => Some(Capability::Scheduling),
+        }
+    }
+
+    /// The failure that it states.
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Ack | Self::Release | Self::Abandon => None,
+            Self::DeadLetter(failure) => Some(failure),
+            Self::Defer(deferral) => deferral.failure.as_ref(),
+            Self::Expire(failure) => failure.as_deref(),
+        }
+    }
+
+    pub(crate) fn failure_mut(&mut self) -> Option<&mut Failure> {
+        match self {
+            Self::Ack | Self::Release | Self::Abandon => None,
+            Self::DeadLetter(failure) => Some(failure),
+            Self::Defer(deferral) => deferral.failure.as_mut(),
+            Self::Expire(failure) => failure.as_deref_mut(),
+        }
+    }
 }

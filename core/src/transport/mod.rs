@@ -37,6 +37,7 @@ mod operating;
 mod publishing;
 pub(crate) mod run;
 mod settings;
+mod timing;
 
 use std::time::Instant;
 
@@ -54,6 +55,7 @@ pub use publishing::{Batch, FullQueue, Publication, Routing};
 #[doc(hidden)]
 pub use run::Run;
 pub use settings::Settings;
+pub use timing::{Deferral, History, Timing};
 
 pub use crate::queue_spec::{Declaration, queue_is_private, queue_not_found};
 pub use crate::timestamp::Timestamp;

@@ -5,8 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::RawDelivery;
-use crate::{DeadLetter, Pattern, QueueName, QueueSpec, Route, Stats, Topic};
+use super::{Capability, RawDelivery};
+use crate::{
+    DeadLetter, MessageId, Pattern, QueueName, QueueSpec, Route, Scheduled, Stats, Topic,
+    timestamp::Timestamp,
+};
 
 /// A question. One about a single queue that does not exist fails with
 /// [`queue_not_found`](super::queue_not_found).
@@ -46,6 +49,27 @@ pub enum Query {
         /// The most to return.
         limit: usize,
     },
+    /// A page of scheduled messages, soonest first. It needs [`Scheduling`](Capability::Scheduling).
+    Scheduled {
+        /// The queue.
+        queue: QueueName,
+        /// Start behind the one with this due time and serial.
+        after: Option<(Timestamp, u64)>,
+        /// The most to return.
+        limit: usize,
+    },
+    /// The time by which messages fall due. It needs [`Scheduling`](Capability::Scheduling).
+    Clock,
+}
+
+impl Query {
+    pub(crate) fn needs(&self) -> Option<Capability> {
+        match self {
+            Self::Specs(_) => Some(Capability::Restoring),
+            Self::Scheduled { .. } | Self::Clock => Some(Capability::Scheduling),
+            _ => None,
+        }
+    }
 }
 
 /// The answer to the [`Query`] of the same name.
@@ -65,6 +89,10 @@ pub enum Answer {
     Peek(Vec<RawDelivery>),
     /// The dead letters.
     DeadLetters(Vec<DeadLetter>),
+    /// The scheduled messages.
+    Scheduled(Vec<Scheduled>),
+    /// The time.
+    Clock(Timestamp),
 }
 
 /// A change. One to a queue that does not exist fails with
@@ -80,10 +108,10 @@ pub enum Command {
         /// The binding's pattern.
         pattern: Pattern,
     },
-    /// Removes the ready messages, and counts them.
+    /// Removes the ready and scheduled messages, and counts them.
     Purge(QueueName),
-    /// Removes the queue with its bindings, consumers and dead letters. Counts the ready and
-    /// in-flight messages that went with it.
+    /// Removes the queue with its bindings, consumers and dead letters. Counts the
+    /// messages that went with it.
     Delete(QueueName),
     /// Moves dead letters to the tail of their queue, oldest first, as undelivered messages, and
     /// stops at the first that has no room. Counts those moved.
@@ -110,6 +138,27 @@ pub enum Command {
     /// [`RESTORE_HOLD`](crate::limits::RESTORE_HOLD) they are stored, and their routings marked
     /// [`incomplete`](super::Routing::incomplete).
     Restoring(bool),
+    /// Removes the scheduled copies with this id or [`series`](super::Timing::series) from every
+    /// queue, which also forgets their ids. They count as purged. It needs
+    /// [`Scheduling`](Capability::Scheduling).
+    Cancel(MessageId),
+    /// The same for the copies of a series that are not due, and have another id.
+    CancelOthers {
+        /// The series.
+        series: MessageId,
+        /// The id of those that stay.
+        keep: MessageId,
+    },
+}
+
+impl Command {
+    pub(crate) fn needs(&self) -> Option<Capability> {
+        match self {
+            Self::Restoring(_) => Some(Capability::Restoring),
+            Self::Cancel(_) | Self::CancelOthers { .. } => Some(Capability::Scheduling),
+            _ => None,
+        }
+    }
 }
 
 /// A missing or mistyped field must not read as "all". Untagged, because MessagePack's decoder would

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Envelope, Overflow, QueueName};
+use super::timing::Timing;
+use crate::{Envelope, Overflow, QueueName, stats::is_zero};
 
 /// A message and where to offer it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,19 +15,22 @@ pub struct Publication {
     /// topic. `None` routes it.
     #[serde(default)]
     pub queue: Option<QueueName>,
+    /// Anything but "now, for good, and however often".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timing: Option<Box<Timing>>,
 }
 
 impl Publication {
     /// Offers `message` to `queue` alone, or without one routes it by its topic.
     pub fn new(message: Envelope, queue: Option<QueueName>) -> Self {
-        Self { message, queue }
+        Self { message, queue, timing: None }
     }
 }
 
 /// Messages to store, in order, against one snapshot of the bindings.
 ///
 /// A queue is full for a message that would take it past its capacity or byte limit, in-flight
-/// messages included. Under [`Overflow::DropOldest`] it drops its oldest ready messages until the
+/// and scheduled messages included. Under [`Overflow::DropOldest`] it drops its oldest ready messages until the
 /// newcomer fits, or only the newcomer if it never would. Under the other policies it refuses that
 /// copy and every later one in the batch, so that order holds.
 ///
@@ -49,6 +53,12 @@ pub struct Batch {
     pub follows: Option<u64>,
 }
 
+impl Batch {
+    pub(crate) fn is_timed(&self) -> bool {
+        self.messages.iter().any(|publication| publication.timing.is_some())
+    }
+}
+
 /// What became of one message.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -64,6 +74,9 @@ pub struct Routing {
     /// Whether a client was still restoring queues that it might have matched.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub incomplete: bool,
+    /// The queues that skipped it because of [`Timing::once`], observers left out.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub duplicates: u32,
 }
 
 impl Routing {

@@ -5,7 +5,10 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::consuming::{RawDelivery, Tag, TagRange};
+use super::{
+    consuming::{RawDelivery, Tag, TagRange},
+    timing::History,
+};
 use crate::{Envelope, timestamp::Timestamp};
 
 /// A run ends with the message that reaches either of these.
@@ -97,7 +100,7 @@ impl OpenRun {
             0 | 1 => Items::One(self.items.pop()?),
             len => Items::Shared(self.items.drain(..).collect(), 0..len as u32),
         };
-        Some(Run { first, deliveries: 0, items })
+        Some(Run { first, deliveries: 0, items, history: None })
     }
 }
 
@@ -114,21 +117,33 @@ pub struct Run {
     first: Tag,
     pub(crate) deliveries: u32,
     items: Items,
+    /// Only a leased run of one message can have this.
+    pub(crate) history: Option<Box<History>>,
 }
 
 impl Run {
+    pub(crate) fn of_one(stored_at: Timestamp, message: Envelope, deliveries: u32) -> Self {
+        let item = Item { message, stored_at, bytes_before: 0, footprint_before: 0 };
+        Self { first: Tag(0, 0), deliveries, items: Items::One(item), history: None }
+    }
+
     /// Gathers neighbours into runs.
     pub fn group(deliveries: impl IntoIterator<Item = RawDelivery>) -> Vec<Self> {
         let (mut runs, mut open) = (Vec::new(), OpenRun::default());
         let mut deliveries = deliveries.into_iter().peekable();
-        while let Some(RawDelivery { tag: first, message, deliveries: count }) = deliveries.next() {
+        while let Some(RawDelivery { tag: first, message, deliveries: count, history }) =
+            deliveries.next()
+        {
             open.push(message.timestamp(), message);
             while let Some(next) = deliveries.next_if(|next| {
-                (next.tag, next.deliveries) == (first.plus(open.len()), count) && !open.is_full()
+                (next.tag, next.deliveries) == (first.plus(open.len()), count)
+                    && !open.is_full()
+                    && history.is_none()
+                    && next.history.is_none()
             }) {
                 open.push(next.message.timestamp(), next.message);
             }
-            runs.extend(open.seal(first).map(|run| Self { deliveries: count, ..run }));
+            runs.extend(open.seal(first).map(|run| Self { deliveries: count, history, ..run }));
         }
         runs
     }
@@ -187,7 +202,8 @@ impl Run {
     /// Its messages, one by one.
     pub fn to_deliveries(&self) -> impl Iterator<Item = RawDelivery> {
         let delivery = |(tag, item): (Tag, &Item)| {
-            RawDelivery::new(tag, item.message.clone(), self.deliveries)
+            let (message, history) = (item.message.clone(), self.history.clone());
+            RawDelivery { tag, message, deliveries: self.deliveries, history }
         };
         self.tags().iter().zip(self.items()).map(delivery)
     }
@@ -201,7 +217,7 @@ impl Run {
         let front = own.start..own.start + count as u32;
         own.start = front.end;
         let items = Items::Shared(Arc::clone(all), front);
-        let front = Self { first: self.first, deliveries: self.deliveries, items };
+        let front = Self { first: self.first, deliveries: self.deliveries, items, history: None };
         self.first = self.first.plus(count);
         Some(front)
     }
@@ -224,7 +240,7 @@ impl Run {
             Items::One(item) => item.message,
             Items::Shared(all, own) => all[own.start as usize].message.clone(),
         };
-        RawDelivery::new(self.first, message, self.deliveries)
+        RawDelivery { tag: self.first, message, deliveries: self.deliveries, history: self.history }
     }
 
     /// A run of one for each of its messages.
@@ -233,6 +249,7 @@ impl Run {
             first,
             deliveries: self.deliveries,
             items: Items::One(item.clone()),
+            history: None,
         };
         self.tags().iter().zip(self.items()).map(single)
     }

@@ -33,7 +33,7 @@ impl Attempt {
         self.job.delivery.deliveries
     }
 
-    /// Which attempt of its delivery this is, from 1.
+    /// Which attempt this is, from 1.
     pub fn number(&self) -> u32 {
         self.job.attempts
     }

@@ -3,6 +3,7 @@
 
 mod attempt;
 mod pace;
+mod postponing;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -14,24 +15,27 @@ use std::time::{Duration, Instant};
 pub use attempt::Attempt;
 use fastrand::Rng;
 use pace::Pace;
+use postponing::Waits;
 use schedule::{Job, Schedule};
 use slab::Slab;
 use throttling::Throttling;
 
 use crate::{
-    Envelope, Failure, HandlerError, Retry,
+    Envelope, Failure, HandlerError, HandlerResult,
     allowance::Allowance,
+    handler_error::Pause,
     limits,
+    retry::RetryPolicy,
     transport::{Outcomes, RawDelivery, Run, Tag, TagRange, Verdict},
 };
 
 /// How a subscription runs its messages.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct WorkerOptions {
     /// `None` for a stream, whose reader takes as many as it likes.
     pub concurrency: Option<usize>,
     pub prefetch: Option<usize>,
-    pub retry: Retry,
+    pub retry: RetryPolicy,
     pub keyed: bool,
     /// Whether other consumers could use what this one has prefetched.
     pub shared: bool,
@@ -55,14 +59,34 @@ pub enum Ending {
     /// Its stream's reader panicked.
     Abandoned,
     Failed(HandlerError),
+    /// It is to run again after this pause, with no attempt spent.
+    Snoozed(Duration),
+}
+
+impl From<HandlerResult> for Ending {
+    #[inline]
+    fn from(result: HandlerResult) -> Self {
+        match result {
+            Ok(()) => Self::Done,
+            Err(HandlerError { pause: Some(Pause::Snooze(pause)), .. }) => Self::Snoozed(pause),
+            Err(error) => Self::Failed(error),
+        }
+    }
 }
 
 /// What the backend has to be told.
 #[derive(Debug, Default)]
 pub(crate) struct Report {
     pub(crate) outcomes: Outcomes,
-    /// The messages behind the outcomes that make dead letters.
-    pub(crate) dead: Vec<(Envelope, Failure)>,
+    pub(crate) notes: Vec<Note>,
+}
+
+/// The message behind an outcome, which is needed until the backend has confirmed that.
+#[derive(Debug)]
+pub(crate) enum Note {
+    Dead(Envelope, Failure),
+    /// With when it is due.
+    Deferred(Job, Instant),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,6 +116,7 @@ pub(crate) struct Worker {
     is_stalled: bool,
     /// Whether a stream's reader asked for a message and got none.
     hungry: bool,
+    pub(crate) is_single_active: bool,
     report: Report,
     jitter: Rng,
 }
@@ -110,6 +135,7 @@ impl Worker {
             waiting_since: None,
             is_stalled: false,
             hungry: false,
+            is_single_active: false,
             report: Report::default(),
             jitter: Rng::with_seed(seed),
         }
@@ -118,6 +144,11 @@ impl Worker {
     /// One at a time with no keys: nothing passes a message that waits for its retry.
     fn is_serial(&self) -> bool {
         self.options.concurrency == Some(1) && !self.options.keyed
+    }
+
+    /// Whether nothing may pass a message that waits here.
+    fn keeps_line(&self) -> bool {
+        self.is_serial() || (self.options.concurrency.is_none() && self.is_single_active)
     }
 
     /// Takes in messages that have no keys.
@@ -142,11 +173,15 @@ impl Worker {
         if !self.has_free_slot() {
             return None;
         }
-        let job = self.schedule.pop(now, !self.is_serial());
+        let mut job = self.schedule.pop(now, !self.keeps_line());
+        while let Some(expired) = job.take_if(|job| job.expires().is_some_and(|it| it <= now)) {
+            self.expire(&expired);
+            job = self.schedule.pop(now, !self.keeps_line());
+        }
         self.hungry = job.is_none();
         self.is_stalled &= self.options.concurrency.is_some();
         let mut job = job?;
-        if job.attempts == 0 {
+        if !std::mem::replace(&mut job.has_run, true) {
             self.waiting_since = None;
         }
         let bytes = job.delivery.message.size();
@@ -193,7 +228,7 @@ impl Worker {
 
     /// Whether `start` has a message, retries aside.
     pub(crate) fn can_start(&self) -> bool {
-        let is_held_up = self.is_serial() && self.schedule.next_due().is_some();
+        let is_held_up = self.keeps_line() && self.schedule.next_due().is_some();
         self.has_free_slot() && self.schedule.runnable() > 0 && !is_held_up
     }
 
@@ -217,6 +252,7 @@ impl Worker {
         let Attempt { job, slot, .. } = attempt;
         let running = self.running.try_remove(slot)?;
         self.running_bytes -= running.bytes;
+        let mut waits = None;
         match ending {
             _ if running.disowned => {}
             Ending::Done => {
@@ -227,18 +263,21 @@ impl Worker {
             Ending::Abandoned => self.give_back(now, job.delivery.tag, Verdict::Abandon),
             Ending::Failed(error) => {
                 self.throttling.note_settled();
-                if let Some(pause) = self.fail(now, job, &error) {
-                    // Its slot is free for others meanwhile, unless nothing may pass it.
-                    self.is_stalled &= self.is_serial();
-                    return Some(pause);
-                }
+                waits = self.fail(now, job, &error);
+            }
+            Ending::Snoozed(pause) => {
+                self.throttling.note_settled();
+                waits = self.snooze(now, job, pause.min(limits::LONGEST_DELAY));
             }
         }
-        if let Some(key) = running.key {
-            self.schedule.advance(key);
+        if let Some(Waits::Here(_)) = waits {
+            // Its slot is free for others meanwhile, unless nothing may pass it.
+            self.is_stalled &= self.is_serial();
+        } else {
+            running.key.into_iter().for_each(|key| self.schedule.advance(key));
+            self.is_stalled = false;
         }
-        self.is_stalled = false;
-        None
+        waits.map(|(Waits::Here(pause) | Waits::InQueue(pause))| pause)
     }
 
     fn give_back(&mut self, now: Instant, tag: Tag, verdict: Verdict) {
@@ -254,29 +293,6 @@ impl Worker {
         self.throttling.excess_releases()
     }
 
-    /// Returns the pause until the job's retry, if it has one here.
-    #[cold]
-    fn fail(&mut self, now: Instant, job: Job, error: &HandlerError) -> Option<Duration> {
-        let pause = self.options.retry.seeded_pause_after(job.attempts, &mut self.jitter);
-        match pause.filter(|_| !error.is_permanent) {
-            Some(_) if self.intake >= Intake::Closed => {
-                self.tell(job.delivery.tag, Verdict::Release)
-            }
-            Some(pause) => {
-                // What waits here for its retry is kept from other consumers.
-                let gathers =
-                    self.options.shared && self.options.prefetch.is_none() && job.attempts == 1;
-                if gathers && self.throttling.note_failure(now) {
-                    self.pace.forget_lookahead();
-                }
-                self.schedule.pause(job, now + pause);
-                return Some(pause);
-            }
-            None => self.dead_letter(job.delivery, Failure::new(&error.reason, job.attempts)),
-        }
-        None
-    }
-
     #[inline]
     fn tell(&mut self, tag: Tag, verdict: Verdict) {
         self.report.outcomes.push(tag.into(), verdict);
@@ -284,7 +300,7 @@ impl Worker {
 
     fn dead_letter(&mut self, delivery: RawDelivery, failure: Failure) {
         self.tell(delivery.tag, Verdict::DeadLetter(Box::new(failure.clone())));
-        self.report.dead.push((delivery.message, failure));
+        self.report.notes.push(Note::Dead(delivery.message, failure));
     }
 
     #[inline]
@@ -295,7 +311,7 @@ impl Worker {
     /// Adds what is new to `report`.
     pub(crate) fn take_report(&mut self, report: &mut Report) {
         report.outcomes.append(&mut self.report.outcomes);
-        report.dead.append(&mut self.report.dead);
+        report.notes.append(&mut self.report.notes);
     }
 
     /// The deliveries that it has, unreported outcomes included.

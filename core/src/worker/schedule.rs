@@ -7,16 +7,40 @@ use std::{
 
 use hashbrown::{HashMap, hash_map::Entry};
 
-use crate::transport::{RawDelivery, Run, Tag, TagRange};
+use crate::{
+    Failure,
+    transport::{RawDelivery, Run, Tag, TagRange},
+};
 
 /// A delivery in a worker.
 #[derive(Debug)]
-pub(super) struct Job {
+pub(crate) struct Job {
     pub(super) delivery: RawDelivery,
     /// Jobs with the same key run one at a time, in order.
     pub(super) key: Option<u64>,
-    /// How often it has been started.
+    /// The attempts that it has spent, here or before it came.
     pub(super) attempts: u32,
+    /// Whether it has been started here.
+    pub(super) has_run: bool,
+}
+
+impl Job {
+    #[inline]
+    fn new(delivery: RawDelivery, key: Option<u64>) -> Self {
+        let mut job = Self { delivery, key, attempts: 0, has_run: false };
+        job.attempts = job.failure().map_or(0, |failure| failure.attempts);
+        job
+    }
+
+    #[inline]
+    pub(super) fn failure(&self) -> Option<&Failure> {
+        self.delivery.history.as_ref()?.failure.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn expires(&self) -> Option<Instant> {
+        self.delivery.history.as_ref()?.expires
+    }
 }
 
 /// The jobs that are not running.
@@ -56,7 +80,7 @@ impl Schedule {
     }
 
     pub(super) fn push_keyed(&mut self, delivery: RawDelivery, key: u64) {
-        let job = Job { delivery, key: Some(key), attempts: 0 };
+        let job = Job::new(delivery, Some(key));
         match self.behind_key.entry(key) {
             Entry::Occupied(mut behind) => {
                 self.blocked_bytes += job.delivery.message.size();
@@ -96,16 +120,17 @@ impl Schedule {
         let Some(run) = self.runs.front_mut() else { return self.keyed.pop_front() };
         let delivery = run.split_first().or_else(|| self.runs.pop_front().map(Run::into_first))?;
         self.in_runs -= 1;
-        Some(Job { delivery, key: None, attempts: 0 })
+        Some(Job::new(delivery, None))
     }
 
     /// Up to `most` messages that directly follow `job` in its run.
     pub(super) fn pop_followers(&mut self, job: &Job, most: u64) -> Option<Run> {
         let RawDelivery { tag, deliveries, .. } = job.delivery;
-        let follows =
-            |run: &&mut Run| run.tags().first == tag.plus(1) && run.deliveries == deliveries;
-        let next =
-            self.runs.front_mut().filter(follows).filter(|_| most > 0 && job.attempts == 1)?;
+        let follows = |run: &&mut Run| {
+            run.tags().first == tag.plus(1) && run.deliveries == deliveries && run.history.is_none()
+        };
+        let may_lead = most > 0 && job.delivery.history.is_none();
+        let next = self.runs.front_mut().filter(follows).filter(|_| may_lead)?;
         let followers = next.split_front(most).or_else(|| self.runs.pop_front())?;
         self.in_runs -= followers.len() as usize;
         Some(followers)

@@ -1,13 +1,13 @@
 use super::*;
 use crate::{
-    Bytes, ContentType, Headers, MessageId,
+    Bytes, ContentType, Headers, MessageId, Retry,
     transport::{Timestamp, Window},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
 
 fn worker(concurrency: usize, keyed: bool) -> Worker {
-    let retry = Retry::attempts(2).backoff(SECOND, SECOND);
+    let retry = Retry::attempts(2).backoff(SECOND, SECOND).into();
     let concurrency = Some(concurrency);
     Worker::new(WorkerOptions { concurrency, prefetch: None, retry, keyed, shared: true }, 0)
 }

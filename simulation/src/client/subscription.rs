@@ -60,7 +60,7 @@ impl Subscription {
         let options = WorkerOptions {
             concurrency: Some(if queue == Queue::Shared || is_keyed { 4 } else { 1 }),
             prefetch: world.one_in(2).then(|| world.rng.usize(1..=64)),
-            retry: Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE),
+            retry: Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE).into(),
             keyed: is_keyed,
             shared: !queue.is_private() && !is_keyed,
         };

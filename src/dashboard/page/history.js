@@ -75,6 +75,7 @@ export class History {
         dead_lettered,
         dead,
         depth: queue.depth,
+        expired: queue.expired,
         lost: queue.dropped + queue.rejected + queue.dead_dropped,
         finished: acked + dead_lettered,
       });

@@ -6,6 +6,7 @@ import { plural } from "./format.js";
 import { History } from "./history.js";
 import { drawQueues } from "./queues.js";
 import { drawDiagram, drawVerdict } from "./routing.js";
+import { drawSchedules } from "./schedules.js";
 import { drawTroubles } from "./troubles.js";
 
 const POLL_MS = 1000;
@@ -101,6 +102,9 @@ function draw() {
   show("verdict", drawVerdict(view));
   show("diagram", drawDiagram(snapshot, view));
   show("queues", drawQueues(snapshot, view));
+  const schedules = drawSchedules(snapshot, view);
+  show("schedules", schedules);
+  element("schedules").hidden = !schedules;
   document.querySelector("main").hidden = false;
 }
 

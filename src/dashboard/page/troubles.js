@@ -11,6 +11,7 @@ const KINDS = {
   full: ["Full", "warn"],
   no_bindings: ["No bindings", "warn"],
   overflowed: ["Overflowed", "warn"],
+  expired: ["Expired", "warn"],
 };
 /** So that a flood of one kind cannot push another off the screen. */
 const ROWS_PER_KIND = 3;
@@ -36,6 +37,7 @@ function trend({ kind, topic, queue }) {
       no_consumer: [queue?.series, "enqueued", "arriving", "none new"],
       stuck: [queue?.series, "finished", "finishing", "none finished"],
       dead_letters: [queue?.series, "dead_lettered", "failing", "none new"],
+      expired: [queue?.series, "expired", "expiring", "none new"],
       overflowed: [queue?.series, "lost", "losing", "none new"],
     }[kind] ?? [];
   if (!series) return null;

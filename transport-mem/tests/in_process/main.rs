@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod reporting;
+mod time;
 
 use std::{
     sync::{

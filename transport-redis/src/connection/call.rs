@@ -148,6 +148,17 @@ fn log((what, queue, before, after): Note) -> Result<()> {
     let queue = QueueName::new(&queue)?;
     match what.as_str() {
         "dead_dropped" => Notice::dead_dropped(&queue, before, after).iter().for_each(Notice::log),
+        "expired" => Notice::expired(&queue, before, after).iter().for_each(Notice::log),
+        "ids_forgotten" => {
+            Notice::ids_forgotten(&queue, before, after).iter().for_each(Notice::log)
+        }
+        "schedule_damaged" => tracing::error!(
+            ?queue,
+            counted = before,
+            found = after,
+            "a key of this queue was missing, so its scheduled messages were counted anew; check \
+             that maxmemory-policy is noeviction"
+        ),
         "rebuilt" => tracing::error!(
             ?queue,
             messages = after,

@@ -6,7 +6,7 @@ use dotroute_core::{
 };
 use redis::RedisError;
 
-use crate::format::FORMAT;
+use crate::format::LATEST_FORMAT;
 
 /// Explains an error from the server at `endpoint`, to a call about `queue`.
 pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Error {
@@ -37,7 +37,15 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
             Unsupported,
             format!(
                 "the exchange in Redis at {endpoint} is stored in format {cause}, and this build \
-                 knows only format {FORMAT}; upgrade dotroute, or use another exchange"
+                 knows none past {LATEST_FORMAT}; upgrade dotroute, or use another exchange"
+            ),
+        ),
+        (Some("OLDCLIENT"), _) => (
+            Unsupported,
+            format!(
+                "delays, stored retries, expiry and deduplication need format {LATEST_FORMAT}, which \
+                 the exchange in Redis at {endpoint} cannot take while a client of version 0.1.0 has a \
+                 session; upgrade or stop the one with {cause}"
             ),
         ),
         (Some("WRONGPASS"), _) => (

@@ -1,8 +1,11 @@
 //! Where a message is in a stream: which entry, and which position among that one's messages.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
-use dotroute_core::{Result, transport::Tag};
+use dotroute_core::{
+    Failure, Result,
+    transport::{History, Tag},
+};
 use redis::RedisWrite;
 use serde::Serialize;
 
@@ -72,18 +75,31 @@ impl redis::ToRedisArgs for Slot {
 }
 
 /// Neighbours in an entry, as `trade.lua` and `peek.lua` return them: the entry's id, the first
-/// one's position, their deliveries, and the index and text of a pack of them.
-pub(crate) type Row = (String, u8, u32, Vec<u8>, Vec<u8>);
+/// one's position, their deliveries, the index and text of a pack of them, and their history.
+pub(crate) type Row = (String, u8, u32, Vec<u8>, Vec<u8>, Option<StoredHistory>);
 
-/// Calls `visit` with each message's slot, deliveries and record.
+/// The microseconds until it expires, and the attempts and reason of its last failure.
+type StoredHistory = (Option<u64>, Option<u32>, Option<String>);
+
+pub(crate) fn failure(attempts: Option<u32>, reason: Option<String>) -> Option<Failure> {
+    attempts.zip(reason).map(|(attempts, reason)| Failure::new(&reason, attempts))
+}
+
+/// Calls `visit` with each message's slot, deliveries, history and record.
 pub(crate) fn each_record(
     rows: Vec<Row>,
-    mut visit: impl FnMut(Slot, u32, &[u8]) -> Result<()>,
+    mut visit: impl FnMut(Slot, u32, Option<&History>, &[u8]) -> Result<()>,
 ) -> Result<()> {
-    for (entry, first, deliveries, index, text) in rows {
+    for (entry, first, deliveries, index, text, history) in rows {
         let entry = EntryId::parse(&entry)?;
+        let history = history.map(|(time_left, attempts, reason)| {
+            let mut history = History::default();
+            history.time_left = time_left.map(Duration::from_micros);
+            history.failure = failure(attempts, reason);
+            history
+        });
         for (position, record) in (first..=u8::MAX).zip(pack::records(&index, &text)) {
-            visit(Slot { entry, position }, deliveries, record)?;
+            visit(Slot { entry, position }, deliveries, history.as_ref(), record)?;
         }
     }
     Ok(())

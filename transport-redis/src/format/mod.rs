@@ -8,8 +8,10 @@ pub(crate) mod spec;
 use dotroute_core::{Error, ErrorKind};
 use redis::{Cmd, RedisWrite};
 
-/// The version of what is stored. A client refuses an exchange of any other.
-pub(crate) const FORMAT: &str = "1";
+/// The versions of what is stored. An exchange stays in the first until it needs the latest, and a client
+/// refuses one of any other.
+pub(crate) const FIRST_FORMAT: &str = "1";
+pub(crate) const LATEST_FORMAT: &str = "2";
 
 /// Adds `value` to `command` as one argument.
 pub(crate) fn write_json(command: &mut Cmd, value: &impl serde::Serialize) {

@@ -10,7 +10,7 @@ use super::{record, write_json};
 /// The most messages in a pack, so that a position fits in a byte.
 pub(crate) const MESSAGES: usize = u8::MAX as usize;
 /// A message that is still needed keeps its whole pack in memory, so packs are small.
-const BYTES: usize = 16 * 1024;
+pub(crate) const BYTES: usize = 16 * 1024;
 const MARK_BYTES: usize = 8;
 /// Its mark, its number in JSON, and its share of what a pack takes besides.
 const BYTES_AROUND_RECORD: usize = 32;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use dotroute_core::{Failure, limits};
 use redis::Script;
 
-use crate::format::{FORMAT, pack};
+use crate::format::{FIRST_FORMAT, LATEST_FORMAT, pack};
 
 /// Redis refuses the script as a whole when its memory is full.
 const NEEDS_ROOM: &str = "#!lua";
@@ -28,7 +28,15 @@ impl Lua {
     fn new(shebang: &str, code: &str) -> Self {
         let Failure { reason, attempts, .. } = Failure::abandoned();
         let constants = [
-            ("FORMAT", format!("{FORMAT:?}")),
+            ("FIRST_FORMAT", format!("{FIRST_FORMAT:?}")),
+            ("LATEST_FORMAT", format!("{LATEST_FORMAT:?}")),
+            ("EXPIRED_REASON", format!("{:?}", Failure::expired(None).reason)),
+            (
+                "EXPIRED_AFTER_REASON",
+                format!("{:?}", Failure::expired(Some(&Failure::new("", 0))).reason),
+            ),
+            ("LEAST_REMEMBERED_IDS", limits::LEAST_REMEMBERED_IDS.to_string()),
+            ("PACK_BYTES", pack::BYTES.to_string()),
             ("ABANDONED_REASON", format!("{reason:?}")),
             ("ABANDONED_ATTEMPTS", attempts.to_string()),
             ("ALONE_FROM_DELIVERY", limits::ALONE_FROM_DELIVERY.to_string()),
@@ -42,18 +50,31 @@ impl Lua {
             ("PACK_MESSAGES", pack::MESSAGES.to_string()),
             ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
         ];
-        let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
+        let used = constants.iter().filter(|(name, _)| code.contains(name));
+        let constants: String =
+            used.map(|(name, value)| format!("local {name} = {value}\n")).collect();
         let source = format!("{shebang}\n{constants}{code}");
         Self { hash: Script::new(&source).get_hash().to_owned(), source }
     }
 }
 
+/// These files of `timing/` as one function, which defines their functions when it is first called.
+macro_rules! timing {
+    () => { "" };
+    ($($file:ident),+) => { concat!(
+        "local timing\nfunction with_timing()\nif timing then return timing end\ntiming = {}\n",
+        $(include_str!(concat!("timing/", stringify!($file), ".lua")),)+
+        "return timing\nend\n",
+    )};
+}
+
 macro_rules! scripts {
-    ($($name:ident = $file:literal, $shebang:ident, [$($library:ident),*];)*) => {$(
+    ($($name:ident = $file:literal, $shebang:ident, [$($library:ident),*], [$($timing:ident),*];)*) => {$(
         pub(crate) static $name: LazyLock<Lua> = LazyLock::new(|| {
             let code = concat!(
                 include_str!("library/call.lua"),
                 $(include_str!(concat!("library/", stringify!($library), ".lua")),)*
+                timing!($($timing),*),
                 include_str!(concat!("scripts/", $file)),
             );
             Lua::new($shebang, code)
@@ -62,25 +83,39 @@ macro_rules! scripts {
 }
 
 scripts! {
-    BEGIN_SESSION = "begin_session.lua", ALWAYS, [catalog, session];
-    RESUME_SESSION = "resume_session.lua", ALWAYS, [session];
-    END_SESSION = "end_session.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, deleting, session];
-    HEARTBEAT = "heartbeat.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, deleting, session, repairing];
-    RESTORING = "restoring.lua", ALWAYS, [];
-    SPECS = "specs.lua", READS, [catalog];
-    SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, catalog, deleting, repairing];
-    CHANGED_SPECS = "changed_specs.lua", READS, [catalog];
-    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, catalog, rerouting, offering];
-    ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer];
-    TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer];
-    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer];
-    COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
-    TOPIC_STATS = "topic_stats.lua", READS, [];
-    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, catalog];
-    DEPTH = "depth.lua", READS, [];
-    PEEK = "peek.lua", READS, [pack, queue];
-    LIST_DEAD = "list_dead.lua", READS, [pack, queue, dead_letters];
-    CLEAR_DEAD = "clear_dead.lua", ALWAYS, [pack, queue, waking, dead_letters];
-    PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer];
-    DELETE = "delete.lua", ALWAYS, [pack, queue, waking, consumer, catalog, deleting];
+    BEGIN_SESSION = "begin_session.lua", ALWAYS, [catalog, session], [];
+    RESUME_SESSION = "resume_session.lua", ALWAYS, [session], [];
+    END_SESSION = "end_session.lua", ALWAYS,
+        [pack, queue, waking, dead_letters, consumer, catalog, deleting, session],
+        [timers, schedule, clearing];
+    HEARTBEAT = "heartbeat.lua", ALWAYS,
+        [pack, queue, waking, dead_letters, consumer, catalog, deleting, session, repairing],
+        [timers, schedule, expiry, advancing, clearing];
+    RESTORING = "restoring.lua", ALWAYS, [], [];
+    SPECS = "specs.lua", READS, [catalog], [];
+    SET_SPEC = "set_spec.lua", ALWAYS,
+        [pack, queue, waking, consumer, catalog, deleting, repairing], [upgrading, timers];
+    CHANGED_SPECS = "changed_specs.lua", READS, [catalog], [];
+    PUBLISH = "publish.lua", NEEDS_ROOM,
+        [pack, queue, waking, dead_letters, catalog, rerouting, offering],
+        [upgrading, timers, schedule, expiry, advancing, accepting];
+    ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer], [upgrading, timers];
+    TRADE = "trade.lua", ALWAYS,
+        [pack, queue, waking, dead_letters, consumer], [upgrading, timers, schedule, expiry, advancing];
+    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer], [timers];
+    ADVANCE = "advance.lua", ALWAYS,
+        [pack, queue, waking, dead_letters], [timers, schedule, expiry, advancing];
+    CANCEL = "cancel.lua", ALWAYS, [pack, queue, waking], [timers, schedule];
+    CLOCK = "clock.lua", READS, [], [];
+    COUNT_TOPICS = "count_topics.lua", ALWAYS, [], [];
+    TOPIC_STATS = "topic_stats.lua", READS, [], [];
+    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, catalog], [timers, schedule];
+    DEPTH = "depth.lua", READS, [], [];
+    PEEK = "peek.lua", READS, [pack, queue], [];
+    LIST_SCHEDULED = "list_scheduled.lua", READS, [pack, queue], [timers, schedule];
+    LIST_DEAD = "list_dead.lua", READS, [pack, queue, dead_letters], [];
+    CLEAR_DEAD = "clear_dead.lua", ALWAYS, [pack, queue, waking, dead_letters], [timers, expiry];
+    PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer], [timers, schedule, expiry, clearing];
+    DELETE = "delete.lua", ALWAYS,
+        [pack, queue, waking, consumer, catalog, deleting], [timers, schedule, clearing];
 }

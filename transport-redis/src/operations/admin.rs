@@ -6,9 +6,9 @@ use std::{
 };
 
 use dotroute_core::{
-    ConsumerStats, DeadLetter, Failure, QueueName, QueueStats, Result, Stats, Topic, TopicStats,
-    limits,
-    transport::{RawDelivery, Tag},
+    ConsumerStats, DeadLetter, ErrorKind, Failure, MessageId, QueueName, QueueStats, Result,
+    Scheduled, Stats, Topic, TopicStats, limits,
+    transport::{RawDelivery, Tag, Timestamp},
 };
 
 use super::topic_report::publishes;
@@ -23,9 +23,23 @@ use crate::{
 
 type Figures = HashMap<String, u64>;
 /// A row of `queue_stats.lua`.
-type QueueRow = (String, String, Vec<(String, u64)>, Option<u64>, Figures);
+type QueueRow = (String, String, Vec<(String, u64)>, Option<u64>, Figures, String);
 /// A row of `list_dead.lua`.
 type LetterRow = (String, Vec<u8>, String, u32, u64);
+/// A row of `list_scheduled.lua`.
+type ScheduledRow = (u64, u64, Vec<u8>, Option<u32>, Option<String>);
+
+/// Redis moves nothing by itself, so this comes before a look at the queues.
+pub(crate) async fn advance(connection: &Connection) -> Result<()> {
+    if connection.number() == 0 {
+        return Ok(());
+    }
+    match connection.call(&lua::ADVANCE).run().await {
+        // It takes no writes, and can still be read.
+        Err(refusal) if refusal.kind() == ErrorKind::Unavailable => Ok(()),
+        advanced => advanced,
+    }
+}
 
 pub(crate) async fn stats(connection: &Connection) -> Result<Stats> {
     let (other, other_unrouted, published, unrouted): (u64, u64, BTreeMap<String, u64>, Figures) =
@@ -53,7 +67,7 @@ pub(crate) async fn stats(connection: &Connection) -> Result<Stats> {
     }
 }
 
-fn describe((name, spec, consumers, age, figures): QueueRow) -> Result<QueueStats> {
+fn describe((name, spec, consumers, age, figures, retry_reason): QueueRow) -> Result<QueueStats> {
     let name = QueueName::new(&name)?;
     let spec = spec::read(&name, &spec)?.unwrap_or_default();
     let figure = |name: &str| figures.get(name).copied().unwrap_or_default();
@@ -65,6 +79,10 @@ fn describe((name, spec, consumers, age, figures): QueueRow) -> Result<QueueStat
     }
     queue.ready = figure("ready");
     queue.in_flight = figure("held");
+    queue.scheduled = figure("scheduled");
+    queue.retrying = figure("retrying");
+    queue.next_due = figures.get("next_due").copied().map(Duration::from_micros);
+    queue.retry_reason = (queue.retrying > 0).then_some(retry_reason);
     queue.bytes = figure("bytes");
     queue.dead = figure("dead");
     queue.oldest = age.map(Duration::from_micros);
@@ -87,11 +105,46 @@ pub(crate) async fn peek(
     let call = connection.call(&lua::PEEK).queue(queue).arg(Slot::from(after.unwrap_or(Tag(0, 0))));
     let rows = call.arg(limit.min(limits::BATCH_MESSAGES)).run().await?;
     let mut page = Vec::new();
-    entry::each_record(rows, |slot, deliveries, record| {
+    entry::each_record(rows, |slot, deliveries, _, record| {
         page.push(RawDelivery::new(slot.into(), record::salvage(record)?, deliveries));
         Ok(())
     })?;
     Ok(page)
+}
+
+pub(crate) async fn scheduled(
+    connection: &Connection,
+    queue: &QueueName,
+    after: Option<(Timestamp, u64)>,
+    limit: usize,
+) -> Result<Vec<Scheduled>> {
+    let (due, serial) = after.unwrap_or_default();
+    let call = connection.call(&lua::LIST_SCHEDULED).queue(queue).arg((u64::from(due), serial));
+    let rows: Vec<ScheduledRow> = call.arg(limit.min(limits::BATCH_MESSAGES)).run().await?;
+    let scheduled = |(due, serial, record, attempts, reason): ScheduledRow| {
+        Ok(Scheduled::new(
+            due.into(),
+            serial,
+            record::salvage(&record)?,
+            entry::failure(attempts, reason),
+        ))
+    };
+    rows.into_iter().map(scheduled).collect()
+}
+
+pub(crate) async fn cancel(
+    connection: &Connection,
+    name: &MessageId,
+    keep: Option<&MessageId>,
+) -> Result<u64> {
+    let (mut total, mut from) = (0, Some("-".to_owned()));
+    while let Some(bound) = from {
+        let call = connection.call(&lua::CANCEL).arg(name.to_string()).arg(bound);
+        let count: u64;
+        (count, from) = call.arg(keep.map(MessageId::to_string)).run().await?;
+        total += count;
+    }
+    Ok(total)
 }
 
 pub(crate) async fn dead_letters(

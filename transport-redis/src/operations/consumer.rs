@@ -1,14 +1,17 @@
 //! One consumer's end of a queue.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use dotroute_core::{
     Failure, QueueName, Result,
     transport::{Consumer, ConsumerSpec, Outcome, RawDelivery, Verdict, Window, async_trait},
 };
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use serde::Serialize;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep_until};
 
 use crate::{
     connection::Connection,
@@ -25,10 +28,19 @@ pub(crate) struct RedisConsumer {
     id: u64,
     wake_up: Arc<Notify>,
     /// The trade under way. It outlives a dropped call, or what it fetches would be held unseen.
-    fetching: Option<BoxFuture<'static, Result<Vec<Row>>>>,
-    fetched: Vec<RawDelivery>,
+    fetching: Option<BoxFuture<'static, Result<Traded>>>,
+    /// Each with when it was asked for.
+    fetched: Vec<(Instant, Vec<RawDelivery>)>,
+    /// When to trade even if nothing wakes it: see `timers.lua`.
+    trade_at: Option<tokio::time::Instant>,
     /// For records that are no messages: they go to the dead letters without reaching the bus.
     unreadable: Vec<Outcome>,
+}
+
+struct Traded {
+    asked: Instant,
+    rows: Vec<Row>,
+    trade_in: Option<Duration>,
 }
 
 /// Neighbours in an entry that have the same outcome: the entry, the first position, the last, and
@@ -61,11 +73,15 @@ fn runs_of<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<Run> {
 fn count_for_one_call(runs: &[Run]) -> usize {
     const MOST_BYTES: usize = 128 * 1024;
     const RUN_BYTES: usize = 40;
-    let mut bytes = 0;
-    let fits = |Run(.., verdict): &&Run| {
-        bytes +=
-            RUN_BYTES + if let Verdict::DeadLetter(why) = verdict { why.reason.len() } else { 0 };
-        bytes <= MOST_BYTES
+    /// Each of those that go elsewhere takes the script some tens of microseconds.
+    const MOST_MOVED: usize = 512;
+    let (mut bytes, mut moved) = (0, 0);
+    let fits = |Run(_, first, last, verdict): &&Run| {
+        if matches!(verdict, Verdict::Defer(_) | Verdict::Expire(_)) {
+            moved += usize::from(last - first) + 1;
+        }
+        bytes += RUN_BYTES + verdict.failure().map_or(0, |why| why.reason.len());
+        bytes <= MOST_BYTES && moved <= MOST_MOVED
     };
     runs.iter().take_while(fits).count()
 }
@@ -76,7 +92,11 @@ impl RedisConsumer {
         kept.sort_unstable();
         let kept: Vec<_> = kept.into_iter().map(|tag| Outcome::new(tag, Verdict::Ack)).collect();
         let call = connection.call(&lua::ATTACH).queue(&spec.queue).arg(spec.id).arg(&spec.name);
-        call.arg(spec.resume.is_some()).json(&runs_of(kept.iter())).run::<()>().await?;
+        call.arg(spec.resume.is_some())
+            .json(&runs_of(kept.iter()))
+            .arg(spec.defers)
+            .run::<()>()
+            .await?;
         // The queue may have been deleted before this registers, which the first trade finds.
         let wake_up = connection.signals.register(spec.id);
         Ok(Self {
@@ -86,6 +106,7 @@ impl RedisConsumer {
             wake_up,
             fetching: None,
             fetched: Vec::new(),
+            trade_at: None,
             unreadable: Vec::new(),
         })
     }
@@ -94,14 +115,18 @@ impl RedisConsumer {
         let mut runs = runs_of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
         let (connection, queue, id) = (Arc::clone(&self.connection), self.queue.clone(), self.id);
         self.fetching = Some(Box::pin(async move {
+            // In the first call, so that a refusal leaves every outcome unapplied.
+            let defers = runs.iter().any(|Run(.., verdict)| matches!(verdict, Verdict::Defer(_)));
             loop {
                 let later = runs.split_off(count_for_one_call(&runs));
                 // The window stays shut until the last part, or a later release would lose its place.
                 let messages = if later.is_empty() { window.messages } else { 0 };
                 let call = connection.call(&lua::TRADE).about(&queue).arg(id);
-                let rows = call.arg(messages).arg(window.bytes).json(&runs).run().await?;
+                let (call, asked) =
+                    (call.arg(messages).arg(window.bytes).json(&runs), Instant::now());
+                let (rows, micros): (_, Option<u64>) = call.arg(defers).run().await?;
                 if later.is_empty() {
-                    return Ok(rows);
+                    return Ok(Traded { asked, rows, trade_in: micros.map(Duration::from_micros) });
                 }
                 runs = later;
             }
@@ -112,12 +137,16 @@ impl RedisConsumer {
         let Some(fetching) = &mut self.fetching else {
             return Ok(());
         };
-        let rows = fetching.await;
+        let traded = fetching.await;
         self.fetching = None;
-        entry::each_record(rows?, |slot, deliveries, record| {
+        let (Traded { asked, rows, trade_in }, mut fetched) = (traded?, Vec::new());
+        self.trade_at = trade_in.and_then(|pause| tokio::time::Instant::now().checked_add(pause));
+        let read = entry::each_record(rows, |slot, deliveries, history, record| {
             match record::read(record) {
                 Ok(message) => {
-                    self.fetched.push(RawDelivery::new(slot.into(), message, deliveries))
+                    let mut delivery = RawDelivery::new(slot.into(), message, deliveries);
+                    delivery.history = history.cloned().map(Box::new);
+                    fetched.push(delivery);
                 }
                 Err(cause) => {
                     let reason = format!("the record {slot} is no message: {cause}");
@@ -127,7 +156,22 @@ impl RedisConsumer {
                 }
             }
             Ok(())
-        })
+        });
+        self.fetched.extend((!fetched.is_empty()).then_some((asked, fetched)));
+        read
+    }
+
+    fn take_fetched(&mut self) -> Vec<RawDelivery> {
+        let aged = |(asked, mut deliveries): (Instant, Vec<RawDelivery>)| {
+            let elapsed = asked.elapsed();
+            deliveries.iter_mut().flat_map(|it| &mut it.history).for_each(|it| it.elapse(elapsed));
+            deliveries
+        };
+        let join = |mut first: Vec<_>, later| {
+            first.extend(later);
+            first
+        };
+        self.fetched.drain(..).map(aged).reduce(join).unwrap_or_default()
     }
 }
 
@@ -143,7 +187,7 @@ impl Consumer for RedisConsumer {
             self.start_trade(std::mem::take(&mut outcomes), window);
             self.finish_trade().await?;
             if self.unreadable.is_empty() {
-                return Ok(std::mem::take(&mut self.fetched));
+                return Ok(self.take_fetched());
             }
         }
     }
@@ -153,6 +197,7 @@ impl Consumer for RedisConsumer {
             tokio::select! {
                 () = self.wake_up.notified() => {}
                 _ = self.connection.signals.lost() => {}
+                Some(()) = OptionFuture::from(self.trade_at.map(|at| Box::pin(sleep_until(at)))) => {}
             }
         }
     }

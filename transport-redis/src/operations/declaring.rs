@@ -1,5 +1,7 @@
 //! Changes a queue's spec by compare-and-set, so that core alone merges specs.
 
+use std::time::Duration;
+
 use dotroute_core::{
     Pattern, QueueName, QueueSpec, Result,
     transport::{Declaration, queue_not_found},
@@ -71,11 +73,16 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
         .arg(queue.is_private())
         .arg(spec.bindings.is_empty() && !spec.catch_unrouted())
         .arg(gains_routes)
+        .arg(spec.is_timed())
         .arg(("capacity", spec.capacity()))
         .arg(("max_bytes", spec.max_bytes()))
         .arg(("dead_capacity", spec.dead_capacity(queue)))
         .arg(("overflow", stored.overflow()))
         .arg(("single_active", spec.single_active()));
+    if spec.is_timed() {
+        let ttl = spec.ttl.unwrap_or(Duration::ZERO).as_nanos().div_ceil(1_000);
+        command.arg(("ttl", ttl)).arg(("on_expiry", json!(spec.on_expiry()).as_str()));
+    }
 }
 
 /// What each of these queues is, if it exists.

@@ -3,11 +3,11 @@
 //! A script holds up every other client. So a plan covers only the start of a batch that is too much
 //! work, and if even one message is, its queues are served in parts, in order of name.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use dotroute_core::{
     QueueName, Topic,
-    transport::{Batch, Publication},
+    transport::{Batch, Publication, Timing},
 };
 use redis::Cmd;
 use serde::Serialize;
@@ -56,6 +56,9 @@ pub(super) struct Plan {
     later: Vec<Target>,
     blocked: Vec<QueueName>,
     catchers: Vec<QueueName>,
+    /// By the numbers of the messages that have one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    timings: BTreeMap<usize, Box<Timing>>,
     #[serde(skip)]
     pub(super) account: Vec<Routed>,
     #[serde(skip)]
@@ -121,11 +124,15 @@ impl Plan {
             later: Vec::new(),
             blocked: batch.blocked.clone(),
             catchers: catalog.catchers.iter().cloned().collect(),
+            timings: BTreeMap::new(),
             account: Vec::new(),
             destinations: Vec::new(),
         };
         let most = progress.most.unwrap_or(usize::MAX).min(batch.messages.len());
         plan.route(catalog, &batch.messages[..most], upload);
+        let planned = (1..).zip(&batch.messages[..plan.count]);
+        plan.timings =
+            planned.filter_map(|(number, it)| Some((number, it.timing.clone()?))).collect();
         plan.partial = plan.count < batch.messages.len();
         plan.later = std::mem::take(&mut plan.targets);
         plan.later.retain(|target| Some(&target.name) > plan.after.as_ref());

@@ -37,11 +37,12 @@ enum Reply {
     Full,
 }
 
-/// A queue that was full for some messages, given as ranges of their numbers.
+/// A queue that was full for some messages, or else skipped them as duplicates. They are given as ranges
+/// of their numbers.
 #[derive(Deserialize)]
 struct Exception {
     queue: QueueName,
-    overflow: Overflow,
+    overflow: Option<Overflow>,
     messages: Vec<(usize, usize)>,
 }
 
@@ -152,7 +153,8 @@ fn routings(
     for Exception { queue, overflow, messages } in exceptions {
         for (first, last) in messages {
             for routing in routings.get_mut(first.checked_sub(1)?..last)? {
-                routing.full.push(FullQueue::new(queue.clone(), overflow));
+                routing.full.extend(overflow.map(|it| FullQueue::new(queue.clone(), it)));
+                routing.duplicates += u32::from(overflow.is_none());
             }
         }
     }

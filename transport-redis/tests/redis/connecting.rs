@@ -122,10 +122,10 @@ async fn an_evicting_memory_policy_is_warned_of() -> Result<()> {
 async fn a_server_that_cannot_hold_an_exchange_is_refused() -> Result<()> {
     let mut site = Site::start(&[])?;
     let meta = "dotroute:{default:0}:meta";
-    site.tell(&["HSET", meta, "format", "2"])?;
-    assert_refused(&site.url(""), ErrorKind::Unsupported, "stored in format 2").await?;
+    site.tell(&["HSET", meta, "format", "3"])?;
+    assert_refused(&site.url(""), ErrorKind::Unsupported, "stored in format 3").await?;
     assert_eq!(site.ask::<Vec<String>>(&["KEYS", "*"])?, [meta]);
-    assert_eq!(site.ask::<Vec<String>>(&["HGETALL", meta])?, ["format", "2"]);
+    assert_eq!(site.ask::<Vec<String>>(&["HGETALL", meta])?, ["format", "3"]);
 
     let master = Proxy::start(site.server.address()).await?;
     master.refuse();

@@ -160,10 +160,10 @@ async fn a_running_client_writes_nothing_once_the_format_has_changed() -> Result
     let site = Site::start(&[])?;
     let client = site.transport("").await?;
     client.declare(&bound(JOBS, JOB)?).await?;
-    site.tell(&["HSET", "dotroute:{default:0}:meta", "format", "2"])?;
+    site.tell(&["HSET", "dotroute:{default:0}:meta", "format", "3"])?;
     // A heartbeat may find it first, and give up the connection.
     let error = client.publish(&batch(1, 0..1)?).await.unwrap_err();
-    assert!(error.to_string().contains("format 2"), "{error}");
+    assert!(error.to_string().contains("format 3"), "{error}");
     assert_eq!(client.reconnect().await.unwrap_err().kind(), ErrorKind::Unsupported);
     assert_eq!(site.ask::<u64>(&["XLEN", JOBS_STREAM])?, 0);
     Ok(())

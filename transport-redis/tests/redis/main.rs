@@ -18,6 +18,7 @@ mod replicas;
 mod rerouting;
 mod sentinel;
 mod site;
+mod time;
 mod tls;
 mod traffic;
 

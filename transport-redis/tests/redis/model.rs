@@ -1,14 +1,14 @@
 //! The scripts against core's exchange: the same random calls to both must get the same answers.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result};
 use dotroute_redis::{
-    Failure, Overflow, QueueName, QueueSpec, RedisTransport,
+    Failure, MessageId, OnExpiry, Overflow, QueueName, QueueSpec, RedisTransport,
     exchange::{ConsumerKey, Exchange},
     transport::{
-        Answer, Batch, Command, Consumer, ConsumerSpec, Declaration, Outcome, Publication, Query,
-        RawDelivery, Tag, Timestamp, Transport, Verdict, Window,
+        Answer, Batch, Command, Consumer, ConsumerSpec, Declaration, Deferral, Outcome,
+        Publication, Query, RawDelivery, Tag, Timestamp, Timing, Transport, Verdict, Window,
     },
 };
 use fastrand::Rng;
@@ -20,6 +20,9 @@ use crate::site::{Site, message};
 const QUEUES: [&str; 3] = ["a", "{b}:c", "~d"];
 const PATTERNS: [&str; 4] = ["x.*", "#", "y", "x.1"];
 const TOPICS: [&str; 4] = ["x.1", "x.2", "y", ""];
+/// Nothing falls due or expires during the test, since the two clocks differ.
+const HOURS: [Duration; 3] =
+    [Duration::from_hours(1), Duration::from_hours(3), Duration::from_hours(9)];
 
 struct Attached {
     spec: ConsumerSpec,
@@ -39,6 +42,8 @@ struct Twins {
     /// Numbers sessions, consumers, batches and messages alike.
     serial: u32,
     deliveries: usize,
+    /// Whether it uses what needs the latest format.
+    is_timed: bool,
 }
 
 /// An answer without what may differ: tags, and times taken from the backend's clock.
@@ -49,7 +54,9 @@ fn comparable<T: Serialize>(answer: &dotroute_redis::Result<T>) -> Value {
             Value::Object(fields) => {
                 for (name, field) in fields {
                     match name.as_str() {
-                        "tag" | "time" | "oldest" => *field = field.is_null().into(),
+                        "tag" | "time" | "oldest" | "due" | "next_due" | "serial" | "time_left" => {
+                            *field = field.is_null().into()
+                        }
                         _ => blur(field),
                     }
                 }
@@ -85,6 +92,15 @@ impl Twins {
 
     fn sometimes<T: Copy>(&mut self, choices: &[T]) -> Option<T> {
         (self.rng.u8(..4) == 0).then(|| self.pick(choices))
+    }
+
+    fn if_timed<T: Copy>(&mut self, choices: &[T]) -> Option<T> {
+        self.is_timed.then(|| self.sometimes(choices)).flatten()
+    }
+
+    /// So few that they meet.
+    fn common_id(&mut self) -> u32 {
+        u32::MAX - self.rng.u32(..6)
     }
 
     fn queue(&mut self) -> Result<QueueName> {
@@ -130,6 +146,8 @@ impl Twins {
         spec.single_active = self.sometimes(&[true, false]);
         spec.observer = self.sometimes(&[true, false, false]);
         spec.catch_unrouted = self.sometimes(&[true, false]);
+        spec.ttl = self.if_timed(&[Duration::from_hours(2), Duration::from_hours(20)]);
+        spec.on_expiry = self.if_timed(&[OnExpiry::Drop, OnExpiry::DeadLetter]);
         let mut declaration = Declaration::new(self.queue()?, spec);
         declaration.exact = self.rng.u8(..4) == 0;
         let redis = self.clients[&session].declare(&declaration).await;
@@ -142,9 +160,15 @@ impl Twins {
         batch.blocked.extend(self.sometimes(&QUEUES).map(str::parse).transpose()?);
         let large = self.sometimes(&[17_000]).unwrap_or(40);
         for _ in 0..self.pick(&[1, 2, 6, 6, 25]) {
-            let message = message(self.next(), self.pick(&TOPICS), self.pick(&[0, 9, 40, large]))?;
+            let mut timing = Timing::default();
+            [timing.delay, timing.ttl, timing.once] = [(); 3].map(|()| self.if_timed(&HOURS));
+            timing.ttl = timing.ttl.map(|ttl| ttl + Duration::from_mins(30));
+            let id = if self.is_timed && self.rng.bool() { self.common_id() } else { self.next() };
+            let message = message(id, self.pick(&TOPICS), self.pick(&[0, 9, 40, large]))?;
             let queue = self.sometimes(&QUEUES).map(str::parse).transpose()?;
-            batch.messages.push(Publication::new(message, queue));
+            let mut publication = Publication::new(message, queue);
+            publication.timing = (timing != Timing::default()).then(|| Box::new(timing));
+            batch.messages.push(publication);
         }
         let mut model = Ok(self.model.publish(Timestamp::now(), &batch));
         let mut redis = self.clients[&session].publish(&batch).await;
@@ -195,7 +219,12 @@ impl Twins {
             if self.rng.u8(..8) > 0 {
                 attached.tags.remove(place);
             }
-            let verdict = match self.rng.u8(..4) {
+            let failure = self.rng.bool().then(|| Failure::new("é \"\n", 3));
+            let verdict = match self.rng.u8(..if self.is_timed { 7 } else { 4 }) {
+                4 | 5 if !only_acks => {
+                    Verdict::Defer(Box::new(Deferral::new(self.pick(&HOURS), failure.as_ref())))
+                }
+                6 if !only_acks => Verdict::Expire(failure.map(Box::new)),
                 0 if !only_acks => Verdict::Release,
                 1 | 2 if !only_acks => Verdict::DeadLetter(Box::new(Failure::new("é \"\n", 2))),
                 _ => Verdict::Ack,
@@ -221,7 +250,8 @@ impl Twins {
     async fn manage(&mut self, session: u64) -> Result<()> {
         let queue = self.queue()?;
         let ids = self.rng.bool().then(|| (0..9).map(|_| self.rng.u64(..20)).collect());
-        let command = match self.rng.u8(..12) {
+        let command = match self.rng.u8(..if self.is_timed { 24 } else { 12 }) {
+            12.. => Command::Cancel(MessageId::new(&self.common_id().to_string())?),
             0 => Command::Delete(queue),
             1 | 2 => Command::Purge(queue),
             3 | 4 => Command::PurgeDead { queue, ids },
@@ -234,7 +264,8 @@ impl Twins {
 
     async fn inspect(&mut self, session: u64) -> Result<()> {
         let (queue, limit) = (self.queue()?, self.pick(&[0, 2, 6]));
-        let query = match self.rng.u8(..6) {
+        let query = match self.rng.u8(..7) {
+            6 => Query::Scheduled { queue, after: None, limit },
             0 => Query::Route(self.pick(&TOPICS).parse()?),
             1 => Query::Depth(vec![queue, self.queue()?]),
             2 => Query::DeadLetters { queue, after: self.rng.u64(..6), limit },
@@ -273,7 +304,7 @@ impl Twins {
 async fn redis_answers_as_cores_exchange_does() -> Result<()> {
     let site = Site::start(&["--enable-debug-command", "local"])?;
     let mut deliveries = 0;
-    for seed in 0..6 {
+    for seed in 0..10 {
         let mut twins = Twins {
             rng: Rng::with_seed(seed),
             url: site.url(&format!("exchange={seed}")),
@@ -282,6 +313,7 @@ async fn redis_answers_as_cores_exchange_does() -> Result<()> {
             consumers: Vec::new(),
             serial: 0,
             deliveries: 0,
+            is_timed: seed >= 5,
         };
         for step in 0..700 {
             twins.step().await.with_context(|| format!("seed {seed}, step {step}"))?;

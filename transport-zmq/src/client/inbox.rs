@@ -1,5 +1,7 @@
 //! Deliveries that the hub has pushed ahead.
 
+use std::time::Instant;
+
 use dotroute_core::transport::RawDelivery;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -14,15 +16,22 @@ pub(super) struct Inbox {
 #[derive(Default)]
 struct News {
     deliveries: Vec<RawDelivery>,
+    /// When each of those that can expire arrived, by its place.
+    arrivals: Vec<(usize, Instant)>,
     gone: bool,
 }
 
 impl Inbox {
     pub(super) fn put(&self, deliveries: Vec<RawDelivery>) {
-        match &mut self.news.lock().deliveries {
+        let mut news = self.news.lock();
+        let timed =
+            (news.deliveries.len()..).zip(&deliveries).filter(|(_, it)| it.history.is_some());
+        news.arrivals.extend(timed.map(|(place, _)| (place, Instant::now())));
+        match &mut news.deliveries {
             waiting if waiting.is_empty() => *waiting = deliveries,
             waiting => waiting.extend(deliveries),
         }
+        drop(news);
         self.changed.notify_one();
     }
 
@@ -39,6 +48,10 @@ impl Inbox {
     /// `None` if the consumer is gone.
     pub(super) fn take(&self) -> Option<Vec<RawDelivery>> {
         let mut news = self.news.lock();
-        (!news.gone).then(|| std::mem::take(&mut news.deliveries))
+        let mut deliveries = std::mem::take(&mut news.deliveries);
+        for (place, arrived) in news.arrivals.drain(..) {
+            deliveries[place].history.iter_mut().for_each(|it| it.elapse(arrived.elapsed()));
+        }
+        (!news.gone).then_some(deliveries)
     }
 }

@@ -75,8 +75,10 @@ impl Hub {
     pub async fn shutdown(self) -> u64 {
         drop(self.running);
         self.tasks.join_all().await;
-        let lost =
-            self.shared.with(|server, _| server.broker().depth() + server.broker().dead_letters());
+        let lost = self.shared.with(|server, _| {
+            let broker = server.broker();
+            broker.depth() + broker.scheduled() + broker.dead_letters()
+        });
         if lost > 0 {
             tracing::warn!(lost, "the hub stopped with messages in its queues");
         }

@@ -15,19 +15,24 @@ use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{Notify, watch},
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 use crate::protocol::{self, Hello};
 
 /// How often silent sessions are looked for.
 const TICK: Duration = Duration::from_millis(50);
+const SHORTEST_SLEEP: Duration = Duration::from_micros(1);
+/// The wall clock may step.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 pub(super) struct Shared {
     state: Mutex<State>,
     token: Option<String>,
     /// Changes when there is something new for plain subscribers.
     pub(super) broadcast_news: watch::Sender<()>,
+    /// Notified when the server's next deadline comes forward.
+    deadline_moved: Notify,
 }
 
 struct State {
@@ -46,14 +51,18 @@ pub(super) struct Admitted<'a> {
 impl Shared {
     pub(super) fn new(server: Server, token: Option<String>) -> Self {
         let state = Mutex::new(State { server, writers: HashMap::new() });
-        Self { state, token, broadcast_news: watch::Sender::new(()) }
+        Self { state, token, broadcast_news: watch::Sender::new(()), deadline_moved: Notify::new() }
     }
 
     /// Runs `change` under the lock, and wakes the connections that it concerns.
     pub(super) fn with<R>(&self, change: impl FnOnce(&mut Server, Now) -> R) -> R {
         let now = Now { instant: Instant::now(), wall: Timestamp::now() };
         let mut state = self.state.lock();
+        let before = state.server.next_deadline();
         let result = change(&mut state.server, now);
+        if state.server.next_deadline().is_some_and(|it| before.is_none_or(|before| it < before)) {
+            self.deadline_moved.notify_one();
+        }
         while let Some(connection) = state.server.next_woken() {
             if let Some(writer) = state.writers.get(&connection) {
                 writer.notify_one();
@@ -81,17 +90,33 @@ impl Shared {
     }
 
     pub(super) async fn keep_time(self: Arc<Self>, mut running: watch::Receiver<()>) {
+        tokio::select! {
+            _ = running.changed() => {}
+            _ = async { tokio::join!(self.expire_sessions(), self.advance_queues()) } => {}
+        }
+    }
+
+    async fn expire_sessions(&self) {
         loop {
             let before = Instant::now();
-            tokio::select! {
-                () = sleep(TICK) => {}
-                _ = running.changed() => return,
-            }
+            sleep(TICK).await;
             self.with(|server, now| {
                 let late_by = now.instant.duration_since(before).saturating_sub(2 * TICK);
                 server.broker().excuse_silence(now.instant, late_by);
                 server.expire(now);
             });
+        }
+    }
+
+    async fn advance_queues(&self) {
+        loop {
+            let pause = self.with(|server, now| {
+                server.advance(now);
+                server.next_deadline().map(|deadline| deadline.since(now.wall))
+            });
+            // Even with work left it sleeps for a moment, in which others get the lock.
+            let pause = pause.map_or(Duration::MAX, |it| it.clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+            _ = timeout(pause, self.deadline_moved.notified()).await;
         }
     }
 }

@@ -17,9 +17,12 @@ use super::{
     subscription::Subscription,
 };
 use crate::{
-    Bus, Error, FromPayload, HandlerError, HandlerResult, Message, Overflow, Pattern, QueueName,
-    QueueSpec, Result, Retry, limits,
+    Bus, Error, FromPayload, HandlerError, HandlerResult, Message, OnExpiry, Overflow, Pattern,
+    QueueName, QueueSpec, Result, Retry,
+    duration::check_lifetime,
+    limits,
     name::check_name,
+    retry::RetryPolicy,
     subscriber::{Phase, Subscriber},
     transport::{ConsumerSpec, Declaration},
     worker::WorkerOptions,
@@ -80,7 +83,7 @@ impl QueueBuilder {
         self.state(|declaration| declaration.exact = true)
     }
 
-    /// The most messages that it holds, unacknowledged ones included: 1,000,000 unless set.
+    /// The most messages that it holds, unacknowledged and scheduled ones included: 1,000,000 unless set.
     pub fn capacity(self, messages: u64) -> Self {
         self.state(|declaration| declaration.spec.capacity = Some(messages))
     }
@@ -110,6 +113,18 @@ impl QueueBuilder {
     /// Also gives it the messages that match no queue. They still count as unrouted.
     pub fn catch_unrouted(self, on: bool) -> Self {
         self.state(|declaration| declaration.spec.catch_unrouted = Some(on))
+    }
+
+    /// Has each message expire so long after it was first due, unless its own
+    /// [`ttl`](crate::Outgoing::ttl) is shorter. It also holds for those that are queued already.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        let declaration = check_lifetime("a ttl", ttl).and(self.declaration);
+        Self { declaration, ..self }.state(|declaration| declaration.spec.ttl = Some(ttl))
+    }
+
+    /// What becomes of a message that expires: [`OnExpiry::DeadLetter`] unless set.
+    pub fn on_expiry(self, on_expiry: OnExpiry) -> Self {
+        self.state(|declaration| declaration.spec.on_expiry = Some(on_expiry))
     }
 }
 
@@ -208,7 +223,7 @@ impl QueueBuilder {
             ));
         }
         let declaring = connection.call_until_answered(|| connection.declare(&declaration));
-        connection.in_time("declaring", declaring).await
+        connection.in_time("declaring", declaring).await.map(drop)
     }
 
     fn refuse_handler_options(&self, what: &str) -> Result<()> {
@@ -245,6 +260,14 @@ impl QueueBuilder {
         }
         let attempts = if named && concurrency.is_some() { NAMED_QUEUE_ATTEMPTS } else { 1 };
         let retry = retry.unwrap_or(Retry::attempts(attempts));
+        retry.check()?;
+        let retry = RetryPolicy::from(retry);
+        if retry.is_stored && keyed {
+            return Err(Error::invalid(
+                "a stored retry gives up its place, so it cannot go with `order_by`; use \
+                 `Retry::attempts(..).backoff(..)`, which waits in the worker",
+            ));
+        }
         let options =
             WorkerOptions { concurrency, prefetch, retry, keyed, shared: named && !keyed };
 

@@ -92,9 +92,9 @@ impl Driver {
     async fn carry_out(&mut self, call: &Call) -> Result<Returned> {
         let connection = &self.subscriber.connection;
         Ok(match (call, &mut self.consumer) {
-            (Call::Declare(declaration), _) => {
-                connection.declare(declaration).await.map(|()| Returned::Done)?
-            }
+            (Call::Declare(declaration), _) => Returned::Declared {
+                is_single_active: connection.declare(declaration).await?.single_active(),
+            },
             (Call::Attach(spec), consumer) => {
                 *consumer = None;
                 *consumer = Some(connection.transport.consume(spec).await?);

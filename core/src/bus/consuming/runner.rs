@@ -88,9 +88,12 @@ impl<H> Runner<H> {
 
     fn conclude(&self, attempt: Attempt, result: HandlerResult, began: Instant, now: Instant) {
         let elapsed = Some(now - began);
-        let Err(error) = result else {
-            self.subscriber.finish(now, attempt, Ending::Done, elapsed);
-            return;
+        let error = match result.into() {
+            Ending::Failed(error) => error,
+            ending => {
+                self.subscriber.finish(now, attempt, ending, elapsed);
+                return;
+            }
         };
         let (message, number) = (attempt.message().clone(), attempt.number());
         let reason = error.reason.clone();

@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    pin::Pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -12,7 +13,11 @@ use std::{
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::AbortHandle, time::sleep_until};
+use tokio::{
+    sync::Notify,
+    task::AbortHandle,
+    time::{Sleep, sleep_until},
+};
 
 use crate::{
     QueueName, Result,
@@ -60,11 +65,13 @@ impl SharedSubscriber {
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut Subscriber) -> R) -> R {
         let mut state = self.state.lock();
         let phase = state.machine.phase();
+        let due = state.reader.as_ref().and_then(|_| state.machine.next_due());
         let result = change(&mut state.machine);
         self.may_go_on.store(state.machine.may_go_on(), Ordering::Relaxed);
         let has_advanced = state.machine.phase() != phase;
-        let has_news = has_advanced || state.machine.has_work();
-        let reader = state.reader.take_if(|_| has_news);
+        let State { machine, reader } = &mut *state;
+        let reader =
+            reader.take_if(|_| has_advanced || machine.can_start() || machine.next_due() != due);
         drop(state);
         reader.into_iter().for_each(Waker::wake);
         if has_advanced {
@@ -76,16 +83,24 @@ impl SharedSubscriber {
     /// See [`Subscriber::start`].
     pub(super) fn start(&self, now: Instant) -> Option<Attempt> {
         let machine = &mut self.state.lock().machine;
+        let had_outcomes = machine.has_outcomes();
         let attempt = machine.start(now);
-        if attempt.is_some() && machine.is_limited_by_link() {
+        // Expired messages make outcomes too.
+        if machine.has_outcomes() != had_outcomes
+            || (attempt.is_some() && machine.is_limited_by_link())
+        {
             self.wake_driver.notify_one();
         }
         attempt
     }
 
-    /// Resolves to true once there is a message to start, or to false once there never will be.
-    /// While it is pending, the reader is woken for any message but a retry, which sets `due`.
-    pub(super) fn poll_more(&self, cx: &Context<'_>, due: &mut Option<Instant>) -> Poll<bool> {
+    /// Resolves to true once there may be a message to start, or to false once there never will be.
+    /// `timer` is the caller's, for a retry that is not due yet.
+    pub(super) fn poll_more(
+        &self,
+        cx: &mut Context<'_>,
+        timer: &mut Option<Pin<Box<Sleep>>>,
+    ) -> Poll<bool> {
         let mut state = self.state.lock();
         if state.machine.can_start() {
             return Poll::Ready(true);
@@ -94,23 +109,15 @@ impl SharedSubscriber {
             return Poll::Ready(false);
         }
         state.reader = Some(cx.waker().clone());
-        *due = state.machine.next_due();
-        Poll::Pending
+        let due = state.machine.next_due();
+        drop(state);
+        *timer = due.map(|due| Box::pin(sleep_until(due.into())));
+        timer.as_mut().map_or(Poll::Pending, |timer| timer.poll_unpin(cx).map(|()| true))
     }
 
-    /// The same, and it also waits for a retry to fall due.
     pub(super) async fn has_more(&self) -> bool {
         let mut timer = None;
-        poll_fn(|cx| {
-            let mut due = None;
-            match (self.poll_more(cx, &mut due), due) {
-                (Poll::Pending, Some(due)) => {
-                    timer.insert(Box::pin(sleep_until(due.into()))).poll_unpin(cx).map(|()| true)
-                }
-                (more, _) => more,
-            }
-        })
-        .await
+        poll_fn(|cx| self.poll_more(cx, &mut timer)).await
     }
 
     /// Ends an attempt, which for a handler took `elapsed`. Returns the pause until its retry.

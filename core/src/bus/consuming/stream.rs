@@ -6,10 +6,11 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures::Stream;
+use tokio::time::Sleep;
 
 use super::{shared::SharedSubscriber, subscription::Subscription};
 use crate::{
@@ -28,13 +29,14 @@ use crate::{
 pub struct Deliveries<T = Raw> {
     subscription: Subscription,
     yielded_at: Option<Instant>,
+    timer: Option<Pin<Box<Sleep>>>,
     ended: bool,
     body: PhantomData<fn() -> T>,
 }
 
 impl<T> Deliveries<T> {
     pub(super) fn new(subscription: Subscription) -> Self {
-        Self { subscription, yielded_at: None, ended: false, body: PhantomData }
+        Self { subscription, yielded_at: None, timer: None, ended: false, body: PhantomData }
     }
 
     /// The subscription behind it. After `unsubscribe` the stream yields what is left, and ends.
@@ -49,15 +51,18 @@ impl<T: FromPayload> Stream for Deliveries<T> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         let subscriber = &this.subscription.0;
-        let now = now();
+        let mut now = now();
         if let Some(yielded_at) = this.yielded_at.take() {
             subscriber.observe(now - yielded_at);
         }
         while !this.ended {
             let budget = ready!(tokio::task::coop::poll_proceed(cx));
             let Some(attempt) = subscriber.start(now) else {
-                match subscriber.poll_more(cx, &mut None) {
-                    Poll::Ready(true) => continue,
+                match subscriber.poll_more(cx, &mut this.timer) {
+                    Poll::Ready(true) => {
+                        now = self::now();
+                        continue;
+                    }
                     Poll::Pending => {
                         // The window of a stream opens when its reader asks.
                         subscriber.wake_driver.notify_one();
@@ -119,6 +124,12 @@ impl<T> Delivery<T> {
     /// or another consumer gets. A reader that keeps doing so is slowed down, to once a second.
     pub fn release(self) {
         self.unsettled.settle(Ending::Released);
+    }
+
+    /// Puts the message off. It waits in its queue as scheduled, and then joins the tail. On a
+    /// single-active queue it keeps its place, and the stream yields nothing until it is due.
+    pub fn defer(self, pause: Duration) {
+        self.unsettled.settle(Ending::Snoozed(pause));
     }
 }
 

@@ -1,9 +1,12 @@
 //! A message that is being put together.
 
+use std::time::{Duration, SystemTime};
+
 use crate::{
-    Bytes, ContentType, Envelope, Headers, IntoPayload, MessageId, QueueName, Result, Topic,
+    Bytes, ContentType, Envelope, Error, Headers, IntoPayload, MessageId, QueueName, Result, Topic,
+    duration::{check_delay, check_lifetime},
     publisher::PublishRequest,
-    transport::{Publication, Timestamp},
+    transport::{Publication, Timestamp, Timing},
 };
 
 /// A message for [`Bus::publish_all`](crate::Bus::publish_all). A mistake in it is reported as that
@@ -27,6 +30,7 @@ struct Extras {
     id: Option<MessageId>,
     headers: Headers,
     queue: Option<QueueName>,
+    timing: Option<Box<Timing>>,
 }
 
 impl Outgoing {
@@ -46,7 +50,7 @@ impl Outgoing {
         )
     }
 
-    /// Gives it this id instead of a random one. Equal ids are not deduplicated.
+    /// Gives it this id instead of a random one. Equal ids are deduplicated only with [`once`](Self::once).
     pub fn id(self, id: impl AsRef<str>) -> Self {
         self.with(|extras| MessageId::new(id.as_ref()).map(|id| extras.id = Some(id)))
     }
@@ -74,8 +78,42 @@ impl Outgoing {
         self.with(|extras| QueueName::new(queue.as_ref()).map(|queue| extras.queue = Some(queue)))
     }
 
+    fn timed(self, change: impl FnOnce(&mut Timing) -> Result<()>) -> Self {
+        self.with(|extras| change(extras.timing.get_or_insert_default()))
+    }
+
+    /// Makes it due so long after it is stored, by the backend's clock. It is routed now, and waits in
+    /// each queue as scheduled, where [`Bus::cancel`](crate::Bus::cancel) can reach it.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.timed(|timing| {
+            (timing.delay, timing.at) = (Some(check_delay("a delay", delay)?), None);
+            Ok(())
+        })
+    }
+
+    /// Makes it due at this time, in place of any [`delay`](Self::delay). One in the past is due at once.
+    pub fn at(self, time: SystemTime) -> Self {
+        self.timed(|timing| {
+            check_delay("a delay", time.duration_since(SystemTime::now()).unwrap_or_default())?;
+            (timing.delay, timing.at) = (None, Some(time.into()));
+            Ok(())
+        })
+    }
+
+    /// Has it expire so long after it is due, unless its queue's [`ttl`](crate::QueueBuilder::ttl) is
+    /// shorter. No handler starts on it after that.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.timed(|timing| check_lifetime("a ttl", ttl).map(|ttl| timing.ttl = Some(ttl)))
+    }
+
+    /// Has each queue take its [`id`](Self::id) only once, from now until `window` after it is due. The
+    /// publish of a duplicate succeeds, and its [receipt](crate::Receipt::duplicates) says so.
+    pub fn once(self, window: Duration) -> Self {
+        self.timed(|timing| check_lifetime("a window", window).map(|it| timing.once = Some(it)))
+    }
+
     #[inline]
-    pub(super) fn seal(self) -> Result<PublishRequest> {
+    pub(in crate::bus) fn seal(self) -> Result<PublishRequest> {
         let Parts { topic, content_type, payload, extras, mandatory } = self.0?;
         let publication = match extras {
             None => {
@@ -94,9 +132,14 @@ impl Outgoing {
 impl Extras {
     #[inline(never)]
     fn seal(self, topic: Topic, content_type: ContentType, payload: Bytes) -> Result<Publication> {
+        if self.id.is_none() && self.timing.as_ref().is_some_and(|timing| timing.once.is_some()) {
+            return Err(Error::invalid(
+                "`once` tells duplicates by their id; give the message an `id`",
+            ));
+        }
         let (id, now) = (self.id.unwrap_or_else(MessageId::generate), Timestamp::now());
         let message = Envelope::new(id, topic, now, content_type, self.headers, payload)?;
-        Ok(Publication::new(message, self.queue))
+        Ok(Publication { message, queue: self.queue, timing: self.timing })
     }
 }
 

@@ -4,6 +4,7 @@ use std::{
     fmt,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::{Duration, SystemTime},
 };
 
 use futures::FutureExt;
@@ -51,6 +52,26 @@ impl<'bus> Publish<'bus> {
     /// See [`Outgoing::to_queue`].
     pub fn to_queue(self, queue: impl AsRef<str>) -> Self {
         self.with(|message| message.to_queue(queue))
+    }
+
+    /// See [`Outgoing::delay`].
+    pub fn delay(self, delay: Duration) -> Self {
+        self.with(|message| message.delay(delay))
+    }
+
+    /// See [`Outgoing::at`].
+    pub fn at(self, time: SystemTime) -> Self {
+        self.with(|message| message.at(time))
+    }
+
+    /// See [`Outgoing::ttl`].
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|message| message.ttl(ttl))
+    }
+
+    /// See [`Outgoing::once`].
+    pub fn once(self, window: Duration) -> Self {
+        self.with(|message| message.once(window))
     }
 }
 

@@ -97,8 +97,12 @@ impl SharedPublisher {
 
     #[inline]
     pub(super) fn start(&self, request: PublishRequest) -> Started {
-        let is_idle = self.is_idle.load(Ordering::Acquire);
-        match is_idle.then(|| self.connection.transport.try_publish(&request.publication)).flatten()
+        // Only the machine checks that the backend can keep time.
+        let goes_at_once =
+            self.is_idle.load(Ordering::Acquire) && request.publication.timing.is_none();
+        match goes_at_once
+            .then(|| self.connection.transport.try_publish(&request.publication))
+            .flatten()
         {
             Some(routing) if routing.is_plain() => {
                 Started::Stored(Receipt::new(request.publication.message, routing))
@@ -115,6 +119,11 @@ impl SharedPublisher {
             None => machine.push(now, request, caller),
         });
         PendingAnswer(answer)
+    }
+
+    #[cfg(any(feature = "cron", feature = "conformance"))]
+    pub(in crate::bus) async fn publish(&self, request: PublishRequest) -> Result<Receipt> {
+        self.push(request, None).await
     }
 
     pub(in crate::bus) async fn publish_all(

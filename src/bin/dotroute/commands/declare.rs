@@ -1,14 +1,18 @@
 //! `dotroute declare`
 
-use std::num::NonZeroU64;
+use std::{num::NonZeroU64, time::Duration};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use dotroute::{Bus, Overflow, Pattern, QueueName, QueueSpec};
+use dotroute::{Bus, OnExpiry, Overflow, Pattern, QueueName, QueueSpec};
 use serde::Deserialize;
 
 use super::{find_queue, stats::QueueJson};
-use crate::{format::text::sources, output::Output, terminal};
+use crate::{
+    format::{text::sources, timing},
+    output::Output,
+    terminal,
+};
 
 /// Create a named queue, or add bindings and set options. Queued messages stay
 #[derive(clap::Args)]
@@ -17,6 +21,7 @@ Examples:
   dotroute declare payments 'order.*.eu.#' 'order.*.uk.#'
   dotroute declare payments 'order.created.#' --exact
   dotroute declare prices 'price.#' --capacity 1000 --overflow drop-oldest
+  dotroute declare codes 'otp.send' --ttl 1m --on-expiry drop
   dotroute declare lost --unrouted
 
 A switch is turned off again like --single-active=false.")]
@@ -62,6 +67,21 @@ pub(super) struct QueueOptions {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", hide_possible_values = true)]
     observer: Option<bool>,
+    /// Have each message expire so long after it is due, such as 90s or 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = timing::lifetime)]
+    #[serde(default, deserialize_with = "timing::lifetime_in_file")]
+    ttl: Option<Duration>,
+    /// What becomes of a message that expires [new queue: dead-letter]
+    #[arg(long)]
+    #[serde(alias = "on-expiry")]
+    on_expiry: Option<WhenExpired>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum WhenExpired {
+    DeadLetter,
+    Drop,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
@@ -87,6 +107,11 @@ impl QueueOptions {
         spec.single_active = self.single_active;
         spec.catch_unrouted = self.unrouted;
         spec.observer = self.observer;
+        spec.ttl = self.ttl;
+        spec.on_expiry = self.on_expiry.map(|policy| match policy {
+            WhenExpired::DeadLetter => OnExpiry::DeadLetter,
+            WhenExpired::Drop => OnExpiry::Drop,
+        });
         spec
     }
 }
@@ -112,6 +137,8 @@ impl Declare {
         queue = spec.single_active.into_iter().fold(queue, |queue, on| queue.single_active(on));
         queue = spec.catch_unrouted.into_iter().fold(queue, |queue, on| queue.catch_unrouted(on));
         queue = spec.observer.into_iter().fold(queue, |queue, on| queue.observer(on));
+        queue = spec.ttl.into_iter().fold(queue, |queue, ttl| queue.ttl(ttl));
+        queue = spec.on_expiry.into_iter().fold(queue, |queue, policy| queue.on_expiry(policy));
         if self.exact {
             queue = queue.exact();
         }

@@ -1,5 +1,6 @@
 //! One module for each command: its arguments, its help and its work.
 
+mod cancel;
 mod completions;
 mod consume;
 mod dashboard;
@@ -34,6 +35,7 @@ pub(crate) enum Command {
 #[derive(Subcommand)]
 pub(crate) enum OnBus {
     Publish(publish::Publish),
+    Cancel(cancel::Cancel),
     Tail(tail::Tail),
     Declare(declare::Declare),
     Peek(peek::Peek),
@@ -81,6 +83,7 @@ impl OnBus {
             Self::Republish(command) => command.run(bus, out, signals).await,
             Self::Dashboard(command) => command.run(bus, out, signals).await,
 
+            Self::Cancel(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Declare(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Peek(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Route(command) => signals.interrupt(command.run(bus, out)).await,

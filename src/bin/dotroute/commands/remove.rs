@@ -48,7 +48,7 @@ impl Unbind {
     }
 }
 
-/// Discard the messages that wait in a queue
+/// Discard the messages that wait in a queue, scheduled ones included
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
@@ -65,8 +65,9 @@ pub(crate) struct Purge {
 impl Purge {
     pub(super) async fn run(self, bus: &Bus, out: &mut Output) -> Result<()> {
         let queue = self.queue;
-        let ready = counted(find_queue(bus, &queue).await?.ready, "message");
-        self.consent.to(format!("discard all that waits in {queue}, now {ready}")).await?;
+        let now = find_queue(bus, &queue).await?;
+        let waiting = counted(now.ready + now.scheduled, "message");
+        self.consent.to(format!("discard all that waits in {queue}, now {waiting}")).await?;
         let purged = bus.purge(&queue).await?;
         out.answer(
             format_args!("purged {} from {queue}", counted(purged, "message")),
@@ -95,7 +96,7 @@ impl Delete {
         let now = find_queue(bus, &queue).await?;
         let action = format!(
             "delete {queue}, which has {}, {} and {}",
-            counted(now.depth(), "message"),
+            counted(now.depth() + now.scheduled, "message"),
             counted(now.dead, "dead letter"),
             counted(now.consumers.len() as u64, "consumer"),
         );

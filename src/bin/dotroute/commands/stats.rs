@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use anyhow::Result;
 use dotroute::{
-    Bus, ConsumerStats, Counters, Overflow, Pattern, Publishes, QueueName, QueueStats, Topic,
-    TopicStats,
+    Bus, ConsumerStats, Counters, OnExpiry, Overflow, Pattern, Publishes, QueueName, QueueStats,
+    Topic, TopicStats,
     diagnosis::{Trouble, troubles},
 };
 use serde::Serialize;
@@ -59,6 +59,10 @@ pub(super) struct QueueJson<'a> {
     attached: &'a [ConsumerStats],
     ready: u64,
     in_flight: u64,
+    scheduled: u64,
+    retrying: u64,
+    retry_reason: Option<&'a str>,
+    next_due_seconds: Option<f64>,
     bytes: u64,
     oldest_seconds: Option<f64>,
     dead: u64,
@@ -70,6 +74,8 @@ pub(super) struct QueueJson<'a> {
     single_active: bool,
     observer: bool,
     catch_unrouted: bool,
+    ttl_seconds: Option<f64>,
+    on_expiry: OnExpiry,
 }
 
 impl<'a> QueueJson<'a> {
@@ -82,6 +88,10 @@ impl<'a> QueueJson<'a> {
             attached: &queue.consumers,
             ready: queue.ready,
             in_flight: queue.in_flight,
+            scheduled: queue.scheduled,
+            retrying: queue.retrying,
+            retry_reason: queue.retry_reason.as_deref(),
+            next_due_seconds: queue.next_due.map(|left| left.as_secs_f64()),
             bytes: queue.bytes,
             oldest_seconds: queue.oldest.map(|age| age.as_secs_f64()),
             dead: queue.dead,
@@ -92,6 +102,8 @@ impl<'a> QueueJson<'a> {
             single_active: spec.single_active(),
             observer: spec.observer(),
             catch_unrouted: spec.catch_unrouted(),
+            ttl_seconds: spec.ttl.map(|ttl| ttl.as_secs_f64()),
+            on_expiry: spec.on_expiry(),
         }
     }
 }
@@ -120,6 +132,7 @@ impl Stats {
         out.line(format_args!("{published} published, {unrouted} unrouted, {queues}"));
         let sections = [
             queue_table(&stats.queues),
+            time_table(&stats.queues),
             consumer_table(&stats.queues),
             topic_table(&stats, ["TOPIC", ">PUBLISHED"], |count| count.published, shown),
             topic_table(&stats, ["UNROUTED TOPIC", ">UNROUTED"], |count| count.unrouted, shown),
@@ -148,6 +161,40 @@ fn queue_table(queues: &[QueueStats]) -> String {
         let receives = sources(spec) + if spec.observer() { " (observer)" } else { "" };
         let (consumers, acked) = (consumers.len(), counters.acked);
         table.row(&[name, &consumers, ready, in_flight, &oldest, &acked, dead, &receives]);
+    }
+    table.render()
+}
+
+/// It has the queues that use time.
+fn time_table(queues: &[QueueStats]) -> String {
+    let mut table = Table::new(&[
+        "QUEUE",
+        ">SCHEDULED",
+        ">NEXT IN",
+        ">TTL",
+        ">EXPIRED",
+        ">DUPLICATES",
+        ">RETRYING",
+        "LAST ERROR",
+    ]);
+    for queue in queues {
+        let QueueStats { name, spec, scheduled, retrying, counters, .. } = queue;
+        if scheduled + counters.expired + counters.duplicates > 0 || spec.ttl.is_some() {
+            let next = queue.next_due.map_or("-".to_owned(), text::age);
+            let ttl =
+                spec.ttl.map_or("-".to_owned(), |ttl| humantime::format_duration(ttl).to_string());
+            let reason = format!("{:.60}", queue.retry_reason.as_deref().unwrap_or("-"));
+            table.row(&[
+                name,
+                scheduled,
+                &next,
+                &ttl,
+                &counters.expired,
+                &counters.duplicates,
+                retrying,
+                &reason,
+            ]);
+        }
     }
     table.render()
 }

@@ -10,7 +10,7 @@ use dotroute::{
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{message_pack, text};
+use super::{message_pack, text, timing::TimingOptions};
 
 /// Room for the largest payload both as JSON and in base64, and for the other fields.
 pub(crate) const LONGEST: usize = PAYLOAD_BYTES * 5 / 2;
@@ -70,6 +70,7 @@ pub(super) fn json_payload(message: &Envelope) -> Option<String> {
 pub(crate) struct Defaults {
     pub(crate) content_type: Option<ContentType>,
     pub(crate) headers: Headers,
+    pub(crate) timing: TimingOptions,
 }
 
 /// Values stay as text, so that no number passes through a float.
@@ -85,6 +86,7 @@ struct Fields<'a> {
     headers: Option<BTreeMap<String, &'a RawValue>>,
     #[serde(borrow)]
     id: Option<&'a RawValue>,
+    options: Option<TimingOptions>,
 }
 
 fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
@@ -92,7 +94,7 @@ fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>
 }
 
 /// Reads one line, and checks it against every limit of a message.
-pub(crate) fn read(line: &str, defaults: &Defaults) -> Result<Envelope> {
+pub(crate) fn read(line: &str, defaults: &Defaults) -> Result<(Envelope, TimingOptions)> {
     ensure!(line.trim_start().starts_with('{'), "expected one object a line, such as {EXAMPLE}");
     let fields: Fields<'_> = parse(line)?;
 
@@ -119,11 +121,16 @@ pub(crate) fn read(line: &str, defaults: &Defaults) -> Result<Envelope> {
         let value = scalar(value).with_context(|| format!("the header {name:?}"))?;
         headers.insert(name, value);
     }
+    let timing = fields.options.unwrap_or_default().or(defaults.timing)?;
+    ensure!(timing.once.is_none() || fields.id.is_some(), "`once` needs an `id` in the line");
     let id = match fields.id {
         Some(id) => MessageId::new(&scalar(id).context("`id`")?)?,
         None => MessageId::generate(),
     };
-    Ok(Envelope::new(id, fields.topic, Timestamp::now(), content_type, headers, payload.into())?)
+    Ok((
+        Envelope::new(id, fields.topic, Timestamp::now(), content_type, headers, payload.into())?,
+        timing,
+    ))
 }
 
 fn encode(json: &RawValue, content_type: &ContentType) -> Result<Vec<u8>> {
@@ -178,7 +185,7 @@ mod tests {
     use super::*;
 
     fn parsed(line: &str) -> Result<Envelope> {
-        read(line, &Defaults::default())
+        read(line, &Defaults::default()).map(|(message, _)| message)
     }
 
     #[test]
@@ -211,6 +218,11 @@ mod tests {
             (r#"{"topic":"a","payload":2,"payload_base64":"AQ=="}"#, "differ"),
             (r#"{"topic":"a","payload":1,"headers":{"h":[]}}"#, "the header \"h\""),
             (r#"{"topic":"a","payload":1,"id":""}"#, "id is empty"),
+            (r#"{"topic":"a","payload":1,"options":{"once":"1h"}}"#, "needs an `id`"),
+            (r#"{"topic":"a","payload":1,"options":{"dealy":"1h"}}"#, "unknown field `dealy`"),
+            (r#"{"topic":"a","payload":1,"options":{"ttl":0}}"#, "more than 0"),
+            (r#"{"topic":"a","payload":1,"options":{"delay":"soon"}}"#, "like 90s"),
+            (r#"{"topic":"a","payload":1,"options":{"at":"2030-01-31 09:00"}}"#, "offset"),
         ] {
             let error = format!("{:#}", parsed(line).unwrap_err());
             assert!(error.contains(cause), "{line}: {error}");

@@ -5,3 +5,4 @@ pub(crate) mod message;
 pub(crate) mod message_pack;
 pub(crate) mod table;
 pub(crate) mod text;
+pub(crate) mod timing;

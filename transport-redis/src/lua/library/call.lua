@@ -27,14 +27,22 @@ local function refuse(code, detail)
   error(redis.error_reply(code .. ' ' .. (detail or 'refused')))
 end
 
+-- The exchange's, once it has been checked.
+local format
+
 -- Returns the exchange's epoch, if it has been used before.
 local function check_format()
   local meta = call('HMGET', meta_key, 'format', 'epoch')
-  if meta[1] and meta[1] ~= FORMAT then
-    refuse('FORMAT', meta[1])
+  format = meta[1] or FIRST_FORMAT
+  if format ~= FIRST_FORMAT and format ~= LATEST_FORMAT then
+    refuse('FORMAT', format)
   end
   return meta[2]
 end
+
+-- Returns the table `timing` of the files in `timing/`. Defining functions takes time, so they are
+-- defined only in a call that needs one.
+local with_timing
 
 -- A command from a replaced connection, or from a session that is over, must do nothing.
 local function check_session()

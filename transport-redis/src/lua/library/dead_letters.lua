@@ -36,8 +36,9 @@ local function add_dead_letter(queue, id, position, reason, attempts)
   local letters, size = key('dead', queue.name), size_of(pack, position, position)
   local index, text = cut(pack, position, position)
   queue.last_dead = queue.last_dead + 1
+  local ttl = pack.lifetime and pack.lifetime.ttl
   call('XADD', letters, digits(queue.last_dead) .. '-0', 'index', index, 'messages', text,
-    'reason', reason, 'attempts', attempts, 'time', digits(now_micros()))
+    'reason', reason, 'attempts', attempts, 'time', digits(now_micros()), unpack(ttl and { 'ttl', digits(ttl) } or {}))
   remove(queue, id, 1, pack.count)
   queue.dead_lettered = queue.dead_lettered + 1
 

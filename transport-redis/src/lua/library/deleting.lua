@@ -29,6 +29,7 @@ end
 local function find_even_if_damaged(name)
   return find_queue(name) or call('HGET', specs_key, name) and {
     name = name, stored = {}, fresh = (count_stream(key('stream', name))), returned = 0, held = 0,
+    scheduled = call('ZCARD', key('schedule', name)),
   }
 end
 
@@ -44,6 +45,9 @@ local function delete_queue(queue)
   -- A later version lists in `extra_keys` the kinds of key that it has added.
   for kind in string.gmatch('queue stream spent returned dead ' .. (queue.stored.extra_keys or ''), '%S+') do
     call('UNLINK', key(kind, queue.name))
+  end
+  if format == LATEST_FORMAT then
+    with_timing().delete(queue)
   end
   if queue.owner then
     call('SREM', key('owned', queue.owner), 'queue:' .. queue.name)

@@ -3,12 +3,11 @@
 -- Returns whether there was a ready message to drop.
 local function drop_oldest(queue)
   local returned = first_returned(queue)
-  local pack = (returned or queue.taken > 0) and read_pack(queue, returned and returned.id or queue.cursor)
+  local pack = returned and read_pack(queue, returned.id)
   if returned then
     remove_returned(queue, returned)
   else
-    local entry = not pack and entry_after(queue.stream, queue.cursor)
-    pack = pack or entry and open_pack(entry)
+    pack = first_fresh_pack(queue)
     if not pack then
       drop_missing_fresh(queue, queue.fresh)
       return false
@@ -23,18 +22,20 @@ local function drop_oldest(queue)
   return true
 end
 
+-- Scheduled messages cannot be dropped either.
 local function fits_beside_held(queue, size)
-  return queue.held < queue.capacity and queue.held_bytes + size <= queue.max_bytes
+  return queue.held + queue.scheduled < queue.capacity
+    and queue.held_bytes + queue.scheduled_bytes + size <= queue.max_bytes
 end
 
 -- Drops the earlier messages that the batch pushes out of a queue, which can be any number, and
 -- marks the new ones that did so. Returns false if there are more than one call may drop.
-local function make_room(queue, target)
+local function make_room(queue, target, messages)
   local count, bytes = 0, 0
-  for _, message in ipairs(messages_of(target)) do
+  for _, message in ipairs(messages) do
     if fits_beside_held(queue, message.size) then
       count, bytes = count + 1, bytes + message.size
-      while depth(queue) + count > queue.capacity or queue_bytes(queue) + bytes > queue.max_bytes do
+      while queue_messages(queue) + count > queue.capacity or queue_bytes(queue) + bytes > queue.max_bytes do
         if target.pushed[message] and not may_drop_more() then
           return false
         elseif not drop_oldest(queue) then
@@ -64,7 +65,7 @@ local function offer_each(queue, target)
   local refusing = target.blocked and not drops
   -- The queue has taken `taken`, and dropped those before `first` again. No others are left to drop.
   local taken, first, bytes = {}, 1, 0
-  local room, room_bytes = queue.capacity - depth(queue), queue.max_bytes - queue_bytes(queue)
+  local room, room_bytes = queue.capacity - queue_messages(queue), queue.max_bytes - queue_bytes(queue)
   local function has_room_for(message)
     return #taken - first + 1 < room and bytes + message.size <= room_bytes
   end

@@ -30,6 +30,9 @@ local function open_pack(entry)
   local fields = entry[2]
   local pack = fields[1] == 'index' and fields[3] == 'messages' and new_pack(fields[2], fields[4], entry[1])
   if pack and is_sound(pack) then
+    -- See `expiry.lua`.
+    pack.lifetime = fields[5] == 'lifetime' and select(2, pcall(cmsgpack.unpack, fields[6]))
+    pack.lifetime = type(pack.lifetime) == 'table' and pack.lifetime or nil
     return pack
   end
   local text = cjson.encode(fields)
@@ -49,8 +52,9 @@ local function cut(pack, first, last)
 end
 
 -- Those messages for a client: see `Row` in `entry.rs`.
-local function row(pack, first, last, deliveries)
-  return { pack.id, first, deliveries, cut(pack, first, last) }
+local function row(pack, first, last, deliveries, history)
+  local index, text = cut(pack, first, last)
+  return { pack.id, first, deliveries, index, text, history or false }
 end
 
 local function read_entry(stream, id)

@@ -41,7 +41,7 @@ local function find_queue(name)
     taken = 0, fresh = 0, fresh_bytes = 0, returned = 0, returned_bytes = 0, held = 0, held_bytes = 0,
     dead = 0, dead_bytes = 0, last_dead = 0, trimming_dead = 0, tickets = 0, sparse = 0,
     enqueued = 0, redriven = 0, acked = 0, dead_lettered = 0, dropped = 0, purged = 0, rejected = 0,
-    dead_dropped = 0, released = 0,
+    dead_dropped = 0, released = 0, scheduled = 0, scheduled_bytes = 0, ttl = 0, timer = 0,
   }
   for i = 1, #fields, 2 do
     local field, value = fields[i], fields[i + 1]
@@ -75,6 +75,11 @@ local function depth(queue)
   return queue.fresh + queue.returned + queue.held
 end
 
+-- What counts towards its capacity.
+local function queue_messages(queue)
+  return queue.fresh + queue.returned + queue.held + queue.scheduled
+end
+
 -- Notes that `count` messages are done with, of the `total` in the entry `id`.
 local function remove(queue, id, count, total)
   queue.spent[id], queue.pack_counts[id] = (queue.spent[id] or 0) + count, total
@@ -97,6 +102,9 @@ local function delete_spent_entries(queue)
     end
   end
   call_with_all('XDEL', queue.stream, emptied)
+  if queue.timer > 0 then
+    call_with_all('ZREM', key('expiring', queue.name), emptied)
+  end
   -- This also clears what entries deleted by hand have left there.
   if is_drained and emptied[1] then
     call('UNLINK', spent_key)
@@ -121,11 +129,11 @@ local function save(queue)
 end
 
 local function queue_bytes(queue)
-  return queue.fresh_bytes + queue.returned_bytes + queue.held_bytes
+  return queue.fresh_bytes + queue.returned_bytes + queue.held_bytes + queue.scheduled_bytes
 end
 
 local function has_room(queue, size)
-  return depth(queue) < queue.capacity and queue_bytes(queue) + size <= queue.max_bytes
+  return queue_messages(queue) < queue.capacity and queue_bytes(queue) + size <= queue.max_bytes
 end
 
 -- A new message may always push out one message. What one call drops beyond that is limited, so that
@@ -171,6 +179,13 @@ end
 
 local function first_fresh(queue, pack)
   return pack.id == queue.cursor and queue.taken + 1 or 1
+end
+
+-- The pack with the first fresh message.
+local function first_fresh_pack(queue)
+  local pack = queue.taken > 0 and read_pack(queue, queue.cursor)
+  local entry = not pack and entry_after(queue.stream, queue.cursor)
+  return pack or entry and open_pack(entry)
 end
 
 -- Takes a pack's fresh messages up to the position `last`, which count for `bytes`.

@@ -59,6 +59,9 @@ local function audit_some_queues()
       if held ~= queue.held or call('ZCARD', key('returned', queue.name)) ~= queue.returned then
         rebuild(queue)
       end
+      if format == LATEST_FORMAT then
+        with_timing().audit(queue)
+      end
       commit(queue)
       consumers_left = consumers_left - consumers
     end

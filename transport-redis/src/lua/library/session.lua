@@ -82,8 +82,8 @@ local function end_session(owner)
     local kind, name = string.match(owned, '^(%a+):(.*)')
     local queue = kind == 'queue' and find_even_if_damaged(name)
     if queue then
-      if depth(queue) > 0 then
-        note('left_behind', queue, 0, depth(queue))
+      if queue_messages(queue) > 0 then
+        note('left_behind', queue, 0, queue_messages(queue))
       end
       delete_queue(queue)
     elseif kind == 'consumer' then

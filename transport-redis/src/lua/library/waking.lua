@@ -32,6 +32,7 @@ local function active_consumer(queue)
 end
 
 -- Wakes the longest-waiting consumer that can take the head now. Its trade wakes the next.
+-- Returns whether one heard.
 local function wake_next(queue)
   if queue.fresh + queue.returned == 0 then
     return
@@ -51,17 +52,25 @@ local function wake_next(queue)
   end
   -- The first nearly always can, which spares reading a long line.
   local first = call('ZRANGE', line, 0, 0)[1]
-  if first and not wake(first) then
-    for _, consumer in ipairs(call('ZRANGE', line, 0, -1)) do
-      if wake(consumer) then
-        return
-      end
+  if not first or wake(first) then
+    return first
+  end
+  for _, consumer in ipairs(call('ZRANGE', line, 0, -1)) do
+    if wake(consumer) then
+      return true
     end
   end
 end
 
+local function is_timed(queue)
+  return queue.timer > 0 or queue.ttl > 0 or queue.stored.timer > 0
+end
+
 -- Every change to a queue ends here, so none can forget to wake.
 local function commit(queue)
+  if is_timed(queue) then
+    return with_timing().commit(queue)
+  end
   save(queue)
   wake_next(queue)
 end

@@ -6,6 +6,7 @@
 -- ARGV[5]   its name
 -- ARGV[6]   1 if it must be there already
 -- ARGV[7]   those that it keeps, in JSON: see `Run` in `consumer.rs`
+-- ARGV[8]   1 if it depends on deferring
 
 check_session()
 local id = client .. ':' .. ARGV[4]
@@ -15,6 +16,8 @@ if not consumer and ARGV[6] == '1' then
   refuse('NOQUEUE')
 elseif consumer and consumer.queue ~= queue.name then
   refuse('ATTACHED')
+elseif ARGV[8] == '1' then
+  with_timing().upgrade()
 end
 
 if consumer then

@@ -27,10 +27,10 @@ local epoch = check_format()
 check_not_superseded()
 if not epoch then
   epoch = ARGV[6]
-  call('HSET', meta_key, 'format', FORMAT, 'epoch', epoch)
+  call('HSET', meta_key, 'format', FIRST_FORMAT, 'epoch', epoch)
 end
 repair_revisions()
 follow_clock()
-call('HSET', client_key, 'connection', connection, 'live', 1)
+call('HSET', client_key, 'connection', connection, 'live', 1, 'format', LATEST_FORMAT)
 keep_alive()
 return reply(epoch)

@@ -44,7 +44,11 @@ for letter in next_letter do
     if not has_room(queue, size) then
       return finish('full')
     end
-    append(queue, pack, 1, 1)
+    if letter[2][11] == 'ttl' then
+      with_timing().redrive(queue, pack, letter[2][12])
+    else
+      append(queue, pack, 1, 1)
+    end
     queue.redriven = queue.redriven + 1
   end
   remove_letter(queue, letter)

@@ -6,4 +6,4 @@
 check_session()
 local queue = find_even_if_damaged(ARGV[3]) or refuse('NOQUEUE')
 delete_queue(queue)
-return reply(depth(queue))
+return reply(queue_messages(queue))

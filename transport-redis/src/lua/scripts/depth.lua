@@ -5,8 +5,12 @@
 check_reader()
 local total = 0
 for _, name in ipairs(cjson.decode(ARGV[3])) do
-  for _, count in ipairs(call('HMGET', key('queue', name), 'fresh', 'returned', 'held')) do
-    total = total + (tonumber(count) or 0)
+  local counts = call('HMGET', key('queue', name), 'fresh', 'returned', 'held', 'scheduled')
+  for i = 1, 3 do
+    total = total + (tonumber(counts[i]) or 0)
   end
+  -- Those that are due and have not been moved yet count as one.
+  local first = (tonumber(counts[4]) or 0) > 0 and call('ZRANGE', key('schedule', name), 0, 0)[1]
+  total = total + (first and struct.unpack('>I7', first) <= now_micros() and 1 or 0)
 end
 return read_reply(total)

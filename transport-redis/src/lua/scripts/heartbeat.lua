@@ -1,7 +1,8 @@
--- Keeps the caller's session alive, ends those that have lapsed, and checks a few queues.
+-- Keeps the caller's session alive, ends those that have lapsed, checks a few queues, and advances
+-- those whose timers have run out.
 --
 -- ARGV[3…5]  see `session.lua`
--- Returns the milliseconds until a session can next lapse, the latest revision, and the numbers of
+-- Returns the milliseconds until it next has work, the latest revision, and the numbers of
 -- the caller's consumers that could not be woken through its channel.
 
 check_session()
@@ -26,4 +27,11 @@ end
 repair_revisions()
 audit_some_queues()
 local next_lapse = call('ZRANGE', sessions_key, 0, 0, 'WITHSCORES')[2]
-return reply({ math.max(next_lapse - now, 0), (latest_revisions()), call('SPOP', key('woken', client), 65536) })
+local pause = math.max(next_lapse - now, 0)
+-- All clients together take one step in so many milliseconds, and the one that took it goes on.
+local STEP_MILLIS = 4
+if format == LATEST_FORMAT and math.abs(now - (tonumber(call('HGET', meta_key, 'advanced')) or 0)) >= STEP_MILLIS then
+  call('HSET', meta_key, 'advanced', digits(now))
+  pause = with_timing().advance_all() and math.min(pause, STEP_MILLIS) or pause
+end
+return reply({ pause, (latest_revisions()), call('SPOP', key('woken', client), 65536) })

@@ -3,7 +3,7 @@
 -- ARGV[3]  the queue
 -- ARGV[4]  the message to start behind, as `ENTRY/POSITION`
 -- ARGV[5]  the most to return
--- Returns what `trade.lua` does.
+-- Returns rows, as `trade.lua` does.
 
 check_reader()
 local queue, left, bytes_left = get_queue(ARGV[3]), tonumber(ARGV[5]), BATCH_BYTES
@@ -31,7 +31,8 @@ end
 local is_among_fresh = sortable(after, 0) > sortable(queue.cursor, 0)
 if left > 0 and bytes_left > 0 then
   each_pack(queue.stream, is_among_fresh and after or fresh_bound(queue), function(pack)
-    show(pack, math.max(first_fresh(queue, pack), pack.id == after and position + 1 or 1), left, 0)
+    show(pack, math.max(first_fresh(queue, pack), pack.id == after and position + 1 or 1), left,
+      pack.lifetime and tonumber(pack.lifetime.deliveries) or 0)
     return left, bytes_left
   end)
 end

@@ -75,6 +75,9 @@ local function is_too_much()
   return limit > 0 and string.match(info, 'used_memory:(%d+)') + plan.bytes > limit + math.max(SLACK, limit / 16)
 end
 
+if plan.timings then
+  with_timing().upgrade()
+end
 if not part.through then
   check_restoring()
 end
@@ -131,6 +134,7 @@ for _, target in ipairs(plan.targets) do
   target.queue = find_queue(target.name) or refuse('DAMAGED', cjson.encode(target.name))
 end
 
+-- Without an `overflow`, they were duplicates.
 local function except(target, overflow, messages)
   local ranges = {}
   for _, message in ipairs(messages) do
@@ -158,27 +162,36 @@ local function has_time()
   return looked_at + 4 * entries_added < 16384 and cost < STEP_COST
 end
 
--- Returns false if making room takes another call.
+-- Returns nothing if making room takes another call.
 local function store(target)
   local queue = target.queue
-  local fits = depth(queue) + target.count <= queue.capacity and queue_bytes(queue) + target.bytes <= queue.max_bytes
+  if queue.timer > 0 then
+    with_timing().advance(queue)
+  end
+  target.fits = queue_messages(queue) + target.count <= queue.capacity and queue_bytes(queue) + target.bytes <= queue.max_bytes
   target.blocked, target.pushed = blocked[target.name], {}
-  if fits and target.packs and not target.blocked then
+  local drops, full, too_large, duplicates = queue.overflow == 'drop-oldest'
+  if plan.timings then
+    full, too_large, duplicates = with_timing().offer_each(queue, target, plan.timings)
+    looked_at = looked_at + 24 * target.count
+  elseif target.fits and target.packs and not target.blocked then
     for _, number in ipairs(target.packs) do
       append(queue, packs[number], 1, packs[number].count)
     end
     queue.enqueued = queue.enqueued + target.count
-  elseif not fits and queue.overflow == 'drop-oldest' and not make_room(queue, target) then
     commit(queue)
-    return false
-  else
-    local full, too_large = offer_each(queue, target)
-    except(target, queue.overflow, full)
-    except(target, 'reject', too_large)
-    looked_at = looked_at + target.count * (queue.overflow == 'drop-oldest' and 4 or 1)
+    return true
+  elseif target.fits or not drops or make_room(queue, target, messages_of(target)) then
+    full, too_large = offer_each(queue, target)
+    looked_at = looked_at + target.count * (drops and 4 or 1)
   end
   commit(queue)
-  return true
+  if full then
+    except(target, queue.overflow, full)
+    except(target, 'reject', too_large)
+    except(target, nil, target.counted and duplicates or {})
+  end
+  return full
 end
 
 local function to_be_continued()

@@ -1,4 +1,4 @@
--- Removes a queue's ready messages.
+-- Removes a queue's ready and scheduled messages.
 --
 -- ARGV[3]  the queue
 -- Returns how many there were.
@@ -32,7 +32,10 @@ for _, entry in ipairs(entries) do
   end
 end
 
-local purged = queue.fresh + queue.returned
+local purged = queue.fresh + queue.returned + queue.scheduled
+if format == LATEST_FORMAT then
+  with_timing().purge(queue, entries)
+end
 queue.purged = queue.purged + purged
 queue.fresh, queue.fresh_bytes, queue.returned, queue.returned_bytes = 0, 0, 0, 0
 commit(queue)

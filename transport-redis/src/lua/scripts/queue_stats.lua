@@ -2,7 +2,8 @@
 --
 -- ARGV[3]  the revision to go on from
 -- Returns the revision to go on from or 0, and for each queue its name, spec, consumers with what
--- they hold, the microseconds that its oldest message has waited, and its figures by name.
+-- they hold, the microseconds that its oldest message has waited, its figures by name, and the
+-- reason of its last retry.
 
 check_reader()
 local now, rows = now_micros(), {}
@@ -12,16 +13,20 @@ local function describe(queue)
   for i, id in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
     consumers[i] = { call('HGET', key('consumer', id), 'name') or '', count_held(id) }
   end
+  local first = format == LATEST_FORMAT and with_timing().read_schedule(with_timing().open(queue), 0, 0, 1)[1]
   local oldest = entry_after(queue.stream, START)
   local age = oldest and math.max(now - 1000 * string.match(oldest[1], '%d+'), 0)
   local figures = { 'ready', queue.fresh + queue.returned, 'bytes', queue_bytes(queue) }
+  if first then
+    figures[5], figures[6] = 'next_due', math.max(first.due - now, 0)
+  end
   for field, value in pairs(queue.stored) do
     if type(value) == 'number' then
       figures[#figures + 1] = field
       figures[#figures + 1] = math.min(queue[field], 2 ^ 53)
     end
   end
-  return { queue.name, call('HGET', specs_key, queue.name) or '', consumers, age or false, figures }
+  return { queue.name, call('HGET', specs_key, queue.name) or '', consumers, age or false, figures, queue.retry_reason or '' }
 end
 
 local go_on_from = each_revised(ARGV[3], 128, function(name)

@@ -7,7 +7,8 @@
 -- ARGV[7]   1 if it is private
 -- ARGV[8]   1 if no topic is routed to it now
 -- ARGV[9]   1 if it gains a binding, or begins to catch unrouted messages
--- ARGV[10…] the options in force, as fields and values
+-- ARGV[10]  1 if it needs the latest format
+-- ARGV[11…] the options in force, as fields and values
 -- Returns the spec that was there.
 
 check_session()
@@ -20,6 +21,11 @@ local current = call('HGET', specs_key, name) or ''
 if current ~= ARGV[5] or not spec or (queue and spec == current) then
   return reply(current)
 end
+
+if ARGV[10] == '1' then
+  with_timing().upgrade()
+end
+local ttl_before = queue and queue.ttl or 0
 
 -- A queue that has lost its hash has lost its owner too, but the owner's own list still knows.
 local is_damaged = not queue and current ~= ''
@@ -38,7 +44,7 @@ local function recount_dead(queue)
 end
 
 call('HSET', specs_key, name, spec)
-call('HSET', key('queue', name), unpack(ARGV, 10))
+call('HSET', key('queue', name), unpack(ARGV, 11))
 call('ZREM', prefix .. 'deleted', name)
 local revision = revise(name)
 if not queue or ARGV[8] == '1' then
@@ -55,6 +61,9 @@ queue = get_queue(name)
 if is_damaged then
   rebuild(queue)
   recount_dead(queue)
+end
+if queue.ttl ~= ttl_before then
+  queue.timer = with_timing().now
 end
 commit(queue)
 return reply(current)

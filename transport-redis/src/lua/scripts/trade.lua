@@ -4,12 +4,17 @@
 -- ARGV[4]  the window, in messages
 -- ARGV[5]  the window, in bytes
 -- ARGV[6]  the outcomes, in JSON: see `Run` in `consumer.rs`
--- Returns rows of messages: see `Row` in `entry.rs`.
+-- ARGV[7]  1 if any of them defers
+-- Returns rows of messages (see `Row` in `entry.rs`), and the microseconds after which to trade again
+-- even if nothing wakes it.
 
 check_session()
 local consumer = find_consumer(client .. ':' .. ARGV[3]) or refuse('NOQUEUE')
 local queue = get_queue(consumer.queue)
 local window, window_bytes = tonumber(ARGV[4]), tonumber(ARGV[5])
+if ARGV[7] == '1' then
+  with_timing().upgrade()
+end
 
 for _, run in ipairs(cjson.decode(ARGV[6])) do
   local entry, first, last, verdict = unpack(run)
@@ -25,6 +30,10 @@ for _, run in ipairs(cjson.decode(ARGV[6])) do
     unclaim(queue, consumer, entry, first, last, function(position)
       add_dead_letter(queue, entry, position, verdict.dead_letter.reason, verdict.dead_letter.attempts)
     end)
+  elseif type(verdict) == 'table' and (verdict.defer or verdict.expire) then
+    unclaim(queue, consumer, entry, first, last, function(position, _, deliveries)
+      with_timing().settle(queue, entry, position, deliveries, verdict)
+    end)
   else
     release(queue, consumer, entry, first, last)
   end
@@ -35,6 +44,10 @@ if queue.trimming_dead == 1 then
   notify(consumer.id)
 end
 
+if is_timed(queue) then
+  with_timing().advance(queue)
+end
+
 local function has_room_for_more(most)
   return consumer.held < most and consumer.bytes < window_bytes and not consumer.alone
 end
@@ -42,6 +55,13 @@ end
 -- A wider window is filled over several calls, so that none holds the server for long.
 local most = math.min(window, consumer.held + 4096)
 local rows = {}
+
+local function hand_out(pack, first, last, bytes, deliveries)
+  hold(queue, consumer, pack, first, last, bytes, deliveries)
+  consumer.alone = is_delivered_alone(deliveries)
+  local history = (pack.lifetime or queue.ttl > 0) and with_timing().history(queue, pack)
+  rows[#rows + 1] = row(pack, first, last, deliveries, history)
+end
 
 -- Returns whether there is room for fresh messages after them.
 local function take_returned()
@@ -57,9 +77,7 @@ local function take_returned()
     remove_returned(queue, head)
     local pack = read_pack(queue, head.id)
     if pack then
-      hold(queue, consumer, pack, head.position, head.position, head.size, deliveries)
-      consumer.alone = is_delivered_alone(deliveries)
-      rows[#rows + 1] = row(pack, head.position, head.position, deliveries)
+      hand_out(pack, head.position, head.position, head.size, deliveries)
     else
       queue.dropped = queue.dropped + 1
     end
@@ -70,8 +88,16 @@ local function take_fresh(pack)
   local first = first_fresh(queue, pack)
   local last, bytes = fitting(pack, first, most - consumer.held, window_bytes - consumer.bytes)
   take_through(queue, pack, last, bytes)
-  hold(queue, consumer, pack, first, last, bytes, 1)
-  rows[#rows + 1] = row(pack, first, last, 1)
+  local earlier = pack.lifetime and tonumber(pack.lifetime.deliveries)
+  if not earlier then
+    hand_out(pack, first, last, bytes, 1)
+  else
+    -- It may have to travel alone, which is the business of the returned ones.
+    put_back(queue, pack.id, first, bytes, earlier)
+    if not take_returned() then
+      return 0, 0
+    end
+  end
   return most - consumer.held, window_bytes - consumer.bytes
 end
 
@@ -88,11 +114,13 @@ if has_turn() and take_returned() and each_pack(queue.stream, fresh_bound(queue)
   drop_missing_fresh(queue, queue.fresh)
 end
 save_consumer(consumer)
+local trade_in = false
 if has_room_for_more(window) then
   queue.tickets = queue.tickets + 1
   call('ZADD', key('line', queue.name), 'NX', queue.tickets, consumer.id)
+  trade_in = is_timed(queue) and with_timing().appoint_timekeeper(queue, consumer) or false
 else
   call('ZREM', key('line', queue.name), consumer.id)
 end
 commit(queue)
-return reply(rows)
+return reply({ rows, trade_in })

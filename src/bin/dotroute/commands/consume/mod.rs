@@ -16,7 +16,7 @@ use dotroute::{Bus, QueueName};
 use super::reading::{self, Until, seconds};
 use crate::{
     connection,
-    format::text::shell_word,
+    format::{text::shell_word, timing},
     output::Output,
     signals::Signals,
     terminal::{self, Consent},
@@ -28,6 +28,7 @@ use crate::{
 Examples:
   dotroute consume payments --json --idle 2 > backlog.jsonl
   dotroute consume payments --attempts 3 --concurrency 8 -- ./charge.sh --live
+  dotroute consume webhooks --backoff 1s,1m,1h -- ./deliver.sh
 
 A printed message is acknowledged once it is written. A command runs without a shell, with the
 payload on its standard input and DOTROUTE_TOPIC and DOTROUTE_ID in its environment. Exit 0
@@ -40,6 +41,10 @@ pub(crate) struct Consume {
     /// How often the command is tried for one message
     #[arg(long, value_name = "N", default_value = "5", requires = "command")]
     attempts: NonZeroU32,
+    /// Retry after these pauses, with the message back in its queue meanwhile, and then give up
+    #[arg(long, value_name = "1s,1m,1h", value_delimiter = ',', value_parser = timing::delay)]
+    #[arg(requires = "command", conflicts_with = "attempts")]
+    backoff: Vec<Duration>,
     /// How many commands run at once. With 1, messages are handled in order
     #[arg(long, value_name = "N", default_value = "1", requires = "command")]
     concurrency: NonZeroU16,

@@ -1,12 +1,15 @@
 //! `consume -- COMMAND`: a handler that runs a program, and the decision when to stop.
 //!
 //! The worker retries for ever, and the handler marks the last attempt's error as permanent. That
-//! leaves it a way to decline a message: an ordinary error after `unsubscribe` hands it back.
+//! leaves it a way to decline a message: an ordinary error after `unsubscribe` hands it back. With
+//! stored retries that would spend an attempt, so there it snoozes.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use dotroute::{HandlerResult, Message, QueueBuilder, Retry, Subscription, permanent};
+use dotroute::{
+    HandlerResult, Message, QueueBuilder, Retry, Subscription, permanent, retry_after, snooze,
+};
 use tokio::{
     sync::{Semaphore, SetOnce, watch},
     time::sleep,
@@ -26,6 +29,8 @@ const GRACE: Duration = Duration::from_secs(30);
 struct Handler {
     program: Program,
     attempts: u32,
+    /// The pauses of stored retries, or none.
+    ladder: Vec<Duration>,
     /// One for each message that `--count` still allows.
     turns: Semaphore,
     unsubscribed: SetOnce<()>,
@@ -49,9 +54,16 @@ pub(super) async fn run(
     signals: &Signals,
 ) -> Result<()> {
     let count = options.until.count.map_or(usize::MAX, |count| count.get() as usize);
+    let (ladder, retry) =
+        (options.backoff.clone(), Retry::forever().backoff(FIRST_PAUSE, LONGEST_PAUSE));
+    let (attempts, retry) = match ladder.len() as u32 {
+        0 => (options.attempts.get(), retry),
+        steps => (steps + 1, retry.stored()),
+    };
     let handler = Arc::new(Handler {
         program,
-        attempts: options.attempts.get(),
+        attempts,
+        ladder,
         turns: Semaphore::new(count.min(Semaphore::MAX_PERMITS)),
         unsubscribed: SetOnce::new(),
         progress: watch::Sender::default(),
@@ -59,7 +71,7 @@ pub(super) async fn run(
     });
     let subscribe = queue
         .concurrency(options.concurrency.get().into())
-        .retry(Retry::forever().backoff(FIRST_PAUSE, LONGEST_PAUSE))
+        .retry(retry)
         .handle_with(Arc::clone(&handler), Handler::handle);
     let subscription = signals.interrupt(async { Ok(subscribe.await?) }).await?;
     terminal::ready();
@@ -96,8 +108,16 @@ impl Handler {
             {
                 let (id, attempts) = (message.id(), self.attempts);
                 terminal::warn(format_args!("attempt {attempt} of {attempts} at {id}: {reason}"));
-                self.finish(|progress| progress.awaiting_retry += 1);
-                return Err(reason.into());
+                self.finish(|progress| {
+                    progress.awaiting_retry += usize::from(self.ladder.is_empty())
+                });
+                return Err(match self.ladder.get(attempt as usize - 1) {
+                    _ if self.ladder.is_empty() => reason.into(),
+                    Some(&pause) if !self.signals.is_stopping() => {
+                        retry_after(pause, reason).into()
+                    }
+                    _ => snooze(Duration::ZERO).into(),
+                });
             }
             Err(Fault::Message(reason)) => Err(permanent(reason).into()),
             Err(Fault::Setup(fault)) => {
@@ -119,7 +139,11 @@ impl Handler {
 
     async fn decline(&self) -> HandlerResult {
         self.unsubscribed.wait().await;
-        Err("the consumer is stopping".into())
+        Err(if self.ladder.is_empty() {
+            "the consumer is stopping".into()
+        } else {
+            snooze(Duration::ZERO).into()
+        })
     }
 
     /// Ends when the count is reached, nothing has come for the idle time, or nothing can work.

@@ -19,6 +19,7 @@ use crate::{
     format::{
         json_line::Defaults,
         text::{counted, route_command},
+        timing::TimingOptions,
     },
     output::Output,
     signals::Signals,
@@ -30,6 +31,8 @@ struct Counts {
     published: u64,
     /// Of those published.
     unrouted: u64,
+    /// Of those published: how many some queue had already.
+    duplicates: u64,
     skipped: u64,
     /// The first line that was neither published nor skipped, if it stopped early.
     stopped_at_line: Option<u64>,
@@ -57,6 +60,7 @@ pub(super) async fn publish(
     let defaults = Defaults {
         content_type: options.content_type.clone(),
         headers: options.headers.iter().cloned().collect(),
+        timing: options.timing,
     };
     let mut batches = lines::read(bar.wrap_read(input), defaults);
     let mut bulk = Bulk { options, bus, counts: Counts::default(), first_unrouted: None, line: 0 };
@@ -129,16 +133,18 @@ impl Bulk<'_> {
         Ok(())
     }
 
-    async fn send(&mut self, batch: &[(u64, Envelope)]) -> Result<()> {
-        let messages = batch.iter().map(|(_, message)| self.options.outgoing(message));
+    async fn send(&mut self, batch: &[(u64, (Envelope, TimingOptions))]) -> Result<()> {
+        let messages =
+            batch.iter().map(|(_, (message, timing))| self.options.outgoing(message, *timing));
         let answers = self.bus.publish_all(messages).await;
         let mut failure = None;
         // Lines that travelled with the one that failed have each met a fate of their own.
         let mut published_after = Vec::new();
-        for ((line, message), answer) in batch.iter().zip(answers) {
+        for ((line, (message, _)), answer) in batch.iter().zip(answers) {
             match answer {
                 Ok(receipt) => {
                     self.counts.published += 1;
+                    self.counts.duplicates += u64::from(receipt.duplicates() > 0);
                     if receipt.queues() == 0 {
                         self.counts.unrouted += 1;
                         self.first_unrouted.get_or_insert_with(|| message.topic().clone());
@@ -179,7 +185,7 @@ impl Bulk<'_> {
     }
 
     fn report(&self, out: &mut Output, is_complete: bool) -> Result<()> {
-        let Counts { published, unrouted, skipped, .. } = self.counts;
+        let Counts { published, unrouted, duplicates, skipped, .. } = self.counts;
         if let Some(topic) = &self.first_unrouted {
             terminal::warn(format_args!(
                 "no queue is bound for {} of them; for the first, see `{}`",
@@ -188,6 +194,9 @@ impl Bulk<'_> {
             ));
         }
         let mut summary = format!("published {}", counted(published, "message"));
+        if duplicates > 0 {
+            summary += &format!(", {} among them", counted(duplicates, "duplicate"));
+        }
         if skipped > 0 {
             summary += &format!(", skipped {}", counted(skipped, "bad line"));
         }

@@ -20,6 +20,7 @@ use crate::{
     format::{
         message_pack,
         text::{counted, listed, route_command},
+        timing::TimingOptions,
     },
     output::Output,
     signals::Signals,
@@ -34,10 +35,12 @@ dotroute publish [OPTIONS] <TOPIC> [PAYLOAD]
 #[command(after_help = r#"Examples:
   dotroute publish order.created.eu.de '{"id": 7}' --header source=shop
   dotroute publish image.uploaded --content-type image/png < logo.png
+  dotroute publish cart.abandoned 7 --id cart-7 --delay 1h --once 1d
   dotroute publish --jsonl orders.jsonl
 
 With --jsonl each line is like {"topic": "order.created", "payload": {"id": 7}}, and may have
-`headers`, `id` and `content_type`. It reads what `tail --json` prints."#)]
+`headers`, `id`, `content_type`, and `options` such as {"delay": "1h"}. It reads what
+`tail --json` prints."#)]
 pub(crate) struct Publish {
     /// Words between dots. With --jsonl, the file [default: standard input]
     #[arg(value_name = "TOPIC", required_unless_present = "jsonl")]
@@ -54,6 +57,8 @@ pub(crate) struct Publish {
     /// The message's id [default: a random UUID]
     #[arg(long, conflicts_with = "jsonl", value_parser = MessageId::new)]
     id: Option<MessageId>,
+    #[command(flatten)]
+    timing: TimingOptions,
     /// Fail if no queue is bound for the topic, and none catches it
     #[arg(long)]
     mandatory: bool,
@@ -77,6 +82,8 @@ impl Publish {
     /// Finds the mistakes that the parser cannot, before there is a connection to fail.
     pub(super) fn check_usage(&self) -> Result<()> {
         ensure!(self.jsonl || !self.skip_bad, Exit::Usage("--skip-bad needs --jsonl".to_owned()));
+        let has_ids = self.jsonl || self.id.is_some();
+        ensure!(has_ids || self.timing.once.is_none(), Exit::Usage("--once needs --id".to_owned()));
         if self.jsonl { Ok(()) } else { self.topic().map(drop) }
     }
 
@@ -106,7 +113,7 @@ impl Publish {
             self.headers.iter().cloned().collect(),
             payload.into(),
         )?;
-        let answer = bus.publish_all([self.outgoing(&message)]).await.pop();
+        let answer = bus.publish_all([self.outgoing(&message, self.timing)]).await.pop();
         let receipt = answer.context("the publish got no answer")?.map_err(|e| explain(&e))?;
 
         let (queues, caught) = (receipt.queues(), receipt.caught());
@@ -117,9 +124,14 @@ impl Publish {
                 route_command(&topic)
             ));
         }
+        let remark = match receipt.duplicates() {
+            0 if queues == 0 => String::new(),
+            0 => self.timing.describe(),
+            duplicates => format!(", of which {duplicates} had it already"),
+        };
         out.answer(
-            format_args!("published to {}", counted(queues as u64, "queue")),
-            &json!({ "id": receipt.id(), "topic": topic, "queues": queues, "caught": caught }),
+            format_args!("published to {}{remark}", counted(queues as u64, "queue")),
+            &json!({ "id": receipt.id(), "topic": topic, "queues": queues, "caught": caught, "duplicates": receipt.duplicates() }),
         )
     }
 
@@ -161,8 +173,8 @@ impl Publish {
         })
     }
 
-    fn outgoing(&self, message: &Envelope) -> Outgoing {
-        let outgoing = copy(message, message.topic(), self.queue.as_ref());
+    fn outgoing(&self, message: &Envelope, timing: TimingOptions) -> Outgoing {
+        let outgoing = timing.apply(copy(message, message.topic(), self.queue.as_ref()));
         if self.mandatory { outgoing.mandatory() } else { outgoing }
     }
 }

@@ -1,6 +1,10 @@
 //! One queue: what comes in, who holds it, and how it leaves.
 
+mod timing;
+
 use std::collections::VecDeque;
+
+pub(super) use timing::Timed;
 
 use super::{
     backlog::Backlog,
@@ -9,9 +13,12 @@ use super::{
     load::Load,
 };
 use crate::{
-    ConsumerStats, Counters, Envelope, Failure, Overflow, QueueName, QueueSpec, QueueStats, limits,
+    ConsumerStats, Counters, Envelope, Failure, OnExpiry, Overflow, QueueName, QueueSpec,
+    QueueStats, limits,
     notice::Notice,
-    transport::{Outcomes, Run, Tag, TagRange, Timestamp, Verdict, Window},
+    transport::{
+        ConsumerSpec, Outcomes, Publication, Run, Tag, TagRange, Timestamp, Verdict, Window,
+    },
 };
 
 /// The options in force, resolved once so that the hot paths need not.
@@ -20,8 +27,18 @@ struct Options {
     capacity: u64,
     max_bytes: u64,
     dead_capacity: u64,
+    id_capacity: u64,
     overflow: Overflow,
+    on_expiry: OnExpiry,
     single_active: bool,
+}
+
+/// What a queue did with a copy.
+pub(super) enum Offered {
+    Taken,
+    Duplicate,
+    /// It had no room, and followed this policy.
+    Full(Overflow),
 }
 
 /// How much more a queue can take.
@@ -44,6 +61,7 @@ pub(super) struct Queue {
     /// Indices of the consumers that wait for a message, longest waiting first.
     waiting: VecDeque<usize>,
     in_flight: Load,
+    timed: Option<Box<Timed>>,
     /// The last batch in which it refused a copy.
     pub(super) refused_in: u64,
     counters: Counters,
@@ -62,6 +80,7 @@ impl Queue {
             consumers: Vec::new(),
             waiting: VecDeque::new(),
             in_flight: Load::default(),
+            timed: None,
             refused_in: 0,
             counters: Counters::default(),
             notices: Vec::new(),
@@ -73,23 +92,39 @@ impl Queue {
             capacity: spec.capacity(),
             max_bytes: spec.max_bytes(),
             dead_capacity: spec.dead_capacity(&self.name),
+            id_capacity: spec.id_capacity(),
             overflow: spec.overflow(),
+            on_expiry: spec.on_expiry(),
             single_active: spec.single_active(),
         };
+        self.set_ttl(spec.ttl);
     }
 
+    pub(super) fn name(&self) -> &QueueName {
+        &self.name
+    }
+
+    /// What no overflow can drop.
+    #[inline]
+    fn held_and_scheduled(&self) -> Load {
+        self.timed.as_ref().map_or(self.in_flight, |timed| self.in_flight + timed.scheduled())
+    }
+
+    /// What counts towards its bounds.
     #[inline]
     fn load(&self) -> Load {
-        self.ready.load() + self.in_flight
+        self.ready.load() + self.held_and_scheduled()
     }
 
+    /// The messages that are due.
     pub(super) fn depth(&self) -> u64 {
-        self.load().messages
+        self.ready.load().messages + self.in_flight.messages
     }
 
     #[inline]
     pub(super) fn memory(&self) -> u64 {
-        self.load().footprint + self.dead.footprint()
+        let timed = self.timed.as_ref().map_or(0, |timed| timed.footprint());
+        self.ready.load().footprint + self.in_flight.footprint + self.dead.footprint() + timed
     }
 
     #[inline]
@@ -98,9 +133,10 @@ impl Queue {
         load.messages < self.options.capacity && load.bytes + size <= self.options.max_bytes
     }
 
-    /// What it can take without being told of each message: nothing, if one would wake a consumer.
-    pub(super) fn room_for_run(&self) -> Room {
-        if self.waiting.iter().any(|&index| self.can_serve(index)) {
+    /// What it can take without being told of each message: nothing, if one would wake a consumer
+    /// or need a timer.
+    pub(super) fn room_for_run(&self, now: Timestamp) -> Room {
+        if self.ttl().is_some() || self.waiting.iter().any(|&index| self.can_serve(now, index)) {
             return Room::default();
         }
         Room {
@@ -109,31 +145,37 @@ impl Queue {
         }
     }
 
-    /// Takes a copy. If the queue is full, returns the policy that it followed.
     #[inline]
-    pub(super) fn offer(
-        &mut self,
-        now: Timestamp,
-        batch: u64,
-        message: &Envelope,
-    ) -> Option<Overflow> {
-        let overflow = self.options.overflow;
-        if overflow == Overflow::Wait && message.size() > self.options.max_bytes {
+    pub(super) fn offer(&mut self, now: Timestamp, batch: u64, copy: &Publication) -> Offered {
+        let (overflow, size) = (self.options.overflow, copy.message.size());
+        if copy.timing.as_ref().is_some_and(|it| self.is_duplicate(now, copy.message.id(), it)) {
+            self.counters.duplicates += 1;
+            return Offered::Duplicate;
+        }
+        if overflow == Overflow::Wait && size > self.options.max_bytes {
             self.counters.rejected += 1;
-            return Some(Overflow::Reject);
+            return Offered::Full(Overflow::Reject);
         }
         let refused_already = self.refused_in == batch && overflow != Overflow::DropOldest;
-        if self.has_room(message.size()) && !refused_already {
-            self.enqueue(now, message);
-            return None;
+        if self.has_room(size) && !refused_already {
+            self.take(now, copy);
+            return Offered::Taken;
         }
         if overflow == Overflow::DropOldest {
-            self.displace_oldest(now, message);
+            self.displace_oldest(now, copy);
         } else {
             self.refused_in = batch;
             self.counters.rejected += u64::from(overflow == Overflow::Reject);
         }
-        Some(overflow)
+        Offered::Full(overflow)
+    }
+
+    #[inline]
+    fn take(&mut self, now: Timestamp, copy: &Publication) {
+        match &copy.timing {
+            None => self.enqueue(now, &copy.message),
+            Some(timing) => self.enqueue_timed(now, &copy.message, timing),
+        }
     }
 
     /// Takes a message that it has room for.
@@ -150,25 +192,27 @@ impl Queue {
     }
 
     #[cold]
-    fn displace_oldest(&mut self, now: Timestamp, message: &Envelope) {
-        let size = message.size();
-        if self.in_flight.messages >= self.options.capacity
-            || self.in_flight.bytes + size > self.options.max_bytes
-        {
+    fn displace_oldest(&mut self, now: Timestamp, copy: &Publication) {
+        let (size, kept) = (copy.message.size(), self.held_and_scheduled());
+        if kept.messages >= self.options.capacity || kept.bytes + size > self.options.max_bytes {
             self.counters.enqueued += 1;
             self.counters.dropped += 1;
             return;
         }
-        while !self.has_room(size) && self.ready.pop(|_| 1).is_some() {
+        while !self.has_room(size)
+            && let Some(oldest) = self.ready.pop(|_| 1)
+        {
+            self.take_lifetime(&oldest);
             self.counters.dropped += 1;
         }
-        self.enqueue(now, message);
+        self.take(now, copy);
     }
 
-    pub(super) fn purge(&mut self) -> Backlog {
-        let purged = self.ready.take();
-        self.counters.purged += purged.load().messages;
-        purged
+    /// Returns how many messages that took out, and the parts that have them.
+    pub(super) fn purge(&mut self) -> (u64, Backlog, Option<Box<Timed>>) {
+        let count = self.ready.load().messages + self.scheduled();
+        self.counters.purged += count;
+        (count, self.ready.take(), self.purge_timed())
     }
 
     pub(super) fn redrive(&mut self, now: Timestamp, ids: &[u64]) -> u64 {
@@ -179,7 +223,7 @@ impl Queue {
             }
             if let Some(letter) = self.dead.remove(id) {
                 self.counters.redriven += 1;
-                self.ready.push(now, letter.message);
+                self.push_with_ttl(now, letter.message, letter.ttl);
             }
         }
         self.counters.redriven - before
@@ -189,16 +233,22 @@ impl Queue {
         self.consumers.iter().map(|consumer| consumer.key)
     }
 
+    /// The name of a consumer that would start a handler on an expired message.
+    pub(super) fn consumer_ignoring_expiry(&self) -> Option<&str> {
+        self.consumers.iter().find(|it| it.ignores_expiry).map(|it| it.name.as_str())
+    }
+
     fn index_of(&self, key: ConsumerKey) -> Option<usize> {
         self.consumers().position(|other| other == key)
     }
 
-    /// Adds the consumer, or else closes its window and releases all that it holds but `kept`.
-    pub(super) fn attach(&mut self, key: ConsumerKey, name: &str, kept: &[Tag]) {
+    /// Adds the consumer, or else closes its window and releases all that it does not keep.
+    pub(super) fn attach(&mut self, key: ConsumerKey, spec: &ConsumerSpec) {
+        let kept: &[Tag] = spec.resume.as_deref().unwrap_or_default();
         let Some(index) = self.index_of(key) else {
             // Most queues never have a second.
             self.consumers.reserve_exact(1);
-            self.consumers.push(Consumer::new(key, name.to_owned()));
+            self.consumers.push(Consumer::new(key, spec));
             return;
         };
         self.consumers[index].window = Window::default();
@@ -223,7 +273,7 @@ impl Queue {
 
     fn abandon(&mut self, now: Timestamp, run: Run) {
         if run.deliveries < limits::MAX_DELIVERIES {
-            return self.ready.put_back(run);
+            return self.put_back(run);
         }
         for abandoned in run.to_deliveries() {
             let (queue, id) = (self.name.clone(), abandoned.message.id().clone());
@@ -260,7 +310,12 @@ impl Queue {
     fn apply(&mut self, now: Timestamp, run: Run, verdict: &Verdict) {
         self.in_flight -= Load::of_run(&run);
         match verdict {
-            Verdict::Ack => self.counters.acked += run.len(),
+            Verdict::Ack => {
+                self.take_lifetime(&run);
+                self.counters.acked += run.len();
+            }
+            Verdict::Defer(deferral) => self.defer(now, &run, deferral),
+            Verdict::Expire(last) => self.expire(now, &run, last.as_deref()),
             Verdict::Release => self.release(run),
             Verdict::Abandon => self.abandon(now, run),
             Verdict::DeadLetter(failure) => self.dead_letter(now, &run, failure),
@@ -270,16 +325,22 @@ impl Queue {
     fn release(&mut self, mut run: Run) {
         self.counters.released += run.len();
         run.deliveries -= 1;
-        self.ready.put_back(run);
+        self.put_back(run);
     }
 
     #[cold]
     fn dead_letter(&mut self, now: Timestamp, run: &Run, failure: &Failure) {
-        let before = self.counters.dead_dropped;
+        let (before, ttl) =
+            (self.counters.dead_dropped, self.take_lifetime(run).and_then(|it| it.ttl));
         for delivery in run.to_deliveries() {
             self.counters.dead_lettered += 1;
             // Made anew, because one from a remote client may have skipped the length limit.
-            self.dead.push(now, delivery.message, Failure::new(&failure.reason, failure.attempts));
+            self.dead.push(
+                now,
+                delivery.message,
+                Failure::new(&failure.reason, failure.attempts),
+                ttl,
+            );
             self.counters.dead_dropped +=
                 self.dead.trim(self.options.dead_capacity, self.options.max_bytes);
         }
@@ -291,24 +352,30 @@ impl Queue {
             || (index == 0 && self.consumers[0].held() == self.in_flight.messages)
     }
 
-    fn can_serve(&self, index: usize) -> bool {
+    fn can_serve(&self, now: Timestamp, index: usize) -> bool {
         let can_take = |deliveries| self.consumers[index].can_take(deliveries);
-        self.has_turn(index) && self.ready.head_deliveries().is_some_and(can_take)
+        self.has_turn(index)
+            && self.ready.head_deliveries().is_some_and(can_take)
+            && !self.is_head_expired(now)
     }
 
     /// Hands over what fits in the consumer's window. If it has room for more, it then waits.
-    pub(super) fn lease(&mut self, key: ConsumerKey) -> Vec<Run> {
+    pub(super) fn lease(&mut self, now: Timestamp, key: ConsumerKey) -> Vec<Run> {
         let mut leased = Vec::new();
         let Some(index) = self.index_of(key) else {
             return leased;
         };
-        while self.can_serve(index)
-            && let Some(mut run) = self.ready.pop(|head| self.consumers[index].share_of(head))
+        // Messages expire one by one.
+        let most = if self.ttl().is_some() { 1 } else { u64::MAX };
+        while self.can_serve(now, index)
+            && let Some(mut run) =
+                self.ready.pop(|head| self.consumers[index].share_of(head).min(most))
         {
             run.compact();
             run.deliveries += 1;
             self.in_flight += Load::of_run(&run);
             self.consumers[index].hold(run.clone());
+            run.history = self.history(now, &run);
             leased.push(run);
         }
         let consumer = &mut self.consumers[index];
@@ -320,11 +387,11 @@ impl Queue {
 
     /// The longest-waiting consumer that can take the head now. When it has, the next gets its turn.
     #[inline]
-    pub(super) fn next_to_wake(&mut self) -> Option<ConsumerKey> {
+    pub(super) fn next_to_wake(&mut self, now: Timestamp) -> Option<ConsumerKey> {
         if self.waiting.is_empty() || self.ready.load().messages == 0 {
             return None;
         }
-        let place = self.waiting.iter().position(|&index| self.can_serve(index))?;
+        let place = self.waiting.iter().position(|&index| self.can_serve(now, index))?;
         self.wake(place)
     }
 
@@ -341,14 +408,12 @@ impl Queue {
 
     pub(super) fn stats(&self, now: Timestamp, spec: &QueueSpec) -> QueueStats {
         let leased = self.consumers.iter().flat_map(Consumer::leased);
-        let oldest = leased.map(Run::stored_at).chain(self.ready.head_stored_at()).min();
+        let oldest = leased.map(Run::stored_at).chain(self.ready.head().map(|(_, at)| at)).min();
         let describe = |consumer: &Consumer| ConsumerStats {
             name: consumer.name.clone(),
             held: consumer.held(),
         };
-        QueueStats {
-            name: self.name.clone(),
-            spec: spec.clone(),
+        let mut stats = QueueStats {
             consumers: self.consumers.iter().map(describe).collect(),
             ready: self.ready.load().messages,
             in_flight: self.in_flight.messages,
@@ -356,6 +421,9 @@ impl Queue {
             oldest: oldest.map(|stored_at| now.since(stored_at)),
             dead: self.dead.len(),
             counters: self.counters,
-        }
+            ..QueueStats::new(self.name.clone(), spec.clone())
+        };
+        self.describe_schedule(now, &mut stats);
+        stats
     }
 }

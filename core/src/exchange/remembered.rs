@@ -1,0 +1,64 @@
+//! The ids that a queue has taken with `once`, each until its window is over.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::{MessageId, timestamp::Timestamp};
+
+/// Roughly what an id takes beyond its text.
+const ENTRY_BYTES: u64 = 120;
+
+#[derive(Debug, Default)]
+pub(super) struct RememberedIds {
+    until: BTreeMap<Arc<str>, Timestamp>,
+    by_end: BTreeSet<(Timestamp, Arc<str>)>,
+    footprint: u64,
+}
+
+impl RememberedIds {
+    pub(super) fn len(&self) -> u64 {
+        self.until.len() as u64
+    }
+
+    #[inline]
+    pub(super) fn footprint(&self) -> u64 {
+        self.footprint
+    }
+
+    pub(super) fn contains(&self, now: Timestamp, id: &MessageId) -> bool {
+        id.with_str(|id| self.until.get(id)).is_some_and(|&until| until > now)
+    }
+
+    pub(super) fn insert(&mut self, id: &MessageId, until: Timestamp) {
+        let id: Arc<str> = id.with_str(|id| id.into());
+        self.remove_text(&id);
+        self.footprint += ENTRY_BYTES + id.len() as u64;
+        self.until.insert(Arc::clone(&id), until);
+        self.by_end.insert((until, id));
+    }
+
+    pub(super) fn remove(&mut self, id: &MessageId) {
+        id.with_str(|id| self.remove_text(id));
+    }
+
+    fn remove_text(&mut self, id: &str) {
+        if let Some((id, until)) = self.until.remove_entry(id) {
+            self.footprint -= ENTRY_BYTES + id.len() as u64;
+            self.by_end.remove(&(until, id));
+        }
+    }
+
+    /// When the first window is over.
+    pub(super) fn first_end(&self) -> Option<Timestamp> {
+        self.by_end.first().map(|&(until, _)| until)
+    }
+
+    /// Forgets the id of that window, and returns its end.
+    pub(super) fn pop_first(&mut self) -> Option<Timestamp> {
+        let (until, id) = self.by_end.first().cloned()?;
+        self.remove_text(&id);
+        Some(until)
+    }
+}

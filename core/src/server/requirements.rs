@@ -1,0 +1,55 @@
+//! What a connection may ask and be told, given the capabilities that it agreed on.
+
+use super::protocol::Request;
+use crate::{
+    Error, ErrorKind, Result, limits,
+    transport::{Answer, Capabilities, Capability, Query, Run},
+};
+
+/// Refuses a request that is past a limit, or needs a capability that was not agreed on.
+pub(super) fn check(request: &Request<'_>, capabilities: Capabilities) -> Result<()> {
+    let too_many = |what: &str, items: &str| {
+        let limit = limits::BATCH_MESSAGES;
+        let message = format!("{what} has over {limit} {items}; split it into several");
+        Err(Error::new(ErrorKind::TooLarge, message))
+    };
+    match request {
+        Request::Declare(declaration) => capabilities.allow_timed(declaration.spec.is_timed()),
+        Request::Publish { messages, follows, .. } => {
+            capabilities.allow(follows.map(|_| Capability::Pipelining))?;
+            capabilities.allow_timed(messages.iter().any(|it| it.timing.is_some()))
+        }
+        Request::Consume(spec) => capabilities.allow_timed(spec.defers),
+        Request::Trade { outcomes, .. } if outcomes.len() > limits::BATCH_MESSAGES => {
+            too_many("a trade", "outcomes")
+        }
+        Request::Trade { outcomes, .. } => {
+            outcomes.iter().try_for_each(|outcome| capabilities.allow(outcome.verdict.needs()))
+        }
+        Request::Inspect(query) => match &**query {
+            Query::Specs(queues) if queues.len() > limits::BATCH_MESSAGES => {
+                too_many("a query", "queues")
+            }
+            query => capabilities.allow(query.needs()),
+        },
+        Request::Manage(command) => capabilities.allow(command.needs()),
+        Request::Heartbeat | Request::Close { .. } | Request::Goodbye => Ok(()),
+    }
+}
+
+/// A client that knows no schedule sees those messages as ready, so that its counters add up.
+pub(super) fn fit_answer(mut answer: Answer, capabilities: Capabilities) -> Answer {
+    if let Answer::Stats(stats) = &mut answer
+        && !capabilities.contains(Capability::Scheduling)
+    {
+        stats.queues.iter_mut().for_each(|it| it.ready += std::mem::take(&mut it.scheduled));
+    }
+    answer
+}
+
+/// Such a client could not read a delivery's history.
+pub(super) fn fit_runs(runs: &mut [Run], capabilities: Capabilities) {
+    if !capabilities.contains(Capability::Scheduling) {
+        runs.iter_mut().for_each(|run| run.history = None);
+    }
+}

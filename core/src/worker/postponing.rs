@@ -1,0 +1,97 @@
+//! What becomes of a message that failed or was put off, or that expires in the worker.
+
+use std::time::{Duration, Instant};
+
+use super::{Intake, Note, Report, Worker, schedule::Job};
+use crate::{
+    Failure, HandlerError,
+    handler_error::Pause,
+    transport::{Deferral, Verdict},
+};
+
+/// Where a job went that is to run again, and for how long.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Waits {
+    Here(Duration),
+    InQueue(Duration),
+}
+
+impl Worker {
+    #[cold]
+    pub(super) fn fail(
+        &mut self,
+        now: Instant,
+        mut job: Job,
+        error: &HandlerError,
+    ) -> Option<Waits> {
+        let failure = Failure::new(&error.reason, job.attempts);
+        let pause = self.options.retry.pause_after(job.attempts, &mut self.jitter);
+        let pause = match (pause.filter(|_| !error.is_permanent), error.pause) {
+            (Some(_), Some(Pause::RetryAfter(named))) => named,
+            (Some(pause), _) => pause,
+            (None, _) => {
+                self.dead_letter(job.delivery, failure);
+                return None;
+            }
+        };
+        job.delivery.history.get_or_insert_default().failure = Some(failure);
+        if self.options.retry.is_stored {
+            return self.defer(now, job, pause);
+        }
+        // What waits here for its retry is kept from other consumers.
+        let gathers = self.options.shared && self.options.prefetch.is_none() && job.attempts == 1;
+        if gathers && self.throttling.note_failure(now) {
+            self.pace.forget_lookahead();
+        }
+        self.keep(job, now + pause).then_some(Waits::Here(pause))
+    }
+
+    #[cold]
+    pub(super) fn snooze(&mut self, now: Instant, mut job: Job, pause: Duration) -> Option<Waits> {
+        job.attempts -= 1;
+        if self.options.keyed || (self.is_single_active && !self.options.retry.is_stored) {
+            return self.keep(job, now + pause).then_some(Waits::Here(pause));
+        }
+        self.defer(now, job, pause)
+    }
+
+    fn defer(&mut self, now: Instant, job: Job, pause: Duration) -> Option<Waits> {
+        let deferral = Deferral::new(pause, job.failure());
+        self.tell(job.delivery.tag, Verdict::Defer(Box::new(deferral)));
+        self.report.notes.push(Note::Deferred(job, now + pause));
+        Some(Waits::InQueue(pause))
+    }
+
+    /// Has the job wait here. Says whether it can, or went back because the worker is closed.
+    fn keep(&mut self, job: Job, due: Instant) -> bool {
+        if self.intake >= Intake::Closed {
+            self.tell(job.delivery.tag, Verdict::Release);
+            return false;
+        }
+        let due = job.expires().map_or(due, |expires| due.min(expires));
+        self.schedule.pause(job, due);
+        true
+    }
+
+    /// Takes back the jobs that `report` defers, since the backend cannot keep them. Says whether
+    /// there were any.
+    pub(crate) fn keep_deferred(&mut self, report: &mut Report) -> bool {
+        let is_deferred = |note: &mut Note| matches!(note, Note::Deferred(..));
+        let deferred = Vec::from_iter(report.notes.extract_if(.., is_deferred));
+        let has_any = !deferred.is_empty();
+        for note in deferred {
+            if let Note::Deferred(job, due) = note {
+                self.keep(job, due);
+            }
+        }
+        report.outcomes.remove_deferrals();
+        has_any
+    }
+
+    #[cold]
+    pub(super) fn expire(&mut self, job: &Job) {
+        self.tell(job.delivery.tag, Verdict::Expire(job.failure().cloned().map(Box::new)));
+        job.key.into_iter().for_each(|key| self.schedule.advance(key));
+        (self.is_stalled, self.waiting_since) = (false, None);
+    }
+}

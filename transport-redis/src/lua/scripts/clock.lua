@@ -1,0 +1,4 @@
+-- Reads the time by which messages fall due, in microseconds.
+
+check_reader()
+return read_reply(now_micros())

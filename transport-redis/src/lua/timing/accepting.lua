@@ -1,0 +1,90 @@
+-- What a queue does with the messages of a batch in which some have a `Timing`.
+
+local function record_of(message)
+  message.record = message.record or select(2, cut(message.pack, message.at, message.at))
+  return message.record
+end
+
+local function is_repeated(queue, message, taken_ids)
+  local stated = message.timing
+  if stated and stated.once then
+    message.id = message.id or id_of(record_of(message))
+    return taken_ids[message.id] or is_duplicate(queue, message.id, stated.series)
+  end
+end
+
+-- The messages that are not going to be skipped, if the queue takes all of them.
+local function without_duplicates(queue, messages)
+  local rest, ids = {}, {}
+  for _, message in ipairs(messages) do
+    if not is_repeated(queue, message, ids) then
+      rest[#rest + 1], ids[message.id or ''] = message, true
+    end
+  end
+  return rest
+end
+
+-- Returns what `offer_each` does, and the duplicates. Or nothing, if making room takes another call.
+function timing.offer_each(queue, target, timings)
+  local messages, drops = messages_of(target), queue.overflow == 'drop-oldest'
+  for _, message in ipairs(messages) do
+    message.timing = timings[tostring(message.number)]
+  end
+  if drops and not target.fits and not make_room(open(queue), target, without_duplicates(queue, messages)) then
+    return
+  end
+
+  -- Messages that are ready at once are appended together, and take up their room before that.
+  local pending, pending_bytes = {}, 0
+  local function flush()
+    append_each(queue, pending, 1)
+    pending, pending_bytes = {}, 0
+  end
+  local function take(message)
+    local stated = message.timing or {}
+    local due = math.max(now + (stated.delay or 0), stated.at or 0)
+    if due > now then
+      local origin = { ttl = stated.ttl, once = stated.once, series = stated.series }
+      return schedule(queue, due, message.size, record_of(message), origin)
+    elseif stated.once then
+      remember(queue, message.id, now + stated.once)
+    end
+    if stated.ttl then
+      flush()
+      append_alone(queue, message.size, record_of(message), { since = now, ttl = stated.ttl })
+    else
+      pending[#pending + 1], pending_bytes = message, pending_bytes + message.size
+    end
+  end
+  local function has_room_for(message)
+    return queue_messages(queue) + #pending < queue.capacity
+      and queue_bytes(queue) + pending_bytes + message.size <= queue.max_bytes
+  end
+
+  local full, too_large, duplicates, refusing = {}, {}, {}, target.blocked and not drops
+  for _, message in ipairs(messages) do
+    local stores = not refusing and has_room_for(message)
+    if is_repeated(queue, message, {}) then
+      duplicates[#duplicates + 1], stores = message, false
+    elseif queue.overflow == 'wait' and message.size > queue.max_bytes then
+      too_large[#too_large + 1] = message
+    elseif not stores or target.pushed[message] then
+      full[#full + 1] = message
+      stores, refusing = drops and fits_beside_held(queue, message.size), not drops
+      if stores then
+        flush()
+        while not has_room_for(message) and drop_oldest(queue) do end
+      elseif drops then
+        queue.enqueued, queue.dropped = queue.enqueued + 1, queue.dropped + 1
+      end
+    end
+    if stores then
+      take(message)
+      queue.enqueued = queue.enqueued + 1
+    end
+  end
+  flush()
+  open(queue).duplicates = queue.duplicates + #duplicates
+  queue.rejected = queue.rejected + (queue.overflow == 'reject' and #full or #too_large)
+  return full, too_large, duplicates
+end
