@@ -5,5 +5,6 @@
 
 check_session()
 local queue = find_even_if_damaged(ARGV[3]) or refuse('NOQUEUE')
+local messages = queue_messages(queue)
 delete_queue(queue)
-return reply(queue_messages(queue))
+return reply(messages)

@@ -32,7 +32,7 @@ end
 
 -- Up to `most` of the members between two bounds, and fewer if they may be large.
 local function read_members(queue, from, to, most)
-  most = math.max(math.min(most, math.floor(2 ^ 20 / math.max(open(queue).largest, 1))), 1)
+  most = math.max(math.floor(math.min(most, 2 ^ 20 / math.max(open(queue).largest, 1))), 1)
   local entries = call('ZRANGE', key('schedule', queue.name), from, to, 'BYLEX', 'LIMIT', 0, most)
   for i, member in ipairs(entries) do
     entries[i] = open_member(member)
