@@ -1,17 +1,19 @@
 //! An operator who works on the hub directly, and whom no fault can reach.
 
+use std::task::Poll;
+
 use anyhow::{Result, bail, ensure};
 use dotroute_chaos::{
     history::{Record, SUPERVISOR},
     workload::NAMED,
 };
 use dotroute_core::{
-    Declaration, ErrorKind, QueueName, QueueSpec, Stats,
+    DeadLetter, Declaration, ErrorKind, QueueName, QueueSpec, QueueStats, Stats,
     internal::{Broker, Progress, SessionId},
     transport::{Answer, Batch, Command, Query},
 };
 
-use crate::{hub, queues, world::World};
+use crate::{hub, queues, timed, world::World};
 
 const FILLER: &str = "filler";
 
@@ -39,21 +41,49 @@ impl Auditor {
             let before = world
                 .now
                 .saturating_sub(stats.oldest.unwrap_or_default().as_micros() as u64 + 1_000);
-            if stats.dead > 0 {
-                let list = Query::DeadLetters { queue: stats.name.clone(), after: 0, limit: 1_000 };
-                let Answer::DeadLetters(letters) = broker.inspect(now, self.session, &list)? else {
-                    bail!("the broker gave no dead letters");
-                };
-                for letter in letters {
-                    let key = queues::key_of(&letter.message)?;
-                    world.record(SUPERVISOR, Record::DeadLetter { queue, key, letter: letter.id });
-                }
-                let purge = Command::PurgeDead { queue: stats.name.clone(), ids: None };
-                self.manage(world, broker, &purge)?;
+            for letter in self.take_dead_letters(world, broker, stats)? {
+                let key = queues::key_of(&letter.message)?;
+                world.record(SUPERVISOR, Record::DeadLetter { queue, key, letter: letter.id });
             }
             world.record(SUPERVISOR, Record::Cleared { queue, before });
         }
+        if let Some(stats) = stats.queue(timed::QUEUE) {
+            for letter in self.take_dead_letters(world, broker, stats)? {
+                world.ledger.dead(world.now, letter.message.id(), &letter.failure)?;
+            }
+        }
         Ok(stats)
+    }
+
+    fn take_dead_letters(
+        &self,
+        world: &World,
+        broker: &mut Broker,
+        stats: &QueueStats,
+    ) -> Result<Vec<DeadLetter>> {
+        if stats.dead == 0 {
+            return Ok(Vec::new());
+        }
+        let list = Query::DeadLetters { queue: stats.name.clone(), after: 0, limit: 1_000 };
+        let Answer::DeadLetters(letters) =
+            broker.inspect(world.clocks().wall, self.session, &list)?
+        else {
+            bail!("the broker gave no dead letters");
+        };
+        let ids = Some(letters.iter().map(|letter| letter.id).collect());
+        self.manage(world, broker, &Command::PurgeDead { queue: stats.name.clone(), ids })?;
+        Ok(letters)
+    }
+
+    /// Tries to cancel a recent timed message. None with `once`, which could then be taken again.
+    pub(crate) fn cancel_some(&self, world: &mut World, broker: &mut Broker) -> Result<()> {
+        let recent = world.ledger.recent(world.rng.usize(..4)).filter(|(_, order)| !order.is_once);
+        let Some(id) = recent.map(|(id, _)| id.clone()) else { return Ok(()) };
+        match self.manage(world, broker, &Command::Cancel(id.clone()))? {
+            0 => Ok(()),
+            1 => world.ledger.cancelled(&id),
+            copies => bail!("{id} had {copies} copies"),
+        }
     }
 
     /// Writes down how the queues were left.
@@ -67,11 +97,14 @@ impl Auditor {
                     enqueued: counters.enqueued,
                     unaccounted: counters.dropped + counters.purged + counters.dead_dropped,
                 },
+                None if stats.name == *timed::QUEUE && stats.depth() + stats.scheduled == 0 => {
+                    continue;
+                }
                 _ => Record::LeftBehind(format!("{stats:?}")),
             };
             world.record(SUPERVISOR, record);
         }
-        Ok(())
+        if world.plan.is_timed { world.ledger.conclude() } else { Ok(()) }
     }
 
     /// Leaves room for a few messages at most.
@@ -98,15 +131,16 @@ impl Auditor {
 
     pub(crate) fn free_memory(&self, world: &World, broker: &mut Broker) -> Result<()> {
         let delete = Command::Delete(QueueName::new(FILLER)?);
-        self.manage(world, broker, &delete)
+        self.manage(world, broker, &delete).map(drop)
     }
 
-    fn manage(&self, world: &World, broker: &mut Broker, command: &Command) -> Result<()> {
-        let mut progress = Progress::default();
-        while broker.manage(world.clocks().wall, self.session, command, &mut progress)?.is_pending()
-        {
+    fn manage(&self, world: &World, broker: &mut Broker, command: &Command) -> Result<u64> {
+        let (now, mut progress) = (world.clocks().wall, Progress::default());
+        loop {
+            if let Poll::Ready(count) = broker.manage(now, self.session, command, &mut progress)? {
+                return Ok(count);
+            }
         }
-        Ok(())
     }
 
     /// What a queue is now.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use dotroute_chaos::history::Time;
 use dotroute_core::internal::{
     Broker, BrokerLimits, ConnectionId, Server,
@@ -11,7 +12,8 @@ use dotroute_core::internal::{
 use crate::{
     network::Network,
     plan::MILLISECOND,
-    world::{SocketId, ToClient, ToHub, World},
+    timed,
+    world::{Event, SocketId, ToClient, ToHub, World},
 };
 
 pub(crate) const MEMORY: u64 = 1 << 20;
@@ -20,8 +22,9 @@ pub(crate) const TICK: Time = 250 * MILLISECOND;
 
 pub(crate) struct Hub {
     pub(crate) server: Server,
-    /// Whether it stands for the first release, which has no capabilities.
     is_old: bool,
+    /// The earliest of its timers.
+    wakes_at: Option<Time>,
     connections: BTreeMap<SocketId, ConnectionId>,
     sockets: BTreeMap<ConnectionId, SocketId>,
 }
@@ -31,7 +34,8 @@ impl Hub {
         let limits = BrokerLimits { clients: 1_024, exchanges: 1, memory: MEMORY };
         let server = Server::new(Broker::new(Some(limits)), world.unique_time().to_string());
         let (connections, sockets) = Default::default();
-        Self { server, is_old: world.one_in(6), connections, sockets }
+        world.ledger.state_lost();
+        Self { server, is_old: world.choose_old(), wakes_at: None, connections, sockets }
     }
 
     pub(crate) fn receive(
@@ -40,7 +44,7 @@ impl Hub {
         network: &mut Network,
         from: SocketId,
         frame: ToHub,
-    ) {
+    ) -> Result<()> {
         let now = world.clocks();
         match (frame, self.connections.get(&from).copied()) {
             (ToHub::Hello(mut hello), _) => {
@@ -64,15 +68,22 @@ impl Hub {
             (ToHub::Close, Some(connection)) => self.disconnect(world, connection),
             (_, None) => {}
         }
-        self.transmit(world, network);
+        self.transmit(world, network)
     }
 
-    pub(crate) fn tick(&mut self, world: &mut World, network: &mut Network) {
+    pub(crate) fn advance(&mut self, world: &mut World, network: &mut Network) -> Result<()> {
+        self.wakes_at.take_if(|&mut time| time <= world.now);
+        self.server.advance(world.clocks());
+        self.transmit(world, network)
+    }
+
+    pub(crate) fn tick(&mut self, world: &mut World, network: &mut Network) -> Result<()> {
         self.server.expire(world.clocks());
-        self.transmit(world, network);
+        self.transmit(world, network)?;
         for &socket in self.connections.keys() {
             network.send_to_client(world, socket, ToClient::Reply(NO_CALL, Reply::Heartbeat));
         }
+        Ok(())
     }
 
     fn disconnect(&mut self, world: &World, connection: ConnectionId) {
@@ -82,7 +93,7 @@ impl Hub {
         }
     }
 
-    fn transmit(&mut self, world: &mut World, network: &mut Network) {
+    fn transmit(&mut self, world: &mut World, network: &mut Network) -> Result<()> {
         drop(self.server.take_deferred());
         while let Some(connection) = self.server.next_woken() {
             let Some(&socket) = self.sockets.get(&connection) else { continue };
@@ -90,9 +101,12 @@ impl Hub {
                 match self.server.transmit(world.clocks(), connection) {
                     Some(chunk) if chunk.items.is_empty() => break,
                     // One by one, so that a cut can fall between any two.
-                    Some(chunk) => chunk.items.into_iter().for_each(|(call, reply)| {
-                        network.send_to_client(world, socket, ToClient::Reply(call, reply));
-                    }),
+                    Some(chunk) => {
+                        for (call, reply) in chunk.items {
+                            note_timed(world, &reply)?;
+                            network.send_to_client(world, socket, ToClient::Reply(call, reply));
+                        }
+                    }
                     None => {
                         network.send_to_client(world, socket, ToClient::Close);
                         self.disconnect(world, connection);
@@ -101,5 +115,17 @@ impl Hub {
                 }
             }
         }
+        let deadline = self.server.next_deadline().map(Time::from);
+        if let Some(time) = deadline.filter(|&time| self.wakes_at.is_none_or(|set| time < set)) {
+            self.wakes_at = Some(time);
+            world.schedule(time, Event::HubTimer);
+        }
+        Ok(())
     }
+}
+
+fn note_timed(world: &mut World, reply: &Reply) -> Result<()> {
+    let Reply::Deliveries { deliveries, .. } = reply else { return Ok(()) };
+    let mut timed = deliveries.iter().filter(|it| *it.message.topic() == timed::QUEUE);
+    timed.try_for_each(|it| world.ledger.handed_out(world.now, it.message.id()))
 }

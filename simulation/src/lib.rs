@@ -2,7 +2,8 @@
 //!
 //! Several clients and a hub carry the fault run's workload over a network that delays, cuts and
 //! loses replies, while clients are killed or frozen and the hub loses its state. The fault run's
-//! checker judges what they wrote down. All of a run follows from its seed.
+//! checker judges what they wrote down. Some runs also use time, which a ledger judges. All of a run
+//! follows from its seed.
 
 mod auditor;
 mod client;
@@ -12,6 +13,7 @@ mod network;
 mod plan;
 mod queues;
 mod run;
+mod timed;
 mod world;
 
 pub use run::simulate;

@@ -26,6 +26,9 @@ pub(crate) struct Plan {
     /// So few that one burst makes several batches in flight.
     pub(crate) batch_messages: usize,
     pub(crate) narrow_capacity: u64,
+    /// Whether the timed workload runs too. If not, some hubs and clients stand for the first release.
+    pub(crate) is_timed: bool,
+    pub(crate) queue_ttl: Option<Time>,
 }
 
 impl Plan {
@@ -42,6 +45,8 @@ impl Plan {
             latency,
             batch_messages: one_of(&[2, 3, 5, 1_024]) as usize,
             narrow_capacity: one_of(&[1, 3, 24]),
+            is_timed: one_of(&[0, 1]) == 1,
+            queue_ttl: Some(one_of(&[0, 0, 1, 5]) * SECOND).filter(|&ttl| ttl > 0),
         }
     }
 }

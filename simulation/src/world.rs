@@ -15,7 +15,7 @@ use dotroute_core::{
 };
 use fastrand::Rng;
 
-use crate::plan::Plan;
+use crate::{plan::Plan, timed::Ledger};
 
 /// Never used twice in one run.
 pub(crate) type SocketId = u64;
@@ -37,6 +37,8 @@ pub(crate) enum Event {
     /// A client's timer.
     Wake(ProcessId),
     HubTick,
+    /// Something in the hub falls due or expires.
+    HubTimer,
     Audit,
     Fault,
     /// The fault that this process is under is over.
@@ -48,6 +50,7 @@ pub(crate) struct World {
     pub(crate) now: Time,
     pub(crate) rng: Rng,
     pub(crate) history: Vec<Entry>,
+    pub(crate) ledger: Ledger,
     origin: Instant,
     /// By time, and then in the order in which they were scheduled.
     events: BTreeMap<(Time, u64), Event>,
@@ -58,7 +61,8 @@ impl World {
     pub(crate) fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (plan, history, events) = (Plan::new(&mut rng), Vec::new(), BTreeMap::new());
-        Self { plan, now: 0, rng, history, origin: Instant::now(), events, scheduled: 0 }
+        let (ledger, origin) = (Ledger::default(), Instant::now());
+        Self { plan, now: 0, rng, history, ledger, origin, events, scheduled: 0 }
     }
 
     pub(crate) fn instant(&self) -> Instant {
@@ -81,6 +85,11 @@ impl World {
 
     pub(crate) fn one_in(&mut self, cases: u64) -> bool {
         self.rng.u64(..cases) == 0
+    }
+
+    /// Whether a new hub or client stands for the first release, which has no capabilities.
+    pub(crate) fn choose_old(&mut self) -> bool {
+        !self.plan.is_timed && self.one_in(6)
     }
 
     pub(crate) fn schedule(&mut self, time: Time, event: Event) {

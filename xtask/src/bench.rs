@@ -35,9 +35,11 @@ pub(crate) struct Bench {
 impl Bench {
     pub(crate) fn run(self, sh: &Shell) -> Result<()> {
         let has = |option| self.arguments.iter().any(|argument| argument == option);
-        let features = has(LIGHT).then_some("--no-default-features");
+        let peers = (!has(LIGHT)).then_some("all-peers");
+        let time = self.against()?.is_none().then_some("time");
+        let features = Vec::from_iter(peers.into_iter().chain(time)).join(",");
         let build = |manifest: &Path| {
-            cmd!(sh, "cargo build --release --manifest-path {manifest} --target-dir {TARGET} {features...}").run()
+            cmd!(sh, "cargo build --release --manifest-path {manifest} --target-dir {TARGET} --no-default-features --features={features}").run()
         };
         let mut arguments = self.arguments.clone();
         arguments.retain(|argument| argument != LIGHT);

@@ -44,7 +44,7 @@ impl Connecting {
             .with("liveness", &format!("{LIVENESS}us"))?
             .with("timeout", &format!("{TIMEOUT:?}"))?;
         let mut hello = Hello::new(process.to_string(), &settings);
-        if cx.world.one_in(6) {
+        if cx.world.choose_old() {
             hello.capabilities = Default::default();
         }
         let (endpoint, machine, last_welcome, call, next_first_attempt) = Default::default();

@@ -24,6 +24,7 @@ pub(super) enum Waiter {
     /// With what `Declared::begin_declaring` returned.
     Declaration(u64),
     Refresh,
+    Recurrence,
     Nobody,
     Batch(u64),
     Subscription(u64),

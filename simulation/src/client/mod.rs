@@ -5,6 +5,7 @@ mod endpoint;
 mod following;
 mod publishing;
 mod subscription;
+mod timing;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -15,7 +16,7 @@ use dotroute_chaos::{
     workload::{NAMED, Queue},
 };
 use dotroute_core::{
-    QueueName, QueueSpec,
+    Declaration, QueueName, QueueSpec,
     internal::protocol::{Reply, Request},
     transport::Capability,
 };
@@ -24,10 +25,11 @@ use endpoint::{News, Waiter};
 use following::Following;
 use publishing::Publishing;
 use subscription::Subscription;
+use timing::Timed;
 
 use crate::{
     plan::{FAULTY_TIME, RECOVERY_TIME},
-    queues,
+    queues, timed,
     world::{Event, SocketId, ToClient, World},
 };
 
@@ -43,11 +45,12 @@ pub(crate) struct Client {
     pub(crate) started: Time,
     connecting: Connecting,
     /// What a publisher declares before it begins, so that it can restore them.
-    undeclared: Vec<Queue>,
+    undeclared: Vec<Declaration>,
     /// The connection on which the last of those is being declared.
     declaring_on: Option<u64>,
     following: Following,
     publishing: Publishing,
+    timed: Option<Timed>,
     subscriptions: BTreeMap<u64, Subscription>,
     last_subscription: u64,
     /// The private queue that comes and goes, and when it next does either.
@@ -65,10 +68,11 @@ impl Client {
             role,
             started: cx.world.now,
             connecting: Connecting::new(cx, process)?,
-            undeclared: if role == Role::Publisher { NAMED.to_vec() } else { Vec::new() },
+            undeclared: Vec::new(),
             declaring_on: None,
             following: Following::default(),
             publishing: Publishing::new(cx.world, process),
+            timed: None,
             subscriptions: BTreeMap::new(),
             last_subscription: 0,
             temporary: None,
@@ -76,9 +80,20 @@ impl Client {
             is_stopping: false,
             wakes_at: None,
         };
+        let plan = cx.world.plan;
         if role == Role::Consumer {
             for queue in NAMED.into_iter().chain([Queue::Private(process, 0)]) {
-                client.subscribe(cx.world, queue)?;
+                client.subscribe(cx.world, Some(queue))?;
+            }
+            if plan.is_timed {
+                client.subscribe(cx.world, None)?;
+            }
+        } else {
+            client.undeclared =
+                NAMED.iter().map(|&it| queues::declaration(it, &plan)).collect::<Result<_>>()?;
+            if plan.is_timed {
+                client.undeclared.push(timed::declaration(&plan)?);
+                client.timed = Some(Timed::new(cx.world)?);
             }
         }
         client.drive(cx)?;
@@ -102,7 +117,7 @@ impl Client {
         self.connecting.machine.as_ref().filter(|_| self.following.is_possible)?.declared.get(queue)
     }
 
-    fn subscribe(&mut self, world: &mut World, queue: Queue) -> Result<u64> {
+    fn subscribe(&mut self, world: &mut World, queue: Option<Queue>) -> Result<u64> {
         self.last_subscription += 1;
         let id = self.last_subscription;
         self.subscriptions.insert(id, Subscription::new(world, self.process, id, queue)?);
@@ -177,13 +192,17 @@ impl Client {
                     self.subscriptions.get_mut(&id).context("no such subscription")?;
                 subscription.answered(world, connection, endpoint, answer)?;
             }
+            Waiter::Recurrence => {
+                self.timed.as_mut().context("nothing recurs")?.answered(world, answer.map(drop))
+            }
             Waiter::Nobody => {}
             Waiter::Refresh => self.following.answered(connection, answer?)?,
             Waiter::Declaration(began) => {
-                let (Some(queue), Reply::Declared(spec)) = (self.undeclared.pop(), answer?) else {
+                let (Some(declaration), Reply::Declared(spec)) = (self.undeclared.pop(), answer?)
+                else {
                     bail!("a declaration had the wrong answer");
                 };
-                connection.declared.remember(queues::name(queue)?, spec, began);
+                connection.declared.remember(declaration.queue, spec, began);
                 self.declaring_on = None;
             }
         }
@@ -206,17 +225,29 @@ impl Client {
         if let Connecting { machine: Some(connection), endpoint, .. } = &mut self.connecting {
             if let Some((connected, endpoint)) =
                 connection.status().connected().zip(endpoint.as_mut())
-                && let Some(&queue) = self.undeclared.last()
+                && let Some(declaration) = self.undeclared.last()
                 && self.declaring_on.replace(connected.number) != Some(connected.number)
             {
-                let declaration = Cow::Owned(queues::declaration(queue, &cx.world.plan)?);
+                let declaration = Cow::Owned(declaration.clone());
                 let waiter = Waiter::Declaration(connection.declared.begin_declaring());
                 endpoint.call(cx, waiter, Request::Declare(declaration));
             }
             if let Some(endpoint) = endpoint {
                 self.following.drive(cx, connection, endpoint)?;
             }
-            note(self.publishing.drive(cx, connection.status(), endpoint.as_mut())?);
+            let mut timed =
+                self.timed.as_mut().filter(|_| is_working && self.undeclared.is_empty());
+            let status = connection.status();
+            loop {
+                if let Some(timed) = &mut timed {
+                    note(Some(timed.drive(cx, status, endpoint.as_mut(), &mut self.publishing)?));
+                }
+                note(self.publishing.drive(cx, status, endpoint.as_mut())?);
+                match timed.as_mut().zip(self.publishing.tick_answer.take()) {
+                    Some((timed, answer)) => timed.answered(cx.world, answer),
+                    None => break,
+                }
+            }
             for subscription in self.subscriptions.values_mut() {
                 note(subscription.drive(cx, connection, endpoint.as_mut())?);
             }
@@ -237,7 +268,7 @@ impl Client {
                 Some(subscription) => subscription.stop(world),
                 None => {
                     let queue = Queue::Private(self.process, self.last_subscription as u32);
-                    self.temporary = Some(self.subscribe(world, queue)?);
+                    self.temporary = Some(self.subscribe(world, Some(queue))?);
                 }
             }
         }

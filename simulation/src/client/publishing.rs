@@ -13,6 +13,7 @@ use dotroute_core::{
         protocol::{Reply, Request},
     },
     limits,
+    transport::Publication,
 };
 
 use super::endpoint::{Context, Endpoint, Waiter};
@@ -22,10 +23,15 @@ use crate::{
     world::World,
 };
 
-/// A message's number.
-struct Number(u32);
+/// Who waits for a publish.
+pub(super) enum Sender {
+    /// With the message's number.
+    Burst(u32),
+    Timed,
+    Recurrence,
+}
 
-impl Caller for Number {
+impl Caller for Sender {
     fn has_left(&self) -> bool {
         false
     }
@@ -33,17 +39,19 @@ impl Caller for Number {
 
 pub(super) struct Publishing {
     process: ProcessId,
-    machine: Publisher<Number>,
+    machine: Publisher<Sender>,
     next_number: u32,
     next_burst: Time,
     /// The answers so far of each unfinished burst, by its first number.
     bursts: BTreeMap<u32, Vec<Option<Answer>>>,
+    pub(super) tick_answer: Option<dotroute_core::Result<()>>,
 }
 
 impl Publishing {
     pub(super) fn new(world: &mut World, process: ProcessId) -> Self {
         let machine = Publisher::new(TIMEOUT, world.plan.batch_messages, world.rng.u64(..));
-        Self { process, machine, next_number: 0, next_burst: world.now, bursts: BTreeMap::new() }
+        let (bursts, tick_answer) = Default::default();
+        Self { process, machine, next_number: 0, next_burst: world.now, bursts, tick_answer }
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -65,11 +73,16 @@ impl Publishing {
                 let publication =
                     queues::publication(&key.to_string(), key.topic(), vec![], now.wall)?;
                 let request = PublishRequest { publication, mandatory: false };
-                burst.push((request, Number(number)));
+                burst.push((request, Sender::Burst(number)));
             }
             self.machine.push_all(world.instant(), burst);
         }
         Ok(self.next_burst)
+    }
+
+    pub(super) fn push(&mut self, world: &World, publication: Publication, sender: Sender) {
+        let request = PublishRequest { publication, mandatory: false };
+        self.machine.push_all(world.instant(), vec![(request, sender)]);
     }
 
     pub(super) fn answered(
@@ -111,8 +124,20 @@ impl Publishing {
             }
         };
         self.machine.take_notices();
-        for (Number(number), result) in self.machine.take_answers() {
-            self.note(cx.world, number, result.err())?;
+        for (sender, result) in self.machine.take_answers() {
+            if let Err(error) = &result {
+                ensure!(error.is_transient(), "a publish failed with {error:?}");
+            }
+            match (&sender, &result) {
+                (&Sender::Burst(number), _) => {
+                    self.note(cx.world, number, result.as_ref().err())?
+                }
+                (_, Ok(receipt)) => cx.world.ledger.confirmed(cx.world.now, receipt)?,
+                (_, Err(_)) => {}
+            }
+            if matches!(sender, Sender::Recurrence) {
+                self.tick_answer = Some(result.map(drop));
+            }
         }
         Ok(deadline.map(|deadline| cx.world.time_of(deadline)))
     }
@@ -121,11 +146,8 @@ impl Publishing {
         &mut self,
         world: &mut World,
         number: u32,
-        error: Option<dotroute_core::Error>,
+        error: Option<&dotroute_core::Error>,
     ) -> Result<()> {
-        if let Some(error) = &error {
-            ensure!(error.is_transient(), "a publish failed with {error:?}");
-        }
         let answer = error.map_or(Answer::Confirmed, |error| {
             if error.may_be_stored() { Answer::Unsure } else { Answer::Refused }
         });

@@ -19,7 +19,7 @@ use dotroute_core::{
 };
 
 use super::endpoint::{Context, Endpoint, Inbox, Waiter};
-use crate::{plan::MILLISECOND, queues, world::World};
+use crate::{plan::MILLISECOND, queues, timed, world::World};
 
 const SLOW_HANDLER: Time = 50 * MILLISECOND;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -27,7 +27,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 pub(super) struct Subscription {
     process: ProcessId,
     id: u64,
-    queue: Queue,
+    /// `None` for the timed workload's.
+    queue: Option<Queue>,
     machine: Subscriber,
     is_keyed: bool,
     /// The call that is under way, and the connection that it was made on.
@@ -37,6 +38,10 @@ pub(super) struct Subscription {
     /// The window that the hub has.
     window: Option<Window>,
     running: Vec<Handler>,
+    /// When it ends, and how.
+    timed_handler: Option<(Time, Attempt, Ending)>,
+    /// When it last got deliveries.
+    received: Time,
     /// The last state that was written down.
     state: SubscriptionState,
     pub(super) has_ended: bool,
@@ -53,18 +58,24 @@ impl Subscription {
         world: &mut World,
         process: ProcessId,
         id: u64,
-        queue: Queue,
+        queue: Option<Queue>,
     ) -> Result<Self> {
         // With one key for all, a keyed subscription must keep the queue's whole order.
-        let is_keyed = queue == Queue::Ordered && world.one_in(3);
-        let options = WorkerOptions {
-            concurrency: Some(if queue == Queue::Shared || is_keyed { 4 } else { 1 }),
-            prefetch: world.one_in(2).then(|| world.rng.usize(1..=64)),
-            retry: Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE).into(),
-            keyed: is_keyed,
-            shared: !queue.is_private() && !is_keyed,
+        let is_keyed = queue == Some(Queue::Ordered) && world.one_in(3);
+        let (declaration, retry) = match queue {
+            Some(queue) => (
+                queues::declaration(queue, &world.plan)?,
+                Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE),
+            ),
+            None => (timed::declaration(&world.plan)?, timed::retry()),
         };
-        let declaration = queues::declaration(queue, &world.plan)?;
+        let options = WorkerOptions {
+            concurrency: Some(if queue == Some(Queue::Shared) || is_keyed { 4 } else { 1 }),
+            prefetch: world.one_in(2).then(|| world.rng.usize(1..=64)),
+            retry: retry.into(),
+            keyed: is_keyed,
+            shared: !declaration.queue.is_private() && !is_keyed,
+        };
         let consumer = ConsumerSpec::new(declaration.queue.clone(), id, process.to_string());
         let machine = Subscriber::new(vec![declaration], consumer, options, world.rng.u64(..));
         let (call, called_in, window, running, has_ended) = Default::default();
@@ -79,6 +90,8 @@ impl Subscription {
             called_in,
             window,
             running,
+            timed_handler: None,
+            received: 0,
             state,
             has_ended,
         };
@@ -88,8 +101,8 @@ impl Subscription {
 
     fn enter(&mut self, world: &mut World, state: SubscriptionState) {
         self.state = state;
-        if self.queue.is_private() {
-            world.record(self.process, Record::Subscription { queue: self.queue, state });
+        if let Some(queue) = self.queue.filter(|queue| queue.is_private()) {
+            world.record(self.process, Record::Subscription { queue, state });
         }
     }
 
@@ -136,7 +149,9 @@ impl Subscription {
                     break;
                 }
                 (SubscriberStep::Stop, _) => {
-                    self.machine.result().with_context(|| format!("{} ended", self.queue))?;
+                    self.machine
+                        .result()
+                        .with_context(|| format!("{} ended", self.machine.queue()))?;
                     self.enter(cx.world, SubscriptionState::Finished);
                     self.has_ended = true;
                 }
@@ -145,7 +160,11 @@ impl Subscription {
         }
         self.pass_on_effects(connection);
         let deadlines = deadline.into_iter().chain(self.machine.next_due());
-        let ends = self.running.iter().map(|handler| handler.ends);
+        let ends = self
+            .running
+            .iter()
+            .map(|handler| handler.ends)
+            .chain(self.timed_handler.as_ref().map(|it| it.0));
         Ok(deadlines.map(|deadline| cx.world.time_of(deadline)).chain(ends).min())
     }
 
@@ -180,8 +199,9 @@ impl Subscription {
         let (call, connected) = self.call.take().context("an answer to no call")?;
         let result = answer.and_then(|reply| match (&call, reply) {
             (Call::Declare(declaration), Reply::Declared(spec)) => {
+                let is_single_active = spec.single_active == Some(true);
                 connection.declared.remember(declaration.queue.clone(), spec, self.called_in);
-                Ok(Returned::Done)
+                Ok(Returned::Declared { is_single_active })
             }
             (Call::Attach(_), _) => {
                 self.window = None;
@@ -189,7 +209,7 @@ impl Subscription {
                 Ok(Returned::Done)
             }
             (Call::Lease(_, window), _) => {
-                self.window = Some(*window);
+                (self.window, self.received) = (Some(*window), world.now);
                 self.collect(endpoint.inboxes.entry(self.id).or_default())
             }
             (_, Reply::Answer(Answer::Depth(count)) | Reply::Count(count)) => {
@@ -224,10 +244,11 @@ impl Subscription {
 
     /// Ends the handlers whose time has come, and starts all that may.
     fn run_handlers(&mut self, world: &mut World) -> Result<()> {
+        let Some(queue) = self.queue else { return self.run_timed_handlers(world) };
         loop {
             if let Some(place) = self.running.iter().position(|it| it.ends <= world.now) {
                 let handler = self.running.remove(place);
-                self.finish(world, handler)?;
+                self.finish(world, queue, handler)?;
             } else if let Some(mut attempt) = self.machine.start(world.instant()) {
                 let (mut began, mut key) =
                     (world.unique_time(), queues::key_of(attempt.message())?);
@@ -235,7 +256,7 @@ impl Subscription {
                     && self.machine.may_go_on()
                     && attempt.pass()
                 {
-                    let (queue, deliveries) = (self.queue, attempt.deliveries());
+                    let deliveries = attempt.deliveries();
                     world.record(self.process, Record::Handled { queue, key, deliveries, began });
                     (began, key) = (world.unique_time(), queues::key_of(attempt.message())?);
                 }
@@ -251,8 +272,34 @@ impl Subscription {
         }
     }
 
-    fn finish(&mut self, world: &mut World, Handler { attempt, began, .. }: Handler) -> Result<()> {
-        let (queue, key) = (self.queue, queues::key_of(attempt.message())?);
+    /// The same with one handler at a time, each of them slow, so that messages expire behind it.
+    fn run_timed_handlers(&mut self, world: &mut World) -> Result<()> {
+        if let Some((_, attempt, ending)) =
+            self.timed_handler.take_if(|(ends, ..)| *ends <= world.now)
+        {
+            self.machine.finish(
+                world.instant(),
+                attempt,
+                ending,
+                Some(Duration::from_micros(SLOW_HANDLER)),
+            );
+        }
+        if let Some(mut attempt) = self.machine.start(world.instant()) {
+            self.machine.narrow(&mut attempt);
+            let (times, id) = ((self.received, world.now), attempt.message().id());
+            let ending = world.ledger.handle(times, id, attempt.number())?;
+            self.timed_handler = Some((world.now + SLOW_HANDLER, attempt, ending));
+        }
+        Ok(())
+    }
+
+    fn finish(
+        &mut self,
+        world: &mut World,
+        queue: Queue,
+        Handler { attempt, began, .. }: Handler,
+    ) -> Result<()> {
+        let key = queues::key_of(attempt.message())?;
         let ending = match key.behavior() {
             Behavior::FailsOnce if attempt.number() == 1 => Ending::Failed("not yet".into()),
             // As a stream's reader does when it panics.

@@ -71,8 +71,9 @@ impl Run {
         let publishing_ends = FAULTY_TIME + RECOVERY_TIME;
         self.run_until(publishing_ends, |_| false)?;
         self.run_until(publishing_ends + DRAIN_TIME, |run| {
-            let depth = run.hub.as_mut().map(|(hub, _)| hub.server.broker().depth());
-            depth == Some(0) && run.clients.values().all(Client::is_flushed)
+            let broker = run.hub.as_mut().map(|(hub, _)| hub.server.broker());
+            broker.is_some_and(|it| it.depth() + it.scheduled() == 0)
+                && run.clients.values().all(Client::is_flushed)
         })?;
         self.check_followed_queue()?;
         for process in self.clients.keys().copied().collect::<Vec<_>>() {
@@ -113,7 +114,7 @@ impl Run {
     fn handle(&mut self, event: Event) -> Result<()> {
         let process = match event {
             Event::AtClient(process, ..) | Event::Wake(process) => process,
-            Event::AtHub(..) | Event::HubTick => HUB,
+            Event::AtHub(..) | Event::HubTick | Event::HubTimer => HUB,
             Event::Audit | Event::Fault | Event::Heal(_) => SUPERVISOR,
         };
         if let Some(waiting) = self.frozen.get_mut(&process) {
@@ -127,7 +128,7 @@ impl Run {
             }
             (Event::Wake(process), _) => self.with_client(process, Client::wake)?,
             (Event::AtHub(socket, frame), Some((hub, auditor))) => {
-                hub.receive(world, network, socket, frame);
+                hub.receive(world, network, socket, frame)?;
                 // A small queue keeps few of them.
                 if hub.server.broker().dead_letters() > 0 {
                     auditor.audit(world, hub.server.broker())?;
@@ -136,13 +137,15 @@ impl Run {
             (Event::AtHub(socket, ToHub::Hello(_)), None) => {
                 network.send_to_client(world, socket, ToClient::Close);
             }
-            (Event::AtHub(..), None) => {}
+            (Event::HubTimer, Some((hub, _))) => hub.advance(world, network)?,
+            (Event::AtHub(..) | Event::HubTimer, None) => {}
             (Event::HubTick, hub) => {
-                hub.iter_mut().for_each(|(hub, _)| hub.tick(world, network));
+                hub.iter_mut().try_for_each(|(hub, _)| hub.tick(world, network))?;
                 world.schedule(world.now + hub::TICK, Event::HubTick);
             }
             (Event::Audit, hub) => {
                 if let Some((hub, auditor)) = hub {
+                    auditor.cancel_some(world, hub.server.broker())?;
                     auditor.audit(world, hub.server.broker())?;
                 }
                 world.schedule(world.now + AUDIT_INTERVAL, Event::Audit);

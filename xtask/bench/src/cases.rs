@@ -10,7 +10,7 @@ use crate::{
     contenders::{Contender, Transport},
     measurements::{distance::ROUND_TRIP, matching::Index},
     reading::Metric,
-    trial::Trial,
+    trial::{TimeTrial, Trial},
     workload::{MIB, Workload},
 };
 
@@ -145,6 +145,7 @@ fn of_transport(transport: Transport) -> Vec<Case> {
         Case::new(group, "queues", [queues(transport)]),
         Case::new(group, "copies", [copies(transport, 1_000), copies(transport, 10_000)]),
     ];
+    cases.extend(time(transport));
     if transport != Transport::Memory {
         let churn = Row::new("p99", Metric::P99Nanoseconds, Trial::PublishUnderChurn(transport));
         let restore = Row::new("1,000 queues", Metric::Nanoseconds, Trial::Restore(transport));
@@ -259,6 +260,30 @@ fn copies(transport: Transport, queues: usize) -> Row {
     Row::new(format!("a copy to {queues} queues"), Metric::Nanoseconds, of(queues))
         .beside(format!("itself at {}", queues / 10), of(queues / 10))
         .target(AtMost(1.5))
+}
+
+fn time(transport: Transport) -> [Case; 5] {
+    const MILLION: usize = 1_000_000;
+    let of = |trial| Trial::Time(transport, trial);
+    let case = |name, row| Case::new(transport.name(), name, [row]);
+    let cost = |(name, metric)| {
+        Row::new(format!("{name} at a million"), metric, of(TimeTrial::Costs { scheduled: MILLION }))
+            .beside("itself at 10,000", of(TimeTrial::Costs { scheduled: 10_000 }))
+            .target(AtMost(2.0))
+    };
+    let costs = [("scheduling", Metric::Scheduling), ("cancelling", Metric::Cancelling), ("falling due", Metric::FallingDue)];
+    let lateness = Row::new("p99", Metric::P99Nanoseconds, of(TimeTrial::Lateness));
+    let all_due = Row::new("another client's longest wait", Metric::Nanoseconds, of(TimeTrial::AllDue { messages: MILLION }));
+    let size = Row::new("a message, less its payload", Metric::Bytes, of(TimeTrial::Size { messages: MILLION / 2 }));
+    let tenant = |retrying| of(TimeTrial::Tenant { retrying });
+    let tenant = Row::new("beside 10,000 retries", Metric::DeliveriesPerSecond, tenant(10_000)).beside("itself with none", tenant(0));
+    [
+        Case::new(transport.name(), "schedule", costs.map(cost)),
+        case("lateness", lateness.target(Under(100e6))),
+        case("all-due", all_due.target(AtMost(50e6))),
+        case("schedule-size", size.target(Under(400.0))),
+        case("healthy", tenant.target(AtLeast(0.8))),
+    ]
 }
 
 fn latency(transport: Transport, most: f64) -> Case {

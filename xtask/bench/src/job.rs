@@ -16,6 +16,8 @@ use crate::{
 pub(crate) struct Job {
     pub(crate) trial: Trial,
     pub(crate) url: String,
+    /// The process id of dotroute's backend, if that is a server.
+    pub(crate) server: Option<u32>,
     /// About how long a timed trial lasts.
     pub(crate) length: Duration,
     /// How many bursts a trial under callgrind sends.
@@ -42,6 +44,10 @@ impl Job {
             Trial::IdleSubscriptions => footprint::idle_subscription(url).await,
             Trial::QueuedMessages => footprint::queued_message(url).await,
             Trial::Churn => footprint::churn(url).await,
+            #[cfg(feature = "time")]
+            Trial::Time(_, trial) => crate::measurements::timing::measure(trial, url, self.server, length).await,
+            #[cfg(not(feature = "time"))]
+            Trial::Time(..) => anyhow::bail!("this build has no schedule"),
         }
     }
 }

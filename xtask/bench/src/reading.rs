@@ -11,6 +11,10 @@ pub(crate) enum Metric {
     Nanoseconds,
     P50Nanoseconds,
     P99Nanoseconds,
+    /// These three are nanoseconds a message.
+    Scheduling,
+    Cancelling,
+    FallingDue,
     Bytes,
     Instructions,
 }

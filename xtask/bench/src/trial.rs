@@ -37,6 +37,16 @@ pub(crate) enum Trial {
     IdleSubscriptions,
     QueuedMessages,
     Churn,
+    Time(Transport, TimeTrial),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum TimeTrial {
+    Costs { scheduled: usize },
+    Lateness,
+    AllDue { messages: usize },
+    Size { messages: usize },
+    Tenant { retrying: usize },
 }
 
 impl Trial {
@@ -48,6 +58,7 @@ impl Trial {
             Self::Backlog { transport, .. }
             | Self::Queues { transport, .. }
             | Self::Copies { transport, .. }
+            | Self::Time(transport, _)
             | Self::PublishUnderChurn(transport) => transport.server(),
             _ => None,
         }
@@ -60,6 +71,7 @@ impl Trial {
             | Self::Instructions(contender, _)
             | Self::Latency(contender) => contender.is_heavy(),
             Self::Matching { index, .. } => index == Index::Zenoh,
+            Self::Time(..) => return cfg!(feature = "time"),
             _ => false,
         };
         cfg!(feature = "all-peers") || !is_heavy

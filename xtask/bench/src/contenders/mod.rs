@@ -139,7 +139,7 @@ impl Contender {
 }
 
 /// Runs `publish` on every item, `window` at a time.
-async fn keep_in_flight<I, F, T, E>(
+pub(crate) async fn keep_in_flight<I, F, T, E>(
     window: usize,
     items: impl IntoIterator<Item = I>,
     publish: impl Fn(I) -> F,

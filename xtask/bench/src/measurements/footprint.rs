@@ -18,7 +18,11 @@ const CHURN_ROUNDS: usize = 1_000_000;
 
 /// The bytes of heap and stack that are in memory now.
 pub(super) fn resident_bytes() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status").context("memory is measured on Linux")?;
+    resident_bytes_of(std::process::id())
+}
+
+pub(super) fn resident_bytes_of(process: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).context("memory is measured on Linux")?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
     let kibibytes = kibibytes.context("the process status has no RssAnon")?;
     Ok(kibibytes.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)

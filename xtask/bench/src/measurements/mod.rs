@@ -5,3 +5,5 @@ pub(crate) mod flow;
 pub(crate) mod footprint;
 pub(crate) mod growth;
 pub(crate) mod matching;
+#[cfg(feature = "time")]
+pub(crate) mod timing;

@@ -31,6 +31,8 @@ pub(crate) enum Kind {
 
 struct Server {
     url: String,
+    /// Only for dotroute's backends.
+    process: Option<u32>,
     /// Its processes, and then its directory.
     _parts: Box<dyn Any>,
 }
@@ -61,14 +63,18 @@ impl Servers {
         Ok(server.url.clone())
     }
 
+    pub(crate) fn process(&self) -> Option<u32> {
+        self.current.as_ref()?.process
+    }
+
     pub(crate) fn stop(&mut self) {
         *self = Self::default();
     }
 }
 
 fn start_redis() -> Result<Server> {
-    let redis = RedisServer::start(&[])?;
-    Ok(Server { url: format!("redis://{}", redis.address()), _parts: Box::new(redis) })
+    let mut redis = RedisServer::start(&[])?;
+    Ok(Server { url: format!("redis://{}", redis.address()), process: Some(redis.process().id()), _parts: Box::new(redis) })
 }
 
 fn start_hub(program: &Path) -> Result<Server> {
@@ -76,7 +82,7 @@ fn start_hub(program: &Path) -> Result<Server> {
     let mut hub =
         Process::spawn(command.arg("--hub").stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let mut lines = BufReader::new(hub.take_stdout().context("the hub has no output")?).lines();
-    Ok(Server { url: lines.next().context("the hub did not start")??, _parts: Box::new(hub) })
+    Ok(Server { url: lines.next().context("the hub did not start")??, process: Some(hub.id()), _parts: Box::new(hub) })
 }
 
 /// Runs a hub with default options, until standard input closes.

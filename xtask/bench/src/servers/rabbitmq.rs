@@ -43,5 +43,5 @@ pub(super) fn start() -> Result<Server> {
         .args(["-noinput", "+Bd"]);
     let server = launch(&mut command, &file("server.log"), "Server startup complete")?;
     let url = format!("amqp://127.0.0.1:{port}/%2f");
-    Ok(Server { url, _parts: Box::new((server, mapper, directory)) })
+    Ok(Server { url, process: None, _parts: Box::new((server, mapper, directory)) })
 }
