@@ -46,6 +46,9 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+    #[cfg(feature = "cron")]
+    #[doc = include_str!("../docs/time.md")]
+    struct Time;
     #[doc = include_str!("../docs/architecture.md")]
     struct Architecture;
     #[cfg(feature = "zmq")]

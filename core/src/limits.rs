@@ -59,6 +59,10 @@ pub const LADDER_STEPS: usize = 16;
 pub const RETRY_REASON_BYTES: usize = 1_024;
 /// A queue remembers as many ids as its capacity, and at least so many.
 pub const LEAST_REMEMBERED_IDS: u64 = 100_000;
+/// Ids with no more than this left of their window are the last to be forgotten early.
+pub const SHORT_WINDOW: Duration = Duration::from_secs(3_600);
 
 /// Longer waits are cut to this, so that adding one to a clock cannot overflow.
 pub(crate) const LONGEST_WAIT: Duration = LONGEST_DELAY;
+/// A message that a consumer reports as expired goes back to its queue if it has longer than this to live.
+pub const EXPIRY_TOLERANCE: Duration = Duration::from_secs(1);

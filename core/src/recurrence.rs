@@ -14,7 +14,7 @@ use crate::{
 /// A tick is given up so long after it was due.
 const GRACE: Duration = Duration::from_secs(60);
 /// How long queues remember a tick. No replica's offer of it comes later.
-const WINDOW: Duration = Duration::from_secs(3_600);
+const WINDOW: Duration = limits::SHORT_WINDOW;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// What follows the name in a tick's id: `@2027-01-01T03:00:00.000Z`.
 const SUFFIX_BYTES: usize = 25;

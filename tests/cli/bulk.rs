@@ -40,7 +40,7 @@ async fn many_batches_keep_their_order(site: &Site) {
     site.ok("declare q a").await;
     let input = lines("a", 0..3_000) + &lines("b", 0..2);
     let outcome = site.pipe(input, "publish --jsonl --json").await.ok().says("dotroute route b");
-    let tally = json!({ "published": 3_002, "unrouted": 2, "skipped": 0, "stopped_at_line": null });
+    let tally = json!({ "published": 3_002, "unrouted": 2, "duplicates": 0, "skipped": 0, "stopped_at_line": null });
     assert_eq!(outcome.object(), tally);
     assert_eq!(site.waiting("q").await, Vec::from_iter(0..3_000));
 }

@@ -270,8 +270,8 @@ impl Exchanges {
                 ),
             )),
             Some(_) => Err(full(format!(
-                "the hub has no room in its {limit} bytes for messages; consume or purge some, or \
-                 give it more memory"
+                "the hub has no room in its {limit} bytes for messages and the ids of `once`; consume or \
+                 purge some, or give it more memory"
             ))),
         }
     }

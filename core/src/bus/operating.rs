@@ -85,7 +85,7 @@ impl Bus {
     }
 
     /// Discards the ready and scheduled messages of a queue, and counts them. Consumers keep what
-    /// they hold.
+    /// they hold. The queue forgets the ids that it remembers for [`once`](crate::Outgoing::once).
     pub async fn purge(&self, queue: impl AsRef<str>) -> Result<u64> {
         self.inner.connection.manage(&Command::Purge(QueueName::new(queue.as_ref())?)).await
     }

@@ -1,8 +1,11 @@
 //! The task that drives a [`Recurrence`], and its handle.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
-use tokio::{task::AbortHandle, time::sleep};
+use tokio::{
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
 
 use super::Outgoing;
 use crate::{
@@ -15,6 +18,8 @@ use crate::{
 };
 
 const PAUSE_WITHOUT_CLOCK: Duration = Duration::from_secs(1);
+/// One full queue must not keep later ticks from the others.
+const LONGEST_WAIT_FOR_ROOM: Duration = Duration::from_millis(500);
 
 /// A handle to this replica's part in a recurring message. Dropping it leaves that running, until the
 /// bus is shut down.
@@ -87,7 +92,15 @@ impl Bus {
             }
             RecurrenceStep::Publish(publication) => {
                 let request = PublishRequest { publication, mandatory: false };
-                self.inner.publisher.publish(request).await.map(drop)
+                let mut publish = pin!(self.inner.publisher.publish(request));
+                loop {
+                    match timeout(LONGEST_WAIT_FOR_ROOM, &mut publish).await {
+                        Ok(answer) => return answer.map(drop),
+                        // The backend answers, so a full queue is the cause. The publish goes on alone.
+                        Err(_) if self.clock().await.is_ok() => return Ok(()),
+                        Err(_) => {}
+                    }
+                }
             }
             RecurrenceStep::Sleep(_) | RecurrenceStep::Stop => Ok(()),
         }

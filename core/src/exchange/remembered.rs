@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{MessageId, timestamp::Timestamp};
+use crate::{MessageId, limits, timestamp::Timestamp};
 
 /// Roughly what an id takes beyond its text.
 const ENTRY_BYTES: u64 = 120;
@@ -55,10 +55,19 @@ impl RememberedIds {
         self.by_end.first().map(|&(until, _)| until)
     }
 
-    /// Forgets the id of that window, and returns its end.
-    pub(super) fn pop_first(&mut self) -> Option<Timestamp> {
-        let (until, id) = self.by_end.first().cloned()?;
-        self.remove_text(&id);
-        Some(until)
+    /// Forgets the id of that window.
+    pub(super) fn pop_first(&mut self) {
+        self.by_end.first().cloned().into_iter().for_each(|(_, id)| self.remove_text(&id));
+    }
+
+    /// Forgets one id, and says whether that was early. Many long windows must not crowd out a short one.
+    pub(super) fn make_room(&mut self, now: Timestamp) -> bool {
+        let is_early = self.first_end().is_some_and(|end| end > now);
+        let long = self.by_end.range((now.plus(limits::SHORT_WINDOW), Arc::default())..).next();
+        match long.filter(|_| is_early).cloned() {
+            Some((_, id)) => self.remove_text(&id),
+            None => self.pop_first(),
+        }
+        is_early
     }
 }

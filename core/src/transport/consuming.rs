@@ -212,7 +212,8 @@ pub enum Verdict {
     /// Move it to the schedule, as if it had not been delivered. If it would be due only after it
     /// has expired, it expires now.
     Defer(Box<Deferral>),
-    /// Its time ran out in the consumer. It may have failed there first.
+    /// Its time ran out in the consumer. It may have failed there first. It is released instead if its
+    /// time has since been made longer by over [`EXPIRY_TOLERANCE`](limits::EXPIRY_TOLERANCE).
     Expire(Option<Box<Failure>>),
 }
 

@@ -49,7 +49,11 @@ impl Worker {
     #[cold]
     pub(super) fn snooze(&mut self, now: Instant, mut job: Job, pause: Duration) -> Option<Waits> {
         job.attempts -= 1;
-        if self.options.keyed || (self.is_single_active && !self.options.retry.is_stored) {
+        let is_declined = pause.is_zero() && self.intake >= Intake::Closed;
+        if is_declined
+            || self.options.keyed
+            || (self.is_single_active && !self.options.retry.is_stored)
+        {
             return self.keep(job, now + pause).then_some(Waits::Here(pause));
         }
         self.defer(now, job, pause)

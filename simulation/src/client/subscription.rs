@@ -286,8 +286,7 @@ impl Subscription {
         }
         if let Some(mut attempt) = self.machine.start(world.instant()) {
             self.machine.narrow(&mut attempt);
-            let (times, id) = ((self.received, world.now), attempt.message().id());
-            let ending = world.ledger.handle(times, id, attempt.number())?;
+            let ending = world.ledger.handle((self.received, world.now), &attempt)?;
             self.timed_handler = Some((world.now + SLOW_HANDLER, attempt, ending));
         }
         Ok(())

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use dotroute_chaos::history::{SECOND, Time};
-use dotroute_core::{Failure, MessageId, Receipt, internal::Ending, limits};
+use dotroute_core::{
+    Failure, MessageId, Receipt,
+    internal::{Attempt, Ending},
+    limits,
+};
 
 use super::{LADDER, TICK_PERIOD};
 use crate::plan::{FAULTY_TIME, MILLISECOND, RECOVERY_TIME};
@@ -33,7 +37,8 @@ struct Entry {
     earliest_due: Time,
     /// Known once a publish is confirmed.
     latest_due: Option<Time>,
-    is_taken: bool,
+    /// Whether a first delivery has been handled, which only a second copy could repeat.
+    is_handled: bool,
     /// When each attempt first failed.
     failed: Vec<Time>,
     is_cancelled: bool,
@@ -74,13 +79,7 @@ impl Ledger {
     pub(crate) fn confirmed(&mut self, now: Time, receipt: &Receipt) -> Result<()> {
         let (id, entry) = (receipt.id(), self.entry(receipt.id())?);
         entry.latest_due.get_or_insert(entry.order.at.max(now + entry.order.delay));
-        let is_taken = receipt.duplicates() == 0;
-        ensure!(is_taken || entry.order.is_once, "{id} was skipped: {entry:?}");
-        ensure!(
-            !(is_taken && entry.is_taken) || entry.may_be_lost,
-            "{id} was taken twice: {entry:?}"
-        );
-        entry.is_taken |= is_taken;
+        ensure!(receipt.duplicates() == 0 || entry.order.is_once, "{id} was skipped: {entry:?}");
         Ok(())
     }
 
@@ -107,9 +106,10 @@ impl Ledger {
     pub(crate) fn handle(
         &mut self,
         (received, now): (Time, Time),
-        id: &MessageId,
-        attempt: u32,
+        attempt: &Attempt,
     ) -> Result<Ending> {
+        let (id, is_first, attempt) =
+            (attempt.message().id(), attempt.deliveries() == 1, attempt.number());
         let entry = self.entry(id)?;
         let is_alive = entry.order.ttl.is_none_or(|ttl| now <= received + ttl);
         ensure!(is_alive, "{id} expired in its consumer, and was started: {entry:?}");
@@ -128,6 +128,8 @@ impl Ledger {
             }
             Ending::Failed(ERROR.into())
         } else {
+            let is_second = is_first && std::mem::replace(&mut entry.is_handled, true);
+            ensure!(!is_second || entry.may_be_lost, "{id} was stored twice: {entry:?}");
             entry.is_finished = true;
             Ending::Done
         })

@@ -66,11 +66,12 @@ async fn remembered_ids_are_bounded_and_forgetting_one_is_counted() -> Result<()
         .declare()
         .await?;
     let once = |number: u64, window| Outgoing::new("a", &0).id(number.to_string()).once(window);
-    let rest = (1..=limits::LEAST_REMEMBERED_IDS).map(|number| once(number, 2 * HOUR));
+    let rest = (1..=limits::LEAST_REMEMBERED_IDS)
+        .map(|number| once(number, 2 * HOUR + Duration::from_millis(number)));
     bus.publish_all([once(0, HOUR)].into_iter().chain(rest)).await;
     assert_eq!(bus.stats().await?.queues[0].counters.ids_forgotten, 1);
-    let again = bus.publish_all([once(1, HOUR), once(0, HOUR)]).await;
-    assert_eq!(Vec::from_iter(again.into_iter().map(|it| it.unwrap().duplicates())), [1, 0]);
+    let again = bus.publish_all([once(0, HOUR), once(2, HOUR), once(1, HOUR)]).await;
+    assert_eq!(Vec::from_iter(again.into_iter().map(|it| it.unwrap().duplicates())), [1, 1, 0]);
     Ok(())
 }
 

@@ -36,6 +36,8 @@ impl Lua {
                 format!("{:?}", Failure::expired(Some(&Failure::new("", 0))).reason),
             ),
             ("LEAST_REMEMBERED_IDS", limits::LEAST_REMEMBERED_IDS.to_string()),
+            ("SHORT_WINDOW_MICROS", limits::SHORT_WINDOW.as_micros().to_string()),
+            ("EXPIRY_TOLERANCE_MICROS", limits::EXPIRY_TOLERANCE.as_micros().to_string()),
             ("PACK_BYTES", pack::BYTES.to_string()),
             ("ABANDONED_REASON", format!("{reason:?}")),
             ("ABANDONED_ATTEMPTS", attempts.to_string()),
@@ -109,7 +111,7 @@ scripts! {
     CLOCK = "clock.lua", READS, [], [];
     COUNT_TOPICS = "count_topics.lua", ALWAYS, [], [];
     TOPIC_STATS = "topic_stats.lua", READS, [], [];
-    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, catalog], [timers, schedule];
+    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, catalog], [];
     DEPTH = "depth.lua", READS, [], [];
     PEEK = "peek.lua", READS, [pack, queue], [];
     LIST_SCHEDULED = "list_scheduled.lua", READS, [pack, queue], [timers, schedule];

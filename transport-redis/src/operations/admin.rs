@@ -81,7 +81,7 @@ fn describe((name, spec, consumers, age, figures, retry_reason): QueueRow) -> Re
     queue.in_flight = figure("held");
     queue.scheduled = figure("scheduled");
     queue.retrying = figure("retrying");
-    queue.next_due = figures.get("next_due").copied().map(Duration::from_micros);
+    queue.next_due = figures.get("due_in").copied().map(Duration::from_micros);
     queue.retry_reason = (queue.retrying > 0).then_some(retry_reason);
     queue.bytes = figure("bytes");
     queue.dead = figure("dead");

@@ -94,11 +94,29 @@ async fn remembered_ids_are_bounded_and_forgetting_one_is_counted() -> Result<()
     let site = Site::start(&[])?;
     let bus = site.bus("").await?;
     bus.queue(JOBS).bind(JOB).capacity(9).declare().await?;
-    bus.publish(JOB, &0).id("first").once(HOUR).await?;
-    let fill = "for id = 2, ARGV[1] do redis.call('ZADD', KEYS[1], 9e15, id) end";
+    bus.publish(JOB, &0).id("first").once(3 * HOUR).await?;
+    bus.publish(JOB, &0).id("short").once(HOUR).await?;
+    let fill = "for id = 3, ARGV[1] do redis.call('ZADD', KEYS[1], 9e15, id) end";
     site.tell(&["EVAL", fill, "1", IDS, &limits::LEAST_REMEMBERED_IDS.to_string()])?;
     bus.publish(JOB, &1).id("last").once(2 * HOUR).await?;
     assert_eq!(bus.stats().await?.queues[0].counters.ids_forgotten, 1);
+    assert_eq!(bus.publish(JOB, &0).id("short").once(HOUR).await?.duplicates(), 1);
     assert_eq!(bus.publish(JOB, &0).id("first").once(HOUR).await?.duplicates(), 0);
     Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_consumer_keeps_the_time_anew_for_each_delay() -> Result<()> {
+    let site = Site::start(&[])?;
+    let bus = site.bus("").await?;
+    let mut jobs = bus.queue(JOBS).bind(JOB).stream::<u32>().await?;
+    let timekeeper =
+        || site.ask::<String>(&["HGET", "dotroute:{default:0}:queue:jobs", "timekeeper"]);
+    bus.publish(JOB, &0).delay(Duration::from_millis(50)).await?;
+    in_time("the message", jobs.next()).await?.transpose()?.into_iter().for_each(|job| job.ack());
+    bus.idle().await?;
+    assert_eq!(timekeeper()?, "");
+    bus.publish(JOB, &1).delay(HOUR).await?;
+    eventually("a timekeeper", async || Ok(!timekeeper()?.is_empty())).await
 }

@@ -60,5 +60,6 @@ pub(crate) async fn an_id_is_kept_while_it_is_scheduled_and_freed_with_its_copy(
     assert_eq!((bus.purge("q").await?, schedule(millis(10), HOUR).await?), (1, 0));
     until(&bus, "q", |queue| queue.ready == 1).await?;
     assert_eq!(schedule(HOUR, HOUR).await?, 1);
+    assert_eq!((bus.purge("q").await?, schedule(HOUR, HOUR).await?), (1, 0));
     Ok(())
 }

@@ -194,7 +194,13 @@ impl Queue {
     #[cold]
     fn displace_oldest(&mut self, now: Timestamp, copy: &Publication) {
         let (size, kept) = (copy.message.size(), self.held_and_scheduled());
-        if kept.messages >= self.options.capacity || kept.bytes + size > self.options.max_bytes {
+        // A tick is offered again when it is due, and must not push out the last one before that.
+        let is_early_tick =
+            copy.timing.as_ref().is_some_and(|it| it.series.is_some() && it.due(now) > now);
+        if is_early_tick
+            || kept.messages >= self.options.capacity
+            || kept.bytes + size > self.options.max_bytes
+        {
             self.counters.enqueued += 1;
             self.counters.dropped += 1;
             return;
@@ -315,7 +321,7 @@ impl Queue {
                 self.counters.acked += run.len();
             }
             Verdict::Defer(deferral) => self.defer(now, &run, deferral),
-            Verdict::Expire(last) => self.expire(now, &run, last.as_deref()),
+            Verdict::Expire(last) => self.expire_held(now, run, last.as_deref()),
             Verdict::Release => self.release(run),
             Verdict::Abandon => self.abandon(now, run),
             Verdict::DeadLetter(failure) => self.dead_letter(now, &run, failure),

@@ -11,6 +11,7 @@ use crate::{
         remembered::RememberedIds,
         schedule::{Entry, Origin, Schedule, Slot},
     },
+    limits,
     notice::Notice,
     transport::{Deferral, History, Run, Timestamp, Timing},
 };
@@ -122,8 +123,10 @@ impl Queue {
 
     fn remember(&mut self, now: Timestamp, id: &MessageId, until: Timestamp) {
         let (most, ids) = (self.options.id_capacity, &mut self.timed.get_or_insert_default().ids);
+        ids.remove(id);
+        let is_early = ids.len() >= most && ids.make_room(now);
         ids.insert(id, until);
-        if ids.len() > most && ids.pop_first().is_some_and(|end| end > now) {
+        if is_early {
             let before = self.counters.ids_forgotten;
             self.counters.ids_forgotten += 1;
             self.notices.extend(Notice::ids_forgotten(&self.name, before, before + 1));
@@ -186,6 +189,15 @@ impl Queue {
         }
     }
 
+    /// Takes a consumer's word that a run has expired, unless the queue's ttl was raised meanwhile.
+    pub(super) fn expire_held(&mut self, now: Timestamp, run: Run, last: Option<&Failure>) {
+        let end = self.timed().end_of(run.tags().first.0, run.stored_at());
+        if end.is_some_and(|end| end > now.plus(limits::EXPIRY_TOLERANCE)) {
+            return self.release(run);
+        }
+        self.expire(now, &run, last);
+    }
+
     /// Ends a run that is neither ready nor held any more.
     #[cold]
     pub(super) fn expire(&mut self, now: Timestamp, run: &Run, last: Option<&Failure>) {
@@ -220,7 +232,7 @@ impl Queue {
         slots.len() as u64
     }
 
-    /// Takes out the schedule, and what is known of the ready messages.
+    /// Takes out the schedule, the ids, and what is known of the ready messages.
     pub(super) fn purge_timed(&mut self) -> Option<Box<Timed>> {
         let timed = self.timed.as_mut()?;
         let (schedule, mut lifetimes) =
@@ -229,7 +241,12 @@ impl Queue {
             let place = held.tags().first.0;
             lifetimes.remove(place).into_iter().for_each(|it| timed.watch(place, it));
         }
-        Some(Box::new(Timed { schedule, lifetimes, ..Timed::default() }))
+        Some(Box::new(Timed {
+            schedule,
+            lifetimes,
+            ids: std::mem::take(&mut timed.ids),
+            ..Timed::default()
+        }))
     }
 }
 

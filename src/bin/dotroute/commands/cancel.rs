@@ -12,7 +12,9 @@ use crate::{format::text::counted, output::Output, terminal};
 Example:
   dotroute cancel cart-7
 
-A copy that has fallen due is delivered. `dotroute peek QUEUE --scheduled` shows the ids.")]
+A copy that has fallen due is delivered. `dotroute peek QUEUE --scheduled` shows the ids.
+A recurring message goes by its name, which is its id up to the @. Stop its replicas first,
+or they publish the tick again when it is due.")]
 pub(crate) struct Cancel {
     /// The message's id, or the name of a recurring message
     #[arg(value_parser = MessageId::new)]
@@ -24,7 +26,7 @@ impl Cancel {
         let cancelled = bus.cancel(self.id.to_string()).await?;
         if cancelled == 0 {
             terminal::note(format_args!(
-                "nothing is scheduled as {:?}; it may be due already",
+                "nothing is scheduled as {:?}; it may be due already, and a tick goes by the name before its @",
                 self.id
             ));
         }

@@ -19,6 +19,7 @@ use crate::{connection, format::text::counted, output::Output, signals::Signals,
 /// A forgotten `tail` must not take the memory that real queues need.
 const BUFFER_BYTES: u64 = 64 << 20;
 /// The shortest time between two looks at how many messages were dropped.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -76,10 +77,11 @@ struct Drops<'a> {
 }
 
 impl Drops<'_> {
-    /// Looks only while messages flow, since stats cost the backend more than a message does.
+    /// Looks seldom unless messages flow, since stats cost the backend more than a message does.
     async fn watch(&mut self, printed: &Notify) -> Infallible {
         loop {
-            printed.notified().await;
+            // Delayed messages can fill the queue, so that nothing is printed.
+            _ = timeout(IDLE_CHECK_INTERVAL, printed.notified()).await;
             sleep(CHECK_INTERVAL).await;
             self.check().await;
         }

@@ -23,8 +23,8 @@ local function drop_oldest(queue)
 end
 
 -- Scheduled messages cannot be dropped either.
-local function fits_beside_held(queue, size)
-  return queue.held + queue.scheduled < queue.capacity
+local function fits_beside_held(queue, size, others)
+  return queue.held + queue.scheduled + (others or 0) < queue.capacity
     and queue.held_bytes + queue.scheduled_bytes + size <= queue.max_bytes
 end
 

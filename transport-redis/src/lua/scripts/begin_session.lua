@@ -27,7 +27,9 @@ local epoch = check_format()
 check_not_superseded()
 if not epoch then
   epoch = ARGV[6]
-  call('HSET', meta_key, 'format', FIRST_FORMAT, 'epoch', epoch)
+  -- Only `meta` may have gone.
+  local has_timers = call('ZCARD', prefix .. 'timers') + call('ZCARD', prefix .. 'scheduling') > 0
+  call('HSET', meta_key, 'format', has_timers and LATEST_FORMAT or FIRST_FORMAT, 'epoch', epoch)
 end
 repair_revisions()
 follow_clock()

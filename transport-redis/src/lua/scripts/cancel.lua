@@ -6,13 +6,13 @@
 -- Returns how many went, and the bound to go on from, if there may be more.
 
 check_session()
-local QUEUES, COPIES = 128, 512
+local QUEUES = 128
 local names = call('ZRANGE', prefix .. 'scheduling', ARGV[4], '+', 'BYLEX', 'LIMIT', 0, QUEUES)
 local total = 0
 for _, name in ipairs(names) do
   local queue = find_queue(name)
   if queue then
-    local count, has_more = with_timing().cancel(queue, ARGV[3], ARGV[5], COPIES - total)
+    local count, has_more = with_timing().cancel(queue, ARGV[3], ARGV[5])
     total = total + count
     if count > 0 then
       commit(queue)

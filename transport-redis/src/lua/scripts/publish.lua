@@ -75,9 +75,6 @@ local function is_too_much()
   return limit > 0 and string.match(info, 'used_memory:(%d+)') + plan.bytes > limit + math.max(SLACK, limit / 16)
 end
 
-if plan.timings then
-  with_timing().upgrade()
-end
 if not part.through then
   check_restoring()
 end
@@ -132,6 +129,9 @@ if not part.through and is_too_much() then
 end
 for _, target in ipairs(plan.targets) do
   target.queue = find_queue(target.name) or refuse('DAMAGED', cjson.encode(target.name))
+end
+if plan.timings and plan.targets[1] then
+  with_timing().upgrade()
 end
 
 -- Without an `overflow`, they were duplicates.

@@ -13,17 +13,16 @@ local function describe(queue)
   for i, id in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
     consumers[i] = { call('HGET', key('consumer', id), 'name') or '', count_held(id) }
   end
-  local first = format == LATEST_FORMAT and with_timing().read_schedule(with_timing().open(queue), 0, 0, 1)[1]
   local oldest = entry_after(queue.stream, START)
   local age = oldest and math.max(now - 1000 * string.match(oldest[1], '%d+'), 0)
   local figures = { 'ready', queue.fresh + queue.returned, 'bytes', queue_bytes(queue) }
-  if first then
-    figures[5], figures[6] = 'next_due', math.max(first.due - now, 0)
+  if queue.scheduled > 0 then
+    figures[5], figures[6] = 'due_in', math.max((tonumber(queue.next_due) or 0) - now, 0)
   end
   for field, value in pairs(queue.stored) do
-    if type(value) == 'number' then
+    if tonumber(value) and field ~= 'retry_reason' and field ~= 'owner' then
       figures[#figures + 1] = field
-      figures[#figures + 1] = math.min(queue[field], 2 ^ 53)
+      figures[#figures + 1] = math.min(tonumber(queue[field]), 2 ^ 53)
     end
   end
   return { queue.name, call('HGET', specs_key, queue.name) or '', consumers, age or false, figures, queue.retry_reason or '' }

@@ -13,15 +13,28 @@ local function is_repeated(queue, message, taken_ids)
   end
 end
 
--- The messages that are not going to be skipped, if the queue takes all of them.
-local function without_duplicates(queue, messages)
-  local rest, ids = {}, {}
+local function due_time(stated)
+  return math.min(math.max(now + (stated.delay or 0), stated.at or 0), 2 ^ 53)
+end
+
+-- A tick is offered again when it is due, and must not push out the last one before that.
+local function is_early_tick(message)
+  return message.timing and message.timing.series and due_time(message.timing) > now
+end
+
+-- The first messages, as far as the queue is sure to take all that are no duplicates.
+local function surely_taken(queue, messages)
+  local taken, ids, bytes = {}, {}, 0
   for _, message in ipairs(messages) do
     if not is_repeated(queue, message, ids) then
-      rest[#rest + 1], ids[message.id or ''] = message, true
+      bytes = bytes + message.size
+      if is_early_tick(message) or not fits_beside_held(queue, bytes, #taken) then
+        break
+      end
+      taken[#taken + 1], ids[message.id or ''] = message, true
     end
   end
-  return rest
+  return taken
 end
 
 -- Returns what `offer_each` does, and the duplicates. Or nothing, if making room takes another call.
@@ -30,7 +43,7 @@ function timing.offer_each(queue, target, timings)
   for _, message in ipairs(messages) do
     message.timing = timings[tostring(message.number)]
   end
-  if drops and not target.fits and not make_room(open(queue), target, without_duplicates(queue, messages)) then
+  if drops and not target.fits and not make_room(open(queue), target, surely_taken(queue, messages)) then
     return
   end
 
@@ -42,7 +55,7 @@ function timing.offer_each(queue, target, timings)
   end
   local function take(message)
     local stated = message.timing or {}
-    local due = math.max(now + (stated.delay or 0), stated.at or 0)
+    local due = due_time(stated)
     if due > now then
       local origin = { ttl = stated.ttl, once = stated.once, series = stated.series }
       return schedule(queue, due, message.size, record_of(message), origin)
@@ -70,7 +83,7 @@ function timing.offer_each(queue, target, timings)
       too_large[#too_large + 1] = message
     elseif not stores or target.pushed[message] then
       full[#full + 1] = message
-      stores, refusing = drops and fits_beside_held(queue, message.size), not drops
+      stores, refusing = drops and fits_beside_held(queue, message.size) and not is_early_tick(message), not drops
       if stores then
         flush()
         while not has_room_for(message) and drop_oldest(queue) do end

@@ -46,16 +46,15 @@ end
 -- Each of these does what is due, as far as the work reaches, and returns when it next has to.
 
 local function release_due(queue)
-  while work_left > 0 and queue.scheduled > 0 do
+  while work_left > 0 and queue.scheduled > 0 and queue.next_due <= now do
     local entries = read_members(queue, '-', '(' .. struct.pack('>I7', now + 1), math.min(work_left, PACK_MESSAGES))
     if #entries == 0 then
-      local first = read_members(queue, '-', '+', 1)[1]
-      return first and first.due or math.huge
+      find_next_due(queue)
     end
     unschedule(queue, entries)
     make_ready(queue, entries)
   end
-  return queue.scheduled > 0 and now or math.huge
+  return queue.scheduled > 0 and queue.next_due or math.huge
 end
 
 local function expire_head(queue)
@@ -96,7 +95,7 @@ function timing.advance(queue)
     local kept = work_left / 2
     work_left = work_left - kept
     local due = release_due(open(queue))
-    work_left = work_left + kept
+    work_left = math.max(work_left, 0) + kept
     local time = math.min(due, expire_head(queue), expire_others(queue), forget_ids(queue))
     -- Work that is left over goes behind that of other queues.
     queue.timer = time < math.huge and math.max(time, now) or 0

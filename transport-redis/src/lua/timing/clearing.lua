@@ -6,7 +6,7 @@ function timing.purge(queue, held)
   for _, entry in ipairs(held) do
     times[entry[1]] = call('ZSCORE', expiring, entry[1]) or nil
   end
-  call('UNLINK', expiring)
+  call('UNLINK', expiring, key('ids', queue.name))
   for id, time in pairs(times) do
     watch(queue, id, tonumber(time))
   end
@@ -27,9 +27,7 @@ function timing.audit(queue)
     queue.dropped, queue.enqueued = queue.dropped + math.max(missing, 0), queue.enqueued - math.min(missing, 0)
     queue.scheduled = queue.scheduled - missing
     set_timer(queue, now)
-    if queue.scheduled == 0 then
-      clear_schedule(queue)
-    end
+    find_next_due(queue)
   end
   if queue.scheduled > 0 then
     call('ZADD', scheduling_key, 0, queue.name)

@@ -80,6 +80,9 @@ function timing.settle(queue, id, position, deliveries, verdict)
     queue.dropped = queue.dropped + 1
   elseif verdict.defer then
     defer(queue, pack, position, deliveries, { pause = verdict.defer.pause, failure = unless_null(verdict.defer.failure) })
+  elseif (end_of(queue, lifetime_of(pack)) or 0) > now + EXPIRY_TOLERANCE_MICROS then
+    put_back(queue, id, position, size_of(pack, position, position), deliveries - 1)
+    queue.released = queue.released + 1
   else
     expire(queue, pack, position, unless_null(verdict.expire))
   end

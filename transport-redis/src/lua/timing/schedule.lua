@@ -10,6 +10,8 @@
 local SLOT, SLOT_BYTES = '>I7I6', 13
 -- Ids whose windows are over are forgotten together, this long after the first.
 local FORGETTING_DELAY_MICROS = 1000000
+-- Longer records are counted as `large`, with the `largest` since there was none.
+local USUAL_BYTES = 4096
 local scheduling_key = prefix .. 'scheduling'
 
 local function id_of(record)
@@ -32,7 +34,7 @@ end
 
 -- Up to `most` of the members between two bounds, and fewer if they may be large.
 local function read_members(queue, from, to, most)
-  most = math.max(math.floor(math.min(most, 2 ^ 20 / math.max(open(queue).largest, 1))), 1)
+  most = math.max(math.floor(math.min(most, 2 ^ 20 / (open(queue).large > 0 and queue.largest or USUAL_BYTES))), 1)
   local entries = call('ZRANGE', key('schedule', queue.name), from, to, 'BYLEX', 'LIMIT', 0, most)
   for i, member in ipairs(entries) do
     entries[i] = open_member(member)
@@ -42,10 +44,13 @@ end
 
 local function schedule(queue, due, size, record, origin)
   if open(queue).scheduled == 0 then
-    queue.largest = 0
+    queue.next_due = due
     call('ZADD', scheduling_key, 0, queue.name)
   end
-  queue.last_serial, queue.largest = queue.last_serial + 1, math.max(queue.largest, #record)
+  if #record > USUAL_BYTES then
+    queue.large, queue.largest = queue.large + 1, math.max(queue.large > 0 and queue.largest or 0, #record)
+  end
+  queue.last_serial, queue.next_due = queue.last_serial + 1, math.min(queue.next_due, due)
   local slot = struct.pack(SLOT, due, queue.last_serial)
   call('ZADD', key('schedule', queue.name), '0', slot .. cmsgpack.pack({ size, next(origin) and origin }) .. record)
   call('ZADD', key('names', queue.name), digest(origin.series or id_of(record)), slot)
@@ -57,22 +62,33 @@ local function schedule(queue, due, size, record, origin)
 end
 
 local function clear_schedule(queue)
-  queue.scheduled, queue.scheduled_bytes, queue.retrying = 0, 0, 0
+  queue.scheduled, queue.scheduled_bytes, queue.retrying, queue.large = 0, 0, 0, 0
   call('UNLINK', key('schedule', queue.name), key('names', queue.name))
   call('ZREM', scheduling_key, queue.name)
 end
 
+local function find_next_due(queue)
+  local first = call('ZRANGE', key('schedule', queue.name), 0, 0)[1]
+  if first then
+    queue.next_due = struct.unpack(SLOT, first)
+  else
+    clear_schedule(queue)
+  end
+end
+
 local function unschedule(queue, entries)
-  local members, slots = {}, {}
+  local members, slots, has_first = {}, {}, false
   for i, entry in ipairs(entries) do
     members[i], slots[i] = entry.member, string.sub(entry.member, 1, SLOT_BYTES)
     queue.scheduled, queue.scheduled_bytes = queue.scheduled - 1, math.max(queue.scheduled_bytes - entry.size, 0)
     queue.retrying = math.max(queue.retrying - (entry.origin.failure and 1 or 0), 0)
+    queue.large = math.max(queue.large - (#entry.record > USUAL_BYTES and 1 or 0), 0)
+    has_first = has_first or entry.due <= queue.next_due
   end
   call_with_all('ZREM', key('schedule', queue.name), members)
   call_with_all('ZREM', key('names', queue.name), slots)
-  if #entries > 0 and call('ZCARD', key('schedule', queue.name)) == 0 then
-    clear_schedule(queue)
+  if has_first then
+    find_next_due(queue)
   end
 end
 
@@ -98,10 +114,15 @@ end
 -- The sorted set `ids` has each remembered id, by the end of its window.
 local function remember(queue, id, window_end)
   local ids = key('ids', queue.name)
-  call('ZADD', ids, digits(window_end), id)
-  if call('ZCARD', ids) > math.max(queue.capacity, LEAST_REMEMBERED_IDS) and tonumber(call('ZPOPMIN', ids)[2]) > now then
-    queue.ids_forgotten = open(queue).ids_forgotten + 1
+  if call('ZCARD', ids) >= math.max(queue.capacity, LEAST_REMEMBERED_IDS) and not call('ZSCORE', ids, id) then
+    -- As `RememberedIds::make_room`.
+    local first = call('ZRANGE', ids, 0, 0, 'WITHSCORES')
+    local is_early = tonumber(first[2]) > now
+    local long = is_early and call('ZRANGE', ids, digits(now + SHORT_WINDOW_MICROS), '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1]
+    call('ZREM', ids, long or first[1])
+    queue.ids_forgotten = open(queue).ids_forgotten + (is_early and 1 or 0)
   end
+  call('ZADD', ids, digits(window_end), id)
   set_timer(queue, window_end + FORGETTING_DELAY_MICROS)
 end
 
@@ -113,14 +134,19 @@ local function is_duplicate(queue, id, series)
     or each_named(queue, id, is_same) or series and each_named(queue, series, is_same)
 end
 
--- Removes up to `most` copies. With `keep`: only of a series, not due, and of another id. Returns how many.
-function timing.cancel(queue, name, keep, most)
-  local entries, ids, bytes = {}, {}, 0
+-- What one call may remove.
+local copies_left, bytes_left = 512, BATCH_BYTES
+
+-- Removes copies that are not due. With `keep`: only of a series, and of another id. Returns how many,
+-- and whether that takes another call.
+function timing.cancel(queue, name, keep)
+  local entries, ids = {}, {}
   local has_more = each_named(queue, name, function(entry, id)
-    if not keep or entry.origin.series and entry.due > now and id ~= keep then
-      entries[#entries + 1], ids[#ids + 1], bytes = entry, id, bytes + entry.size
+    if entry.due > now and (not keep or entry.origin.series and id ~= keep) then
+      entries[#entries + 1], ids[#ids + 1] = entry, id
+      copies_left, bytes_left = copies_left - 1, bytes_left - entry.size
     end
-    return #entries >= most or bytes >= BATCH_BYTES
+    return copies_left <= 0 or bytes_left <= 0
   end)
   unschedule(queue, entries)
   call_with_all('ZREM', key('ids', queue.name), ids)

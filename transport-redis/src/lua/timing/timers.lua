@@ -12,7 +12,7 @@ local function open(queue)
   local stored = queue.stored
   if type(stored.expired) ~= 'number' then
     for _, field in ipairs({
-      'last_serial', 'largest', 'retrying', 'timekeeper_at', 'expired', 'duplicates', 'ids_forgotten',
+      'last_serial', 'large', 'largest', 'next_due', 'retrying', 'timekeeper_at', 'expired', 'duplicates', 'ids_forgotten',
     }) do
       stored[field] = tonumber(stored[field]) or 0
     end
@@ -27,7 +27,7 @@ local function set_timer(queue, time)
 end
 
 local function has_timekeeper(queue)
-  return queue.timekeeper_at <= queue.timer and call('ZSCORE', key('line', queue.name), queue.timekeeper)
+  return queue.timekeeper_at <= math.max(queue.timer, now + 1) and call('ZSCORE', key('line', queue.name), queue.timekeeper)
 end
 
 local function follow_ttl(queue)
@@ -42,7 +42,7 @@ end
 function timing.appoint_timekeeper(queue, consumer)
   follow_ttl(open(queue))
   if queue.timer > 0 and (queue.timekeeper == consumer.id or not has_timekeeper(queue)) then
-    queue.timekeeper, queue.timekeeper_at = consumer.id, queue.timer
+    queue.timekeeper, queue.timekeeper_at = consumer.id, math.max(queue.timer, now + 1)
     return math.max(queue.timer - now, 0)
   end
 end
@@ -57,6 +57,7 @@ end
 function timing.commit(queue)
   follow_ttl(open(queue))
   if queue.timer == 0 then
+    queue.timekeeper = ''
     call('ZREM', timers_key, queue.name)
   elseif queue.timer ~= queue.stored.timer then
     call('ZADD', timers_key, digits(queue.timer), queue.name)

@@ -1,8 +1,9 @@
 -- The move to the latest format, which holds all that the first does in the same way.
 
--- The first client that has a session and does not know that format.
+-- The first client that has a session and does not know that format. One that is overdue counts until
+-- a heartbeat has ended it, since the clock may have jumped.
 local function find_old_client()
-  for _, other in ipairs(call('ZRANGE', sessions_key, '(' .. digits(now_millis()), '+inf', 'BYSCORE')) do
+  for _, other in ipairs(call('ZRANGE', sessions_key, '(0', '+inf', 'BYSCORE')) do
     local live, known = unpack(call('HMGET', key('client', other), 'live', 'format'))
     if live and not known then
       return other
