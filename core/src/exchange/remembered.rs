@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use crate::{MessageId, limits, timestamp::Timestamp};
@@ -63,7 +64,8 @@ impl RememberedIds {
     /// Forgets one id, and says whether that was early. Many long windows must not crowd out a short one.
     pub(super) fn make_room(&mut self, now: Timestamp) -> bool {
         let is_early = self.first_end().is_some_and(|end| end > now);
-        let long = self.by_end.range((now.plus(limits::SHORT_WINDOW), Arc::default())..).next();
+        let beyond_short = now.plus(limits::SHORT_WINDOW + Duration::from_micros(1));
+        let long = self.by_end.range((beyond_short, Arc::default())..).next();
         match long.filter(|_| is_early).cloned() {
             Some((_, id)) => self.remove_text(&id),
             None => self.pop_first(),

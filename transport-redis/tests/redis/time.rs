@@ -110,7 +110,7 @@ async fn remembered_ids_are_bounded_and_forgetting_one_is_counted() -> Result<()
 async fn a_consumer_keeps_the_time_anew_for_each_delay() -> Result<()> {
     let site = Site::start(&[])?;
     let bus = site.bus("").await?;
-    let mut jobs = bus.queue(JOBS).bind(JOB).stream::<u32>().await?;
+    let mut jobs = bus.queue(JOBS).bind(JOB).prefetch(9).stream::<u32>().await?;
     let timekeeper =
         || site.ask::<String>(&["HGET", "dotroute:{default:0}:queue:jobs", "timekeeper"]);
     bus.publish(JOB, &0).delay(Duration::from_millis(50)).await?;

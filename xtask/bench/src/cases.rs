@@ -267,16 +267,33 @@ fn time(transport: Transport) -> [Case; 5] {
     let of = |trial| Trial::Time(transport, trial);
     let case = |name, row| Case::new(transport.name(), name, [row]);
     let cost = |(name, metric)| {
-        Row::new(format!("{name} at a million"), metric, of(TimeTrial::Costs { scheduled: MILLION }))
-            .beside("itself at 10,000", of(TimeTrial::Costs { scheduled: 10_000 }))
-            .target(AtMost(2.0))
+        Row::new(
+            format!("{name} at a million"),
+            metric,
+            of(TimeTrial::Costs { scheduled: MILLION }),
+        )
+        .beside("itself at 10,000", of(TimeTrial::Costs { scheduled: 10_000 }))
+        .target(AtMost(2.0))
     };
-    let costs = [("scheduling", Metric::Scheduling), ("cancelling", Metric::Cancelling), ("falling due", Metric::FallingDue)];
+    let costs = [
+        ("scheduling", Metric::Scheduling),
+        ("cancelling", Metric::Cancelling),
+        ("falling due", Metric::FallingDue),
+    ];
     let lateness = Row::new("p99", Metric::P99Nanoseconds, of(TimeTrial::Lateness));
-    let all_due = Row::new("another client's longest wait", Metric::Nanoseconds, of(TimeTrial::AllDue { messages: MILLION }));
-    let size = Row::new("a message, less its payload", Metric::Bytes, of(TimeTrial::Size { messages: MILLION / 2 }));
+    let all_due = Row::new(
+        "another client's longest wait",
+        Metric::Nanoseconds,
+        of(TimeTrial::AllDue { messages: MILLION }),
+    );
+    let size = Row::new(
+        "a message, less its payload",
+        Metric::Bytes,
+        of(TimeTrial::Size { messages: MILLION / 2 }),
+    );
     let tenant = |retrying| of(TimeTrial::Tenant { retrying });
-    let tenant = Row::new("beside 10,000 retries", Metric::DeliveriesPerSecond, tenant(10_000)).beside("itself with none", tenant(0));
+    let tenant = Row::new("beside 10,000 retries", Metric::DeliveriesPerSecond, tenant(10_000))
+        .beside("itself with none", tenant(0));
     [
         Case::new(transport.name(), "schedule", costs.map(cost)),
         case("lateness", lateness.target(Under(100e6))),

@@ -45,7 +45,9 @@ impl Job {
             Trial::QueuedMessages => footprint::queued_message(url).await,
             Trial::Churn => footprint::churn(url).await,
             #[cfg(feature = "time")]
-            Trial::Time(_, trial) => crate::measurements::timing::measure(trial, url, self.server, length).await,
+            Trial::Time(_, trial) => {
+                crate::measurements::timing::measure(trial, url, self.server, length).await
+            }
             #[cfg(not(feature = "time"))]
             Trial::Time(..) => anyhow::bail!("this build has no schedule"),
         }

@@ -68,7 +68,8 @@ impl Rounds {
             Build::Other => self.other_program.clone().context("there is no other build")?,
         };
         let url = self.servers.prepare(trial.server(), &program)?;
-        let mut job = Job { trial, url, server: self.servers.process(), length: self.length, bursts: 0 };
+        let mut job =
+            Job { trial, url, server: self.servers.process(), length: self.length, bursts: 0 };
         let Trial::Instructions(contender, _) = trial else {
             return run_job(Command::new(program), &job).await;
         };

@@ -118,7 +118,7 @@ local function remember(queue, id, window_end)
     -- As `RememberedIds::make_room`.
     local first = call('ZRANGE', ids, 0, 0, 'WITHSCORES')
     local is_early = tonumber(first[2]) > now
-    local long = is_early and call('ZRANGE', ids, digits(now + SHORT_WINDOW_MICROS), '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1]
+    local long = is_early and call('ZRANGE', ids, '(' .. digits(now + SHORT_WINDOW_MICROS), '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1]
     call('ZREM', ids, long or first[1])
     queue.ids_forgotten = open(queue).ids_forgotten + (is_early and 1 or 0)
   end

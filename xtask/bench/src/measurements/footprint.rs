@@ -22,7 +22,8 @@ pub(super) fn resident_bytes() -> Result<f64> {
 }
 
 pub(super) fn resident_bytes_of(process: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).context("memory is measured on Linux")?;
+    let status = fs::read_to_string(format!("/proc/{process}/status"))
+        .context("memory is measured on Linux")?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
     let kibibytes = kibibytes.context("the process status has no RssAnon")?;
     Ok(kibibytes.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)

@@ -12,7 +12,10 @@ use tokio::{sync::mpsc, time::sleep};
 
 use super::footprint::resident_bytes_of;
 use crate::{
-    contenders::{dotroute::{count_into, publish_each}, keep_in_flight},
+    contenders::{
+        dotroute::{count_into, publish_each},
+        keep_in_flight,
+    },
     counter::Counter,
     reading::{Metric, Reading},
     trial::TimeTrial,
@@ -25,23 +28,37 @@ const DAY: Duration = Duration::from_secs(24 * 3_600);
 const SAMPLE: usize = 10_000;
 const FAILING_TOPIC: &str = "order.failed.eu.de";
 
-pub(crate) async fn measure(trial: TimeTrial, url: &str, server: Option<u32>, length: Duration) -> Result<Reading> {
+pub(crate) async fn measure(
+    trial: TimeTrial,
+    url: &str,
+    server: Option<u32>,
+    length: Duration,
+) -> Result<Reading> {
     let bus = dotroute::connect(url).await?;
     bus.queue(QUEUE).bind(PATTERN).capacity(2_000_000).declare().await?;
     match trial {
         TimeTrial::Costs { scheduled } => costs(&bus, scheduled).await,
         TimeTrial::Lateness => lateness(&bus).await,
-        TimeTrial::AllDue { messages } => all_due(&bus, &dotroute::connect(url).await?, messages).await,
+        TimeTrial::AllDue { messages } => {
+            all_due(&bus, &dotroute::connect(url).await?, messages).await
+        }
         TimeTrial::Size { messages } => size(&bus, server, messages).await,
         TimeTrial::Tenant { retrying } => tenant(&bus, retrying, length).await,
     }
 }
 
 /// Publishes in batches, with the payload's mark as the id.
-async fn schedule(bus: &Bus, payloads: &[Bytes], time: impl Fn(Outgoing) -> Outgoing) -> Result<()> {
+async fn schedule(
+    bus: &Bus,
+    payloads: &[Bytes],
+    time: impl Fn(Outgoing) -> Outgoing,
+) -> Result<()> {
     let message = |payload: &Bytes| time(Outgoing::new(TOPIC, payload.clone()).id(id_of(payload)));
     for chunk in payloads.chunks(SAMPLE) {
-        bus.publish_all(chunk.iter().map(message)).await.into_iter().try_for_each(|it| it.map(drop))?;
+        bus.publish_all(chunk.iter().map(message))
+            .await
+            .into_iter()
+            .try_for_each(|it| it.map(drop))?;
     }
     Ok(())
 }
@@ -55,7 +72,11 @@ fn some_time_tomorrow(message: Outgoing) -> Outgoing {
 }
 
 /// In parts, so that this process does not hold what it has sent.
-async fn fill_schedule(bus: &Bus, messages: usize, time: impl Fn(Outgoing) -> Outgoing) -> Result<()> {
+async fn fill_schedule(
+    bus: &Bus,
+    messages: usize,
+    time: impl Fn(Outgoing) -> Outgoing,
+) -> Result<()> {
     for _ in 0..messages / SAMPLE {
         schedule(bus, &Workload::PIPE.payloads(SAMPLE), &time).await?;
     }
@@ -94,7 +115,12 @@ async fn costs(bus: &Bus, scheduled: usize) -> Result<Reading> {
     ensure!(stats(bus).await?.scheduled == scheduled as u64, "the schedule has changed");
     counter.check()?;
     let each = |time: Duration| time.as_nanos() as f64 / SAMPLE as f64;
-    Ok([(Metric::Scheduling, each(scheduling)), (Metric::Cancelling, each(cancelling)), (Metric::FallingDue, each(falling_due))].into())
+    Ok([
+        (Metric::Scheduling, each(scheduling)),
+        (Metric::Cancelling, each(cancelling)),
+        (Metric::FallingDue, each(falling_due)),
+    ]
+    .into())
 }
 
 /// From the due time to the handler, for messages that fall due at random over two seconds.
@@ -112,7 +138,8 @@ async fn lateness(bus: &Bus) -> Result<Reading> {
 
     let mut lateness = Vec::new();
     while lateness.len() < MESSAGES {
-        lateness.push(times.recv().await.context("the handler has gone")?.context("one came early")?);
+        lateness
+            .push(times.recv().await.context("the handler has gone")?.context("one came early")?);
     }
     lateness.sort_unstable();
     Ok([(Metric::P99Nanoseconds, lateness[MESSAGES * 99 / 100].as_nanos() as f64)].into())
@@ -166,7 +193,12 @@ async fn tenant(bus: &Bus, retrying: usize, length: Duration) -> Result<Reading>
         ready(Ok(()))
     };
     bus.queue(QUEUE).retry(Retry::ladder([DAY])).handle(handler).await?;
-    publish_each(bus, std::iter::repeat(FAILING_TOPIC).zip(Workload::PIPE.payloads(retrying)), IN_FLIGHT).await?;
+    publish_each(
+        bus,
+        std::iter::repeat(FAILING_TOPIC).zip(Workload::PIPE.payloads(retrying)),
+        IN_FLIGHT,
+    )
+    .await?;
     bus.idle().await?;
 
     let (mut timed, mut handled) = (Duration::ZERO, 0);

@@ -74,7 +74,11 @@ impl Servers {
 
 fn start_redis() -> Result<Server> {
     let mut redis = RedisServer::start(&[])?;
-    Ok(Server { url: format!("redis://{}", redis.address()), process: Some(redis.process().id()), _parts: Box::new(redis) })
+    Ok(Server {
+        url: format!("redis://{}", redis.address()),
+        process: Some(redis.process().id()),
+        _parts: Box::new(redis),
+    })
 }
 
 fn start_hub(program: &Path) -> Result<Server> {
@@ -82,7 +86,11 @@ fn start_hub(program: &Path) -> Result<Server> {
     let mut hub =
         Process::spawn(command.arg("--hub").stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let mut lines = BufReader::new(hub.take_stdout().context("the hub has no output")?).lines();
-    Ok(Server { url: lines.next().context("the hub did not start")??, process: Some(hub.id()), _parts: Box::new(hub) })
+    Ok(Server {
+        url: lines.next().context("the hub did not start")??,
+        process: Some(hub.id()),
+        _parts: Box::new(hub),
+    })
 }
 
 /// Runs a hub with default options, until standard input closes.

@@ -23,5 +23,9 @@ pub(super) fn start() -> Result<Server> {
     let mut command = Command::new(program);
     command.args(["--config", "nats.conf"]).current_dir(&directory);
     let process = launch(&mut command, &directory.path().join("log"), "Server is ready")?;
-    Ok(Server { url: format!("nats://127.0.0.1:{port}"), process: None, _parts: Box::new((process, directory)) })
+    Ok(Server {
+        url: format!("nats://127.0.0.1:{port}"),
+        process: None,
+        _parts: Box::new((process, directory)),
+    })
 }
