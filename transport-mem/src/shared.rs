@@ -12,9 +12,12 @@ use dotroute_core::{
     transport::Timestamp,
 };
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::Notify, task::yield_now, time::timeout};
+use tokio::{runtime::Handle, sync::Notify, time::timeout};
 
 use crate::clock::Clock;
+
+/// Between two steps. With a mere yield, the timer would keep other threads from the lock.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
 
 /// It has one exchange, so that each has a lock of its own.
 #[derive(Debug)]
@@ -133,8 +136,9 @@ impl TimerTask {
             });
             match pause {
                 None => self.changed.notified().await,
-                Some(Duration::ZERO) => yield_now().await,
-                Some(pause) => _ = timeout(pause, self.changed.notified()).await,
+                Some(pause) => {
+                    _ = timeout(pause.max(SHORTEST_PAUSE), self.changed.notified()).await
+                }
             }
         }
     }
