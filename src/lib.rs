@@ -49,6 +49,8 @@ mod manual {
     #[cfg(feature = "cron")]
     #[doc = include_str!("../docs/time.md")]
     struct Time;
+    #[doc = include_str!("../docs/fleet.md")]
+    struct Fleet;
     #[doc = include_str!("../docs/architecture.md")]
     struct Architecture;
     #[cfg(feature = "zmq")]

@@ -75,6 +75,8 @@ pub enum Record {
     // The rest is the supervisor's.
     /// The run's settings.
     Planned(Plan),
+    /// The run goes without this named queue.
+    Omitted(Queue),
     /// A fault begins.
     Began(Fault),
     /// A fault ends.

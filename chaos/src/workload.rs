@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use dotroute_core::{Bus, Overflow, QueueBuilder};
+use dotroute_core::{Bus, Overflow, PartitionBy, QueueBuilder};
 use serde::{Deserialize, Serialize};
 
 /// One life of a publisher, a consumer or the hub. A replacement has a new one.
@@ -23,6 +23,8 @@ pub enum Queue {
     Ordered,
     /// So small that publishers wait for room after an outage.
     Narrow,
+    /// Keeps each [account](Key::account) in order, across all consumers.
+    Partitioned,
     /// A consumer's private queue, and its number there.
     Private(ProcessId, u32),
 }
@@ -41,7 +43,9 @@ pub enum Behavior {
 }
 
 /// The queues that last for the whole run.
-pub const NAMED: [Queue; 3] = [Queue::Shared, Queue::Ordered, Queue::Narrow];
+pub const NAMED: [Queue; 4] = [Queue::Shared, Queue::Ordered, Queue::Narrow, Queue::Partitioned];
+/// How many partitions that queue has.
+pub const PARTITIONS: u32 = 8;
 /// What every private queue is bound by.
 pub const PRIVATE_PATTERN: &str = "#.us";
 
@@ -68,6 +72,11 @@ impl Key {
         TOPICS[self.1 as usize % TOPICS.len()]
     }
 
+    /// The key that it is published with.
+    pub fn account(self) -> u32 {
+        self.1 % 11
+    }
+
     /// The payload that it is published with.
     pub fn payload(self) -> Vec<u8> {
         format!("{self};").repeat(1 + self.1 as usize % 23).into_bytes()
@@ -90,6 +99,7 @@ impl Key {
             Queue::Shared => true,
             Queue::Ordered => ["work.new.eu", "work.paid.eu", "work.paid.us"].contains(&topic),
             Queue::Narrow => topic == "work.sent.asia.jp",
+            Queue::Partitioned => topic.starts_with("work.new."),
             Queue::Private(..) => ["work.paid.us", "work.new.us"].contains(&topic),
         }
     }
@@ -108,6 +118,9 @@ impl Queue {
             Self::Shared => named().bind("work.#"),
             Self::Ordered => named().bind("work.*.eu").bind("work.paid.*").single_active(true),
             Self::Narrow => named().bind("*.*.asia.#").capacity(24).overflow(Overflow::Wait),
+            Self::Partitioned => {
+                named().bind("work.new.*").partitions(PARTITIONS, PartitionBy::Key)
+            }
             Self::Private(..) => bus.subscribe(PRIVATE_PATTERN),
         }
     }
@@ -125,6 +138,7 @@ impl fmt::Display for Queue {
             Self::Shared => f.write_str("shared"),
             Self::Ordered => f.write_str("ordered"),
             Self::Narrow => f.write_str("narrow"),
+            Self::Partitioned => f.write_str("partitioned"),
             Self::Private(process, number) => write!(f, "private {process}/{number}"),
         }
     }

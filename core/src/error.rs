@@ -42,6 +42,8 @@ pub enum ErrorKind {
     Closed,
     /// The backend answers, but takes no such call for now. A publish waits that out.
     Unavailable,
+    /// An operator has [evicted](crate::Bus::evict) this consumer.
+    Evicted,
     /// The backend failed in some other way.
     #[serde(other)]
     Backend,

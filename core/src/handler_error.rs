@@ -17,11 +17,13 @@ pub struct HandlerError {
     pub(crate) pause: Option<Pause>,
 }
 
-/// The pause that a handler named.
+/// The pause that a handler named, or that it may get.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Pause {
     RetryAfter(Duration),
     Snooze(Duration),
+    /// Another consumer may be able to decode it.
+    Undecodable,
 }
 
 impl HandlerError {
@@ -99,7 +101,7 @@ pub fn retry_after(pause: Duration, error: impl Into<Cause>) -> Postponed {
 
 /// Puts the message off, without spending an attempt: return it as the handler's error.
 ///
-/// It waits in its queue as scheduled, and then joins the tail. Under `order_by`, and on a
+/// It waits in its queue as scheduled, and then joins the tail. Under `order_by` or partitions, and on a
 /// single-active queue without stored retries, it waits in the worker and keeps its place.
 pub fn snooze(pause: Duration) -> Postponed {
     let pause = Pause::Snooze(pause.min(limits::LONGEST_DELAY));

@@ -19,6 +19,8 @@ mod event;
 pub mod exchange;
 mod handler_error;
 mod handler_stats;
+#[doc(hidden)]
+mod lanes;
 pub mod limits;
 mod message;
 mod name;
@@ -27,6 +29,7 @@ mod notice;
 #[doc(hidden)]
 mod publisher;
 mod queue_spec;
+mod rate;
 mod receipt;
 #[doc(hidden)]
 mod recurrence;
@@ -57,11 +60,13 @@ pub use handler_error::{
     HandlerError, HandlerResult, Permanent, Postponed, permanent, retry_after, snooze,
 };
 pub use handler_stats::HandlerStats;
+pub use lanes::PartitionBy;
 pub use message::{
     ContentType, Envelope, FromPayload, Headers, IntoPayload, Json, Message, MessageId, Raw,
 };
 pub use name::{Pattern, QueueName, Topic};
 pub use queue_spec::{Declaration, OnExpiry, Overflow, QueueSpec};
+pub use rate::Rate;
 pub use receipt::Receipt;
 pub use retry::Retry;
 pub use scheduled::Scheduled;
@@ -75,6 +80,7 @@ pub mod internal {
         broker::{BroadcastLog, Broker, BrokerLimits, Chunk, Now, Routings, SessionId},
         connection::{Connected, Connection, ConnectionStep, RestoreCall, Status},
         exchange::{deferred::Deferred, operating::Progress},
+        lanes::LaneRule,
         notice::Notice,
         publisher::{Caller, PublishRequest, Publisher, PublisherStep},
         recurrence::{Recurrence, RecurrenceStep, Ticks, sleep_towards},

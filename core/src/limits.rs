@@ -32,6 +32,16 @@ pub const PREFETCH_BYTES: u64 = 16 * MIB as u64;
 pub const ALONE_FROM_DELIVERY: u32 = 3;
 /// A message that is abandoned on this delivery becomes a dead letter.
 pub const MAX_DELIVERIES: u32 = 20;
+/// The most suspects that can travel together on their first deliveries as such, to a consumer that
+/// [clears](crate::transport::ConsumerSpec::clears_suspects) them. Later ones travel alone.
+pub const SUSPECTS_TOGETHER: [u64; 2] = [1_024, 32];
+
+/// The most partitions of a queue.
+pub const PARTITIONS: u32 = 1_024;
+/// The most priorities of a queue.
+pub const PRIORITIES: u32 = 10;
+/// A queue with a [`Rate`](crate::Rate) can hand out at once what that allows in this time.
+pub const RATE_TOLERANCE: Duration = Duration::from_millis(50);
 
 /// Behind this many unsent bytes, a publish is kept only while its caller waits for it.
 pub(crate) const UNSENT_BYTES: u64 = 64 * MIB as u64;

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Pattern, QueueName, Result, duration, limits};
+use crate::{
+    Error, ErrorKind, PartitionBy, Pattern, QueueName, Rate, Result, duration, lanes::LaneRule,
+    limits, transport::Capability,
+};
 
 /// What happens to a message that a full queue has no room for. Other queues keep their copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +61,21 @@ pub struct QueueSpec {
     /// What becomes of a message that expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_expiry: Option<OnExpiry>,
+    /// How many partitions it has, each served to one consumer at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<u32>,
+    /// What decides a message's partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_by: Option<PartitionBy>,
+    /// How many priorities it has, from 0 up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priorities: Option<u32>,
+    /// The most that it hands out, to all its consumers together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<Rate>,
+    /// Whether it hands out nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<bool>,
 }
 
 impl QueueSpec {
@@ -107,8 +125,65 @@ impl QueueSpec {
     }
 
     /// Whether it states an option that needs [`Scheduling`](crate::transport::Capability::Scheduling).
-    pub fn is_timed(&self) -> bool {
+    pub(crate) fn is_timed(&self) -> bool {
         self.ttl.is_some() || self.on_expiry.is_some()
+    }
+
+    /// Whether it hands out nothing.
+    pub fn paused(&self) -> bool {
+        self.paused == Some(true)
+    }
+
+    /// What decides a message's partition, if it has partitions.
+    pub fn partition_by(&self) -> Option<PartitionBy> {
+        self.partitions.map(|_| self.partition_by.clone().unwrap_or_default())
+    }
+
+    #[doc(hidden)]
+    pub fn lanes(&self) -> Option<LaneRule> {
+        let partitions = self.partitions.zip(self.partition_by());
+        let partitions = partitions.map(|(count, by)| LaneRule::Partitions(count, by));
+        partitions.or(self.priorities.map(LaneRule::Priorities))
+    }
+
+    /// What a backend must be able to do for its options.
+    pub fn needs(&self) -> impl Iterator<Item = Capability> + use<> {
+        let has_lanes =
+            self.partitions.or(self.priorities).is_some() || self.partition_by.is_some();
+        [
+            Capability::Scheduling.when(self.is_timed()),
+            Capability::Lanes.when(has_lanes),
+            Capability::FlowControl.when(self.rate.is_some() || self.paused.is_some()),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    fn check_lanes(&self, queue: &QueueName) -> Result<()> {
+        let counts = [
+            ("partitions", self.partitions, limits::PARTITIONS),
+            ("priorities", self.priorities, limits::PRIORITIES),
+        ];
+        for (what, count, most) in counts {
+            if let Some(count) = count.filter(|count| !(1..=most).contains(count)) {
+                return Err(Error::invalid(format!(
+                    "the queue {queue:?} cannot have {count} {what}; choose 1 to {most}"
+                )));
+            }
+        }
+        let conflict = match self.partitions {
+            Some(_) if self.priorities.is_some() => {
+                "cannot have both partitions and priorities; use a queue for each"
+            }
+            Some(_) if self.single_active() => {
+                "cannot have partitions and be single-active, as `order_by` makes it; keep one of them"
+            }
+            None if self.partition_by.is_some() => {
+                "has no partitions to choose among; state how many"
+            }
+            _ => return self.partition_by.as_ref().map_or(Ok(()), PartitionBy::check),
+        };
+        Err(Error::invalid(format!("the queue {queue:?} {conflict}")))
     }
 }
 
@@ -133,6 +208,9 @@ impl Declaration {
     }
 
     /// What the queue becomes, given what it is. A declaration that states nothing creates nothing.
+    ///
+    /// A backend also refuses to change the partitions or priorities of a queue that has messages,
+    /// with [`queue_not_empty`].
     pub fn apply(&self, current: Option<&QueueSpec>) -> Result<QueueSpec> {
         let stated = &self.spec;
         if stated.capacity == Some(0) || stated.max_bytes == Some(0) {
@@ -142,17 +220,16 @@ impl Declaration {
             )));
         }
         stated.ttl.map(|ttl| duration::check_lifetime("a ttl", ttl)).transpose()?;
-        let Some(current) = current else {
-            if !self.exact && *stated == QueueSpec::default() {
-                return Err(queue_not_found(&self.queue));
-            }
-            return Ok(stated.clone());
-        };
-        let mut bindings = stated.bindings.clone();
+        stated.rate.map(Rate::check).transpose()?;
+        if current.is_none() && !self.exact && *stated == QueueSpec::default() {
+            return Err(queue_not_found(&self.queue));
+        }
+        let new = QueueSpec::default();
+        let (current, mut bindings) = (current.unwrap_or(&new), stated.bindings.clone());
         if !self.exact {
             bindings.extend(current.bindings.iter().cloned());
         }
-        Ok(QueueSpec {
+        let spec = QueueSpec {
             bindings,
             capacity: stated.capacity.or(current.capacity),
             max_bytes: stated.max_bytes.or(current.max_bytes),
@@ -162,7 +239,13 @@ impl Declaration {
             catch_unrouted: stated.catch_unrouted.or(current.catch_unrouted),
             ttl: stated.ttl.or(current.ttl),
             on_expiry: stated.on_expiry.or(current.on_expiry),
-        })
+            partitions: stated.partitions.or(current.partitions),
+            partition_by: stated.partition_by.clone().or_else(|| current.partition_by.clone()),
+            priorities: stated.priorities.or(current.priorities),
+            rate: stated.rate.or(current.rate).filter(|&rate| rate != Rate::UNLIMITED),
+            paused: stated.paused.or(current.paused).filter(|&paused| paused),
+        };
+        spec.check_lanes(&self.queue).map(|()| spec)
     }
 }
 
@@ -171,6 +254,23 @@ pub fn queue_not_found(queue: &QueueName) -> Error {
     Error::new(
         ErrorKind::NotFound,
         format!("there is no queue {queue:?}; check the name, or declare it with a binding"),
+    )
+}
+
+/// The error for a change of lanes in a queue that has messages.
+pub fn queue_not_empty(queue: &QueueName) -> Error {
+    Error::invalid(format!(
+        "the queue {queue:?} holds messages, so its partitions or priorities cannot change; drain or purge it first"
+    ))
+}
+
+/// The error for a consumer that a queue does not have.
+pub fn consumer_not_found(queue: &QueueName, consumer: &str) -> Error {
+    Error::new(
+        ErrorKind::NotFound,
+        format!(
+            "the queue {queue:?} has no consumer {consumer:?}; its stats have their ids and names"
+        ),
     )
 }
 

@@ -72,7 +72,8 @@ impl Retry {
 
     /// Has a failed message wait in its queue, not in the worker. It then takes none of the prefetch,
     /// and keeps its attempts across consumers and restarts. When it is due it joins the tail, so this
-    /// cannot go with [`order_by`](crate::QueueBuilder::order_by).
+    /// cannot go with [`order_by`](crate::QueueBuilder::order_by) or
+    /// [`partitions`](crate::QueueBuilder::partitions).
     #[must_use]
     pub fn stored(self) -> Self {
         Self { is_stored: true, ..self }

@@ -135,6 +135,14 @@ impl QueueStats {
         self.ready + self.in_flight
     }
 
+    /// Fills in each consumer's [`partitions`](ConsumerStats::partitions), for a transport.
+    pub fn assign_partitions(&mut self) {
+        let (count, step) = (self.spec.partitions.unwrap_or(0), self.consumers.len());
+        for (first, consumer) in (0..).zip(&mut self.consumers) {
+            consumer.partitions = (first..count).step_by(step).collect();
+        }
+    }
+
     /// Whether every message that came in is accounted for, as it always should be:
     /// `enqueued + redriven = acked + dead_lettered + dropped + purged + ready + in_flight + scheduled`.
     pub fn adds_up(&self) -> bool {
@@ -227,6 +235,15 @@ pub struct ConsumerStats {
     pub name: String,
     /// The messages that it holds.
     pub held: u64,
+    /// What tells it from all others, if the backend can [evict](crate::Bus::evict).
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    /// How long it has had the message that it has had longest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_for: Option<Duration>,
+    /// The partitions that are its own, or will be once another consumer is done with them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<u32>,
 }
 
 /// A queue that a publish would reach.

@@ -5,7 +5,7 @@ use std::task::Poll;
 use anyhow::{Result, bail, ensure};
 use dotroute_chaos::{
     history::{Record, SUPERVISOR},
-    workload::NAMED,
+    workload::{NAMED, Queue},
 };
 use dotroute_core::{
     DeadLetter, Declaration, ErrorKind, QueueName, QueueSpec, QueueStats, Stats,
@@ -13,7 +13,7 @@ use dotroute_core::{
     transport::{Answer, Batch, Command, Query},
 };
 
-use crate::{hub, queues, timed, world::World};
+use crate::{hub, plan::FAULTY_TIME, queues, timed, world::World};
 
 const FILLER: &str = "filler";
 
@@ -73,6 +73,28 @@ impl Auditor {
         let ids = Some(letters.iter().map(|letter| letter.id).collect());
         self.manage(world, broker, &Command::PurgeDead { queue: stats.name.clone(), ids })?;
         Ok(letters)
+    }
+
+    /// Audits. While faults go on, it also sometimes pauses the partitioned queue until the next call, and sometimes
+    /// evicts a consumer of the timed one.
+    pub(crate) fn interfere(&self, world: &mut World, broker: &mut Broker) -> Result<()> {
+        let (stats, is_faulty) = (self.audit(world, broker)?, world.now < FAULTY_TIME);
+        if let Some(QueueStats { name, .. }) = stats.queue(Queue::Partitioned.to_string()) {
+            let pause =
+                Command::Pause { queue: name.clone(), paused: is_faulty && world.one_in(10) };
+            self.manage(world, broker, &pause)?;
+        }
+        if let Some(QueueStats { name, consumers, .. }) = stats.queue(timed::QUEUE)
+            && let Some(victim) =
+                world.rng.choice(consumers).filter(|_| is_faulty && world.one_in(10))
+        {
+            self.manage(
+                world,
+                broker,
+                &Command::Evict { queue: name.clone(), consumer: victim.id.clone() },
+            )?;
+        }
+        Ok(())
     }
 
     /// Tries to cancel a recent timed message. None with `once`, which could then be taken again.

@@ -26,8 +26,12 @@ pub(crate) struct Plan {
     /// So few that one burst makes several batches in flight.
     pub(crate) batch_messages: usize,
     pub(crate) narrow_capacity: u64,
-    /// Whether the timed workload runs too. If not, some hubs and clients stand for the first release.
+    /// Whether it has the timed and the partitioned queue. If not, some hubs and clients stand for the
+    /// first release.
     pub(crate) is_timed: bool,
+    /// The timed queue's.
+    pub(crate) priorities: Option<u32>,
+    pub(crate) per_second: Option<u64>,
     pub(crate) queue_ttl: Option<Time>,
 }
 
@@ -46,6 +50,8 @@ impl Plan {
             batch_messages: one_of(&[2, 3, 5, 1_024]) as usize,
             narrow_capacity: one_of(&[1, 3, 24]),
             is_timed: one_of(&[0, 1]) == 1,
+            priorities: (one_of(&[0, 1]) == 1).then_some(3),
+            per_second: (one_of(&[0, 1]) == 1).then_some(50),
             queue_ttl: Some(one_of(&[0, 0, 1, 5]) * SECOND).filter(|&ttl| ttl > 0),
         }
     }

@@ -1,13 +1,17 @@
 //! The workload's queues and messages, in core's terms.
 
 use anyhow::{Context, Result};
-use dotroute_chaos::workload::{Key, PRIVATE_PATTERN, Queue};
+use dotroute_chaos::workload::{Key, NAMED, PARTITIONS, PRIVATE_PATTERN, Queue};
 use dotroute_core::{
     ContentType, Declaration, Envelope, Headers, MessageId, Overflow, QueueName, QueueSpec,
     transport::{Publication, Timestamp},
 };
 
 use crate::plan::Plan;
+
+pub(crate) fn named(plan: &Plan) -> impl Iterator<Item = Queue> {
+    NAMED.into_iter().filter(|&queue| queue != Queue::Partitioned || plan.is_timed)
+}
 
 pub(crate) fn name(queue: Queue) -> Result<QueueName> {
     Ok(match queue {
@@ -27,6 +31,10 @@ pub(crate) fn declaration(queue: Queue, plan: &Plan) -> Result<Declaration> {
         Queue::Narrow => {
             (spec.capacity, spec.overflow) = (Some(plan.narrow_capacity), Some(Overflow::Wait));
             &["*.*.asia.#"]
+        }
+        Queue::Partitioned => {
+            spec.partitions = Some(PARTITIONS);
+            &["work.new.*"]
         }
         Queue::Private(..) => &[PRIVATE_PATTERN],
     };

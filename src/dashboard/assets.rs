@@ -22,6 +22,7 @@ pub(super) fn router() -> Router {
         "main.js" as SCRIPT,
         "queues.js" as SCRIPT,
         "routing.js" as SCRIPT,
+        "consumers.js" as SCRIPT,
         "schedules.js" as SCRIPT,
         "troubles.js" as SCRIPT,
     ];

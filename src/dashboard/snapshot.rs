@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use super::reasons::Reason;
 use crate::{
-    ConsumerStats, Counters, Overflow, Pattern, Publishes, QueueName, QueueStats, Stats, Topic,
+    ConsumerStats, Counters, Overflow, PartitionBy, Pattern, Publishes, QueueName, QueueStats,
+    Stats, Topic,
     diagnosis::{Trouble, TroubleKind},
     exchange::Matcher,
 };
@@ -46,7 +47,12 @@ struct QueueView<'a> {
     capacity: u64,
     overflow: Overflow,
     patterns: Vec<usize>,
-    consumers: &'a [ConsumerStats],
+    partitions: Option<u32>,
+    partition_by: Option<PartitionBy>,
+    priorities: Option<u32>,
+    rate: Option<String>,
+    paused: bool,
+    consumers: Vec<ConsumerView<'a>>,
     ready: u64,
     in_flight: u64,
     scheduled: u64,
@@ -58,6 +64,22 @@ struct QueueView<'a> {
     dead: u64,
     #[serde(flatten)]
     counters: Counters,
+}
+
+#[derive(Serialize)]
+struct ConsumerView<'a> {
+    name: &'a str,
+    id: &'a str,
+    held: u64,
+    held_for: Option<f64>,
+    partitions: usize,
+}
+
+impl<'a> ConsumerView<'a> {
+    fn new(ConsumerStats { name, id, held, held_for, partitions, .. }: &'a ConsumerStats) -> Self {
+        let held_for = held_for.map(|it| it.as_secs_f64());
+        Self { name, id, held: *held, held_for, partitions: partitions.len() }
+    }
 }
 
 #[derive(Serialize)]
@@ -115,7 +137,12 @@ impl<'a> QueueView<'a> {
             capacity: spec.capacity(),
             overflow: spec.overflow(),
             patterns: spec.bindings.iter().filter_map(index).collect(),
-            consumers: &queue.consumers,
+            partitions: spec.partitions,
+            partition_by: spec.partition_by(),
+            priorities: spec.priorities,
+            rate: spec.rate.map(|rate| rate.to_string()),
+            paused: spec.paused(),
+            consumers: queue.consumers.iter().map(ConsumerView::new).collect(),
             ready: queue.ready,
             in_flight: queue.in_flight,
             scheduled: queue.scheduled,

@@ -229,8 +229,11 @@ fn no_consumer(queue: &QueueStats) -> Option<Trouble> {
 }
 
 fn stuck(queue: &QueueStats) -> Option<Trouble> {
-    let oldest =
-        queue.oldest.filter(|&oldest| oldest >= STUCK_AFTER && !queue.consumers.is_empty())?;
+    // Where the queue itself holds messages back, their age says nothing about its consumers.
+    let is_held_back = queue.spec.paused() || queue.spec.rate.is_some();
+    let is_any_slow = queue.consumers.iter().any(|it| it.held_for >= Some(STUCK_AFTER));
+    let is_suspicious = !queue.consumers.is_empty() && (is_any_slow || !is_held_back);
+    let oldest = queue.oldest.filter(|&oldest| oldest >= STUCK_AFTER && is_suspicious)?;
     let mut holders: Vec<_> = queue.consumers.iter().filter(|one| one.held > 0).collect();
     holders.sort_by_key(|holder| Reverse(holder.held));
     let mut held: Vec<_> = (holders.iter().take(LISTED_CONSUMERS))

@@ -12,7 +12,7 @@ use super::totals::{COUNTERS, HandlerRow, PublishRows, QueueRow};
 
 type Gauge = (&'static str, &'static str, fn(&QueueRow) -> u64);
 
-const GAUGES: [Gauge; 10] = [
+const GAUGES: [Gauge; 11] = [
     ("queue_ready_messages", "Messages that wait for a consumer.", |q| q.ready),
     ("queue_in_flight_messages", "Messages that consumers hold.", |q| q.in_flight),
     ("queue_scheduled_messages", "Messages that are not due yet.", |q| q.scheduled),
@@ -22,6 +22,7 @@ const GAUGES: [Gauge; 10] = [
     ("queue_capacity_bytes", "The most bytes that the queue holds.", |q| q.max_bytes),
     ("queue_dead_letters", "Dead letters kept now.", |q| q.dead),
     ("queue_consumers", "Consumers attached.", |q| q.consumers),
+    ("queue_paused", "1 while the queue is paused.", |q| q.paused.into()),
     ("queue_bindings", "Patterns that the queue is bound by.", |q| q.bindings),
 ];
 
@@ -81,6 +82,9 @@ impl Exposition {
         let ages = rows().map(|(label, row)| (label, ConstGauge::new(row.oldest.as_secs_f64())));
         let help = "The age of the oldest ready or in-flight message, or 0.";
         family(out, "queue_oldest_age_seconds", help, "queue", ages)?;
+        let ages = rows().map(|(label, row)| (label, ConstGauge::new(row.held_for.as_secs_f64())));
+        let help = "How long a consumer has had the message that it has had longest, or 0.";
+        family(out, "queue_longest_held_seconds", help, "queue", ages)?;
         for (at, (name, help, _)) in COUNTERS.into_iter().enumerate() {
             let counts = rows().map(|(label, row)| (label, ConstCounter::new(row.counters[at])));
             family(out, name, help, "queue", counts)?;

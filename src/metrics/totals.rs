@@ -43,6 +43,8 @@ pub(super) struct QueueRow {
     pub(super) consumers: u64,
     pub(super) bindings: u64,
     pub(super) oldest: Duration,
+    pub(super) held_for: Duration,
+    pub(super) paused: bool,
     /// In the order of [`COUNTERS`].
     pub(super) counters: Vec<u64>,
 }
@@ -60,6 +62,9 @@ impl QueueRow {
         self.consumers += queue.consumers.len() as u64;
         self.bindings += queue.spec.bindings.len() as u64;
         self.oldest = self.oldest.max(queue.oldest.unwrap_or_default());
+        self.held_for =
+            queue.consumers.iter().filter_map(|it| it.held_for).fold(self.held_for, Duration::max);
+        self.paused |= queue.spec.paused();
     }
 }
 

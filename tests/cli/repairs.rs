@@ -97,7 +97,7 @@ async fn a_stuck_consumer(site: &Site) {
         site.start("consume payments --name till-7 -- sh -c 'echo began >&2; sleep 300'");
     stuck.await_stderr("began").await;
 
-    site.ok("stats").await.prints("CONSUMER OF HOLDS till-7 payments 1");
+    site.ok("stats").await.prints("CONSUMER OF HOLDS FOR PARTITIONS ID till-7 payments 1");
     // The backend's clock cannot be hurried, and it takes 30 seconds for a queue to count as stuck.
     tokio::time::sleep(Duration::from_secs(29)).await;
     eventually("a stuck queue", async || Ok(trouble(site, "stuck").await.is_some())).await.unwrap();

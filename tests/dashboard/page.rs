@@ -197,3 +197,25 @@ async fn what_is_scheduled_and_retried_is_shown_with_the_reason() -> Result<()> 
     assert_eq!(page.count("[data-kind=overflowed]").await?, 0);
     page.close().await
 }
+
+#[tokio::test]
+#[ignore = "needs a browser; run `cargo xtask test`"]
+async fn a_pause_a_rate_and_each_consumers_partitions_are_shown() -> Result<()> {
+    let bus = dotroute::connect("mem://").await?;
+    let ledger = bus.queue("ledger").bind("a").partitions(8, dotroute::PartitionBy::Key);
+    let ledger = ledger.rate(1, std::time::Duration::from_hours(1)).consumer_name("<i>till</i>");
+    ledger.handle(|_: Message| std::future::pending()).await?;
+    bus.publish_all([("a", &1), ("a", &2)]).await;
+    let site = Site::serve(&bus).await?;
+    let mut page = Browser::open(&site.url("/")).await?;
+    page.shows("#queues", "Limited to 1/1h").await?;
+    bus.pause("ledger").await?;
+    page.shows("#queues", "Paused").await?;
+    page.shows("#troubles", "All clear").await?;
+    page.click("#queues tbody button").await?;
+    page.shows(".scope", "8 partitions by key").await?;
+    for (column, text) in [(1, "<i>till</i>"), (2, "1"), (4, "8")] {
+        page.shows(&format!("#consumers td:nth-child({column})"), text).await?;
+    }
+    page.close().await
+}

@@ -6,7 +6,7 @@ use dotroute_core::{
     QueueName, Result,
     exchange::ConsumerKey,
     transport::{
-        Consumer, ConsumerSpec, Outcome, Outcomes, RawDelivery, Run, Window, async_trait,
+        Consumer, ConsumerSpec, Outcome, Outcomes, RawDelivery, Run, Terms, Window, async_trait,
         queue_not_found,
     },
 };
@@ -19,6 +19,7 @@ pub(crate) struct MemConsumer {
     queue: QueueName,
     key: ConsumerKey,
     waker: Arc<Notify>,
+    terms: Option<Box<Terms>>,
 }
 
 impl MemConsumer {
@@ -28,7 +29,7 @@ impl MemConsumer {
             let attached = state.broker.consume(session.id, spec);
             attached.inspect(|&key| drop(state.wakers.insert(key, Arc::clone(&waker))))
         })?;
-        Ok(Self { session, queue: spec.queue.clone(), key, waker })
+        Ok(Self { session, queue: spec.queue.clone(), key, waker, terms: None })
     }
 }
 
@@ -40,10 +41,16 @@ impl Consumer for MemConsumer {
     }
 
     async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
-        let runs = self
+        let leased = self
             .session
             .with(|broker, now, me| broker.lease(now, me, self.key.id, outcomes, window));
-        runs.ok_or_else(|| queue_not_found(&self.queue))
+        let leased = leased.ok_or_else(|| queue_not_found(&self.queue))?;
+        self.terms = leased.terms.or(self.terms.take());
+        Ok(leased.runs)
+    }
+
+    fn take_terms(&mut self) -> Option<Terms> {
+        self.terms.take().map(|terms| *terms)
     }
 
     async fn ready(&mut self) {

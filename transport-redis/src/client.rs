@@ -6,7 +6,7 @@ use dotroute_core::{
     Error, ErrorKind, QueueSpec, Result,
     transport::{
         Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration, Query,
-        Reconnection, Routing, Settings, Transport, async_trait,
+        Reconnection, Routing, Settings, Transport, async_trait, consumer_not_found,
     },
 };
 use tokio::sync::Mutex;
@@ -162,6 +162,14 @@ impl Transport for RedisTransport {
         match command {
             Command::Unbind { queue, pattern } => {
                 declaring::unbind(connection, queue, pattern).await.map(u64::from)
+            }
+            Command::Pause { queue, paused } => {
+                declaring::pause(connection, queue, *paused).await.map(u64::from)
+            }
+            Command::Evict { queue, consumer } => {
+                let held: Option<u64> =
+                    connection.call(&lua::EVICT).queue(queue).arg(consumer).run().await?;
+                held.ok_or_else(|| consumer_not_found(queue, consumer))
             }
             Command::Purge(queue) => connection.call(&lua::PURGE).queue(queue).run().await,
             Command::Delete(queue) => connection.call(&lua::DELETE).queue(queue).run().await,

@@ -36,8 +36,8 @@ impl Bench {
     pub(crate) fn run(self, sh: &Shell) -> Result<()> {
         let has = |option| self.arguments.iter().any(|argument| argument == option);
         let peers = (!has(LIGHT)).then_some("all-peers");
-        let time = self.against()?.is_none().then_some("time");
-        let features = Vec::from_iter(peers.into_iter().chain(time)).join(",");
+        let latest = self.against()?.is_none().then_some("latest");
+        let features = Vec::from_iter(peers.into_iter().chain(latest)).join(",");
         let build = |manifest: &Path| {
             cmd!(sh, "cargo build --release --manifest-path {manifest} --target-dir {TARGET} --no-default-features --features={features}").run()
         };

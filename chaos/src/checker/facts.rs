@@ -8,7 +8,7 @@ use crate::{
         Usage,
     },
     summary::{Summary, Violation},
-    workload::{Key, Queue},
+    workload::{Key, NAMED, Queue},
 };
 
 /// How far a replica may be behind its master.
@@ -30,6 +30,7 @@ pub(super) struct Publish {
 pub(super) struct Handling {
     pub(super) by: ProcessId,
     pub(super) began: Time,
+    pub(super) ended: Time,
     pub(super) deliveries: u32,
 }
 
@@ -73,6 +74,7 @@ pub(super) struct Facts {
     /// When each audit ended, and up to when it found the queue cleared.
     pub(super) audits: HashMap<Queue, Vec<(Time, Time)>>,
     pub(super) drained: HashMap<Queue, Drained>,
+    omitted: Vec<Queue>,
     pub(super) first_fault: Option<Time>,
     pub(super) faults_ended: Option<Time>,
 }
@@ -86,6 +88,10 @@ impl Facts {
             outcome.handlings.sort_by_key(|handling| handling.began);
         }
         facts
+    }
+
+    pub(super) fn named_queues(&self) -> impl Iterator<Item = Queue> {
+        NAMED.into_iter().filter(|queue| !self.omitted.contains(queue))
     }
 
     fn add(&mut self, Entry(time, process, record): Entry, summary: &mut Summary) {
@@ -104,9 +110,11 @@ impl Facts {
                 self.outcome(queue, key).handlings.push(Handling {
                     by: process,
                     began,
+                    ended: time,
                     deliveries,
                 });
             }
+            Record::Omitted(queue) => self.omitted.push(queue),
             Record::DeadLetter { queue, key, letter } => {
                 self.outcome(queue, key).letters.entry(letter).or_insert(time);
             }

@@ -4,7 +4,7 @@ use super::facts::{Facts, Publish};
 use crate::{
     history::{BusEvent, SECOND, StateLoss, Time},
     summary::{Summary, Violation},
-    workload::{NAMED, Queue},
+    workload::Queue,
 };
 
 /// Faults can follow each other closely, but not for this long.
@@ -13,7 +13,7 @@ const LONGEST_STALL: Time = 45 * SECOND;
 const MEMORY_ALLOWANCE_KIB: u64 = 8 * 1024;
 
 pub(super) fn check(facts: &Facts, summary: &mut Summary) {
-    for queue in NAMED {
+    for queue in facts.named_queues() {
         check_counters(facts, queue, summary);
     }
     check_progress(facts, summary);

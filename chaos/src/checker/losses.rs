@@ -6,7 +6,7 @@ use super::facts::{Facts, Outcome, Publish, TIME_TO_REPORT, Window};
 use crate::{
     history::{Answer, BusEvent, ProcessId, SECOND, StateLoss, SubscriptionState, Time},
     summary::{Summary, Violation},
-    workload::{Behavior, Key, NAMED, Queue},
+    workload::{Behavior, Key, Queue},
 };
 
 /// A confirmed publish, and when it was confirmed.
@@ -27,7 +27,7 @@ pub(super) fn check(facts: &Facts, summary: &mut Summary) {
 
     let none = HashMap::new();
     let outcomes = |queue| facts.outcomes.get(&queue).unwrap_or(&none);
-    for queue in NAMED {
+    for queue in facts.named_queues() {
         check_named(facts, queue, outcomes(queue), &confirmed, summary);
     }
     for &queue in facts.states.keys() {

@@ -1,24 +1,64 @@
-//! The single-active queue hands each message out for the first time in stored order.
+//! The single-active queue hands each message out for the first time in stored order, and the
+//! partitioned queue does so for each account, whose handlers also never overlap.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::facts::{Facts, Publish};
+use super::{
+    facts::{Facts, Outcome, Publish},
+    repeats::lost_session,
+};
 use crate::{
     summary::{Summary, Violation},
     workload::{Key, Queue},
 };
 
 pub(super) fn check(facts: &Facts, summary: &mut Summary) {
-    let outcomes = facts.outcomes.get(&Queue::Ordered).into_iter().flatten();
+    let outcomes = |queue| facts.outcomes.get(&queue).into_iter().flatten();
+    check_sequence(facts, Queue::Ordered, &Vec::from_iter(outcomes(Queue::Ordered)), summary);
+    let mut accounts = BTreeMap::<_, Vec<_>>::new();
+    outcomes(Queue::Partitioned)
+        .for_each(|it| accounts.entry(it.0.account()).or_default().push(it));
+    for outcomes in accounts.values() {
+        check_sequence(facts, Queue::Partitioned, outcomes, summary);
+        check_overlaps(facts, outcomes, summary);
+    }
+}
+
+/// A handler may overlap another only if the session of either had ended.
+fn check_overlaps(facts: &Facts, outcomes: &[(&Key, &Outcome)], summary: &mut Summary) {
+    let mut all = Vec::from_iter(
+        outcomes.iter().flat_map(|&(key, it)| it.handlings.iter().map(move |it| (key, it))),
+    );
+    all.sort_by_key(|&(key, it)| (it.began, key));
+    for [(key, first), (other, second)] in all.array_windows().copied() {
+        if second.began < first.ended
+            && !lost_session(facts, first, second.began)
+            && !lost_session(facts, second, first.began)
+        {
+            summary.add_violation(
+                Violation::Inversion,
+                format!("{other} began at {} beside {key}", second.began),
+            );
+        }
+    }
+}
+
+fn check_sequence(
+    facts: &Facts,
+    queue: Queue,
+    outcomes: &[(&Key, &Outcome)],
+    summary: &mut Summary,
+) {
     let mut firsts: Vec<_> = outcomes
-        .filter_map(|(key, outcome)| {
+        .iter()
+        .filter_map(|&(key, outcome)| {
             Some((outcome.handlings.first()?.began, *key, facts.publishes.get(key)?))
         })
         // What was in a lost state has no place among what came after it.
-        .filter(|(.., publish)| facts.loss_windows(Queue::Ordered, publish).next().is_none())
+        .filter(|(.., publish)| facts.loss_windows(queue, publish).next().is_none())
         .collect();
     firsts.sort_by_key(|(began, key, _)| (*began, *key));
-    summary.in_order = firsts.len() as u64;
+    summary.in_order += firsts.len() as u64;
 
     // Of those handled so far: the last to be sent, and the last of each `publish_all`.
     let mut latest: Option<(Key, &Publish)> = None;
@@ -32,7 +72,7 @@ pub(super) fn check(facts: &Facts, summary: &mut Summary) {
         {
             summary.add_violation(
                 Violation::Inversion,
-                format!("{key} was handled at {began}, after {ahead}"),
+                format!("in {queue}, {key} was handled at {began}, after {ahead}"),
             );
         }
         *last_of_burst = key.max(*last_of_burst);

@@ -112,7 +112,7 @@ fn check_copy(
 }
 
 /// Whether the consumer of `handling` lost its session soon enough to explain a repeat at `again`.
-fn lost_session(facts: &Facts, handling: &Handling, again: Time) -> bool {
+pub(super) fn lost_session(facts: &Facts, handling: &Handling, again: Time) -> bool {
     let since = handling.began.saturating_sub(TIME_TO_RELEASE);
     let reported = facts.first_event(handling.by, &[BusEvent::Lapsed, BusEvent::StateLost], since);
     let lost = reported.unwrap_or(Time::MAX).min(facts.gone(handling.by));

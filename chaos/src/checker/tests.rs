@@ -139,7 +139,7 @@ impl Run {
 fn a_sound_run_passes() {
     let summary = Run::sound().summary(0);
     assert!(summary.violations.is_empty(), "{summary}");
-    assert_eq!((summary.confirmed, summary.handled, summary.dead_letters), (120, 210, 1));
+    assert_eq!((summary.confirmed, summary.handled, summary.dead_letters), (120, 255, 1));
 }
 
 #[test]
@@ -280,6 +280,19 @@ fn an_inversion_is_caught_in_the_ordered_queue_alone() {
     };
     assert_eq!(late(Queue::Ordered), [Violation::Inversion]);
     assert_eq!(late(Queue::Shared), []);
+}
+
+#[test]
+fn in_the_partitioned_queue_an_account_has_one_order_and_one_handler_at_a_time() {
+    // These two have the same account, and topics that reach the queue.
+    let (queue, first, second) = (Queue::Partitioned, 9, 20);
+    let handled = |began, ended| {
+        let record = Record::Handled { queue, key: key(first), deliveries: 1, began };
+        Run::sound().lose(queue, first).add(ended, SUCCESSOR, record).violations()
+    };
+    assert_eq!(handled(sent(second) - 9, sent(second)), []);
+    assert_eq!(handled(sent(second) + 9, sent(second) + 9), [Violation::Inversion]);
+    assert_eq!(handled(sent(second) - 9, sent(second) + 9), [Violation::Inversion]);
 }
 
 #[test]

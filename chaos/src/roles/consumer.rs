@@ -55,7 +55,7 @@ impl Consumer<'_> {
         let builder = queue.describe(&self.bus);
         // At its own pace, one consumer on a busy machine falls ever further behind.
         (if queue == Queue::Ordered { builder.prefetch(64) } else { builder })
-            .concurrency(if queue == Queue::Shared { 4 } else { 1 })
+            .concurrency(if matches!(queue, Queue::Shared | Queue::Partitioned) { 4 } else { 1 })
             .retry(Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE))
             .handle(move |message| handle(recorder.clone(), queue, message))
             .await

@@ -55,7 +55,7 @@ async fn publish(bus: &Bus, recorder: &Recorder, numbers: Range<u32>, replicated
     let (first, count) = (numbers.start, numbers.end - numbers.start);
     let messages = numbers.map(|number| {
         let key = Key(recorder.process, number);
-        Outgoing::new(key.topic(), key.payload()).id(key.to_string())
+        Outgoing::new(key.topic(), key.payload()).id(key.to_string()).key(key.account())
     });
     recorder.write(Record::Sending { first, count, replicated });
     let results = bus.publish_all(messages).await;

@@ -11,13 +11,11 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Pattern, QueueName, QueueSpec, Result,
-    exchange::{ConsumerKey, Exchange},
+    exchange::{ConsumerKey, Exchange, Leased},
     limits,
     message::Meter,
     name::check_name,
-    transport::{
-        ConsumerSpec, Declaration, Outcomes, Publication, Run, Timestamp, Verdict, Window,
-    },
+    transport::{ConsumerSpec, Declaration, Outcomes, Publication, Timestamp, Verdict, Window},
 };
 
 /// A batch is answered in part once it has taken this much [work](Exchange::work), so that no client
@@ -38,6 +36,7 @@ const SHORTEST_REASON_BYTES: usize = 16;
 // Estimates, in bytes, of what the exchange keeps.
 const QUEUE_BYTES: u64 = 1_024;
 const CONSUMER_BYTES: u64 = 1_024;
+const LANE_BYTES: u64 = 256;
 const WORD_BYTES: u64 = 96;
 
 /// An exchange's place among the [`Exchanges`]. It is valid until the next `make_room_for` after
@@ -67,7 +66,8 @@ fn queue_footprint(spec: &QueueSpec) -> u64 {
     let binding = |pattern: &Pattern| {
         WORD_BYTES * (1 + pattern.words().count() as u64) + 2 * pattern.as_str().len() as u64
     };
-    QUEUE_BYTES + spec.bindings.iter().map(binding).sum::<u64>()
+    let lanes = spec.lanes().map_or(0, |rule| LANE_BYTES * u64::from(rule.count()));
+    QUEUE_BYTES + lanes + spec.bindings.iter().map(binding).sum::<u64>()
 }
 
 impl Exchanges {
@@ -202,7 +202,7 @@ impl Exchanges {
         consumer: ConsumerKey,
         outcomes: &Outcomes,
         mut window: Window,
-    ) -> Option<Vec<Run>> {
+    ) -> Option<Leased> {
         window.messages = window.messages.min(limits::MAX_PREFETCH);
         window.bytes = window.bytes.min(limits::PREFETCH_BYTES);
         let outcomes = self.with_reasons_that_fit(outcomes);

@@ -30,10 +30,10 @@ pub use sessions::{Now, SessionId};
 
 use crate::{
     Envelope, Error, QueueName, QueueSpec, Result,
-    exchange::{ConsumerKey, Exchange, deferred::Deferred, operating::Progress},
+    exchange::{ConsumerKey, Exchange, Leased, deferred::Deferred, operating::Progress},
     transport::{
         Answer, Batch, Command, ConsumerSpec, Declaration, Outcomes, Publication, Query, Routing,
-        Run, Settings, Timestamp, Window,
+        Settings, Timestamp, Window,
     },
 };
 
@@ -240,7 +240,7 @@ impl Broker {
         consumer: u64,
         outcomes: &Outcomes,
         window: Window,
-    ) -> Option<Vec<Run>> {
+    ) -> Option<Leased> {
         self.exchanges.lease(now, session.exchange, session.consumer(consumer), outcomes, window)
     }
 
@@ -287,7 +287,7 @@ impl Broker {
     }
 
     /// The next consumer with news, and what it has leased. `None` there means that it is gone.
-    pub(crate) fn next_push(&mut self, of: ExchangeId) -> Option<(ConsumerKey, Option<Vec<Run>>)> {
+    pub(crate) fn next_push(&mut self, of: ExchangeId) -> Option<(ConsumerKey, Option<Leased>)> {
         let exchange = self.exchanges.get(of);
         exchange.pop_woken().map(|consumer| (consumer, exchange.lease_more(consumer)))
     }

@@ -2,9 +2,9 @@
 
 use crate::{
     Bus, DeadLetter, Error, ErrorKind, HandlerStats, Message, MessageId, Pattern, QueueName,
-    Result, Route, Scheduled, Stats, Topic,
+    QueueStats, Result, Route, Scheduled, Stats, Topic,
     subscriber::Subscriber,
-    transport::{Answer, Command, Query},
+    transport::{Answer, Capability, Command, Query, consumer_not_found, queue_not_found},
 };
 
 /// Looking and repairing. These work on the whole exchange, from any client.
@@ -84,6 +84,37 @@ impl Bus {
         Ok(removed > 0)
     }
 
+    /// Stops a queue's deliveries until [`resume`](Self::resume), and says whether it was running.
+    /// Publishes go on. Consumers finish what they have started, and hand back the rest.
+    pub async fn pause(&self, queue: impl AsRef<str>) -> Result<bool> {
+        self.set_paused(queue.as_ref(), true).await
+    }
+
+    /// Undoes a [`pause`](Self::pause), and says whether there was one.
+    pub async fn resume(&self, queue: impl AsRef<str>) -> Result<bool> {
+        self.set_paused(queue.as_ref(), false).await
+    }
+
+    async fn set_paused(&self, queue: &str, paused: bool) -> Result<bool> {
+        let (queue, connection) = (QueueName::new(queue)?, &self.inner.connection);
+        let changed = connection.manage(&Command::Pause { queue: queue.clone(), paused }).await?;
+        connection.update(|machine| machine.declared.set_paused(&queue, paused));
+        Ok(changed > 0)
+    }
+
+    /// Takes back all that one consumer holds, and counts that. It is delivered again, marked as such.
+    /// The consumer's handlers are aborted, and its subscription ends with [`ErrorKind::Evicted`].
+    ///
+    /// `consumer` is its [`id`](crate::ConsumerStats::id), or a name that no other of this queue has.
+    pub async fn evict(&self, queue: impl AsRef<str>, consumer: impl AsRef<str>) -> Result<u64> {
+        let (queue, connection) = (QueueName::new(queue.as_ref())?, &self.inner.connection);
+        let stats = self.stats().await?;
+        connection.transport.capabilities().require(Capability::FlowControl)?;
+        let stats = stats.queue(&queue).ok_or_else(|| queue_not_found(&queue))?;
+        let consumer = find_consumer(stats, consumer.as_ref())?;
+        connection.manage(&Command::Evict { queue, consumer }).await
+    }
+
     /// Discards the ready and scheduled messages of a queue, and counts them. Consumers keep what
     /// they hold. The queue forgets the ids that it remembers for [`once`](crate::Outgoing::once).
     pub async fn purge(&self, queue: impl AsRef<str>) -> Result<u64> {
@@ -105,6 +136,23 @@ impl Bus {
     /// The dead letters of a queue.
     pub fn dead_letters(&self, queue: impl AsRef<str>) -> DeadLetters {
         DeadLetters { bus: self.clone(), queue: QueueName::new(queue.as_ref()) }
+    }
+}
+
+fn find_consumer(queue: &QueueStats, id_or_name: &str) -> Result<String> {
+    let with_id = queue.consumers.iter().filter(|it| it.id == id_or_name);
+    let named = queue.consumers.iter().filter(|it| it.name == id_or_name);
+    let found =
+        if with_id.clone().next().is_some() { Vec::from_iter(with_id) } else { named.collect() };
+    match Vec::from_iter(found.iter().map(|it| it.id.as_str()))[..] {
+        [] => Err(consumer_not_found(&queue.name, id_or_name)),
+        [id] => Ok(id.to_owned()),
+        ref ids => Err(Error::invalid(format!(
+            "{} consumers of {:?} are called {id_or_name:?}; choose one by its id, such as {}",
+            ids.len(),
+            queue.name,
+            ids[..2].join(" or "),
+        ))),
     }
 }
 

@@ -112,6 +112,30 @@ macro_rules! __conformance_scenarios {
                 another_schedule_replaces_the_pending_tick
                 a_tick_reaches_a_queue_that_was_bound_meanwhile
             ]
+            fleet: [
+                each_key_keeps_its_order_as_consumers_come_and_go
+                a_partition_moves_only_once_nothing_of_it_is_held
+                a_stuck_key_holds_up_only_its_partition
+                on_a_stream_only_its_key_waits_for_a_deferred_message
+                a_message_has_one_partition_however_it_comes_in
+                partitions_share_bounds_order_and_expiry
+                lanes_change_only_on_an_empty_queue_and_consumers_follow
+                nonsense_about_lanes_is_refused_and_stores_nothing
+                the_highest_priority_goes_first_and_each_in_order
+                an_urgent_message_waits_only_for_what_is_prefetched
+                drop_oldest_drops_from_the_lowest_priority
+                a_rate_limits_all_consumers_together
+                a_rate_can_be_raised_and_taken_away
+                a_pause_takes_back_what_has_not_started_and_outlasts_a_restart
+                no_retry_runs_during_a_pause
+                an_eviction_takes_all_back_and_ends_the_subscription
+                a_suspect_is_alone_only_until_its_handler_returns
+                a_suspect_does_not_wait_for_a_long_handler
+                a_stream_gets_whole_batches_of_suspects
+                a_killer_among_cleared_suspects_still_dies_alone
+                what_one_cannot_decode_goes_to_another
+                what_nobody_decodes_in_time_is_a_dead_letter
+            ]
             stopping: [
                 stop_consuming_drains_private_queues_and_hands_back_the_rest
                 shutdown_lets_a_handler_finish_and_publish

@@ -10,6 +10,7 @@ mod batches;
 mod catalogue;
 mod contract;
 mod dead_letters;
+mod fleet;
 mod messages;
 mod overflow;
 mod queues;

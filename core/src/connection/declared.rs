@@ -42,6 +42,14 @@ impl Declared {
         }
     }
 
+    /// Notes that a queue is to be restored as paused, or not.
+    pub fn set_paused(&mut self, queue: &QueueName, paused: bool) {
+        self.asked.remove(queue);
+        if let Some(spec) = self.specs.get_mut(queue) {
+            spec.paused = paused.then_some(true);
+        }
+    }
+
     /// What a queue is taken to be.
     pub fn get(&self, queue: &QueueName) -> Option<&QueueSpec> {
         self.specs.get(queue)

@@ -178,7 +178,7 @@ impl Connection {
         };
         let mut calls = Vec::new();
         for declaration in Vec::from_iter(self.declared.declarations(is_lost)) {
-            match capabilities.allow_timed(declaration.spec.is_timed()) {
+            match capabilities.allow(declaration.spec.needs()) {
                 Ok(()) => calls.push(RestoreCall::Declare(declaration)),
                 Err(cause) => self.cannot_restore(declaration.queue, cause),
             }

@@ -1,4 +1,4 @@
-//! The ready messages of a queue, in stored order.
+//! The ready messages of a queue, or of one of its lanes, in stored order.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,13 +6,13 @@ use super::load::Load;
 use crate::{
     Envelope,
     timestamp::Timestamp,
-    transport::{RawDelivery, Run, Tag, run::OpenRun},
+    transport::{Run, Tag, run::OpenRun},
 };
 
 /// An emptied backlog gives back the room for more runs than this.
 const KEPT_CAPACITY: usize = 64;
 
-/// A message's tag is its place in the stored order, from 1.
+/// A message's tag is its place in the stored order, from 1, and its lane.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
     /// Runs that came back from a consumer, and single messages that may have to leave out of turn.
@@ -22,10 +22,20 @@ pub(super) struct Backlog {
     tail: OpenRun,
     /// The last place before `tail`.
     last_place: u64,
+    lane: u32,
     load: Load,
 }
 
 impl Backlog {
+    /// One whose places begin behind `last_place`.
+    pub(super) fn new(lane: u32, last_place: u64) -> Self {
+        Self { lane, last_place, ..Self::default() }
+    }
+
+    pub(super) fn last_place(&self) -> u64 {
+        self.last_place + self.tail.len()
+    }
+
     pub(super) fn load(&self) -> Load {
         self.load
     }
@@ -47,20 +57,21 @@ impl Backlog {
         self.last_place += run.len();
     }
 
-    /// Appends a run of one message so that it can be [removed](Self::remove_alone). Returns its place.
-    pub(super) fn push_alone(&mut self, run: &Run) -> u64 {
+    /// Appends a run of one message so that it can be [removed](Self::remove_alone). Returns its tag.
+    pub(super) fn push_alone(&mut self, run: &Run) -> Tag {
         self.seal_tail();
-        self.put_back(run.at(self.next_tag()));
+        let tag = self.next_tag();
+        self.put_back(run.at(tag));
         self.last_place += 1;
-        self.last_place
+        tag
     }
 
-    pub(super) fn remove_alone(&mut self, place: u64) -> Option<Run> {
-        self.apart.remove(&Tag(place, 0)).inspect(|run| self.load -= Load::of_run(run))
+    pub(super) fn remove_alone(&mut self, tag: Tag) -> Option<Run> {
+        self.apart.remove(&tag).inspect(|run| self.load -= Load::of_run(run))
     }
 
     fn next_tag(&self) -> Tag {
-        Tag(self.last_place + 1, 0)
+        Tag(self.last_place + 1, self.lane.into())
     }
 
     fn seal_tail(&mut self) {
@@ -91,10 +102,10 @@ impl Backlog {
         (self.load.messages > 0).then(|| self.first_run().map_or(0, |run| run.deliveries))
     }
 
-    /// The next message's place, and when it was stored.
-    pub(super) fn head(&self) -> Option<(u64, Timestamp)> {
-        let of_tail = || self.tail.messages().next().map(|(_, at)| (self.next_tag().0, at));
-        self.first_run().map(|run| (run.tags().first.0, run.stored_at())).or_else(of_tail)
+    /// The next message's tag, and when it was stored.
+    pub(super) fn head(&self) -> Option<(Tag, Timestamp)> {
+        let of_tail = || self.tail.messages().next().map(|(_, at)| (self.next_tag(), at));
+        self.first_run().map(|run| (run.tags().first, run.stored_at())).or_else(of_tail)
     }
 
     /// Takes as many messages off the first run as `count` says, if that is any.
@@ -120,17 +131,17 @@ impl Backlog {
         Some(run)
     }
 
-    /// Takes every message. Their places are not used again.
-    pub(super) fn take(&mut self) -> Self {
-        let emptied = Self { last_place: self.last_place + self.tail.len(), ..Self::default() };
-        std::mem::replace(self, emptied)
+    /// A place up to which every message was stored by `time`, and behind which few were.
+    pub(super) fn last_place_by(&self, time: Timestamp) -> u64 {
+        let earlier = self.fresh.partition_point(|run| run.stored_at() <= time);
+        earlier.checked_sub(1).map_or(0, |last| self.fresh[last].tags().first.0)
     }
 
-    /// The messages behind the one at `place`.
-    pub(super) fn after(&mut self, place: u64) -> impl Iterator<Item = RawDelivery> {
+    /// The messages behind the one at `place`, each as a run.
+    pub(super) fn after(&mut self, place: u64) -> impl Iterator<Item = Run> {
         self.seal_tail();
         let is_passed = move |run: &Run| run.tags().first.0 + run.len() - 1 <= place;
-        let straddling = self.apart.range(..=Tag(place, 0)).next_back();
+        let straddling = self.apart.range(..=Tag(place, u64::MAX)).next_back();
         let apart = self.apart.range(straddling.map_or(Tag(0, 0), |(&first, _)| first)..);
         let fresh = self.fresh.range(self.fresh.partition_point(is_passed)..);
         let (mut apart, mut fresh) = (apart.map(|(_, run)| run).peekable(), fresh.peekable());
@@ -139,6 +150,6 @@ impl Backlog {
                 |run: &&Run| fresh.peek().is_none_or(|it| run.tags().first < it.tags().first);
             apart.next_if(is_first).or_else(|| fresh.next())
         });
-        merged.flat_map(Run::to_deliveries).skip_while(move |delivery| delivery.tag.0 <= place)
+        merged.flat_map(Run::singles).skip_while(is_passed)
     }
 }

@@ -6,8 +6,8 @@ use hashbrown::HashSet;
 
 use super::load::Load;
 use crate::{
-    limits,
-    transport::{ConsumerSpec, Run, Tag, TagRange, Window},
+    ConsumerStats, limits,
+    transport::{Capabilities, ConsumerSpec, Run, Tag, TagRange, Timestamp, Window},
 };
 
 /// Names a consumer in an [`Exchange`](super::Exchange).
@@ -19,6 +19,13 @@ pub struct ConsumerKey {
     pub id: u64,
 }
 
+impl ConsumerKey {
+    /// What [stats](crate::ConsumerStats::id) call it.
+    pub(super) fn text(self) -> String {
+        format!("{}:{}", self.session, self.id)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Consumer {
     pub(super) key: ConsumerKey,
@@ -26,25 +33,71 @@ pub(super) struct Consumer {
     pub(super) window: Window,
     /// Whether it is among its queue's waiting consumers.
     pub(super) waiting: bool,
-    pub(super) ignores_expiry: bool,
-    /// In delivery order, which is nearly the order of settling, so searches end early.
-    leased: VecDeque<Run>,
+    pub(super) lacks: Capabilities,
+    /// The revision of its queue's terms that it is known to have.
+    pub(super) terms: u32,
+    /// Whether one of its partitions may have a message for it, and the one whose turn is next.
+    pub(super) may_be_served: bool,
+    pub(super) next_partition: u32,
+    /// In delivery order, which is nearly the order of settling, so searches end early. Each has when
+    /// it was leased.
+    leased: VecDeque<(Run, Timestamp)>,
     load: Load,
+    suspects: Suspects,
 }
 
-fn travels_alone(delivery: u32) -> bool {
+/// The suspects that a consumer was last given, until they are cleared.
+#[derive(Debug, Default)]
+struct Suspects {
+    count: u32,
+    /// Which delivery it is for each of them.
+    delivery: u32,
+    /// How many it has cleared before, if it does that.
+    cleared: Option<u32>,
+}
+
+fn is_suspect(delivery: u32) -> bool {
     delivery >= limits::ALONE_FROM_DELIVERY
+}
+
+impl Suspects {
+    /// How many more may join them on this delivery.
+    fn room(&self, delivery: u32) -> u64 {
+        let most = delivery
+            .checked_sub(limits::ALONE_FROM_DELIVERY)
+            .and_then(|it| limits::SUSPECTS_TOGETHER.get(it as usize));
+        let most =
+            most.zip(self.cleared).map_or(1, |(&most, cleared)| most.min(u64::from(cleared) + 1));
+        if self.count == 0 || delivery == self.delivery {
+            most.saturating_sub(self.count.into())
+        } else {
+            0
+        }
+    }
 }
 
 impl Consumer {
     pub(super) fn new(key: ConsumerKey, spec: &ConsumerSpec) -> Self {
-        let (name, ignores_expiry) = (spec.name.clone(), spec.ignores_expiry);
-        let (window, leased, load) = Default::default();
-        Self { key, name, window, waiting: false, ignores_expiry, leased, load }
+        Self {
+            key,
+            name: spec.name.clone(),
+            window: Window::default(),
+            waiting: false,
+            lacks: spec.lacks,
+            terms: 0,
+            may_be_served: true,
+            next_partition: 0,
+            leased: VecDeque::new(),
+            load: Load::default(),
+            suspects: Suspects {
+                cleared: spec.clears_suspects.then_some(0),
+                ..Suspects::default()
+            },
+        }
     }
 
     pub(super) fn leased(&self) -> impl Iterator<Item = &Run> {
-        self.leased.iter()
+        self.leased.iter().map(|(run, _)| run)
     }
 
     /// How many messages it holds.
@@ -52,44 +105,68 @@ impl Consumer {
         self.load.messages
     }
 
+    fn is_idle(&self) -> bool {
+        self.held() <= self.suspects.cleared.map_or(0, |_| self.window.idle.into())
+    }
+
+    /// Clears its suspects, if its last trade allows that.
+    #[inline]
+    pub(super) fn clear_suspects(&mut self) {
+        let is_last = |(run, _): &(Run, _)| run.deliveries >= limits::MAX_DELIVERIES;
+        if self.suspects.count > 0 && self.is_idle() && !self.leased.back().is_some_and(is_last) {
+            let Suspects { count, cleared, .. } = &mut self.suspects;
+            *cleared = cleared.map(|cleared| cleared.saturating_add(*count));
+            *count = 0;
+        }
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.held() < self.window.messages as u64
             && self.load.bytes < self.window.bytes
-            && !self.leased.front().is_some_and(|run| travels_alone(run.deliveries))
+            && (self.suspects.count == 0 || self.suspects.room(self.suspects.delivery) > 0)
     }
 
-    /// Whether it may have a message that was delivered so often before.
-    pub(super) fn can_take(&self, deliveries: u32) -> bool {
-        self.has_room() && (self.leased.is_empty() || !travels_alone(deliveries + 1))
+    /// How many messages that were delivered so often before it may have, their size aside.
+    pub(super) fn room_for(&self, deliveries: u32) -> u64 {
+        let most = match self.suspects.count {
+            _ if !self.has_room() => return 0,
+            0 if !is_suspect(deliveries + 1) => u64::MAX,
+            0 if !self.is_idle() => 0,
+            _ => self.suspects.room(deliveries + 1),
+        };
+        most.min(self.window.messages as u64 - self.held())
     }
 
-    /// How many of the first messages of `run` it may have.
-    pub(super) fn share_of(&self, run: &Run) -> u64 {
-        if !self.can_take(run.deliveries) {
-            return 0;
+    /// The bytes within which a message that it takes must begin.
+    pub(super) fn room_in_bytes(&self) -> u64 {
+        self.window.bytes.saturating_sub(self.load.bytes)
+    }
+
+    pub(super) fn hold(&mut self, now: Timestamp, run: Run) {
+        if is_suspect(run.deliveries) {
+            self.suspects.count += run.len() as u32;
+            self.suspects.delivery = run.deliveries;
         }
-        if travels_alone(run.deliveries + 1) {
-            return 1;
-        }
-        let messages = self.window.messages as u64 - self.held();
-        messages.min(run.len_within(self.window.bytes - self.load.bytes))
-    }
-
-    pub(super) fn hold(&mut self, run: Run) {
         self.load += Load::of_run(&run);
-        self.leased.push_back(run);
+        self.leased.push_back((run, now));
+    }
+
+    pub(super) fn stats(&self, now: Timestamp) -> ConsumerStats {
+        let held_for = self.leased.front().map(|&(_, since)| now.since(since));
+        let (name, id) = (self.name.clone(), self.key.text());
+        ConsumerStats { name, held: self.held(), id, held_for, partitions: Vec::new() }
     }
 
     /// Gives up the first of `tags` and those behind it in its run, if it holds that message.
     pub(super) fn give_up(&mut self, tags: TagRange) -> Option<Run> {
         let find = |(index, run): (_, &Run)| Some((index, run.tags().position(tags.first)?));
-        let (index, position) = self.leased.iter().enumerate().find_map(find)?;
-        let mut run = self.leased.remove(index)?;
+        let (index, position) = self.leased().enumerate().find_map(find)?;
+        let (mut run, since) = self.leased.remove(index)?;
         let before = run.split_front(position);
         let behind = run.split_front(tags.len).map(|front| std::mem::replace(&mut run, front));
         for mut kept in [behind, before].into_iter().flatten() {
             kept.compact();
-            self.leased.insert(index, kept);
+            self.leased.insert(index, (kept, since));
         }
         self.load -= Load::of_run(&run);
         Some(run)
@@ -99,19 +176,21 @@ impl Consumer {
         let kept: HashSet<_> = kept.iter().collect();
         let mut others = Vec::new();
         self.load = Load::default();
-        for run in std::mem::take(&mut self.leased) {
+        for (run, since) in std::mem::take(&mut self.leased) {
             if !run.tags().iter().any(|tag| kept.contains(&tag)) {
                 others.push(run);
                 continue;
             }
             for single in run.singles() {
                 if kept.contains(&single.tags().first) {
-                    self.hold(single);
+                    self.load += Load::of_run(&single);
+                    self.leased.push_back((single, since));
                 } else {
                     others.push(single);
                 }
             }
         }
+        self.clear_suspects();
         others
     }
 }

@@ -1,9 +1,9 @@
 //! What an exchange leaves for its owner to do once that holds no lock.
 
 use super::{
-    backlog::Backlog,
     dead_letters::DeadLetters,
     queue::{Queue, Timed},
+    ready::Ready,
 };
 use crate::notice::Notice;
 
@@ -17,7 +17,7 @@ pub struct Deferred {
 #[derive(Debug)]
 #[expect(dead_code, reason = "it is only dropped")]
 pub(super) enum Garbage {
-    Purged(Backlog, Option<Box<Timed>>),
+    Purged(Ready, Option<Box<Timed>>),
     DeadLetters(DeadLetters),
     Queue(Box<Queue>),
 }

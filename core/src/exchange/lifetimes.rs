@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Failure, timestamp::Timestamp};
+use crate::{Failure, timestamp::Timestamp, transport::Tag};
 
 /// Roughly what the two trees, and the backlog's, take for each message.
 const ENTRY_BYTES: u64 = 300;
@@ -15,11 +15,12 @@ pub(super) struct Lifetime {
     pub(super) first_due: Timestamp,
     pub(super) ttl: Option<Duration>,
     pub(super) failure: Option<Failure>,
+    pub(super) undecodable_since: Option<Timestamp>,
 }
 
 impl Lifetime {
     pub(super) fn new(first_due: Timestamp, ttl: Option<Duration>) -> Self {
-        Self { first_due, ttl, failure: None }
+        Self { first_due, ttl, failure: None, undecodable_since: None }
     }
 
     /// When it expires in a queue with this ttl.
@@ -32,12 +33,12 @@ impl Lifetime {
     }
 }
 
-/// Each by its message's place in the backlog.
+/// Each by its message's tag.
 #[derive(Debug, Default)]
 pub(super) struct Lifetimes {
     /// With when it is to be looked at, if at all.
-    by_place: BTreeMap<u64, (Lifetime, Option<Timestamp>)>,
-    by_end: BTreeSet<(Timestamp, u64)>,
+    by_tag: BTreeMap<Tag, (Lifetime, Option<Timestamp>)>,
+    by_end: BTreeSet<(Timestamp, Tag)>,
     footprint: u64,
 }
 
@@ -47,25 +48,25 @@ impl Lifetimes {
         self.footprint
     }
 
-    pub(super) fn get(&self, place: u64) -> Option<&Lifetime> {
-        self.by_place.get(&place).map(|(lifetime, _)| lifetime)
+    pub(super) fn get(&self, tag: Tag) -> Option<&Lifetime> {
+        self.by_tag.get(&tag).map(|(lifetime, _)| lifetime)
     }
 
-    pub(super) fn insert(&mut self, place: u64, lifetime: Lifetime, end: Option<Timestamp>) {
+    pub(super) fn insert(&mut self, tag: Tag, lifetime: Lifetime, end: Option<Timestamp>) {
         self.footprint += lifetime.footprint();
-        self.by_end.extend(end.map(|end| (end, place)));
-        self.by_place.insert(place, (lifetime, end));
+        self.by_end.extend(end.map(|end| (end, tag)));
+        self.by_tag.insert(tag, (lifetime, end));
     }
 
-    pub(super) fn remove(&mut self, place: u64) -> Option<Lifetime> {
-        let (lifetime, end) = self.by_place.remove(&place)?;
+    pub(super) fn remove(&mut self, tag: Tag) -> Option<Lifetime> {
+        let (lifetime, end) = self.by_tag.remove(&tag)?;
         self.footprint -= lifetime.footprint();
-        end.map(|end| self.by_end.remove(&(end, place)));
+        end.map(|end| self.by_end.remove(&(end, tag)));
         Some(lifetime)
     }
 
     /// The first to be looked at, and when.
-    pub(super) fn first_end(&self) -> Option<(Timestamp, u64)> {
+    pub(super) fn first_end(&self) -> Option<(Timestamp, Tag)> {
         self.by_end.first().copied()
     }
 }

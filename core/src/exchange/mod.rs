@@ -10,8 +10,10 @@ mod lifetimes;
 mod load;
 mod matcher;
 pub(crate) mod operating;
+mod pacing;
 mod queue;
 mod queues;
+mod ready;
 mod recent;
 mod remembered;
 mod router;
@@ -25,19 +27,21 @@ pub use consumer::ConsumerKey;
 use deferred::{Deferred, Garbage};
 pub use matcher::Matcher;
 pub(crate) use operating::page;
-use queue::Queue;
+#[doc(hidden)]
+pub use queue::Leased;
+use queue::{Queue, check_consumer};
 use queues::Queues;
 pub use router::{Router, Target};
 #[doc(hidden)]
 pub use topic_counts::TopicCounts;
 
 use crate::{
-    Error, ErrorKind, QueueName, QueueSpec, Result,
+    Error, QueueName, QueueSpec, Result,
     name::check_name,
     notice::Notice,
     transport::{
         Batch, ConsumerSpec, Declaration, Outcome, Outcomes, Publication, RawDelivery, Routing,
-        Run, Timestamp, Window, queue_is_private, queue_not_found,
+        Run, Terms, Timestamp, Window, queue_is_private, queue_not_found,
     },
 };
 
@@ -52,6 +56,8 @@ use crate::{
 pub struct Exchange {
     queues: Queues,
     consumers: BTreeMap<ConsumerKey, QueueName>,
+    /// Consumers that are yet to be closed, but no queue's any more.
+    evicted: BTreeSet<ConsumerKey>,
     private_queues: BTreeMap<u64, BTreeSet<QueueName>>,
 }
 
@@ -73,14 +79,9 @@ impl Exchange {
     pub fn declare(&mut self, session: u64, declaration: &Declaration) -> Result<QueueSpec> {
         let name = &declaration.queue;
         let spec = declaration.apply(self.spec_for(session, name)?)?;
-        if let Some(target) = self.queues.router().get(name).filter(|_| spec.ttl.is_some())
-            && let Some(consumer) = target.state.consumer_ignoring_expiry()
-        {
-            return Err(cannot_expire(name, consumer));
-        }
+        self.queues.router().get(name).map(|target| target.state.check(&spec)).transpose()?;
         let owner = name.is_private().then_some(session);
-        self.queues.router().set(name, spec.clone(), || Queue::new(name.clone(), owner));
-        self.queues.change(name, |queue| queue.configure(&spec));
+        self.queues.configure(name, &spec, owner);
         if owner.is_some() {
             self.private_queues.entry(session).or_default().insert(name.clone());
         }
@@ -129,12 +130,12 @@ impl Exchange {
     /// Attaches or resumes a consumer.
     pub fn consume(&mut self, session: u64, spec: &ConsumerSpec) -> Result<ConsumerKey> {
         check_name("consumer name", &spec.name)?;
-        if self.spec_for(session, &spec.queue)?.is_some_and(|it| it.ttl.is_some())
-            && spec.ignores_expiry
-        {
-            return Err(cannot_expire(&spec.queue, &spec.name));
-        }
         let key = ConsumerKey { session, id: spec.id };
+        if self.evicted.contains(&key) {
+            return Ok(key);
+        }
+        let check = |queue| check_consumer(&spec.queue, queue, &spec.name, spec.lacks);
+        self.spec_for(session, &spec.queue)?.map(check).transpose()?;
         match self.consumers.get(&key) {
             None if spec.resume.is_some() => return Err(queue_not_found(&spec.queue)),
             Some(other) if *other != spec.queue => {
@@ -145,7 +146,8 @@ impl Exchange {
             }
             _ => {}
         }
-        self.change(&spec.queue, |queue| queue.attach(key, spec))?;
+        let now = self.queues.now();
+        self.change(&spec.queue, |queue| queue.attach(now, key, spec))?;
         self.consumers.insert(key, spec.queue.clone());
         Ok(key)
     }
@@ -160,7 +162,20 @@ impl Exchange {
         window: Window,
     ) -> Option<Vec<RawDelivery>> {
         self.queues.seal();
-        self.lease(now, consumer, &outcomes.iter().cloned().collect(), window).map(deliveries)
+        self.lease(now, consumer, &outcomes.iter().cloned().collect(), window)
+            .map(|it| deliveries(it.runs))
+    }
+
+    /// The consumer's terms now, unless it is gone.
+    pub fn terms(&mut self, consumer: ConsumerKey) -> Option<Terms> {
+        let of_queue = self.change_for(consumer, |queue| queue.current_terms());
+        of_queue.or_else(|| self.eviction(consumer)?.terms.map(|terms| *terms))
+    }
+
+    #[cold]
+    fn eviction(&self, consumer: ConsumerKey) -> Option<Leased> {
+        let terms = Some(Box::new(Terms { evicted: true, ..Terms::default() }));
+        self.evicted.contains(&consumer).then_some(Leased { runs: Vec::new(), terms })
     }
 
     /// A [`trade`](Self::trade) by the run. It can leave the newest messages for the next, and then
@@ -171,21 +186,26 @@ impl Exchange {
         consumer: ConsumerKey,
         outcomes: &Outcomes,
         window: Window,
-    ) -> Option<Vec<Run>> {
+    ) -> Option<Leased> {
         self.advance(now);
+        let Some(queue) = self.consumers.get(&consumer) else { return self.eviction(consumer) };
         let settle = |queue: &mut Queue| queue.settle(now, consumer, outcomes, window);
-        self.queues.lease(self.consumers.get(&consumer)?, consumer, settle)
+        self.queues.lease(queue, consumer, settle)
     }
 
     /// A [`trade`](Self::trade) with no outcomes and the same window, for an owner that pushes.
     pub fn take(&mut self, consumer: ConsumerKey) -> Option<Vec<RawDelivery>> {
-        self.lease_more(consumer).map(deliveries)
+        self.lease_more(consumer).map(|it| deliveries(it.runs))
     }
 
     /// A [`take`](Self::take) by the run.
-    pub(crate) fn lease_more(&mut self, consumer: ConsumerKey) -> Option<Vec<Run>> {
+    pub(crate) fn lease_more(&mut self, consumer: ConsumerKey) -> Option<Leased> {
         let now = self.queues.now();
-        self.change_for(consumer, |queue| queue.lease(now, consumer))
+        let lease = |queue: &mut Queue| Leased {
+            runs: queue.lease(now, consumer),
+            terms: queue.news_for(consumer, false),
+        };
+        self.change_for(consumer, lease).or_else(|| self.eviction(consumer))
     }
 
     /// Detaches a consumer, which abandons what it holds.
@@ -193,6 +213,7 @@ impl Exchange {
         self.advance(now);
         self.change_for(consumer, |queue| queue.detach(now, consumer));
         self.consumers.remove(&consumer);
+        self.evicted.remove(&consumer);
     }
 
     /// Closes the session's consumers and deletes its private queues.
@@ -207,7 +228,7 @@ impl Exchange {
         }
     }
 
-    /// A consumer with news: a message to take, or the deletion of its queue. It is not named again
+    /// A consumer with news: a message to take, new terms, or the deletion of its queue. It is not named again
     /// until it has traded or taken. This is also when the exchange logs, and frees what was purged.
     #[inline]
     pub fn next_woken(&mut self) -> Option<ConsumerKey> {
@@ -261,16 +282,21 @@ impl Exchange {
 
     pub(crate) fn consumers_of(&self, session: u64) -> Vec<ConsumerKey> {
         let own = ConsumerKey { session, id: 0 }..=ConsumerKey { session, id: u64::MAX };
-        self.consumers.range(own).map(|(&key, _)| key).collect()
+        self.consumers
+            .range(own.clone())
+            .map(|(key, _)| key)
+            .chain(self.evicted.range(own))
+            .copied()
+            .collect()
     }
 
     pub(crate) fn has_consumer(&self, consumer: ConsumerKey) -> bool {
-        self.consumers.contains_key(&consumer)
+        self.consumers.contains_key(&consumer) || self.evicted.contains(&consumer)
     }
 
     /// How many consumers there are in all.
     pub(crate) fn consumer_count(&self) -> usize {
-        self.consumers.len()
+        self.consumers.len() + self.evicted.len()
     }
 
     /// How many consumers the queue has.
@@ -313,14 +339,6 @@ impl Drop for Exchange {
             tracing::warn!(lost, "an exchange in memory has ended with messages in its queues");
         }
     }
-}
-
-fn cannot_expire(queue: &QueueName, consumer: &str) -> Error {
-    let message = format!(
-        "the queue {queue:?} cannot have both a ttl and the consumer {consumer:?}, whose client is \
-         too old to know of expiry; upgrade that client"
-    );
-    Error::new(ErrorKind::Unsupported, message)
 }
 
 /// The messages of these runs, one by one.

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, MessageId, QueueName, Result, Stats, limits,
-    transport::{Answer, Command, Query, Timestamp, queue_not_found},
+    transport::{Answer, Command, Query, Timestamp, consumer_not_found, queue_not_found},
 };
 
 /// The start of `items` that makes one page of an answer: see [`Query`].
@@ -60,8 +60,9 @@ impl Exchange {
                 )
             }
             Query::Peek { queue, after, limit } => {
-                let ready = self.target(queue)?.state.ready.after(after.map_or(0, |tag| tag.0));
-                Answer::Peek(page(ready, *limit, |delivery| delivery.message.size()))
+                let most = (*limit).min(limits::BATCH_MESSAGES);
+                let ready = self.target(queue)?.state.ready.peek(*after, most);
+                Answer::Peek(page(ready.into_iter(), *limit, |delivery| delivery.message.size()))
             }
             Query::DeadLetters { queue, after, limit } => {
                 let letters = self.target(queue)?.state.dead.after(*after).cloned();
@@ -122,6 +123,22 @@ impl Exchange {
                 let was_bound = spec.bindings.remove(pattern);
                 self.queues.router().set(queue, spec, || Queue::new(queue.clone(), None));
                 Ok(was_bound.into())
+            }
+            Command::Pause { queue, paused } => {
+                let mut spec = self.target(queue)?.spec().clone();
+                let was_paused =
+                    std::mem::replace(&mut spec.paused, paused.then_some(true)).is_some();
+                self.queues.configure(queue, &spec, None);
+                Ok((was_paused != *paused).into())
+            }
+            Command::Evict { queue, consumer } => {
+                let found =
+                    self.target(queue)?.state.consumers().find(|key| key.text() == *consumer);
+                let key = found.ok_or_else(|| consumer_not_found(queue, consumer))?;
+                self.consumers.remove(&key);
+                self.evicted.insert(key);
+                self.queues.wake(key);
+                self.change(queue, |queue| queue.detach(now, key))
             }
             Command::Purge(queue) => {
                 let (count, ready, timed) = self.change(queue, Queue::purge)?;

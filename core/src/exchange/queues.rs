@@ -8,14 +8,14 @@ use std::collections::VecDeque;
 use super::{
     consumer::ConsumerKey,
     deferred::Deferred,
-    queue::{Offered, Queue, Room},
+    queue::{Leased, Offered, Queue, Room},
     router::{Router, Target},
     timers::Timers,
     topic_counts::TopicCounts,
 };
 use crate::{
     Envelope, QueueName, QueueSpec,
-    transport::{FullQueue, Publication, Routing, Run, Tag, Timestamp, run::OpenRun},
+    transport::{FullQueue, Publication, Routing, Tag, Timestamp, run::OpenRun},
 };
 
 /// Sharing a shorter run would cost more than copying its messages to each queue.
@@ -80,8 +80,11 @@ impl Effects {
         if queue.is_timed() {
             self.timers.follow(self.now, queue);
         }
-        if let Some(consumer) = queue.next_to_wake(self.now) {
+        while let Some(consumer) = queue.next_to_wake(self.now) {
             self.woken.push_back(consumer);
+            if !queue.wakes_several() {
+                break;
+            }
         }
         result
     }
@@ -266,20 +269,34 @@ impl Queues {
         name: &QueueName,
         consumer: ConsumerKey,
         settle: impl FnOnce(&mut Queue),
-    ) -> Option<Vec<Run>> {
+    ) -> Option<Leased> {
         let (queue, now) = (&mut self.router.get_mut(name)?.state, self.effects.now);
-        let leased = self.effects.of(queue, |queue| {
+        let mut runs = self.effects.of(queue, |queue| {
             settle(queue);
             queue.lease(now, consumer)
         });
+        let terms = queue.news_for(consumer, true);
         if self.open.run.is_empty() {
             self.seal();
-        } else if leased.is_empty() {
-            return self.change(name, |queue| queue.lease(now, consumer));
+        } else if runs.is_empty() {
+            runs = self.change(name, |queue| queue.lease(now, consumer))?;
         } else {
             self.effects.woken.extend(queue.wake_any());
         }
-        Some(leased)
+        Some(Leased { runs, terms })
+    }
+
+    /// Gives a queue these options, and wakes all its consumers if their terms change.
+    pub(super) fn configure(&mut self, name: &QueueName, spec: &QueueSpec, owner: Option<u64>) {
+        self.router().set(name, spec.clone(), || Queue::new(name.clone(), owner));
+        let configure =
+            |queue: &mut Queue| queue.configure(spec).then(|| Vec::from_iter(queue.consumers()));
+        let concerned = self.change(name, configure).flatten();
+        self.effects.woken.extend(concerned.into_iter().flatten());
+    }
+
+    pub(super) fn wake(&mut self, consumer: ConsumerKey) {
+        self.effects.woken.push_back(consumer);
     }
 
     /// Removes a queue, and wakes its consumers so that they learn of it.

@@ -3,13 +3,18 @@
 use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use serde::{
     Deserialize, Serialize,
     de::{Error as _, IgnoredAny, SeqAccess, Visitor},
 };
 
 use super::{ContentType, FromPayload, MessageId, content_type::UsualType, meter::Meter};
-use crate::{Error, ErrorKind, Result, Topic, limits, name::check_name, timestamp::Timestamp};
+use crate::{
+    Error, ErrorKind, Result, Topic, limits,
+    name::{check_length, check_name},
+    timestamp::Timestamp,
+};
 
 /// A message's headers, by name.
 pub type Headers = BTreeMap<String, String>;
@@ -17,7 +22,7 @@ pub type Headers = BTreeMap<String, String>;
 // Roughly what a stored message occupies beyond its size: in any case, if it has extras, if it
 // has headers, and for each of them.
 const MESSAGE_OVERHEAD: u64 = 200;
-const EXTRAS_OVERHEAD: u64 = 100;
+const EXTRAS_OVERHEAD: u64 = 130;
 const HEADER_MAP_OVERHEAD: u64 = 500;
 const HEADER_OVERHEAD: u64 = 160;
 
@@ -47,6 +52,8 @@ struct Contents {
 struct Extras {
     content_type: ContentType,
     headers: Headers,
+    key: Option<CompactString>,
+    priority: u8,
 }
 
 impl Envelope {
@@ -67,7 +74,10 @@ impl Envelope {
         check_size("headers", header_bytes, limits::HEADER_BYTES)?;
         let (usual_type, extras) = match content_type.as_usual() {
             Some(usual) if headers.is_empty() => (usual, None),
-            _ => (UsualType::Bytes, Some(Box::new(Extras { content_type, headers }))),
+            _ => (
+                UsualType::Bytes,
+                Some(Box::new(Extras { content_type, headers, key: None, priority: 0 })),
+            ),
         };
         Self::of(Contents {
             id,
@@ -112,6 +122,49 @@ impl Envelope {
         check_size("payload", payload.len(), limits::PAYLOAD_BYTES)?;
         *size += (id.len() + topic.as_str().len() + payload.len()) as u32;
         Ok(Self(Arc::new(contents)))
+    }
+
+    /// The same message with this [`key`](Self::key).
+    pub fn with_key(mut self, key: &str) -> Result<Self> {
+        check_length("key", key)?;
+        let size = self.0.size - self.key().map_or(0, str::len) as u32 + key.len() as u32;
+        Arc::make_mut(&mut self.0).size = size;
+        self.extras().key = Some(key.into());
+        Ok(self)
+    }
+
+    /// The same message with this [`priority`](Self::priority).
+    #[must_use]
+    pub fn with_priority(mut self, priority: u8) -> Self {
+        if priority != self.priority() {
+            self.extras().priority = priority;
+        }
+        self
+    }
+
+    fn extras(&mut self) -> &mut Extras {
+        let Contents { extras, usual_type, .. } = Arc::make_mut(&mut self.0);
+        extras.get_or_insert_with(|| {
+            let content_type = usual_type.in_full().clone();
+            Box::new(Extras { content_type, headers: Headers::new(), key: None, priority: 0 })
+        })
+    }
+
+    /// What keeps it in order with others in a queue with partitions.
+    #[inline]
+    pub fn key(&self) -> Option<&str> {
+        self.0.extras.as_ref()?.key.as_deref()
+    }
+
+    /// How urgent it is in a queue with priorities: 0 unless set.
+    #[inline]
+    pub fn priority(&self) -> u8 {
+        self.0.extras.as_ref().map_or(0, |extras| extras.priority)
+    }
+
+    #[inline]
+    pub(crate) fn has_key_or_priority(&self) -> bool {
+        self.0.extras.as_ref().is_some_and(|extras| extras.key.is_some() || extras.priority > 0)
     }
 
     /// The id.
@@ -161,7 +214,7 @@ impl Envelope {
         T::from_payload(self.content_type(), self.payload())
     }
 
-    /// What it counts for in a queue's byte limit: its id, topic, headers and payload.
+    /// What it counts for in a queue's byte limit: its id, topic, key, headers and payload.
     #[inline]
     pub fn size(&self) -> u64 {
         self.0.size.into()
@@ -219,11 +272,17 @@ impl fmt::Debug for Envelope {
     }
 }
 
-/// The sequence `[id, topic, time, content type, headers, payload]`. A reader ignores further items.
+/// The sequence `[id, topic, time, content type, headers, payload]`, and then `key, priority` if it has
+/// either. A reader ignores further items.
 impl Serialize for Envelope {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let Contents { id, topic, time, payload, .. } = &*self.0;
-        (id, topic, time, self.content_type(), self.headers(), payload).serialize(to)
+        let (content_type, headers) = (self.content_type(), self.headers());
+        if self.has_key_or_priority() {
+            return (id, topic, time, content_type, headers, payload, self.key(), self.priority())
+                .serialize(to);
+        }
+        (id, topic, time, content_type, headers, payload).serialize(to)
     }
 }
 
@@ -249,7 +308,7 @@ impl<'de> Visitor<'de> for EnvelopeVisitor {
                 .ok_or_else(|| A::Error::custom("a message has fewer than six items"))
         }
         let items = &mut items;
-        let envelope = Envelope::new(
+        let mut envelope = Envelope::new(
             next(items)?,
             next(items)?,
             next(items)?,
@@ -257,7 +316,12 @@ impl<'de> Visitor<'de> for EnvelopeVisitor {
             next(items)?,
             next(items)?,
         );
-        while items.next_element::<IgnoredAny>()?.is_some() {}
+        if let Some(key) = items.next_element::<Option<CompactString>>()? {
+            let priority = items.next_element()?.unwrap_or(0);
+            envelope = envelope.map(|it| it.with_priority(priority));
+            envelope = key.iter().fold(envelope, |envelope, key| envelope?.with_key(key));
+            while items.next_element::<IgnoredAny>()?.is_some() {}
+        }
         envelope.map_err(A::Error::custom)
     }
 }

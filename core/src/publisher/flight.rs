@@ -111,12 +111,14 @@ impl<C: Caller> Publisher<C> {
         let routings = answer.unwrap_or_else(|error| {
             let least =
                 least_size_to_fail(&error, publishes.first().map_or(0, PendingPublish::size));
-            // A backend that cannot keep time still takes the others.
-            let spares_plain = error.kind() == ErrorKind::Unsupported
-                && !error.may_be_stored()
-                && publishes.iter().any(PendingPublish::is_timed);
+            // A backend that lacks a capability still takes the others. One that claims to keep time
+            // may be unable to for now.
+            let is_refusal = error.kind() == ErrorKind::Unsupported && !error.may_be_stored();
+            let lacking =
+                error.attachment::<Capability>().copied().unwrap_or(Capability::Scheduling);
+            let spares_others = is_refusal && publishes.iter().any(|it| it.needs(lacking));
             let fails = |it: &&mut PendingPublish<C>| {
-                it.size() >= least && (it.is_timed() || !spares_plain)
+                it.size() >= least && (it.needs(lacking) || !spares_others)
             };
             for publish in publishes.iter_mut().filter(fails) {
                 publish.fail(&error, &mut self.answers);
@@ -157,9 +159,7 @@ impl<C: Caller> Publisher<C> {
         }
         let is_allowed =
             connected.capabilities.allow(flight.batch.follows.map(|_| Capability::Pipelining));
-        if let Err(refusal) =
-            is_allowed.and(connected.capabilities.allow_timed(flight.batch.is_timed()))
-        {
+        if let Err(refusal) = is_allowed.and(connected.capabilities.allow(flight.batch.needs())) {
             // A backend that lost its state has none of it, so it can go again as a new batch.
             let answer = if is_state_lost { Ok(Vec::new()) } else { Err(refusal.perhaps_stored()) };
             flight.answer = (place == 0).then_some(answer);
@@ -199,7 +199,7 @@ impl<C: Caller> Publisher<C> {
         };
         self.sequence += 1;
         let batch = Arc::new(Batch { sequence: self.sequence, messages, blocked, follows });
-        let refusal = connected.capabilities.allow_timed(batch.is_timed()).err();
+        let refusal = connected.capabilities.allow(batch.needs()).err();
         self.in_flight.push_back(InFlight {
             batch: Arc::clone(&batch),
             contents,

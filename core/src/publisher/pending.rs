@@ -6,6 +6,7 @@ use super::request::PublishRequest;
 use crate::{
     Error, ErrorKind, Overflow, QueueName, Receipt, Result,
     connection::Status,
+    transport::Capability,
     transport::{FullQueue, Routing},
 };
 
@@ -51,8 +52,8 @@ impl<C: Caller> PendingPublish<C> {
         self.request.publication.message.size()
     }
 
-    pub(super) fn is_timed(&self) -> bool {
-        self.request.publication.timing.is_some()
+    pub(super) fn needs(&self, capability: Capability) -> bool {
+        self.request.publication.needs().any(|needed| needed == capability)
     }
 
     pub(super) fn is_unanswered(&self) -> bool {

@@ -8,13 +8,13 @@ use std::{collections::BTreeMap, task::Poll};
 
 use protocol::{Hello, NO_CALL, Reply, Request, Welcome};
 use replies::ReplyQueue;
-use requirements::{check, fit_answer, fit_runs};
+use requirements::{check, fit_answer, fit_runs, fit_terms};
 
 use crate::{
     Envelope, Error, ErrorKind, Result,
     broker::{Broker, Chunk, ExchangeId, Now, ReceivedBatch, SessionId},
-    exchange::{ConsumerKey, deferred::Deferred, deliveries, operating::Progress},
-    transport::{Capabilities, Capability, Command, Query, Run, Settings, Timestamp},
+    exchange::{ConsumerKey, Leased, deferred::Deferred, deliveries, operating::Progress},
+    transport::{Capabilities, Capability, Command, Query, Settings, Timestamp},
 };
 
 /// Never used twice by one server.
@@ -190,7 +190,9 @@ impl Server {
             Request::Declare(declaration) => (true, Some(&declaration.queue)),
             Request::Inspect(query) => (matches!(**query, Query::Specs(_)), None),
             Request::Manage(command) => match &**command {
-                Command::Unbind { queue, .. } | Command::Delete(queue) => (false, Some(queue)),
+                Command::Unbind { queue, .. }
+                | Command::Pause { queue, .. }
+                | Command::Delete(queue) => (false, Some(queue)),
                 _ => return,
             },
             _ => return,
@@ -217,6 +219,10 @@ impl Server {
         request: Request<'_>,
     ) -> Result<Reply> {
         let broker = &mut self.broker;
+        // These are not told the time, and can make messages ready for consumers.
+        if matches!(request, Request::Declare(_) | Request::Consume(_)) {
+            broker.advance(now.wall, session);
+        }
         Ok(match request {
             Request::Heartbeat | Request::Goodbye | Request::Manage(_) => Reply::Done,
             Request::Declare(declaration) => {
@@ -234,7 +240,7 @@ impl Server {
                 Reply::Published(broker.publish(now.wall, session, batch)?)
             }
             Request::Consume(mut spec) => {
-                spec.to_mut().ignores_expiry = !capabilities.contains(Capability::Scheduling);
+                spec.to_mut().lacks = capabilities.lacking();
                 broker.consume(session, &spec).map(|_| Reply::Done)?
             }
             Request::Trade { consumer, outcomes, window } => {
@@ -290,14 +296,19 @@ impl Server {
     }
 
     /// A consumer without a connection has a closed window, so it has leased nothing.
-    fn deliver(&mut self, to: ConsumerKey, leased: Option<Vec<Run>>) {
-        match (self.by_session.get(&to.session), leased) {
-            (Some(&id), None) => self.reply(id, NO_CALL, Reply::Gone { consumer: to.id }),
-            (Some(&id), Some(mut runs)) if !runs.is_empty() => {
-                self.connections.get(&id).inspect(|peer| fit_runs(&mut runs, peer.capabilities));
-                self.enqueue(id, |replies| replies.push_deliveries(to.id, deliveries(runs)));
-            }
-            _ => {}
+    fn deliver(&mut self, to: ConsumerKey, leased: Option<Leased>) {
+        let (Some(&id), consumer) = (self.by_session.get(&to.session), to.id) else { return };
+        let Some(Leased { mut runs, terms }) = leased else {
+            return self.reply(id, NO_CALL, Reply::Gone { consumer });
+        };
+        let capabilities =
+            self.connections.get(&id).map(|peer| peer.capabilities).unwrap_or_default();
+        if let Some(reply) = terms.and_then(|terms| fit_terms(consumer, *terms, capabilities)) {
+            self.reply(id, NO_CALL, reply);
+        }
+        if !runs.is_empty() {
+            fit_runs(&mut runs, capabilities);
+            self.enqueue(id, |replies| replies.push_deliveries(consumer, deliveries(runs)));
         }
     }
 

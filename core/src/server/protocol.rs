@@ -12,7 +12,7 @@ use crate::{
     broker::Routings,
     transport::{
         Answer, Capabilities, Command, ConsumerSpec, Declaration, Outcome, Publication, Query,
-        RawDelivery, Reconnection, Settings, Window,
+        RawDelivery, Reconnection, Settings, Terms, Window,
     },
 };
 
@@ -145,6 +145,10 @@ pub enum Reply {
     /// The consumer was closed, or its queue deleted.
     Gone {
         consumer: u64,
+    },
+    Terms {
+        consumer: u64,
+        terms: Terms,
     },
     /// A named queue was changed or deleted. It is not said again until the client asks or declares.
     QueuesChanged,

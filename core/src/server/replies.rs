@@ -78,8 +78,11 @@ fn contents_weight(reply: &Reply) -> u64 {
         Reply::Answer(Answer::Stats(stats)) => {
             let topics = stats.topics.iter().map(|row| text(row.topic.as_str()));
             let queues = stats.queues.iter().map(|queue| {
-                let consumers = queue.consumers.iter().map(|consumer| text(&consumer.name));
-                size_of_val(queue) as u64 + spec(&queue.spec) + consumers.sum::<u64>()
+                let consumers = queue.consumers.iter().map(|it| text(&it.name) + text(&it.id));
+                size_of_val(queue) as u64
+                    + 4 * u64::from(queue.spec.partitions.unwrap_or(0))
+                    + spec(&queue.spec)
+                    + consumers.sum::<u64>()
             });
             topics.chain(queues).sum()
         }

@@ -1,9 +1,9 @@
 //! What a connection may ask and be told, given the capabilities that it agreed on.
 
-use super::protocol::Request;
+use super::protocol::{Reply, Request};
 use crate::{
     Error, ErrorKind, Result, limits,
-    transport::{Answer, Capabilities, Capability, Query, Run},
+    transport::{Answer, Capabilities, Capability, Publication, Query, Run, Terms},
 };
 
 /// Refuses a request that is past a limit, or needs a capability that was not agreed on.
@@ -14,12 +14,12 @@ pub(super) fn check(request: &Request<'_>, capabilities: Capabilities) -> Result
         Err(Error::new(ErrorKind::TooLarge, message))
     };
     match request {
-        Request::Declare(declaration) => capabilities.allow_timed(declaration.spec.is_timed()),
+        Request::Declare(declaration) => capabilities.allow(declaration.spec.needs()),
         Request::Publish { messages, follows, .. } => {
             capabilities.allow(follows.map(|_| Capability::Pipelining))?;
-            capabilities.allow_timed(messages.iter().any(|it| it.timing.is_some()))
+            capabilities.allow(messages.iter().flat_map(Publication::needs))
         }
-        Request::Consume(spec) => capabilities.allow_timed(spec.defers),
+        Request::Consume(spec) => capabilities.allow(Capability::Scheduling.when(spec.defers)),
         Request::Trade { outcomes, .. } if outcomes.len() > limits::BATCH_MESSAGES => {
             too_many("a trade", "outcomes")
         }
@@ -52,4 +52,12 @@ pub(super) fn fit_runs(runs: &mut [Run], capabilities: Capabilities) {
     if !capabilities.contains(Capability::Scheduling) {
         runs.iter_mut().for_each(|run| run.history = None);
     }
+}
+
+/// A client that knows no terms hears only of an eviction, as if its queue had gone.
+pub(super) fn fit_terms(consumer: u64, terms: Terms, capabilities: Capabilities) -> Option<Reply> {
+    if capabilities.contains(Capability::Lanes) || capabilities.contains(Capability::FlowControl) {
+        return Some(Reply::Terms { consumer, terms });
+    }
+    terms.evicted.then_some(Reply::Gone { consumer })
 }

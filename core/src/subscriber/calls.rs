@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::{
-    HandlerError, QueueName,
+    HandlerError, QueueName, QueueSpec,
     notice::Notice,
     transport::{ConsumerSpec, Declaration, Outcomes, RawDelivery, Run, Window},
 };
@@ -29,6 +29,8 @@ pub enum Call {
     Attach(Box<ConsumerSpec>),
     Lease(Outcomes, Window),
     Depth(QueueName),
+    /// A depth that is only asked for to learn that the session lives.
+    Confirm(QueueName),
     Detach,
     Delete(QueueName),
 }
@@ -38,6 +40,7 @@ pub enum Call {
 pub enum Returned {
     Done,
     Declared {
+        is_partitioned: bool,
         is_single_active: bool,
     },
     Count(u64),
@@ -47,6 +50,13 @@ pub enum Returned {
 }
 
 impl Returned {
+    pub fn declared(spec: &QueueSpec) -> Self {
+        Self::Declared {
+            is_partitioned: spec.partitions.is_some(),
+            is_single_active: spec.single_active(),
+        }
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         match self {
             Self::Runs(runs) => runs.iter().map(Run::bytes).sum(),
@@ -62,6 +72,8 @@ pub enum Effect {
     Notice(Notice),
     /// For the publisher: messages have left the queue.
     MadeRoom,
+    /// For the handlers: some may have been [aborted](super::Subscriber::is_aborted).
+    Aborted,
     /// For the connection: the queue is not to be restored.
     QueueGone,
 }

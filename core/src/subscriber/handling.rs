@@ -25,6 +25,15 @@ impl Subscriber {
         self.worker.is_limited_by_link()
     }
 
+    pub(crate) fn is_partitioned(&self) -> bool {
+        self.worker.is_partitioned()
+    }
+
+    /// Whether the attempt's message was taken back, and its handler must not go on.
+    pub fn is_aborted(&self, attempt: &Attempt) -> bool {
+        self.worker.is_aborted(attempt)
+    }
+
     /// Whether it has messages to run, now or after a pause.
     pub(crate) fn has_work(&self) -> bool {
         self.worker.waiting() > 0

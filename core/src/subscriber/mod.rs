@@ -17,7 +17,7 @@ use crate::{
     Error, ErrorKind, Event, HandlerStats, QueueName, QueueSpec, Result,
     connection::{Connected, Status, pause_after},
     notice::Notice,
-    transport::{Capability, ConsumerSpec, Declaration, Window},
+    transport::{Capability, ConsumerSpec, Declaration, Terms, Window},
     worker::{Note, Report, Worker, WorkerOptions},
 };
 
@@ -76,7 +76,7 @@ impl Subscriber {
         options: WorkerOptions,
         seed: u64,
     ) -> Self {
-        consumer.defers = options.retry.is_stored;
+        (consumer.defers, consumer.clears_suspects) = (options.defers(), true);
         let mut jitter = Rng::with_seed(seed);
         Self {
             ended: 0,
@@ -172,8 +172,8 @@ impl Subscriber {
     }
 
     fn next_to_attach(&mut self, connected: &Connected) -> Result<Call> {
-        let is_timed = self.consumer.defers || self.undeclared.iter().any(|it| it.spec.is_timed());
-        connected.capabilities.allow_timed(is_timed)?;
+        connected.capabilities.allow(Capability::Scheduling.when(self.consumer.defers))?;
+        connected.capabilities.allow(self.undeclared.iter().flat_map(|it| it.spec.needs()))?;
         if let Some(declaration) = self.undeclared.first() {
             return Ok(Call::Declare(Box::new(declaration.clone())));
         }
@@ -184,8 +184,8 @@ impl Subscriber {
         } else if let Some(refusal) = self.session.and(connected.unsupported.get(self.queue())) {
             return Err(refusal.clone());
         } else {
-            self.worker.disown();
-            self.unconfirmed = Report::default();
+            self.disown(false);
+            self.worker.accept_terms(Terms::default())?;
         }
         Ok(Call::Attach(consumer))
     }
@@ -197,7 +197,9 @@ impl Subscriber {
             return Some(Call::Declare(Box::new(unbinding)));
         }
         self.worker.take_report(&mut self.unconfirmed);
-        if let Err(cause) = connected.capabilities.allow_timed(!self.unconfirmed.notes.is_empty())
+        if let Err(cause) = connected
+            .capabilities
+            .allow(Capability::Scheduling.when(!self.unconfirmed.notes.is_empty()))
             && self.keep_deferred(&cause)
         {
             self.worker.take_report(&mut self.unconfirmed);
@@ -209,6 +211,10 @@ impl Subscriber {
         if !self.unconfirmed.outcomes.is_empty() || self.window != Some(window) {
             self.leasing_since = Some(now);
             return Some(Call::Lease(self.unconfirmed.outcomes.clone(), window));
+        }
+        if self.worker.is_in_doubt() {
+            self.leasing_since = Some(now);
+            return Some(Call::Confirm(self.queue().clone()));
         }
         let running = self.worker.running();
         match self.stop? {
@@ -262,8 +268,11 @@ impl Subscriber {
             }
             (Call::Declare(_), Ok(returned)) => {
                 self.undeclared = self.undeclared[1..].to_vec();
-                self.worker.is_single_active =
-                    matches!(returned, Returned::Declared { is_single_active: true });
+                if let Returned::Declared { is_partitioned, is_single_active } = returned
+                    && let Err(cause) = self.worker.declared(is_partitioned, is_single_active)
+                {
+                    self.fail(cause, true);
+                }
             }
             (Call::Attach(_), Ok(_)) => {
                 (self.session, self.attached_on) =
@@ -272,6 +281,9 @@ impl Subscriber {
                 self.advance(Phase::Consuming);
             }
             (Call::Lease(_, window), Ok(returned)) => self.leased(now, *window, returned),
+            (Call::Confirm(_), Ok(_)) => {
+                self.worker.confirm_session(self.leasing_since.take().unwrap_or(now))
+            }
             (Call::Depth(_), Ok(Returned::Count(0))) => self.task = Task::Detach,
             (Call::Depth(_), Ok(Returned::Count(depth))) => {
                 if self.asked_depth_with == Some(depth as usize) {
@@ -280,6 +292,42 @@ impl Subscriber {
             }
             (Call::Depth(_), Ok(_)) => self.call_failed(now, Error::wrong_answer()),
             (Call::Detach, Ok(_)) => self.end(),
+        }
+    }
+
+    /// Takes the terms that came with a lease, before its answer.
+    pub fn accept_terms(&mut self, terms: Terms) {
+        let (queue, name) = (self.queue(), &self.consumer.name);
+        if terms.evicted {
+            let cause = format!(
+                "the consumer {name:?} was evicted from the queue {queue:?}; subscribe again to take part"
+            );
+            self.leave(Error::new(ErrorKind::Evicted, cause), true);
+        } else if let Err(cause) = self.worker.accept_terms(terms) {
+            self.leave(cause, false);
+        }
+    }
+
+    /// Fails, but still detaches, so that the backend can give others its share.
+    fn leave(&mut self, cause: Error, is_evicted: bool) {
+        if self.result.is_ok() {
+            let queue = self.queue().clone();
+            self.notify(Notice::Event(Event::SubscriptionFailed { queue, cause: cause.clone() }));
+            self.result = Err(cause);
+        }
+        self.worker.close();
+        if is_evicted {
+            self.disown(true);
+        }
+        self.stop = Some(Stop::Now);
+        self.advance(Phase::Ending);
+    }
+
+    fn disown(&mut self, aborts: bool) {
+        self.worker.disown(aborts);
+        self.unconfirmed = Report::default();
+        if self.worker.running() > 0 {
+            self.effects.push(Effect::Aborted);
         }
     }
 
@@ -292,6 +340,7 @@ impl Subscriber {
         (self.failures, self.window, self.asked_depth_with) = (0, Some(window), None);
         if !self.unconfirmed.outcomes.is_empty() {
             self.unconfirmed.outcomes.clear();
+            self.worker.confirm_session(now - took);
             self.effects.push(Effect::MadeRoom);
         }
         for note in std::mem::take(&mut self.unconfirmed.notes) {
@@ -346,8 +395,8 @@ impl Subscriber {
             self.notify(Notice::Event(Event::SubscriptionFailed { queue, cause }));
         }
         self.worker.close();
-        self.worker.disown();
-        self.result = Err(cause);
+        self.disown(false);
+        self.result = self.result().and(Err(cause));
         self.end();
     }
 

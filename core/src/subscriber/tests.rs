@@ -23,6 +23,8 @@ impl Client {
             retry: Retry::attempts(1).into(),
             keyed: false,
             shared: true,
+            defers_undecodable: None,
+            liveness: Duration::from_secs(30),
         };
         let declarations = vec![Declaration::new(queue.clone(), QueueSpec::default())];
         let subscriber =

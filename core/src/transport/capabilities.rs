@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, error::Attachment};
 
 /// Something that not every backend, or not every version of one, can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,10 +22,34 @@ pub enum Capability {
     /// It keeps time: a publication's [`Timing`](super::Timing), a queue's
     /// [`ttl`](crate::QueueSpec::ttl), and the verdicts, queries and commands that say so.
     Scheduling,
+    /// It keeps a message's [`key`](crate::Envelope::key) and [`priority`](crate::Envelope::priority), and
+    /// has queues with [`partitions`](crate::QueueSpec::partitions) or
+    /// [`priorities`](crate::QueueSpec::priorities). Its consumers have [`Terms`](super::Terms).
+    Lanes,
+    /// It follows a queue's [`rate`](crate::QueueSpec::rate), [`Command::Pause`](super::Command::Pause)
+    /// and [`Command::Evict`](super::Command::Evict). Its consumers have [`Terms`](super::Terms).
+    FlowControl,
+    /// It follows [`ConsumerSpec::clears_suspects`](super::ConsumerSpec::clears_suspects).
+    Clearing,
 }
 
+impl Attachment for Capability {}
+
 impl Capability {
-    const ALL: [Self; 4] = [Self::Pipelining, Self::Restoring, Self::Abandoning, Self::Scheduling];
+    const ALL: [Self; 7] = [
+        Self::Pipelining,
+        Self::Restoring,
+        Self::Abandoning,
+        Self::Scheduling,
+        Self::Lanes,
+        Self::FlowControl,
+        Self::Clearing,
+    ];
+
+    /// It, if it is `needed`.
+    pub(crate) fn when(self, needed: bool) -> Option<Self> {
+        needed.then_some(self)
+    }
 
     fn bit(self) -> u32 {
         1 << self as u32
@@ -37,6 +61,9 @@ impl Capability {
             Self::Restoring => "help with restoring queues",
             Self::Abandoning => "abandoning a delivery",
             Self::Scheduling => "delays, stored retries, expiry or deduplication",
+            Self::Lanes => "keys, partitions or priorities",
+            Self::FlowControl => "rates, pausing or evicting",
+            Self::Clearing => "clearing suspects",
         }
     }
 }
@@ -75,17 +102,18 @@ impl Capabilities {
         Err(Error::new(
             ErrorKind::Unsupported,
             format!("this connection does not support {what}; upgrade the backend and its clients"),
-        ))
+        )
+        .attach(capability))
     }
 
-    /// The same for what may need none.
-    pub(crate) fn allow(self, needed: Option<Capability>) -> Result<()> {
-        needed.map_or(Ok(()), |capability| self.require(capability))
+    /// The same for what may need any number of them.
+    pub(crate) fn allow(self, needed: impl IntoIterator<Item = Capability>) -> Result<()> {
+        needed.into_iter().try_for_each(|capability| self.require(capability))
     }
 
-    /// The same for what needs [`Capability::Scheduling`] if it `is_timed`.
-    pub(crate) fn allow_timed(self, is_timed: bool) -> Result<()> {
-        self.allow(is_timed.then_some(Capability::Scheduling))
+    /// Those that this version knows, and that are not among them.
+    pub(crate) fn lacking(self) -> Self {
+        Self(Self::all().0 & !self.0)
     }
 
     fn iter(self) -> impl Iterator<Item = Capability> {

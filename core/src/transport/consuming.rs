@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    capabilities::Capability,
+    capabilities::{Capabilities, Capability},
     timing::{Deferral, History},
 };
-use crate::{Envelope, Failure, QueueName, limits};
+use crate::{Envelope, Failure, PartitionBy, QueueName, limits, stats::is_zero};
 
 /// The backend's name for one message in one queue. It stays the same across connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -64,15 +64,24 @@ pub struct ConsumerSpec {
     /// Whether it depends on [`Verdict::Defer`]. A backend that could not take that refuses it now.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub defers: bool,
-    /// Whether its client knows nothing of expiry.
+    /// Whether it tells by [`Window::idle`] that the handlers of its suspects have returned. A suspect
+    /// then goes to it as soon as all that it holds is idle, and is alone only until it is idle itself.
+    /// That holds up to its last delivery, on which it is alone until it is settled.
+    ///
+    /// Successive suspects with the same count of deliveries may travel together: one more than the
+    /// consumer has cleared so far, within [`SUSPECTS_TOGETHER`](limits::SUSPECTS_TOGETHER).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub clears_suspects: bool,
+    /// What its client does not know.
     #[serde(skip)]
-    pub(crate) ignores_expiry: bool,
+    pub(crate) lacks: Capabilities,
 }
 
 impl ConsumerSpec {
     /// A new consumer.
     pub fn new(queue: QueueName, id: u64, name: impl Into<String>) -> Self {
-        Self { queue, id, name: name.into(), resume: None, defers: false, ignores_expiry: false }
+        let (resume, defers, clears_suspects, lacks) = Default::default();
+        Self { queue, id, name: name.into(), resume, defers, clears_suspects, lacks }
     }
 }
 
@@ -84,13 +93,30 @@ pub struct Window {
     pub messages: usize,
     /// It gets no more while it holds this many bytes.
     pub bytes: u64,
+    /// How many messages it will still hold, if all of them are *idle*: their handler has returned, so
+    /// they are no suspects if it dies now. Otherwise 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub idle: u32,
 }
 
 impl Window {
     /// A window of so many messages and [`limits::PREFETCH_BYTES`].
     pub fn of(messages: usize) -> Self {
-        Self { messages, bytes: limits::PREFETCH_BYTES }
+        Self { messages, bytes: limits::PREFETCH_BYTES, idle: 0 }
     }
+}
+
+/// What a consumer must know of its queue, beyond its deliveries.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Terms {
+    /// If the queue has partitions: messages that are alike in this are to be handled in order.
+    pub partition_by: Option<PartitionBy>,
+    /// It is to release all that it has not started.
+    pub paused: bool,
+    /// It holds nothing any more, and gets nothing. It can still be resumed, and closed.
+    pub evicted: bool,
 }
 
 /// A message on its way to a consumer.

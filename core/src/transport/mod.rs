@@ -47,7 +47,7 @@ pub use capabilities::{Capabilities, Capability};
 #[doc(hidden)]
 pub use consuming::Outcomes;
 pub(crate) use consuming::TagRange;
-pub use consuming::{ConsumerSpec, Outcome, RawDelivery, Tag, Verdict, Window};
+pub use consuming::{ConsumerSpec, Outcome, RawDelivery, Tag, Terms, Verdict, Window};
 #[doc(hidden)]
 pub use operating::held_for_restoring;
 pub use operating::{Answer, Command, Query};
@@ -57,7 +57,9 @@ pub use run::Run;
 pub use settings::Settings;
 pub use timing::{Deferral, History, Timing};
 
-pub use crate::queue_spec::{Declaration, queue_is_private, queue_not_found};
+pub use crate::queue_spec::{
+    Declaration, consumer_not_found, queue_is_private, queue_not_empty, queue_not_found,
+};
 pub use crate::timestamp::Timestamp;
 use crate::{Error, QueueSpec, Result};
 
@@ -171,12 +173,18 @@ pub enum Reconnection {
 /// the backend.
 ///
 /// A queue hands out its messages in stored order, each to one consumer, while that consumer's
-/// [`Window`] has room. Two rules narrow that:
+/// [`Window`] has room. These rules narrow that:
 ///
 /// - In a single-active queue only the longest-attached consumer is served, once no other holds
 ///   anything.
 /// - From delivery [`ALONE_FROM_DELIVERY`](crate::limits::ALONE_FROM_DELIVERY) on, a message goes
-///   only to a consumer that holds nothing, and nothing follows it there until it is settled.
+///   only to a consumer that holds nothing, and nothing follows it there until it is settled. Such
+///   *suspects* are let off sooner by a consumer that [clears](ConsumerSpec::clears_suspects) them.
+/// - With priorities, the highest that has a message goes first.
+/// - With partitions and `n` consumers, partition `p` is served to the one at `p % n` in order of
+///   attaching, once no other holds anything of it. The consumer's partitions take turns, and each gets
+///   an even share of its window, rounded up.
+/// - A paused queue hands out nothing, and one with a rate no more than that.
 #[async_trait]
 pub trait Consumer: Send {
     /// Applies the outcomes, sets the window, and returns the deliveries that fit in it now, without
@@ -195,8 +203,14 @@ pub trait Consumer: Send {
         Ok(Run::group(deliveries))
     }
 
+    /// The terms that came with the last `trade`, if any did. They come at the latest with the first
+    /// delivery that they apply to, and may come again unchanged. A new consumer has the default ones.
+    fn take_terms(&mut self) -> Option<Terms> {
+        None
+    }
+
     /// Resolves when a `trade` with no outcomes and the last window may return something new: a
-    /// delivery or an error. It may resolve for nothing, but must miss nothing that happened since
+    /// delivery, new terms or an error. It may resolve for nothing, but must miss nothing that happened since
     /// the last `trade` began. It is dropped often.
     async fn ready(&mut self);
 

@@ -149,6 +149,22 @@ pub enum Command {
         /// The id of those that stay.
         keep: MessageId,
     },
+    /// Sets a queue's [`paused`](QueueSpec::paused), and counts 1 if that changed it. It needs
+    /// [`FlowControl`](Capability::FlowControl).
+    Pause {
+        /// The queue.
+        queue: QueueName,
+        /// False resumes it.
+        paused: bool,
+    },
+    /// Detaches a consumer, and counts what that abandons. It needs
+    /// [`FlowControl`](Capability::FlowControl).
+    Evict {
+        /// The queue.
+        queue: QueueName,
+        /// The consumer's [`id`](crate::ConsumerStats::id).
+        consumer: String,
+    },
 }
 
 impl Command {
@@ -156,6 +172,7 @@ impl Command {
         match self {
             Self::Restoring(_) => Some(Capability::Restoring),
             Self::Cancel(_) | Self::CancelOthers { .. } => Some(Capability::Scheduling),
+            Self::Pause { .. } | Self::Evict { .. } => Some(Capability::FlowControl),
             _ => None,
         }
     }

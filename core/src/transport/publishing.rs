@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::timing::Timing;
+use super::{capabilities::Capability, timing::Timing};
 use crate::{Envelope, Overflow, QueueName, stats::is_zero};
 
 /// A message and where to offer it.
@@ -24,6 +24,12 @@ impl Publication {
     /// Offers `message` to `queue` alone, or without one routes it by its topic.
     pub fn new(message: Envelope, queue: Option<QueueName>) -> Self {
         Self { message, queue, timing: None }
+    }
+
+    #[inline]
+    pub(crate) fn needs(&self) -> impl Iterator<Item = Capability> + use<> {
+        let lanes = Capability::Lanes.when(self.message.has_key_or_priority());
+        Capability::Scheduling.when(self.timing.is_some()).into_iter().chain(lanes)
     }
 }
 
@@ -54,8 +60,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(crate) fn is_timed(&self) -> bool {
-        self.messages.iter().any(|publication| publication.timing.is_some())
+    pub(crate) fn needs(&self) -> impl Iterator<Item = Capability> {
+        self.messages.iter().flat_map(Publication::needs)
     }
 }
 

@@ -53,6 +53,9 @@ pub struct History {
     /// The same by the consumer's clock.
     #[serde(skip)]
     pub(crate) expires: Option<Instant>,
+    /// How long since the first of its last deferrals in a row that were [undecodable](field@Deferral::undecodable).
+    #[serde(with = "duration", skip_serializing_if = "Option::is_none")]
+    pub undecodable_for: Option<Duration>,
 }
 
 impl History {
@@ -74,13 +77,20 @@ pub struct Deferral {
     pause: Option<Duration>,
     /// Its attempts so far and the last error, in place of any that it had.
     pub failure: Option<Failure>,
+    /// Whether it is put off because its consumer could not decode it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undecodable: bool,
 }
 
 impl Deferral {
     /// Cuts the pause and the reason to their [`limits`].
     pub fn new(pause: Duration, failure: Option<&Failure>) -> Self {
         let failure = failure.map(|it| it.cut(limits::RETRY_REASON_BYTES));
-        Self { pause: Some(pause.min(limits::LONGEST_DELAY)), failure }
+        Self { pause: Some(pause.min(limits::LONGEST_DELAY)), failure, undecodable: false }
+    }
+
+    pub(crate) fn undecodable(pause: Duration, failure: &Failure) -> Self {
+        Self { undecodable: true, ..Self::new(pause, Some(failure)) }
     }
 
     /// How long until it is due again.

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::schedule::Job;
-use crate::{Envelope, FromPayload, HandlerError, Message, permanent, transport::Run};
+use crate::{Envelope, FromPayload, HandlerError, Message, handler_error::Pause, transport::Run};
 
 /// A job that has been started, to be given back when it ends.
 ///
@@ -16,6 +16,7 @@ pub struct Attempt {
     pub(super) followers: Option<Run>,
     /// How many messages it has gone past.
     pub(super) passed: usize,
+    pub(super) is_ordered: bool,
 }
 
 impl Attempt {
@@ -51,6 +52,12 @@ impl Attempt {
         self.passed
     }
 
+    /// Whether its queue has partitions.
+    #[inline]
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.is_ordered
+    }
+
     pub(crate) fn has_followers(&self) -> bool {
         self.followers.is_some()
     }
@@ -60,9 +67,9 @@ impl Attempt {
     pub(crate) fn open<T: FromPayload>(&self) -> Result<Message<T>, HandlerError> {
         let open = || Message::open(self.message().clone(), self.deliveries(), self.number());
         match catch_unwind(AssertUnwindSafe(open)) {
-            Ok(opened) => Ok(opened.map_err(permanent)?),
+            Ok(opened) => opened.map_err(|cause| undecodable(cause.into())),
             Err(panic) => {
-                Err(permanent(format!("decoding {}", HandlerError::from_panic(&*panic))).into())
+                Err(undecodable(format!("decoding {}", HandlerError::from_panic(&*panic)).into()))
             }
         }
     }
@@ -76,4 +83,9 @@ impl Attempt {
         let mut followers = self.followers.take()?;
         (passed == 0 || followers.split_front(passed).is_some()).then_some(followers)
     }
+}
+
+#[cold]
+fn undecodable(error: HandlerError) -> HandlerError {
+    HandlerError { is_permanent: true, pause: Some(Pause::Undecodable), ..error }
 }

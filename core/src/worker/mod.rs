@@ -2,9 +2,12 @@
 //! much to fetch, and what to tell the backend.
 
 mod attempt;
+mod options;
 mod pace;
 mod postponing;
+mod running;
 mod schedule;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod throttling;
@@ -14,10 +17,12 @@ use std::time::{Duration, Instant};
 
 pub use attempt::Attempt;
 use fastrand::Rng;
+pub use options::WorkerOptions;
 use pace::Pace;
 use postponing::Waits;
+use running::{Running, State};
 use schedule::{Job, Schedule};
-use slab::Slab;
+use terms::Partitioned;
 use throttling::Throttling;
 
 use crate::{
@@ -25,31 +30,8 @@ use crate::{
     allowance::Allowance,
     handler_error::Pause,
     limits,
-    retry::RetryPolicy,
     transport::{Outcomes, RawDelivery, Run, Tag, TagRange, Verdict},
 };
-
-/// How a subscription runs its messages.
-#[derive(Clone, Debug)]
-pub struct WorkerOptions {
-    /// `None` for a stream, whose reader takes as many as it likes.
-    pub concurrency: Option<usize>,
-    pub prefetch: Option<usize>,
-    pub retry: RetryPolicy,
-    pub keyed: bool,
-    /// Whether other consumers could use what this one has prefetched.
-    pub shared: bool,
-}
-
-#[derive(Debug)]
-struct Running {
-    /// The job, and its followers.
-    tags: TagRange,
-    key: Option<u64>,
-    bytes: u64,
-    /// Whether the backend no longer counts it as ours, so that its outcome is void.
-    disowned: bool,
-}
 
 /// How an [`Attempt`] ended.
 #[derive(Debug)]
@@ -94,6 +76,8 @@ enum Intake {
     Open,
     /// Everything goes back until the backend has it all, so that it comes again in order.
     Rewinding,
+    /// Everything goes back, until the queue is resumed.
+    Paused,
     /// Everything goes back, for good.
     Closed,
     /// Closed, and handlers are dropped when they next wait.
@@ -105,8 +89,14 @@ pub(crate) struct Worker {
     options: WorkerOptions,
     intake: Intake,
     schedule: Schedule,
-    running: Slab<Running>,
-    running_bytes: u64,
+    running: Running,
+    /// The slot of the message that a stream's reader got last, until it asks for the next.
+    yielded: Option<u32>,
+    partitioned: Option<Box<Partitioned>>,
+    /// When its session was last known to live.
+    confirmed_at: Option<Instant>,
+    /// Since when nothing has been started.
+    quiet_since: Option<Instant>,
     pace: Pace,
     allowance: Allowance,
     throttling: Throttling,
@@ -116,7 +106,7 @@ pub(crate) struct Worker {
     is_stalled: bool,
     /// Whether a stream's reader asked for a message and got none.
     hungry: bool,
-    pub(crate) is_single_active: bool,
+    is_single_active: bool,
     report: Report,
     jitter: Rng,
 }
@@ -127,8 +117,11 @@ impl Worker {
             options,
             intake: Intake::Open,
             schedule: Schedule::default(),
-            running: Slab::new(),
-            running_bytes: 0,
+            running: Running::default(),
+            yielded: None,
+            partitioned: None,
+            confirmed_at: None,
+            quiet_since: None,
             pace: Pace::default(),
             allowance: Allowance::new(limits::PREFETCH_BYTES, limits::PREFETCH_BYTES),
             throttling: Throttling::default(),
@@ -143,7 +136,16 @@ impl Worker {
 
     /// One at a time with no keys: nothing passes a message that waits for its retry.
     fn is_serial(&self) -> bool {
+        self.is_one_by_one() && !self.is_partitioned()
+    }
+
+    /// Whether it runs messages as they came, one at a time, for as long as none has to wait.
+    fn is_one_by_one(&self) -> bool {
         self.options.concurrency == Some(1) && !self.options.keyed
+    }
+
+    fn is_shared(&self) -> bool {
+        self.options.shared && !self.is_partitioned()
     }
 
     /// Whether nothing may pass a message that waits here.
@@ -170,13 +172,19 @@ impl Worker {
     }
 
     pub(crate) fn start(&mut self, now: Instant) -> Option<Attempt> {
+        if let Some(slot) = self.yielded.take() {
+            self.running.make_idle(slot as usize);
+            let key = self.running.get_mut(slot as usize).and_then(|running| running.key.take());
+            key.into_iter().for_each(|key| self.schedule.advance(key));
+        }
+        self.check_session(now);
         if !self.has_free_slot() {
             return None;
         }
-        let mut job = self.schedule.pop(now, !self.keeps_line());
+        let mut job = self.pop(now);
         while let Some(expired) = job.take_if(|job| job.expires().is_some_and(|it| it <= now)) {
             self.expire(&expired);
-            job = self.schedule.pop(now, !self.keeps_line());
+            job = self.pop(now);
         }
         self.hungry = job.is_none();
         self.is_stalled &= self.options.concurrency.is_some();
@@ -185,14 +193,34 @@ impl Worker {
             self.waiting_since = None;
         }
         let bytes = job.delivery.message.size();
-        self.running_bytes += bytes;
+        self.quiet_since = None;
         job.attempts = job.attempts.saturating_add(1);
-        let most = if self.is_serial() { self.pace.followers() } else { 0 };
+        let most = if self.is_one_by_one() && !self.schedule.has_keys() {
+            self.pace.followers()
+        } else {
+            0
+        };
         let followers = self.schedule.pop_followers(&job, most);
         let tags =
             TagRange { first: job.delivery.tag, len: 1 + followers.as_ref().map_or(0, Run::len) };
-        let slot = self.running.insert(Running { tags, key: job.key, bytes, disowned: false });
-        Some(Attempt { job, slot, followers, passed: 0 })
+        let is_suspect = job.delivery.deliveries >= limits::ALONE_FROM_DELIVERY;
+        let slot = self.running.insert(running::Entry {
+            tags,
+            key: job.key,
+            bytes,
+            is_suspect,
+            state: State::Busy,
+        });
+        self.yielded = self.options.concurrency.is_none().then_some(slot as u32);
+        Some(Attempt { job, slot, followers, passed: 0, is_ordered: self.is_partitioned() })
+    }
+
+    #[inline]
+    fn pop(&mut self, now: Instant) -> Option<Job> {
+        match &self.partitioned {
+            None => self.schedule.pop(now, !self.keeps_line()),
+            Some(it) => self.schedule.pop_in_order(now, &it.by, self.options.concurrency > Some(1)),
+        }
     }
 
     /// Narrows an attempt to its message at hand. Those that it passed are acknowledged, and counted.
@@ -202,7 +230,7 @@ impl Worker {
         }
         let passed = TagRange { first: attempt.job.delivery.tag, len: attempt.passed as u64 };
         let unstarted = attempt.take_unstarted();
-        if let Some(running) = self.running.get_mut(attempt.slot).filter(|it| !it.disowned) {
+        if let Some(running) = self.running.get_mut(attempt.slot).filter(|it| it.is_ours()) {
             running.tags = attempt.job.delivery.tag.into();
             if passed.len > 0 {
                 self.report.outcomes.push(passed, Verdict::Ack);
@@ -214,16 +242,18 @@ impl Worker {
             }
         }
         if self.intake == Intake::Aborted {
-            self.running.try_remove(attempt.slot);
+            self.running.remove(attempt.slot);
         }
         passed.len
     }
 
     /// Whether an attempt that has begun may still go on to its followers.
     pub(crate) fn may_go_on(&self) -> bool {
-        self.is_serial()
-            && self.intake == Intake::Open
-            && self.running.iter().all(|(_, running)| !running.disowned)
+        self.is_one_by_one() && self.intake == Intake::Open && self.running.are_all_ours()
+    }
+
+    pub(crate) fn is_aborted(&self, attempt: &Attempt) -> bool {
+        self.running.get(attempt.slot).is_some_and(|running| running.state == State::Aborted)
     }
 
     /// Whether `start` has a message, retries aside.
@@ -234,6 +264,7 @@ impl Worker {
 
     fn has_free_slot(&self) -> bool {
         self.options.concurrency.is_none_or(|slots| self.running.len() < slots)
+            && !self.is_in_doubt()
     }
 
     /// When `start` will next have something, with no other call in between.
@@ -249,12 +280,13 @@ impl Worker {
         ending: Ending,
     ) -> Option<Duration> {
         self.narrow(&mut attempt);
-        let Attempt { job, slot, .. } = attempt;
-        let running = self.running.try_remove(slot)?;
-        self.running_bytes -= running.bytes;
+        let Attempt { mut job, slot, .. } = attempt;
+        let running = self.running.remove(slot)?;
+        self.yielded.take_if(|yielded| *yielded as usize == slot);
+        job.key = running.key;
         let mut waits = None;
         match ending {
-            _ if running.disowned => {}
+            _ if !running.is_ours() => {}
             Ending::Done => {
                 self.throttling.note_success();
                 self.tell(job.delivery.tag, Verdict::Ack);
@@ -316,7 +348,7 @@ impl Worker {
 
     /// The deliveries that it has, unreported outcomes included.
     pub(crate) fn held(&self) -> impl Iterator<Item = Tag> {
-        let running = self.running.iter().filter(|(_, it)| !it.disowned).map(|(_, it)| it.tags);
+        let running = self.running.iter().filter(|it| it.is_ours()).map(|it| it.tags);
         self.schedule
             .tags()
             .chain(running)
@@ -363,22 +395,27 @@ impl Worker {
         self.hand_back();
         let aborted = self.running.len();
         // Only the attempt itself knows which of its followers it has passed, and it does not wait.
-        self.running.retain(|_, running| running.tags.len > 1);
+        for slot in self.running.slots(|running| running.tags.len == 1) {
+            self.running.remove(slot);
+        }
         aborted
     }
 
     fn hand_back(&mut self) {
         self.schedule.tags().for_each(|tags| self.report.outcomes.push(tags, Verdict::Release));
-        self.schedule.clear(self.running.iter().filter_map(|(_, running)| running.key));
+        self.schedule.clear(self.running.iter().filter_map(|running| running.key));
     }
 
     /// Forgets every delivery, because the backend has. Attempts keep their slots and keys to the end.
-    pub(crate) fn disown(&mut self) {
+    /// They are aborted if it says so, or else if they could break the order of partitions.
+    pub(crate) fn disown(&mut self, aborts: bool) {
         self.hand_back();
         self.report = Report::default();
         self.is_stalled = false;
-        for (_, running) in &mut self.running {
-            running.disowned = true;
-        }
+        self.running.disown(if aborts || self.is_partitioned() {
+            State::Aborted
+        } else {
+            State::Disowned
+        });
     }
 }

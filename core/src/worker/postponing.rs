@@ -9,6 +9,8 @@ use crate::{
     transport::{Deferral, Verdict},
 };
 
+const LONGEST_FIRST_PAUSE: Duration = Duration::from_millis(250);
+
 /// Where a job went that is to run again, and for how long.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Waits {
@@ -24,6 +26,13 @@ impl Worker {
         mut job: Job,
         error: &HandlerError,
     ) -> Option<Waits> {
+        if matches!(error.pause, Some(Pause::Undecodable))
+            && let Some(pause) = self.pause_for_others(&job)
+        {
+            let failure = Failure::new(&error.reason, job.attempts - 1);
+            let deferral = Deferral::undecodable(pause, &failure);
+            return self.defer_as(now, job, deferral);
+        }
         let failure = Failure::new(&error.reason, job.attempts);
         let pause = self.options.retry.pause_after(job.attempts, &mut self.jitter);
         let pause = match (pause.filter(|_| !error.is_permanent), error.pause) {
@@ -39,11 +48,22 @@ impl Worker {
             return self.defer(now, job, pause);
         }
         // What waits here for its retry is kept from other consumers.
-        let gathers = self.options.shared && self.options.prefetch.is_none() && job.attempts == 1;
+        let gathers = self.is_shared() && self.options.prefetch.is_none() && job.attempts == 1;
         if gathers && self.throttling.note_failure(now) {
             self.pace.forget_lookahead();
         }
         self.keep(job, now + pause).then_some(Waits::Here(pause))
+    }
+
+    /// The pause of a job that it cannot decode, unless the others have had their time. Pauses grow
+    /// slowly, so that the others get many chances.
+    fn pause_for_others(&mut self, job: &Job) -> Option<Duration> {
+        let time = self.options.defers_undecodable?;
+        let passed =
+            job.delivery.history.as_ref().and_then(|it| it.undecodable_for).unwrap_or_default();
+        let pause =
+            (time / 256).min(LONGEST_FIRST_PAUSE).max(passed / 16).mul_f64(0.5 + self.jitter.f64());
+        time.checked_sub(passed).filter(|left| !left.is_zero()).map(|left| pause.min(left))
     }
 
     #[cold]
@@ -52,6 +72,7 @@ impl Worker {
         let is_declined = pause.is_zero() && self.intake >= Intake::Closed;
         if is_declined
             || self.options.keyed
+            || self.is_partitioned()
             || (self.is_single_active && !self.options.retry.is_stored)
         {
             return self.keep(job, now + pause).then_some(Waits::Here(pause));
@@ -61,19 +82,24 @@ impl Worker {
 
     fn defer(&mut self, now: Instant, job: Job, pause: Duration) -> Option<Waits> {
         let deferral = Deferral::new(pause, job.failure());
+        self.defer_as(now, job, deferral)
+    }
+
+    fn defer_as(&mut self, now: Instant, job: Job, deferral: Deferral) -> Option<Waits> {
+        let pause = deferral.pause();
         self.tell(job.delivery.tag, Verdict::Defer(Box::new(deferral)));
         self.report.notes.push(Note::Deferred(job, now + pause));
         Some(Waits::InQueue(pause))
     }
 
-    /// Has the job wait here. Says whether it can, or went back because the worker is closed.
+    /// Has the job wait here. Says whether it can, or went back because the worker is paused or closed.
     fn keep(&mut self, job: Job, due: Instant) -> bool {
-        if self.intake >= Intake::Closed {
+        if self.intake >= Intake::Paused {
             self.tell(job.delivery.tag, Verdict::Release);
             return false;
         }
         let due = job.expires().map_or(due, |expires| due.min(expires));
-        self.schedule.pause(job, due);
+        self.schedule.pause(job, due, self.partitioned.as_ref().map(|it| &it.by));
         true
     }
 

@@ -5,10 +5,10 @@ use std::{
     time::Instant,
 };
 
-use hashbrown::{HashMap, hash_map::Entry};
+use hashbrown::HashMap;
 
 use crate::{
-    Failure,
+    Failure, PartitionBy,
     transport::{RawDelivery, Run, Tag, TagRange},
 };
 
@@ -26,8 +26,8 @@ pub(crate) struct Job {
 
 impl Job {
     #[inline]
-    fn new(delivery: RawDelivery, key: Option<u64>) -> Self {
-        let mut job = Self { delivery, key, attempts: 0, has_run: false };
+    fn new(delivery: RawDelivery) -> Self {
+        let mut job = Self { delivery, key: None, attempts: 0, has_run: false };
         job.attempts = job.failure().map_or(0, |failure| failure.attempts);
         job
     }
@@ -46,9 +46,16 @@ impl Job {
 /// The jobs that are not running.
 #[derive(Debug, Default)]
 pub(super) struct Schedule {
-    /// Messages with no key, as they were leased. One becomes a job only when it starts.
+    /// Messages as they were leased. One becomes a job only when its turn has come.
     runs: VecDeque<Run>,
     in_runs: usize,
+    /// Boxed, because most subscriptions never need it, and an idle one pays for its size.
+    apart: Option<Box<Apart>>,
+}
+
+/// The jobs that have a key or have failed.
+#[derive(Debug, Default)]
+struct Apart {
     /// Jobs whose key is free.
     keyed: VecDeque<Job>,
     /// For each key with a job that is runnable, running or pausing: the jobs behind that one.
@@ -59,19 +66,58 @@ pub(super) struct Schedule {
     blocked_bytes: u64,
 }
 
+impl Apart {
+    /// Puts a job in line if its key is taken, and otherwise gives it back.
+    fn line_up(&mut self, mut job: Job, key: u64) -> Option<Job> {
+        let Some(behind) = self.behind_key.get_mut(&key) else { return Some(job) };
+        job.key = Some(key);
+        (self.behind_keys, self.blocked_bytes) =
+            (self.behind_keys + 1, self.blocked_bytes + job.delivery.message.size());
+        behind.push_back(job);
+        None
+    }
+
+    fn take_key(&mut self, job: Job, key: u64) -> Job {
+        self.behind_key.insert(key, VecDeque::new());
+        Job { key: Some(key), ..job }
+    }
+
+    /// A retry that is due, or else a job whose key is free.
+    fn pop(&mut self, now: Instant) -> Option<Job> {
+        let due = self
+            .pausing
+            .first_entry()
+            .filter(|first| first.key().0 <= now)
+            .map(|first| first.remove());
+        due.inspect(|job| self.blocked_bytes -= job.delivery.message.size())
+            .or_else(|| self.keyed.pop_front())
+    }
+}
+
 impl Schedule {
+    /// With partitions, some of these may yet turn out to be blocked.
     #[inline]
     pub(super) fn runnable(&self) -> usize {
-        self.in_runs + self.keyed.len()
+        self.in_runs + self.apart.as_ref().map_or(0, |apart| apart.keyed.len())
+    }
+
+    pub(super) fn has_ready(&self, now: Instant) -> bool {
+        self.runnable() > 0 || self.next_due().is_some_and(|due| due <= now)
     }
 
     /// The jobs that could not run now even with a free slot.
     pub(super) fn blocked(&self) -> usize {
-        self.behind_keys + self.pausing.len()
+        self.apart.as_ref().map_or(0, |apart| apart.behind_keys + apart.pausing.len())
     }
 
     pub(super) fn blocked_bytes(&self) -> u64 {
-        self.blocked_bytes
+        self.apart.as_ref().map_or(0, |apart| apart.blocked_bytes)
+    }
+
+    /// Whether any key is taken.
+    #[inline]
+    pub(super) fn has_keys(&self) -> bool {
+        self.apart.as_ref().is_some_and(|apart| !apart.behind_key.is_empty())
     }
 
     pub(super) fn push_run(&mut self, run: Run) {
@@ -80,47 +126,64 @@ impl Schedule {
     }
 
     pub(super) fn push_keyed(&mut self, delivery: RawDelivery, key: u64) {
-        let job = Job::new(delivery, Some(key));
-        match self.behind_key.entry(key) {
-            Entry::Occupied(mut behind) => {
-                self.blocked_bytes += job.delivery.message.size();
-                behind.get_mut().push_back(job);
-                self.behind_keys += 1;
-            }
-            Entry::Vacant(behind) => {
-                behind.insert(VecDeque::new());
-                self.keyed.push_back(job);
-            }
+        let apart = self.apart.get_or_insert_default();
+        if let Some(job) = apart.line_up(Job::new(delivery), key) {
+            let job = apart.take_key(job, key);
+            apart.keyed.push_back(job);
         }
     }
 
-    /// Holds a failed job, and with it its key, until `due`.
-    pub(super) fn pause(&mut self, job: Job, due: Instant) {
-        self.blocked_bytes += job.delivery.message.size();
-        self.pausing.insert((due, job.delivery.tag), job);
+    /// Holds a failed job until `due`, and with it its key. With partitions it may have none yet.
+    pub(super) fn pause(&mut self, mut job: Job, due: Instant, by: Option<&PartitionBy>) {
+        let apart = self.apart.get_or_insert_default();
+        if let Some(by) = by.filter(|_| job.key.is_none()) {
+            let key = by.hash(&job.delivery.message).into();
+            let Some(first) = apart.line_up(job, key) else { return };
+            job = apart.take_key(first, key);
+        }
+        apart.blocked_bytes += job.delivery.message.size();
+        apart.pausing.insert((due, job.delivery.tag), job);
     }
 
+    #[inline]
     pub(super) fn next_due(&self) -> Option<Instant> {
-        self.pausing.first_key_value().map(|(&(due, _), _)| due)
+        self.apart.as_ref()?.pausing.first_key_value().map(|(&(due, _), _)| due)
     }
 
     /// The next job: a retry that is due, or else, if they may `overtake` retries, the oldest.
     #[inline]
     pub(super) fn pop(&mut self, now: Instant, overtake: bool) -> Option<Job> {
-        if !self.pausing.is_empty() {
-            match self.pausing.first_entry() {
-                Some(first) if first.key().0 <= now => {
-                    self.blocked_bytes -= first.get().delivery.message.size();
-                    return Some(first.remove());
-                }
-                _ if !overtake => return None,
-                _ => {}
+        if let Some(apart) = &mut self.apart {
+            let job = apart.pop(now);
+            if job.is_some() || !(overtake || apart.pausing.is_empty()) {
+                return job;
             }
         }
-        let Some(run) = self.runs.front_mut() else { return self.keyed.pop_front() };
+        let run = self.runs.front_mut()?;
         let delivery = run.split_first().or_else(|| self.runs.pop_front().map(Run::into_first))?;
         self.in_runs -= 1;
-        Some(Job::new(delivery, None))
+        Some(Job::new(delivery))
+    }
+
+    /// The same with partitions. Unless jobs `overlap`, only one that has to wait takes its key, so
+    /// that no key is looked at while all goes well.
+    pub(super) fn pop_in_order(
+        &mut self,
+        now: Instant,
+        by: &PartitionBy,
+        overlap: bool,
+    ) -> Option<Job> {
+        loop {
+            let job = self.pop(now, true)?;
+            if job.key.is_some() || !(overlap || self.has_keys()) {
+                return Some(job);
+            }
+            let (key, apart) =
+                (by.hash(&job.delivery.message).into(), self.apart.get_or_insert_default());
+            if let Some(job) = apart.line_up(job, key) {
+                return Some(if overlap { apart.take_key(job, key) } else { job });
+            }
+        }
     }
 
     /// Up to `most` messages that directly follow `job` in its run.
@@ -150,27 +213,29 @@ impl Schedule {
 
     /// Lets the next job of this key run.
     pub(super) fn advance(&mut self, key: u64) {
-        match self.behind_key.get_mut(&key).and_then(VecDeque::pop_front) {
+        let apart = self.apart.get_or_insert_default();
+        match apart.behind_key.get_mut(&key).and_then(VecDeque::pop_front) {
             Some(job) => {
-                self.behind_keys -= 1;
-                self.blocked_bytes -= job.delivery.message.size();
-                self.keyed.push_back(job);
+                apart.behind_keys -= 1;
+                apart.blocked_bytes -= job.delivery.message.size();
+                apart.keyed.push_back(job);
             }
-            None => drop(self.behind_key.remove(&key)),
+            None => drop(apart.behind_key.remove(&key)),
         }
     }
 
     pub(super) fn tags(&self) -> impl Iterator<Item = TagRange> {
-        let behind = self.behind_key.values().flatten();
-        let jobs = self.keyed.iter().chain(behind).chain(self.pausing.values());
+        let jobs = self.apart.iter().flat_map(|it| {
+            it.keyed.iter().chain(it.behind_key.values().flatten()).chain(it.pausing.values())
+        });
         self.runs.iter().map(Run::tags).chain(jobs.map(|job| job.delivery.tag.into()))
     }
 
     /// Forgets every job. The keys of those that still run stay taken.
     pub(super) fn clear(&mut self, running_keys: impl Iterator<Item = u64>) {
-        *self = Self {
-            behind_key: running_keys.map(|key| (key, VecDeque::new())).collect(),
-            ..Self::default()
-        };
+        *self = Self::default();
+        for key in running_keys {
+            self.apart.get_or_insert_default().behind_key.insert(key, VecDeque::new());
+        }
     }
 }

@@ -9,7 +9,18 @@ const SECOND: Duration = Duration::from_secs(1);
 fn worker(concurrency: usize, keyed: bool) -> Worker {
     let retry = Retry::attempts(2).backoff(SECOND, SECOND).into();
     let concurrency = Some(concurrency);
-    Worker::new(WorkerOptions { concurrency, prefetch: None, retry, keyed, shared: true }, 0)
+    Worker::new(
+        WorkerOptions {
+            concurrency,
+            prefetch: None,
+            retry,
+            keyed,
+            shared: true,
+            defers_undecodable: None,
+            liveness: 30 * SECOND,
+        },
+        0,
+    )
 }
 
 fn deliver(
@@ -111,7 +122,7 @@ fn a_disowned_run_keeps_its_key_and_loses_its_outcome() {
     let (mut worker, now) = (worker(4, true), Instant::now());
     deliver(&mut worker, 1..=3, |n| Some(n % 2));
     let stale = worker.start(now).unwrap();
-    worker.disown();
+    worker.disown(false);
     assert_eq!(worker.held().count(), 0);
 
     deliver(&mut worker, [1], |n| Some(n % 2));

@@ -23,11 +23,21 @@ impl Worker {
         let is_open =
             self.intake == Intake::Open && !self.is_stalled && !self.throttling.is_paused();
         let blocked_bytes = if self.is_serial() { 0 } else { self.schedule.blocked_bytes() };
-        let bytes = self.running_bytes + blocked_bytes + self.allowance.bytes();
+        let bytes = self.running.bytes() + blocked_bytes + self.allowance.bytes();
         Window {
             messages: if is_open { self.options.prefetch.unwrap_or_else(paced) } else { 0 },
             bytes: bytes.min(limits::PREFETCH_BYTES),
+            idle: self.idle() as u32,
         }
+    }
+
+    /// See [`Window::idle`]. If nothing may pass a message that waits here, a suspect could not start.
+    fn idle(&self) -> usize {
+        let blocked = self.schedule.blocked();
+        let is_busy = self.running.is_any_busy()
+            || self.schedule.runnable() > 0
+            || (blocked > 0 && self.keeps_line());
+        if is_busy { 0 } else { self.running.idle() + blocked }
     }
 
     /// Whether the link is so slow that starting a message widens the window.
@@ -59,7 +69,7 @@ impl Worker {
         // Messages fetched while the work was quick should not sit here now that it is slow.
         let waiting = self.schedule.runnable();
         if self.pace.is_too_many(waiting, slots)
-            && self.options.shared
+            && self.is_shared()
             && self.schedule.blocked() == 0
             && waiting > self.window().messages
         {
@@ -69,12 +79,33 @@ impl Worker {
 
     /// Does what is due, and returns when more is.
     pub(crate) fn advance(&mut self, now: Instant) -> Option<Instant> {
-        self.throttling.advance(now).into_iter().chain(self.check_stall(now)).min()
+        [self.throttling.advance(now), self.check_stall(now), self.check_quiet(now)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// A suspect may be waiting for this worker to be idle, and must not wait for long handlers.
+    fn check_quiet(&mut self, now: Instant) -> Option<Instant> {
+        if self.options.concurrency <= Some(1)
+            || !(self.running.is_any_busy() || self.schedule.runnable() > 0)
+        {
+            self.quiet_since = None;
+            return None;
+        }
+        let quiet_at = *self.quiet_since.get_or_insert(now) + STALL;
+        if now >= quiet_at {
+            self.running
+                .slots(|it| !it.is_suspect)
+                .into_iter()
+                .for_each(|slot| self.running.make_idle(slot));
+        }
+        (now < quiet_at).then_some(quiet_at)
     }
 
     fn check_stall(&mut self, now: Instant) -> Option<Instant> {
         // A prefetch that was asked for is kept through slow handlers, though not through retries.
-        let would_share = self.options.shared
+        let would_share = self.is_shared()
             && (self.options.prefetch.is_none() || self.schedule.next_due().is_some());
         if !would_share || self.schedule.runnable() == 0 || self.intake != Intake::Open {
             self.waiting_since = None;

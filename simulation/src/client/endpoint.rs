@@ -6,7 +6,7 @@ use dotroute_chaos::history::{ProcessId, Time};
 use dotroute_core::{
     Error, ErrorKind, Result,
     internal::protocol::{Hello, NO_CALL, Reply, Request, Welcome},
-    transport::RawDelivery,
+    transport::{RawDelivery, Terms},
 };
 
 use crate::{
@@ -41,7 +41,14 @@ pub(super) enum News {
 #[derive(Default)]
 pub(super) struct Inbox {
     pub(super) deliveries: Vec<RawDelivery>,
+    pub(super) terms: Option<Terms>,
     pub(super) is_gone: bool,
+}
+
+impl Inbox {
+    pub(super) fn has_news(&self) -> bool {
+        self.is_gone || self.terms.is_some() || !self.deliveries.is_empty()
+    }
 }
 
 /// One connection.
@@ -114,6 +121,9 @@ impl Endpoint {
                 self.inboxes.get_mut(&consumer)?.deliveries.extend(deliveries);
             }
             (None, Reply::Gone { consumer }) => self.inboxes.get_mut(&consumer)?.is_gone = true,
+            (None, Reply::Terms { consumer, terms }) => {
+                self.inboxes.get_mut(&consumer)?.terms = Some(terms)
+            }
             (None, Reply::QueuesChanged) => return Some(News::QueuesChanged),
             (None, _) => {}
             (Some(waiter), Reply::Failed { kind, message }) => {

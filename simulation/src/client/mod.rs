@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result, bail};
 use connecting::Connecting;
 use dotroute_chaos::{
     history::{ProcessId, SECOND, Time},
-    workload::{NAMED, Queue},
+    workload::Queue,
 };
 use dotroute_core::{
     Declaration, QueueName, QueueSpec,
@@ -82,15 +82,16 @@ impl Client {
         };
         let plan = cx.world.plan;
         if role == Role::Consumer {
-            for queue in NAMED.into_iter().chain([Queue::Private(process, 0)]) {
+            for queue in queues::named(&plan).chain([Queue::Private(process, 0)]) {
                 client.subscribe(cx.world, Some(queue))?;
             }
             if plan.is_timed {
                 client.subscribe(cx.world, None)?;
             }
         } else {
-            client.undeclared =
-                NAMED.iter().map(|&it| queues::declaration(it, &plan)).collect::<Result<_>>()?;
+            client.undeclared = queues::named(&plan)
+                .map(|it| queues::declaration(it, &plan))
+                .collect::<Result<_>>()?;
             if plan.is_timed {
                 client.undeclared.push(timed::declaration(&plan)?);
                 client.timed = Some(Timed::new(cx.world)?);
@@ -251,7 +252,13 @@ impl Client {
             for subscription in self.subscriptions.values_mut() {
                 note(subscription.drive(cx, connection, endpoint.as_mut())?);
             }
-            self.subscriptions.retain(|_, subscription| !subscription.has_ended);
+        }
+        let ended = Vec::from_iter(
+            self.subscriptions.extract_if(.., |_, subscription| subscription.has_ended),
+        );
+        if ended.iter().any(|(_, subscription)| subscription.was_evicted()) && !self.is_stopping {
+            self.subscribe(cx.world, None)?;
+            first = Some(cx.world.now);
         }
         if let Some(time) = first.filter(|&time| self.wakes_at.is_none_or(|set| time < set)) {
             self.wakes_at = Some(time);

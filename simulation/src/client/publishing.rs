@@ -70,8 +70,12 @@ impl Publishing {
             let mut burst = Vec::new();
             for number in first..first + count {
                 let (key, now) = (Key(self.process, number), world.clocks());
-                let publication =
+                let mut publication =
                     queues::publication(&key.to_string(), key.topic(), vec![], now.wall)?;
+                if world.plan.is_timed {
+                    publication.message =
+                        publication.message.with_key(&key.account().to_string())?;
+                }
                 let request = PublishRequest { publication, mandatory: false };
                 burst.push((request, Sender::Burst(number)));
             }

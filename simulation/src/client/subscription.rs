@@ -8,7 +8,7 @@ use dotroute_chaos::{
     workload::{Behavior, Queue},
 };
 use dotroute_core::{
-    Retry,
+    ErrorKind, Retry,
     internal::{
         Attempt, Call, Connected, Connection, Effect, Ending, Phase, Returned, Stop, Subscriber,
         SubscriberStep, WorkerOptions,
@@ -19,7 +19,11 @@ use dotroute_core::{
 };
 
 use super::endpoint::{Context, Endpoint, Inbox, Waiter};
-use crate::{plan::MILLISECOND, queues, timed, world::World};
+use crate::{
+    plan::{LIVENESS, MILLISECOND},
+    queues, timed,
+    world::World,
+};
 
 const SLOW_HANDLER: Time = 50 * MILLISECOND;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -69,8 +73,13 @@ impl Subscription {
             ),
             None => (timed::declaration(&world.plan)?, timed::retry()),
         };
+        let is_concurrent = queue == Some(Queue::Shared)
+            || is_keyed
+            || (queue == Some(Queue::Partitioned) && world.one_in(2));
         let options = WorkerOptions {
-            concurrency: Some(if queue == Some(Queue::Shared) || is_keyed { 4 } else { 1 }),
+            defers_undecodable: None,
+            liveness: Duration::from_micros(LIVENESS),
+            concurrency: Some(if is_concurrent { 4 } else { 1 }),
             prefetch: world.one_in(2).then(|| world.rng.usize(1..=64)),
             retry: retry.into(),
             keyed: is_keyed,
@@ -106,6 +115,11 @@ impl Subscription {
         }
     }
 
+    pub(super) fn was_evicted(&self) -> bool {
+        self.queue.is_none()
+            && self.machine.result().is_err_and(|cause| cause.kind() == ErrorKind::Evicted)
+    }
+
     pub(super) fn stop(&mut self, world: &mut World) {
         if matches!(self.state, SubscriptionState::Subscribing | SubscriptionState::Subscribed) {
             self.enter(world, SubscriptionState::Unsubscribing);
@@ -126,7 +140,7 @@ impl Subscription {
         while self.call.is_none() && !self.has_ended {
             let status = connection.status();
             let inbox = endpoint.as_ref().and_then(|endpoint| endpoint.inboxes.get(&self.id));
-            let has_news = inbox.is_some_and(|it| it.is_gone || !it.deliveries.is_empty());
+            let has_news = inbox.is_some_and(Inbox::has_news);
             match (self.machine.next(cx.world.instant(), status), &mut endpoint) {
                 (SubscriberStep::Call(call), Some(endpoint)) => {
                     let connected = status.connected().context("a call without a connection")?;
@@ -151,6 +165,7 @@ impl Subscription {
                 (SubscriberStep::Stop, _) => {
                     self.machine
                         .result()
+                        .or_else(|cause| if self.was_evicted() { Ok(()) } else { Err(cause) })
                         .with_context(|| format!("{} ended", self.machine.queue()))?;
                     self.enter(cx.world, SubscriptionState::Finished);
                     self.has_ended = true;
@@ -183,7 +198,9 @@ impl Subscription {
                 outcomes: Owned(outcomes.to_vec()),
                 window: *window,
             },
-            Call::Depth(queue) => Request::Inspect(Owned(Query::Depth(vec![queue.clone()]))),
+            Call::Depth(queue) | Call::Confirm(queue) => {
+                Request::Inspect(Owned(Query::Depth(vec![queue.clone()])))
+            }
             Call::Detach => Request::Close { consumer: self.id },
             Call::Delete(queue) => Request::Manage(Owned(Command::Delete(queue.clone()))),
         }
@@ -199,9 +216,9 @@ impl Subscription {
         let (call, connected) = self.call.take().context("an answer to no call")?;
         let result = answer.and_then(|reply| match (&call, reply) {
             (Call::Declare(declaration), Reply::Declared(spec)) => {
-                let is_single_active = spec.single_active == Some(true);
+                let declared = Returned::declared(&spec);
                 connection.declared.remember(declaration.queue.clone(), spec, self.called_in);
-                Ok(Returned::Declared { is_single_active })
+                Ok(declared)
             }
             (Call::Attach(_), _) => {
                 self.window = None;
@@ -230,10 +247,11 @@ impl Subscription {
         Ok(())
     }
 
-    fn collect(&self, inbox: &mut Inbox) -> dotroute_core::Result<Returned> {
+    fn collect(&mut self, inbox: &mut Inbox) -> dotroute_core::Result<Returned> {
         if inbox.is_gone {
             return Err(queue_not_found(self.machine.queue()));
         }
+        inbox.terms.take().into_iter().for_each(|terms| self.machine.accept_terms(terms));
         let deliveries = inbox.deliveries.drain(..);
         Ok(if self.is_keyed {
             Returned::Keyed(deliveries.map(|delivery| (delivery, Ok(0))).collect())
@@ -246,7 +264,16 @@ impl Subscription {
     fn run_handlers(&mut self, world: &mut World) -> Result<()> {
         let Some(queue) = self.queue else { return self.run_timed_handlers(world) };
         loop {
-            if let Some(place) = self.running.iter().position(|it| it.ends <= world.now) {
+            if let Some(place) =
+                self.running.iter().position(|it| self.machine.is_aborted(&it.attempt))
+            {
+                self.machine.finish(
+                    world.instant(),
+                    self.running.remove(place).attempt,
+                    Ending::Done,
+                    None,
+                );
+            } else if let Some(place) = self.running.iter().position(|it| it.ends <= world.now) {
                 let handler = self.running.remove(place);
                 self.finish(world, queue, handler)?;
             } else if let Some(mut attempt) = self.machine.start(world.instant()) {

@@ -110,6 +110,7 @@ fn choose_message(world: &mut World) -> Result<Publication> {
     timing.once = order.is_once.then_some(WINDOW);
     let mut publication =
         queues::publication(&id.to_string(), timed::QUEUE, vec![], world.clocks().wall)?;
+    publication.message = publication.message.with_priority(world.rng.u8(..4));
     publication.timing = (timing != Timing::default()).then(|| Box::new(timing));
     Ok(publication)
 }

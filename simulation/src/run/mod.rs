@@ -63,6 +63,9 @@ struct Run {
 impl Run {
     fn run(&mut self) -> Result<()> {
         let plan = self.world.plan;
+        if !plan.is_timed {
+            self.world.record(SUPERVISOR, Record::Omitted(Queue::Partitioned));
+        }
         (0..plan.publishers).try_for_each(|_| self.spawn(Role::Publisher))?;
         (0..plan.consumers).try_for_each(|_| self.spawn(Role::Consumer))?;
         for event in [Event::HubTick, Event::Audit, Event::Fault] {
@@ -146,7 +149,7 @@ impl Run {
             (Event::Audit, hub) => {
                 if let Some((hub, auditor)) = hub {
                     auditor.cancel_some(world, hub.server.broker())?;
-                    auditor.audit(world, hub.server.broker())?;
+                    auditor.interfere(world, hub.server.broker())?;
                 }
                 world.schedule(world.now + AUDIT_INTERVAL, Event::Audit);
             }

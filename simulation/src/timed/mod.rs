@@ -1,5 +1,6 @@
 //! The workload of the runs that use time: a queue of its own, with delays, cancelling, expiry, stored
-//! retries, ids that are published twice, and one recurring message.
+//! retries, ids that are published twice, and one recurring message. It may have priorities and a rate,
+//! and its consumers are evicted now and then.
 
 mod ledger;
 
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dotroute_chaos::history::{SECOND, Time};
-use dotroute_core::{Declaration, QueueSpec, Retry};
+use dotroute_core::{Declaration, QueueSpec, Rate, Retry};
 pub(crate) use ledger::{Ledger, Order};
 
 use crate::plan::{MILLISECOND, Plan};
@@ -22,6 +23,8 @@ pub(crate) fn declaration(plan: &Plan) -> Result<Declaration> {
     let mut spec = QueueSpec::default();
     spec.bindings.insert(QUEUE.parse()?);
     spec.ttl = plan.queue_ttl.map(Duration::from_micros);
+    spec.priorities = plan.priorities;
+    spec.rate = plan.per_second.map(|messages| Rate::new(messages, Duration::from_secs(1)));
     Ok(Declaration::new(QUEUE.parse()?, spec))
 }
 

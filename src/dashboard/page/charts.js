@@ -1,7 +1,7 @@
 // Rates and depth over the last two minutes, of the exchange or of the selected queue.
 
 import { button, html, svg } from "./dom.js";
-import { compact, count, queueName, rate } from "./format.js";
+import { compact, count, plural, queueName, rate, visible } from "./format.js";
 import { SPAN } from "./history.js";
 
 /** The shortest time axis, so that the first seconds are not a sliver. */
@@ -64,6 +64,10 @@ function details(queue) {
   const facts = [
     `capacity ${count(queue.capacity)}, overflow ${queue.overflow}`,
     queue.single_active && "single active",
+    queue.partitions && `${plural(queue.partitions, "partition")} by ${visible(queue.partition_by)}`,
+    queue.priorities && `priorities 0 to ${queue.priorities - 1}`,
+    queue.rate && `at most ${queue.rate}`,
+    queue.paused && "paused",
     `${count(queue.bytes)} bytes now`,
     ...["enqueued", "acked", "dead_lettered", "redriven", "dropped", "purged", "rejected"].map(
       (counter) => `${count(queue[counter])} ${counter.replace("_", "-")}`,

@@ -6,6 +6,7 @@ import { plural } from "./format.js";
 import { History } from "./history.js";
 import { drawQueues } from "./queues.js";
 import { drawDiagram, drawVerdict } from "./routing.js";
+import { drawConsumers } from "./consumers.js";
 import { drawSchedules } from "./schedules.js";
 import { drawTroubles } from "./troubles.js";
 
@@ -102,6 +103,9 @@ function draw() {
   show("verdict", drawVerdict(view));
   show("diagram", drawDiagram(snapshot, view));
   show("queues", drawQueues(snapshot, view));
+  const consumers = drawConsumers(view);
+  show("consumers", consumers);
+  element("consumers").hidden = !consumers;
   const schedules = drawSchedules(snapshot, view);
   show("schedules", schedules);
   element("schedules").hidden = !schedules;

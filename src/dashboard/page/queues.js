@@ -17,6 +17,14 @@ const number = (title, key, format) => ({
 });
 const holder = ({ name, held }) => `${visible(name)} holds ${held}`;
 
+/** What is meant to be so, as opposed to a trouble. */
+function state(queue) {
+  if (queue.paused) return "Paused";
+  if (queue.rate && queue.ready > 0) return `Limited to ${queue.rate}`;
+  if (queue.troubles.length) return null;
+  return queue.enqueued ? "OK" : "Nothing received";
+}
+
 /** A column sorts by its key, greatest first; without one, by name. */
 const COLUMNS = [
   {
@@ -27,10 +35,7 @@ const COLUMNS = [
   {
     title: "State",
     key: (queue) => (queue.troubles.length ? 1 + queue.depth + queue.dead : 0),
-    cell: (queue) =>
-      queue.troubles.length
-        ? queue.troubles.map(badge)
-        : html("span", { class: "quiet" }, queue.enqueued ? "OK" : "Nothing received"),
+    cell: (queue) => [queue.troubles.map(badge), html("span", { class: "quiet" }, state(queue))],
   },
   {
     title: "Consumers",

@@ -2,7 +2,7 @@
 
 use dotroute_core::{
     Error, ErrorKind, QueueName,
-    transport::{held_for_restoring, queue_is_private, queue_not_found},
+    transport::{held_for_restoring, queue_is_private, queue_not_empty, queue_not_found},
 };
 use redis::RedisError;
 
@@ -19,6 +19,7 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
     let (kind, message) = match (error.code(), queue) {
         (Some("NOQUEUE"), Some(queue)) => return queue_not_found(queue),
         (Some("PRIVATE"), Some(queue)) => return queue_is_private(queue),
+        (Some("NOTEMPTY"), Some(queue)) => return queue_not_empty(queue),
         (Some("ATTACHED"), Some(queue)) => {
             (InvalidInput, format!("this consumer is attached to another queue than {queue:?}"))
         }
@@ -43,8 +44,8 @@ pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueNa
         (Some("OLDCLIENT"), _) => (
             Unsupported,
             format!(
-                "delays, stored retries, expiry and deduplication need format {LATEST_FORMAT}, which \
-                 the exchange in Redis at {endpoint} cannot take while a client of version 0.1.0 has a \
+                "delays, stored retries, expiry, deduplication, partitions, priorities, rates and \
+                 pausing need format {LATEST_FORMAT}, which the exchange in Redis at {endpoint} cannot take while a client of version 0.1.0 has a \
                  session; upgrade or stop the one with {cause}"
             ),
         ),

@@ -78,8 +78,9 @@ impl redis::ToRedisArgs for Slot {
 /// one's position, their deliveries, the index and text of a pack of them, and their history.
 pub(crate) type Row = (String, u8, u32, Vec<u8>, Vec<u8>, Option<StoredHistory>);
 
-/// The microseconds until it expires, and the attempts and reason of its last failure.
-type StoredHistory = (Option<u64>, Option<u32>, Option<String>);
+/// The microseconds until it expires, the attempts and reason of its last failure, and the microseconds
+/// for which it has been put off as undecodable.
+type StoredHistory = (Option<u64>, Option<u32>, Option<String>, Option<u64>);
 
 pub(crate) fn failure(attempts: Option<u32>, reason: Option<String>) -> Option<Failure> {
     attempts.zip(reason).map(|(attempts, reason)| Failure::new(&reason, attempts))
@@ -92,9 +93,10 @@ pub(crate) fn each_record(
 ) -> Result<()> {
     for (entry, first, deliveries, index, text, history) in rows {
         let entry = EntryId::parse(&entry)?;
-        let history = history.map(|(time_left, attempts, reason)| {
+        let history = history.map(|(time_left, attempts, reason, undecodable_for)| {
             let mut history = History::default();
             history.time_left = time_left.map(Duration::from_micros);
+            history.undecodable_for = undecodable_for.map(Duration::from_micros);
             history.failure = failure(attempts, reason);
             history
         });

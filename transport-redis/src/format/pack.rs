@@ -48,10 +48,14 @@ impl<'a> Packer<'a> {
         if let Some(packs) = self.lists.get(&places) {
             return packs.clone();
         }
-        let numbers: Vec<_> = places.iter().cloned().flatten().map(|place| place + 1).collect();
-        let packs = self.pack_numbers(&numbers);
+        let packs = self.pack_each(places.iter().cloned().flatten());
         self.lists.insert(places, packs.clone());
         packs
+    }
+
+    /// The same for places that other queues are unlikely to ask for.
+    pub(crate) fn pack_each(&mut self, places: impl Iterator<Item = usize>) -> Vec<usize> {
+        self.pack_numbers(&Vec::from_iter(places.map(|place| place + 1)))
     }
 
     fn pack_numbers(&mut self, mut messages: &[usize]) -> Vec<usize> {

@@ -16,6 +16,10 @@ struct Head<'a> {
     content_type: Cow<'a, ContentType>,
     #[serde(default, skip_serializing_if = "Headers::is_empty")]
     headers: Cow<'a, Headers>,
+    #[serde(default, borrow, skip_serializing_if = "Option::is_none")]
+    key: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<u8>,
 }
 
 /// Room for the record of a message with few headers.
@@ -32,6 +36,8 @@ pub(crate) fn write(to: &mut Vec<u8>, message: &Envelope) {
         time: message.timestamp(),
         content_type: Cow::Borrowed(message.content_type()),
         headers: Cow::Borrowed(message.headers()),
+        key: message.key().map(Cow::Borrowed),
+        priority: Some(message.priority()).filter(|&priority| priority > 0),
     };
     let written = serde_json::to_writer(&mut *to, &head);
     debug_assert!(written.is_ok(), "text and numbers always go into memory");
@@ -44,9 +50,9 @@ pub(crate) fn write(to: &mut Vec<u8>, message: &Envelope) {
 pub(crate) fn read(record: &[u8]) -> Result<Envelope, Box<dyn std::error::Error>> {
     let line = memchr::memchr(b'\n', record).ok_or("it has no line of JSON")?;
     let payload = record[line + 1..].strip_suffix(b"\n").ok_or("its payload is cut short")?;
-    let Head { topic, id, time, content_type, headers } =
+    let Head { topic, id, time, content_type, headers, key, priority } =
         serde_json::from_str(str::from_utf8(&record[..line])?)?;
-    Ok(Envelope::new(
+    let message = Envelope::new(
         id.into_owned(),
         topic.into_owned(),
         time,
@@ -54,7 +60,9 @@ pub(crate) fn read(record: &[u8]) -> Result<Envelope, Box<dyn std::error::Error>
         headers.into_owned(),
         // A copy, or a payload that a program keeps would keep its whole pack.
         Bytes::copy_from_slice(payload),
-    )?)
+    )?
+    .with_priority(priority.unwrap_or(0));
+    Ok(key.iter().try_fold(message, |message, key| message.with_key(key))?)
 }
 
 /// The message, or for an operator's eyes one whose payload is the record that cannot be read.

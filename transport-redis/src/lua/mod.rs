@@ -38,6 +38,12 @@ impl Lua {
             ("LEAST_REMEMBERED_IDS", limits::LEAST_REMEMBERED_IDS.to_string()),
             ("SHORT_WINDOW_MICROS", limits::SHORT_WINDOW.as_micros().to_string()),
             ("EXPIRY_TOLERANCE_MICROS", limits::EXPIRY_TOLERANCE.as_micros().to_string()),
+            ("RATE_TOLERANCE_MICROS", limits::RATE_TOLERANCE.as_micros().to_string()),
+            ("NAME_BYTES", limits::NAME_BYTES.to_string()),
+            (
+                "SUSPECTS_TOGETHER",
+                format!("{:?}", limits::SUSPECTS_TOGETHER).replace('[', "{").replace(']', "}"),
+            ),
             ("PACK_BYTES", pack::BYTES.to_string()),
             ("ABANDONED_REASON", format!("{reason:?}")),
             ("ABANDONED_ATTEMPTS", attempts.to_string()),
@@ -60,23 +66,27 @@ impl Lua {
     }
 }
 
-/// These files of `timing/` as one function, which defines their functions when it is first called.
-macro_rules! timing {
-    () => { "" };
-    ($($file:ident),+) => { concat!(
-        "local timing\nfunction with_timing()\nif timing then return timing end\ntiming = {}\n",
-        $(include_str!(concat!("timing/", stringify!($file), ".lua")),)+
-        "return timing\nend\n",
+/// These files of a folder as the function `with_FOLDER`, which defines their functions when it is first
+/// called.
+macro_rules! lazily {
+    ($folder:literal,) => { "" };
+    ($folder:literal, $($file:ident),+) => { concat!(
+        "local ", $folder, "\nfunction with_", $folder, "()\nif ", $folder, " then return ", $folder, " end\n",
+        $folder, " = {}\n",
+        $(include_str!(concat!($folder, "/", stringify!($file), ".lua")),)+
+        "return ", $folder, "\nend\n",
     )};
 }
 
 macro_rules! scripts {
-    ($($name:ident = $file:literal, $shebang:ident, [$($library:ident),*], [$($timing:ident),*];)*) => {$(
+    ($($name:ident = $file:literal, $shebang:ident, [$($library:ident),*]
+        $(, timing[$($timing:ident),*])? $(, lanes[$($lanes:ident),*])?;)*) => {$(
         pub(crate) static $name: LazyLock<Lua> = LazyLock::new(|| {
             let code = concat!(
                 include_str!("library/call.lua"),
                 $(include_str!(concat!("library/", stringify!($library), ".lua")),)*
-                timing!($($timing),*),
+                lazily!("timing", $($($timing),*)?),
+                lazily!("lanes", $($($lanes),*)?),
                 include_str!(concat!("scripts/", $file)),
             );
             Lua::new($shebang, code)
@@ -85,39 +95,44 @@ macro_rules! scripts {
 }
 
 scripts! {
-    BEGIN_SESSION = "begin_session.lua", ALWAYS, [catalog, session], [];
-    RESUME_SESSION = "resume_session.lua", ALWAYS, [session], [];
+    BEGIN_SESSION = "begin_session.lua", ALWAYS, [catalog, session];
+    RESUME_SESSION = "resume_session.lua", ALWAYS, [session];
     END_SESSION = "end_session.lua", ALWAYS,
         [pack, queue, waking, dead_letters, consumer, catalog, deleting, session],
-        [timers, schedule, clearing];
+        timing[timers, schedule, clearing], lanes[ready, serving];
     HEARTBEAT = "heartbeat.lua", ALWAYS,
         [pack, queue, waking, dead_letters, consumer, catalog, deleting, session, repairing],
-        [timers, schedule, expiry, advancing, clearing];
-    RESTORING = "restoring.lua", ALWAYS, [], [];
-    SPECS = "specs.lua", READS, [catalog], [];
-    SET_SPEC = "set_spec.lua", ALWAYS,
-        [pack, queue, waking, consumer, catalog, deleting, repairing], [upgrading, timers];
-    CHANGED_SPECS = "changed_specs.lua", READS, [catalog], [];
-    PUBLISH = "publish.lua", NEEDS_ROOM,
-        [pack, queue, waking, dead_letters, catalog, rerouting, offering],
-        [upgrading, timers, schedule, expiry, advancing, accepting];
-    ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer], [upgrading, timers];
-    TRADE = "trade.lua", ALWAYS,
-        [pack, queue, waking, dead_letters, consumer], [upgrading, timers, schedule, expiry, advancing];
-    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer], [timers];
-    ADVANCE = "advance.lua", ALWAYS,
-        [pack, queue, waking, dead_letters], [timers, schedule, expiry, advancing];
-    CANCEL = "cancel.lua", ALWAYS, [pack, queue, waking], [timers, schedule];
-    CLOCK = "clock.lua", READS, [], [];
-    COUNT_TOPICS = "count_topics.lua", ALWAYS, [], [];
-    TOPIC_STATS = "topic_stats.lua", READS, [], [];
-    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, catalog], [];
-    DEPTH = "depth.lua", READS, [], [];
-    PEEK = "peek.lua", READS, [pack, queue], [];
-    LIST_SCHEDULED = "list_scheduled.lua", READS, [pack, queue], [timers, schedule];
-    LIST_DEAD = "list_dead.lua", READS, [pack, queue, dead_letters], [];
-    CLEAR_DEAD = "clear_dead.lua", ALWAYS, [pack, queue, waking, dead_letters], [timers, expiry];
-    PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer], [timers, schedule, expiry, clearing];
-    DELETE = "delete.lua", ALWAYS,
-        [pack, queue, waking, consumer, catalog, deleting], [timers, schedule, clearing];
+        timing[timers, schedule, expiry, advancing, clearing], lanes[ready, serving];
+    RESTORING = "restoring.lua", ALWAYS, [];
+    SPECS = "specs.lua", READS, [catalog];
+    SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, catalog, deleting, repairing],
+        timing[upgrading, timers], lanes[ready, serving, pacing];
+    CHANGED_SPECS = "changed_specs.lua", READS, [catalog];
+    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, dead_letters, catalog, rerouting, offering],
+        timing[upgrading, timers, schedule, expiry, advancing, accepting], lanes[ready, serving];
+    ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer],
+        timing[upgrading, timers], lanes[ready, serving];
+    TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer],
+        timing[upgrading, timers, schedule, expiry, advancing], lanes[ready, serving, pacing];
+    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer],
+        timing[timers], lanes[ready, serving];
+    EVICT = "evict.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer],
+        timing[timers], lanes[ready, serving];
+    ADVANCE = "advance.lua", ALWAYS, [pack, queue, waking, dead_letters],
+        timing[timers, schedule, expiry, advancing], lanes[ready, serving];
+    CANCEL = "cancel.lua", ALWAYS, [pack, queue, waking], timing[timers, schedule], lanes[ready, serving];
+    CLOCK = "clock.lua", READS, [];
+    COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
+    TOPIC_STATS = "topic_stats.lua", READS, [];
+    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, consumer, catalog];
+    DEPTH = "depth.lua", READS, [];
+    PEEK = "peek.lua", READS, [pack, queue], lanes[ready];
+    LIST_SCHEDULED = "list_scheduled.lua", READS, [pack, queue], timing[timers, schedule];
+    LIST_DEAD = "list_dead.lua", READS, [pack, queue, dead_letters];
+    CLEAR_DEAD = "clear_dead.lua", ALWAYS, [pack, queue, waking, dead_letters],
+        timing[timers, expiry], lanes[ready, serving];
+    PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer],
+        timing[timers, schedule, expiry, clearing], lanes[ready, serving];
+    DELETE = "delete.lua", ALWAYS, [pack, queue, waking, consumer, catalog, deleting],
+        timing[timers, schedule, clearing];
 }

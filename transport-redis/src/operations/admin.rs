@@ -23,7 +23,9 @@ use crate::{
 
 type Figures = HashMap<String, u64>;
 /// A row of `queue_stats.lua`.
-type QueueRow = (String, String, Vec<(String, u64)>, Option<u64>, Figures, String);
+type QueueRow = (String, String, Vec<ConsumerRow>, Option<u64>, Figures, String);
+/// Its name, what it holds, its id, and the microseconds for which it has held the oldest of that.
+type ConsumerRow = (String, u64, String, Option<u64>);
 /// A row of `list_dead.lua`.
 type LetterRow = (String, Vec<u8>, String, u32, u64);
 /// A row of `list_scheduled.lua`.
@@ -72,11 +74,13 @@ fn describe((name, spec, consumers, age, figures, retry_reason): QueueRow) -> Re
     let spec = spec::read(&name, &spec)?.unwrap_or_default();
     let figure = |name: &str| figures.get(name).copied().unwrap_or_default();
     let mut queue = QueueStats::new(name, spec);
-    for (name, held) in consumers {
+    for (name, held, id, held_for) in consumers {
         let mut consumer = ConsumerStats::default();
-        (consumer.name, consumer.held) = (name, held);
+        (consumer.name, consumer.held, consumer.id) = (name, held, id);
+        consumer.held_for = held_for.map(Duration::from_micros);
         queue.consumers.push(consumer);
     }
+    queue.assign_partitions();
     queue.ready = figure("ready");
     queue.in_flight = figure("held");
     queue.scheduled = figure("scheduled");

@@ -7,7 +7,9 @@ use std::{
 
 use dotroute_core::{
     Failure, QueueName, Result,
-    transport::{Consumer, ConsumerSpec, Outcome, RawDelivery, Verdict, Window, async_trait},
+    transport::{
+        Consumer, ConsumerSpec, Outcome, RawDelivery, Terms, Verdict, Window, async_trait,
+    },
 };
 use futures::future::{BoxFuture, OptionFuture};
 use serde::Serialize;
@@ -35,13 +37,19 @@ pub(crate) struct RedisConsumer {
     trade_at: Option<tokio::time::Instant>,
     /// For records that are no messages: they go to the dead letters without reaching the bus.
     unreadable: Vec<Outcome>,
+    terms: Terms,
+    has_new_terms: bool,
 }
 
 struct Traded {
     asked: Instant,
     rows: Vec<Row>,
     trade_in: Option<Duration>,
+    terms: Terms,
 }
+
+/// What `trade.lua` returns.
+type Reply = (Vec<Row>, Option<u64>, Option<String>, Option<String>);
 
 /// Neighbours in an entry that have the same outcome: the entry, the first position, the last, and
 /// the verdict. `trade.lua` takes a verdict of a later core for a release, which loses nothing.
@@ -95,6 +103,7 @@ impl RedisConsumer {
         call.arg(spec.resume.is_some())
             .json(&runs_of(kept.iter()))
             .arg(spec.defers)
+            .arg(spec.clears_suspects)
             .run::<()>()
             .await?;
         // The queue may have been deleted before this registers, which the first trade finds.
@@ -108,6 +117,9 @@ impl RedisConsumer {
             fetched: Vec::new(),
             trade_at: None,
             unreadable: Vec::new(),
+            terms: Terms::default(),
+            // A consumer that resumes may have missed a change back to these.
+            has_new_terms: spec.resume.is_some(),
         })
     }
 
@@ -124,9 +136,19 @@ impl RedisConsumer {
                 let call = connection.call(&lua::TRADE).about(&queue).arg(id);
                 let (call, asked) =
                     (call.arg(messages).arg(window.bytes).json(&runs), Instant::now());
-                let (rows, micros): (_, Option<u64>) = call.arg(defers).run().await?;
+                let idle = if later.is_empty() { window.idle } else { 0 };
+                let (rows, micros, state, by): Reply = call.arg(defers).arg(idle).run().await?;
                 if later.is_empty() {
-                    return Ok(Traded { asked, rows, trade_in: micros.map(Duration::from_micros) });
+                    let mut terms = Terms::default();
+                    [terms.paused, terms.evicted] =
+                        ["paused", "evicted"].map(|it| state.as_deref() == Some(it));
+                    terms.partition_by = by.map(|by| by.parse()).transpose()?;
+                    return Ok(Traded {
+                        asked,
+                        rows,
+                        trade_in: micros.map(Duration::from_micros),
+                        terms,
+                    });
                 }
                 runs = later;
             }
@@ -139,7 +161,8 @@ impl RedisConsumer {
         };
         let traded = fetching.await;
         self.fetching = None;
-        let (Traded { asked, rows, trade_in }, mut fetched) = (traded?, Vec::new());
+        let (Traded { asked, rows, trade_in, terms }, mut fetched) = (traded?, Vec::new());
+        self.has_new_terms |= std::mem::replace(&mut self.terms, terms) != self.terms;
         self.trade_at = trade_in.and_then(|pause| tokio::time::Instant::now().checked_add(pause));
         let read = entry::each_record(rows, |slot, deliveries, history, record| {
             match record::read(record) {
@@ -190,6 +213,10 @@ impl Consumer for RedisConsumer {
                 return Ok(self.take_fetched());
             }
         }
+    }
+
+    fn take_terms(&mut self) -> Option<Terms> {
+        std::mem::take(&mut self.has_new_terms).then(|| self.terms.clone())
     }
 
     async fn ready(&mut self) {

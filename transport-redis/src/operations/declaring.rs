@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dotroute_core::{
     Pattern, QueueName, QueueSpec, Result,
-    transport::{Declaration, queue_not_found},
+    transport::{Capability, Declaration, queue_not_found},
 };
 use redis::Cmd;
 use serde_json::json;
@@ -35,6 +35,21 @@ pub(crate) async fn unbind(
         Ok(spec)
     };
     change(connection, queue, false, remove).await.map(|_| was_bound)
+}
+
+/// Returns whether that changed the queue.
+pub(crate) async fn pause(
+    connection: &Connection,
+    queue: &QueueName,
+    paused: bool,
+) -> Result<bool> {
+    let mut was_paused = false;
+    let set = |current: Option<&QueueSpec>| {
+        let mut spec = current.ok_or_else(|| queue_not_found(queue))?.clone();
+        (was_paused, spec.paused) = (spec.paused(), paused.then_some(true));
+        Ok(spec)
+    };
+    change(connection, queue, false, set).await.map(|_| was_paused != paused)
 }
 
 /// The first guess is that the queue is new, which makes a subscription one round trip.
@@ -73,15 +88,29 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
         .arg(queue.is_private())
         .arg(spec.bindings.is_empty() && !spec.catch_unrouted())
         .arg(gains_routes)
-        .arg(spec.is_timed())
+        .arg(spec.needs().next().is_some())
         .arg(("capacity", spec.capacity()))
         .arg(("max_bytes", spec.max_bytes()))
         .arg(("dead_capacity", spec.dead_capacity(queue)))
         .arg(("overflow", stored.overflow()))
         .arg(("single_active", spec.single_active()));
-    if spec.is_timed() {
+    // What it had before is written too, to take it away.
+    let needs = |capability| spec.needs().chain(before.needs()).any(|it| it == capability);
+    if needs(Capability::Scheduling) {
         let ttl = spec.ttl.unwrap_or(Duration::ZERO).as_nanos().div_ceil(1_000);
         command.arg(("ttl", ttl)).arg(("on_expiry", json!(spec.on_expiry()).as_str()));
+    }
+    if let Some(rule) = spec.lanes() {
+        let by = spec.partition_by().map(String::from).unwrap_or_default();
+        command
+            .arg(("lanes", rule.count()))
+            .arg(("partitions", spec.partitions.unwrap_or(0)))
+            .arg(("partition_by", by));
+    }
+    if needs(Capability::FlowControl) {
+        let interval =
+            spec.rate.map_or(0.0, |rate| rate.period().as_micros() as f64 / rate.messages() as f64);
+        command.arg(("paused", spec.paused())).arg(("interval", interval));
     }
 }
 

@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use dotroute_core::{
     QueueName, Topic,
+    internal::LaneRule,
     transport::{Batch, Publication, Timing},
 };
 use redis::Cmd;
@@ -86,6 +87,11 @@ struct Target {
     bytes: u64,
     /// Whether its copies count as routes.
     counted: bool,
+    /// If it has lanes: that of each pack.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lanes: Vec<u32>,
+    #[serde(skip)]
+    rule: Option<LaneRule>,
     #[serde(skip)]
     messages: Vec<Range<usize>>,
     #[serde(skip)]
@@ -99,6 +105,18 @@ impl Target {
         match self.messages.last_mut() {
             Some(last) if last.end == messages.start => last.end = messages.end,
             _ => self.messages.push(messages),
+        }
+    }
+
+    fn pack(&mut self, batch: &Batch, packer: &mut Packer<'_>) {
+        let places = std::mem::take(&mut self.messages);
+        let Some(rule) = &self.rule else { return self.packs = packer.pack(places) };
+        let with_lane = |place: usize| (rule.lane_of(&batch.messages[place].message), place);
+        let mut places = Vec::from_iter(places.into_iter().flatten().map(with_lane));
+        places.sort_unstable();
+        for lane in places.chunk_by(|a, b| a.0 == b.0) {
+            self.packs.extend(packer.pack_each(lane.iter().map(|&(_, place)| place)));
+            self.lanes.resize(self.packs.len(), lane[0].0);
         }
     }
 }
@@ -196,8 +214,19 @@ impl Plan {
             if self.targets.get(queue.state).is_none_or(|target| target.name != *queue.name()) {
                 queue.state = self.targets.len();
                 let (name, counted) = (queue.name().clone(), !queue.spec().observer());
-                let (packs, count, bytes, messages, written) = Default::default();
-                self.targets.push(Target { name, packs, count, bytes, counted, messages, written });
+                let ((packs, count, bytes, lanes, messages, written), rule) =
+                    (Default::default(), queue.spec().lanes());
+                self.targets.push(Target {
+                    name,
+                    packs,
+                    count,
+                    bytes,
+                    counted,
+                    lanes,
+                    rule,
+                    messages,
+                    written,
+                });
             }
             reached.push(queue.state);
         });
@@ -231,9 +260,7 @@ impl Plan {
     /// Adds the arguments of `publish.lua` that follow the sequence.
     pub(super) fn write(&mut self, batch: &Batch, command: &mut Cmd) {
         let mut packer = Packer::new(&batch.messages[..self.count]);
-        for target in &mut self.targets {
-            target.packs = packer.pack(std::mem::take(&mut target.messages));
-        }
+        self.targets.iter_mut().for_each(|target| target.pack(batch, &mut packer));
         write_json(command, self);
         write_json(command, &self.account);
         write_json(command, &self.destinations);

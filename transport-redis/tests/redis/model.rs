@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result};
 use dotroute_redis::{
-    Failure, MessageId, OnExpiry, Overflow, QueueName, QueueSpec, RedisTransport,
+    Failure, MessageId, OnExpiry, Overflow, PartitionBy, QueueName, QueueSpec, RedisTransport,
     exchange::{ConsumerKey, Exchange},
     transport::{
         Answer, Batch, Command, Consumer, ConsumerSpec, Declaration, Deferral, Outcome,
@@ -32,6 +32,12 @@ struct Attached {
     tags: Vec<(Tag, Tag)>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Lanes {
+    Partitions,
+    Priorities,
+}
+
 struct Twins {
     rng: Rng,
     url: String,
@@ -44,6 +50,8 @@ struct Twins {
     deliveries: usize,
     /// Whether it uses what needs the latest format.
     is_timed: bool,
+    /// The lanes that it declares, and whether it pauses and evicts.
+    lanes: Option<Lanes>,
 }
 
 /// An answer without what may differ: tags, and times taken from the backend's clock.
@@ -54,9 +62,8 @@ fn comparable<T: Serialize>(answer: &dotroute_redis::Result<T>) -> Value {
             Value::Object(fields) => {
                 for (name, field) in fields {
                     match name.as_str() {
-                        "tag" | "time" | "oldest" | "due" | "next_due" | "serial" | "time_left" => {
-                            *field = field.is_null().into()
-                        }
+                        "tag" | "time" | "oldest" | "due" | "next_due" | "serial" | "time_left"
+                        | "id" | "held_for" | "undecodable_for" => *field = field.is_null().into(),
                         _ => blur(field),
                     }
                 }
@@ -148,6 +155,14 @@ impl Twins {
         spec.catch_unrouted = self.sometimes(&[true, false]);
         spec.ttl = self.if_timed(&[Duration::from_hours(2), Duration::from_hours(20)]);
         spec.on_expiry = self.if_timed(&[OnExpiry::Drop, OnExpiry::DeadLetter]);
+        match self.lanes {
+            Some(Lanes::Partitions) => {
+                (spec.partitions, spec.single_active) = (Some(self.pick(&[1, 5, 5, 5, 40])), None);
+                spec.partition_by = self.sometimes(&[2]).map(PartitionBy::Word);
+            }
+            Some(Lanes::Priorities) => spec.priorities = Some(self.pick(&[1, 3, 3, 3])),
+            None => {}
+        }
         let mut declaration = Declaration::new(self.queue()?, spec);
         declaration.exact = self.rng.u8(..4) == 0;
         let redis = self.clients[&session].declare(&declaration).await;
@@ -159,12 +174,21 @@ impl Twins {
         batch.sequence = self.next().into();
         batch.blocked.extend(self.sometimes(&QUEUES).map(str::parse).transpose()?);
         let large = self.sometimes(&[17_000]).unwrap_or(40);
+        // Among the partitions of one batch there is no order, so each batch has only one.
+        let (key, topic) = (
+            self.rng.u8(..9).to_string(),
+            (self.lanes == Some(Lanes::Partitions)).then_some("x.1"),
+        );
         for _ in 0..self.pick(&[1, 2, 6, 6, 25]) {
             let mut timing = Timing::default();
             [timing.delay, timing.ttl, timing.once] = [(); 3].map(|()| self.if_timed(&HOURS));
             timing.ttl = timing.ttl.map(|ttl| ttl + Duration::from_mins(30));
             let id = if self.is_timed && self.rng.bool() { self.common_id() } else { self.next() };
-            let message = message(id, self.pick(&TOPICS), self.pick(&[0, 9, 40, large]))?;
+            let mut message =
+                message(id, topic.unwrap_or(self.pick(&TOPICS)), self.pick(&[0, 9, 40, large]))?;
+            if self.lanes.is_some() {
+                message = message.with_key(&key)?.with_priority(self.rng.u8(..4));
+            }
             let queue = self.sometimes(&QUEUES).map(str::parse).transpose()?;
             let mut publication = Publication::new(message, queue);
             publication.timing = (timing != Timing::default()).then(|| Box::new(timing));
@@ -180,7 +204,8 @@ impl Twins {
 
     async fn attach(&mut self, session: u64) -> Result<()> {
         let id = self.next();
-        let spec = ConsumerSpec::new(self.queue()?, id.into(), format!("consumer {id}"));
+        let mut spec = ConsumerSpec::new(self.queue()?, id.into(), format!("consumer {id}"));
+        spec.clears_suspects = self.rng.bool();
         self.consume(session, spec, Vec::new()).await
     }
 
@@ -234,6 +259,7 @@ impl Twins {
         }
         let mut window = Window::of(self.pick(&[0, 1, 4, 20, 300]));
         window.bytes = self.sometimes(&[1, 90, 20_000]).unwrap_or(window.bytes);
+        window.idle = self.pick(&[0, 2, 500]);
 
         let model = self.model.trade(Timestamp::now(), attached.key, &in_model, window);
         let model = model.ok_or(dotroute_redis::transport::queue_not_found(&attached.spec.queue));
@@ -249,6 +275,9 @@ impl Twins {
 
     async fn manage(&mut self, session: u64) -> Result<()> {
         let queue = self.queue()?;
+        if self.lanes.is_some() && self.rng.u8(..3) == 0 {
+            return self.interfere(session, queue).await;
+        }
         let ids = self.rng.bool().then(|| (0..9).map(|_| self.rng.u64(..20)).collect());
         let command = match self.rng.u8(..if self.is_timed { 24 } else { 12 }) {
             12.. => Command::Cancel(MessageId::new(&self.common_id().to_string())?),
@@ -260,6 +289,24 @@ impl Twins {
         };
         let redis = self.clients[&session].manage(&command).await;
         same(&command, &self.model.manage(Timestamp::now(), &command), &redis)
+    }
+
+    async fn interfere(&mut self, session: u64, queue: QueueName) -> Result<()> {
+        let (model, redis) = (
+            self.model.inspect(Timestamp::now(), &Query::Stats),
+            self.clients[&session].inspect(&Query::Stats).await,
+        );
+        let (evicts, paused) = (self.rng.bool(), self.rng.u8(..4) == 0);
+        let command = |stats| match (stats, queue.clone()) {
+            (Ok(Answer::Stats(stats)), queue) if evicts => {
+                let last = stats.queue(&queue).and_then(|it| it.consumers.last());
+                Command::Evict { consumer: last.map(|it| it.id.clone()).unwrap_or_default(), queue }
+            }
+            (_, queue) => Command::Pause { queue, paused },
+        };
+        let (in_model, in_redis) = (command(model), command(redis));
+        let redis = self.clients[&session].manage(&in_redis).await;
+        same(&in_model, &self.model.manage(Timestamp::now(), &in_model), &redis)
     }
 
     async fn inspect(&mut self, session: u64) -> Result<()> {
@@ -304,7 +351,7 @@ impl Twins {
 async fn redis_answers_as_cores_exchange_does() -> Result<()> {
     let site = Site::start(&["--enable-debug-command", "local"])?;
     let mut deliveries = 0;
-    for seed in 0..10 {
+    for seed in 0..12 {
         let mut twins = Twins {
             rng: Rng::with_seed(seed),
             url: site.url(&format!("exchange={seed}")),
@@ -313,7 +360,9 @@ async fn redis_answers_as_cores_exchange_does() -> Result<()> {
             consumers: Vec::new(),
             serial: 0,
             deliveries: 0,
-            is_timed: seed >= 5,
+            is_timed: seed >= 3 && seed % 3 > 0,
+            lanes: [None, None, Some(Lanes::Partitions), Some(Lanes::Priorities)]
+                [seed as usize / 3],
         };
         for step in 0..700 {
             twins.step().await.with_context(|| format!("seed {seed}, step {step}"))?;

@@ -184,6 +184,11 @@ impl HubConnection {
                     inbox.end();
                 }
             }
+            (NO_CALL, Reply::Terms { consumer, terms }) => {
+                if let Some(inbox) = inbox(consumer) {
+                    inbox.put_terms(terms);
+                }
+            }
             (NO_CALL, Reply::QueuesChanged) => self.queues_changed.notify_one(),
             (NO_CALL, _) => {}
             (call, reply) => {

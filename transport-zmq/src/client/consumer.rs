@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use dotroute_core::{
     QueueName, Result, limits,
     transport::{
-        Consumer, ConsumerSpec, Outcome, RawDelivery, Window, async_trait, queue_not_found,
+        Consumer, ConsumerSpec, Outcome, RawDelivery, Terms, Window, async_trait, queue_not_found,
     },
 };
 
@@ -19,6 +19,7 @@ pub(super) struct ZmqConsumer {
     inbox: Arc<Inbox>,
     /// The window that the hub has, unless a dropped call left that in doubt.
     window: Option<Window>,
+    terms: Option<Terms>,
 }
 
 impl ZmqConsumer {
@@ -30,7 +31,14 @@ impl ZmqConsumer {
         // Only now, because attaching released whatever was pushed before the answer.
         let inbox = Arc::default();
         connection.inboxes.lock().insert(spec.id, Arc::clone(&inbox));
-        Ok(Self { connection, queue: spec.queue.clone(), id: spec.id, inbox, window: None })
+        Ok(Self {
+            connection,
+            queue: spec.queue.clone(),
+            id: spec.id,
+            inbox,
+            window: None,
+            terms: None,
+        })
     }
 
     async fn settle(&self, outcomes: &[Outcome], window: Window) -> Result<()> {
@@ -55,7 +63,14 @@ impl Consumer for ZmqConsumer {
             self.settle(rest, window).await?;
             self.window = Some(window);
         }
-        self.inbox.take().ok_or_else(|| queue_not_found(&self.queue))
+        let deliveries = self.inbox.take().ok_or_else(|| queue_not_found(&self.queue))?;
+        // Second, so that they are no older than the deliveries.
+        self.terms = self.inbox.take_terms().or(self.terms.take());
+        Ok(deliveries)
+    }
+
+    fn take_terms(&mut self) -> Option<Terms> {
+        self.terms.take()
     }
 
     async fn ready(&mut self) {

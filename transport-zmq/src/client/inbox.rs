@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use dotroute_core::transport::RawDelivery;
+use dotroute_core::transport::{RawDelivery, Terms};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -18,6 +18,7 @@ struct News {
     deliveries: Vec<RawDelivery>,
     /// When each of those that can expire arrived, by its place.
     arrivals: Vec<(usize, Instant)>,
+    terms: Option<Terms>,
     gone: bool,
 }
 
@@ -35,6 +36,15 @@ impl Inbox {
         self.changed.notify_one();
     }
 
+    pub(super) fn put_terms(&self, terms: Terms) {
+        self.news.lock().terms = Some(terms);
+        self.changed.notify_one();
+    }
+
+    pub(super) fn take_terms(&self) -> Option<Terms> {
+        self.news.lock().terms.take()
+    }
+
     pub(super) fn end(&self) {
         self.news.lock().gone = true;
         self.changed.notify_one();
@@ -42,7 +52,7 @@ impl Inbox {
 
     pub(super) fn has_news(&self) -> bool {
         let news = self.news.lock();
-        news.gone || !news.deliveries.is_empty()
+        news.gone || news.terms.is_some() || !news.deliveries.is_empty()
     }
 
     /// `None` if the consumer is gone.

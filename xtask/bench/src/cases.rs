@@ -10,7 +10,7 @@ use crate::{
     contenders::{Contender, Transport},
     measurements::{distance::ROUND_TRIP, matching::Index},
     reading::Metric,
-    trial::{TimeTrial, Trial},
+    trial::{FleetTrial, TimeTrial, Trial},
     workload::{MIB, Workload},
 };
 
@@ -146,6 +146,7 @@ fn of_transport(transport: Transport) -> Vec<Case> {
         Case::new(group, "copies", [copies(transport, 1_000), copies(transport, 10_000)]),
     ];
     cases.extend(time(transport));
+    cases.extend(fleet(transport));
     if transport != Transport::Memory {
         let churn = Row::new("p99", Metric::P99Nanoseconds, Trial::PublishUnderChurn(transport));
         let restore = Row::new("1,000 queues", Metric::Nanoseconds, Trial::Restore(transport));
@@ -300,6 +301,24 @@ fn time(transport: Transport) -> [Case; 5] {
         case("all-due", all_due.target(AtMost(50e6))),
         case("schedule-size", size.target(Under(400.0))),
         case("healthy", tenant.target(AtLeast(0.8))),
+    ]
+}
+
+fn fleet(transport: Transport) -> [Case; 5] {
+    let (group, of) = (transport.name(), |trial| Trial::Fleet(transport, trial));
+    let rate = |detail, trial| Row::new(detail, Metric::DeliveriesPerSecond, of(trial));
+    let time = |detail, trial| Row::new(detail, Metric::Nanoseconds, of(trial));
+    let partitions = rate("64", FleetTrial::Pipe { partitions: Some(64) }).beside("a plain queue", of(FleetTrial::Pipe { partitions: None }));
+    let consumers = rate("four", FleetTrial::Consumers(4)).beside("one", of(FleetTrial::Consumers(1)));
+    let urgent = time("past a million", FleetTrial::Urgent { backlog: 1_000_000 });
+    let limited = [AtLeast(95.0), AtMost(105.0)].map(|bound| rate("100/s", FleetTrial::Rate).target(bound));
+    let suspects = [("handler", None), ("batches", Some(100))].map(|(detail, batch)| time(detail, FleetTrial::Suspects { batch }).target(Under(2e9)));
+    [
+        Case::new(group, "partitions", [partitions.target(AtLeast(0.5))]),
+        Case::new(group, "consumers", [consumers.target(AtLeast(3.5))]),
+        Case::new(group, "urgent", [urgent]),
+        Case::new(group, "rate", limited),
+        Case::new(group, "suspects", suspects),
     ]
 }
 

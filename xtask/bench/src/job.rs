@@ -44,12 +44,14 @@ impl Job {
             Trial::IdleSubscriptions => footprint::idle_subscription(url).await,
             Trial::QueuedMessages => footprint::queued_message(url).await,
             Trial::Churn => footprint::churn(url).await,
-            #[cfg(feature = "time")]
+            #[cfg(feature = "latest")]
             Trial::Time(_, trial) => {
                 crate::measurements::timing::measure(trial, url, self.server, length).await
             }
-            #[cfg(not(feature = "time"))]
-            Trial::Time(..) => anyhow::bail!("this build has no schedule"),
+            #[cfg(feature = "latest")]
+            Trial::Fleet(transport, trial) => crate::measurements::fleet::measure(trial, transport, url, length).await,
+            #[cfg(not(feature = "latest"))]
+            Trial::Time(..) | Trial::Fleet(..) => anyhow::bail!("this build leaves it out"),
         }
     }
 }

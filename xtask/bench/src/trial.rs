@@ -38,6 +38,17 @@ pub(crate) enum Trial {
     QueuedMessages,
     Churn,
     Time(Transport, TimeTrial),
+    Fleet(Transport, FleetTrial),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum FleetTrial {
+    /// With random keys, or else with none through a plain queue.
+    Pipe { partitions: Option<u32> },
+    Consumers(usize),
+    Urgent { backlog: usize },
+    Rate,
+    Suspects { batch: Option<usize> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,6 +70,7 @@ impl Trial {
             | Self::Queues { transport, .. }
             | Self::Copies { transport, .. }
             | Self::Time(transport, _)
+            | Self::Fleet(transport, _)
             | Self::PublishUnderChurn(transport) => transport.server(),
             _ => None,
         }
@@ -71,7 +83,7 @@ impl Trial {
             | Self::Instructions(contender, _)
             | Self::Latency(contender) => contender.is_heavy(),
             Self::Matching { index, .. } => index == Index::Zenoh,
-            Self::Time(..) => return cfg!(feature = "time"),
+            Self::Time(..) | Self::Fleet(..) => return cfg!(feature = "latest"),
             _ => false,
         };
         cfg!(feature = "all-peers") || !is_heavy

@@ -17,12 +17,11 @@ use super::{
     subscription::Subscription,
 };
 use crate::{
-    Bus, Error, FromPayload, HandlerError, HandlerResult, Message, OnExpiry, Overflow, Pattern,
-    QueueName, QueueSpec, Result, Retry,
+    Bus, Error, FromPayload, HandlerError, HandlerResult, Message, OnExpiry, Overflow, PartitionBy,
+    Pattern, QueueName, QueueSpec, Rate, Result, Retry,
     duration::check_lifetime,
     limits,
     name::check_name,
-    retry::RetryPolicy,
     subscriber::{Phase, Subscriber},
     transport::{ConsumerSpec, Declaration},
     worker::WorkerOptions,
@@ -45,6 +44,7 @@ pub struct QueueBuilder {
     retry: Option<Retry>,
     timeout: Option<Duration>,
     key: Option<KeyFn>,
+    defers_undecodable: Option<Duration>,
 }
 
 /// The queue. These belong to it, and so hold for all its consumers.
@@ -59,6 +59,7 @@ impl QueueBuilder {
             retry: None,
             timeout: None,
             key: None,
+            defers_undecodable: None,
         }
     }
 
@@ -126,6 +127,33 @@ impl QueueBuilder {
     pub fn on_expiry(self, on_expiry: OnExpiry) -> Self {
         self.state(|declaration| declaration.spec.on_expiry = Some(on_expiry))
     }
+
+    /// Divides it into up to 1,024 partitions, which are spread over its consumers. Messages that are alike
+    /// in `by` are then handled in order, across all processes, while others run side by side.
+    ///
+    /// The count and the rule can change only while the queue is empty.
+    pub fn partitions(self, count: u32, by: PartitionBy) -> Self {
+        let declaration = by.check().and(self.declaration);
+        Self { declaration, ..self }.state(|Declaration { spec, .. }| {
+            (spec.partitions, spec.partition_by) = (Some(count), Some(by))
+        })
+    }
+
+    /// Gives it up to 10 [priorities](crate::Outgoing::priority), from 0 to `count - 1`. The highest that
+    /// has a message goes first. The count can change only while the queue is empty.
+    pub fn priorities(self, count: u32) -> Self {
+        self.state(|declaration| declaration.spec.priorities = Some(count))
+    }
+
+    /// Has it hand out no more than so many messages in each period, to all its consumers together.
+    pub fn rate(self, messages: u64, period: Duration) -> Self {
+        self.state(|declaration| declaration.spec.rate = Some(Rate::new(messages, period)))
+    }
+
+    /// Takes away its [`rate`](Self::rate).
+    pub fn unlimited_rate(self) -> Self {
+        self.state(|declaration| declaration.spec.rate = Some(Rate::UNLIMITED))
+    }
 }
 
 /// The consumer. These hold for this subscription alone.
@@ -155,6 +183,13 @@ impl QueueBuilder {
     /// Drops a handler that runs longer than this, and counts that as a failed attempt.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { timeout: Some(limit), ..self }
+    }
+
+    /// Puts off a message that it cannot decode, for other consumers to take. Only if it still gets that
+    /// message after `time` does it make it a dead letter. It cannot go with a promise of order.
+    pub fn defer_undecodable(self, time: Duration) -> Self {
+        let declaration = check_lifetime("a time for other consumers", time).and(self.declaration);
+        Self { declaration, defers_undecodable: Some(time), ..self }
     }
 
     /// Handles the messages of each key in order, while other keys move on. It makes a named queue
@@ -216,6 +251,11 @@ impl QueueBuilder {
     /// Creates or changes a named queue, which then keeps messages until someone consumes it.
     pub async fn declare(self) -> Result<()> {
         self.refuse_handler_options("`declare`")?;
+        if self.defers_undecodable.is_some() {
+            return Err(Error::invalid(
+                "`defer_undecodable` governs a consumer; remove it, or end with `handle` or `stream`",
+            ));
+        }
         let (declaration, connection) = (self.declaration?, &self.bus.inner.connection);
         if declaration.queue.is_private() {
             return Err(Error::invalid(
@@ -241,7 +281,9 @@ impl QueueBuilder {
     }
 
     async fn start(self, concurrency: Option<usize>) -> Result<Subscription> {
-        let Self { bus, declaration, consumer_name, prefetch, retry, key, .. } = self;
+        let Self {
+            bus, declaration, consumer_name, prefetch, retry, key, defers_undecodable, ..
+        } = self;
         let connection = Arc::clone(&bus.inner.connection);
         let name =
             consumer_name.unwrap_or_else(|| connection.transport.settings().client().to_owned());
@@ -261,15 +303,19 @@ impl QueueBuilder {
         let attempts = if named && concurrency.is_some() { NAMED_QUEUE_ATTEMPTS } else { 1 };
         let retry = retry.unwrap_or(Retry::attempts(attempts));
         retry.check()?;
-        let retry = RetryPolicy::from(retry);
-        if retry.is_stored && keyed {
-            return Err(Error::invalid(
-                "a stored retry gives up its place, so it cannot go with `order_by`; use \
-                 `Retry::attempts(..).backoff(..)`, which waits in the worker",
-            ));
-        }
-        let options =
-            WorkerOptions { concurrency, prefetch, retry, keyed, shared: named && !keyed };
+        let (retry, liveness) = (retry.into(), connection.transport.settings().liveness());
+        let shared = named && !keyed;
+        let options = WorkerOptions {
+            concurrency,
+            prefetch,
+            retry,
+            keyed,
+            shared,
+            defers_undecodable,
+            liveness,
+        };
+        let stated = &declarations[0].spec;
+        options.check(stated.partitions.is_some(), stated.single_active())?;
 
         let subscribe = async {
             connection.up().await?;

@@ -75,6 +75,7 @@ impl Driver {
         for effect in effects {
             match effect {
                 Effect::Notice(notice) => connection.report(&notice),
+                Effect::Aborted => self.subscriber.progress.notify_waiters(),
                 Effect::MadeRoom => self.bus.inner.publisher.made_room(queue),
                 Effect::QueueGone => connection.update(|machine| machine.declared.forget(queue)),
             }
@@ -92,9 +93,9 @@ impl Driver {
     async fn carry_out(&mut self, call: &Call) -> Result<Returned> {
         let connection = &self.subscriber.connection;
         Ok(match (call, &mut self.consumer) {
-            (Call::Declare(declaration), _) => Returned::Declared {
-                is_single_active: connection.declare(declaration).await?.single_active(),
-            },
+            (Call::Declare(declaration), _) => {
+                Returned::declared(&connection.declare(declaration).await?)
+            }
             (Call::Attach(spec), consumer) => {
                 *consumer = None;
                 *consumer = Some(connection.transport.consume(spec).await?);
@@ -102,12 +103,15 @@ impl Driver {
             }
             (Call::Lease(outcomes, window), Some(consumer)) => {
                 let runs = consumer.lease(outcomes, *window).await?;
+                if let Some(terms) = consumer.take_terms() {
+                    self.subscriber.update(|machine| machine.accept_terms(terms));
+                }
                 match &self.key {
                     Some(key) => with_keys(key, &runs),
                     None => Returned::Runs(runs),
                 }
             }
-            (Call::Depth(queue), _) => {
+            (Call::Depth(queue) | Call::Confirm(queue), _) => {
                 match connection.transport.inspect(&Query::Depth(vec![queue.clone()])).await? {
                     Answer::Depth(depth) => Returned::Count(depth),
                     _ => return Err(Error::wrong_answer()),

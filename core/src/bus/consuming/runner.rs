@@ -23,7 +23,8 @@ use crate::{
 const TURN: Duration = Duration::from_millis(1);
 /// The same in attempts, for a paused clock.
 const TURN_ATTEMPTS: u32 = 64;
-/// The clock is read after every so many followers, in case the handler has become slow.
+/// The clock is read after every so many followers, in case the handler has become slow. With partitions
+/// it is read after each, in case the process stood still for so long that others have its messages.
 const UNTIMED_FOLLOWERS: usize = 32;
 
 pub(super) struct Runner<H> {
@@ -137,7 +138,11 @@ impl<H> Runner<H> {
                     self.subscriber.narrow(&mut attempt);
                 }
                 let rest = poll_fn(|cx| without_panic(|| poll_handler(handling.as_mut(), cx)));
-                self.in_time(rest, began).await
+                tokio::select! {
+                    biased;
+                    () = self.subscriber.aborted(&attempt) => Err("aborted, since its message was taken back".into()),
+                    result = self.in_time(rest, began) => result,
+                }
             }
         };
         // A handler that timed out is dropped before its message can run again.
@@ -153,7 +158,8 @@ impl<H> Runner<H> {
     fn may_go_on(&self, attempt: &Attempt, began: Instant) -> bool {
         self.timeout.is_none()
             && self.subscriber.may_go_on()
-            && (attempt.passed() % UNTIMED_FOLLOWERS != UNTIMED_FOLLOWERS - 1
+            && (!(attempt.is_ordered()
+                || attempt.passed() % UNTIMED_FOLLOWERS == UNTIMED_FOLLOWERS - 1)
                 || now() < began + TURN)
     }
 

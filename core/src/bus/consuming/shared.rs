@@ -33,7 +33,7 @@ pub(in crate::bus) struct SharedSubscriber {
     /// A copy of the machine's, which spares a quick handler the lock.
     may_go_on: AtomicBool,
     pub(super) wake_driver: Notify,
-    /// Notified when the phase changes or the worker comes to rest.
+    /// Notified when the phase changes, the worker comes to rest, or attempts are aborted.
     pub(super) progress: Notify,
     pub(super) runner: OnceLock<AbortHandle>,
 }
@@ -85,9 +85,10 @@ impl SharedSubscriber {
         let machine = &mut self.state.lock().machine;
         let had_outcomes = machine.has_outcomes();
         let attempt = machine.start(now);
-        // Expired messages make outcomes too.
+        // Expired messages make outcomes too, and with partitions looking for one can change the window.
         if machine.has_outcomes() != had_outcomes
             || (attempt.is_some() && machine.is_limited_by_link())
+            || (attempt.is_none() && machine.is_partitioned())
         {
             self.wake_driver.notify_one();
         }
@@ -138,6 +139,11 @@ impl SharedSubscriber {
     #[inline]
     pub(super) fn may_go_on(&self) -> bool {
         self.may_go_on.load(Ordering::Relaxed)
+    }
+
+    /// Resolves if the attempt's message is taken from it, and its handler must not go on.
+    pub(super) async fn aborted(&self, attempt: &Attempt) {
+        wait_until(&self.progress, || self.read(|machine| machine.is_aborted(attempt))).await;
     }
 
     /// See [`Subscriber::narrow`].

@@ -22,7 +22,8 @@ use crate::{
 
 /// The messages of a queue as a [`Stream`]. Dropping it ends the subscription.
 ///
-/// A payload that cannot be decoded becomes a dead letter and is skipped. If the subscription ends
+/// A payload that cannot be decoded becomes a dead letter, or is
+/// [put off](crate::QueueBuilder::defer_undecodable), and is skipped. If the subscription ends
 /// unasked, as when its queue is deleted, the last item is the error.
 #[derive(Debug)]
 #[must_use = "dropping a stream ends its subscription"]
@@ -127,7 +128,8 @@ impl<T> Delivery<T> {
     }
 
     /// Puts the message off. It waits in its queue as scheduled, and then joins the tail. On a
-    /// single-active queue it keeps its place, and the stream yields nothing until it is due.
+    /// single-active queue it keeps its place, and the stream yields nothing until it is due. With
+    /// partitions it keeps its place too, and only the messages of its key wait for it.
     pub fn defer(self, pause: Duration) {
         self.unsettled.settle(Ending::Snoozed(pause));
     }

@@ -1,6 +1,11 @@
 //! A message that is being put together.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    fmt::Display,
+    time::{Duration, SystemTime},
+};
+
+use compact_str::{CompactString, format_compact};
 
 use crate::{
     Bytes, ContentType, Envelope, Error, Headers, IntoPayload, MessageId, QueueName, Result, Topic,
@@ -31,6 +36,8 @@ struct Extras {
     headers: Headers,
     queue: Option<QueueName>,
     timing: Option<Box<Timing>>,
+    key: Option<CompactString>,
+    priority: u8,
 }
 
 impl Outgoing {
@@ -61,6 +68,24 @@ impl Outgoing {
             parts.extras.get_or_insert_default().headers.insert(name.into(), value.into());
         }
         self
+    }
+
+    /// Keeps it in order with the others of this key, in a queue with
+    /// [`partitions`](crate::QueueBuilder::partitions). A key has at most 255 bytes.
+    pub fn key(self, key: impl Display) -> Self {
+        self.with(|extras| {
+            extras.key = Some(format_compact!("{key}"));
+            Ok(())
+        })
+    }
+
+    /// Has it pass those of a lower priority, in a queue with
+    /// [`priorities`](crate::QueueBuilder::priorities). It has 0 unless set.
+    pub fn priority(self, priority: u8) -> Self {
+        self.with(|extras| {
+            extras.priority = priority;
+            Ok(())
+        })
     }
 
     /// Makes the publish fail with [`Unrouted`](crate::ErrorKind::Unrouted) if it matches no queue
@@ -139,6 +164,10 @@ impl Extras {
         }
         let (id, now) = (self.id.unwrap_or_else(MessageId::generate), Timestamp::now());
         let message = Envelope::new(id, topic, now, content_type, self.headers, payload)?;
+        let message = self
+            .key
+            .iter()
+            .try_fold(message.with_priority(self.priority), |it, key| it.with_key(key))?;
         Ok(Publication { message, queue: self.queue, timing: self.timing })
     }
 }

@@ -44,6 +44,16 @@ impl<'bus> Publish<'bus> {
         self.with(|message| message.header(name, value))
     }
 
+    /// See [`Outgoing::key`].
+    pub fn key(self, key: impl fmt::Display) -> Self {
+        self.with(|message| message.key(key))
+    }
+
+    /// See [`Outgoing::priority`].
+    pub fn priority(self, priority: u8) -> Self {
+        self.with(|message| message.priority(priority))
+    }
+
     /// See [`Outgoing::mandatory`].
     pub fn mandatory(self) -> Self {
         self.with(Outgoing::mandatory)

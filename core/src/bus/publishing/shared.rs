@@ -22,6 +22,7 @@ use crate::{
     },
     limits,
     publisher::{Caller, PublishRequest, Publisher},
+    transport::Capability,
     transport::Routing,
 };
 
@@ -97,9 +98,12 @@ impl SharedPublisher {
 
     #[inline]
     pub(super) fn start(&self, request: PublishRequest) -> Started {
-        // Only the machine checks that the backend can keep time.
-        let goes_at_once =
-            self.is_idle.load(Ordering::Acquire) && request.publication.timing.is_none();
+        // Only the machine refuses what the backend cannot do.
+        let publication = &request.publication;
+        let goes_at_once = self.is_idle.load(Ordering::Acquire)
+            && publication.timing.is_none()
+            && (!publication.message.has_key_or_priority()
+                || self.connection.transport.capabilities().contains(Capability::Lanes));
         match goes_at_once
             .then(|| self.connection.transport.try_publish(&request.publication))
             .flatten()

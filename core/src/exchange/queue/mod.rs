@@ -1,9 +1,12 @@
 //! One queue: what comes in, who holds it, and how it leaves.
 
+mod serving;
 mod timing;
 
 use std::collections::VecDeque;
 
+pub use serving::Leased;
+use serving::Partition;
 pub(super) use timing::Timed;
 
 use super::{
@@ -11,13 +14,16 @@ use super::{
     consumer::{Consumer, ConsumerKey},
     dead_letters::DeadLetters,
     load::Load,
+    ready::{Ready, lane_of},
 };
 use crate::{
-    ConsumerStats, Counters, Envelope, Failure, OnExpiry, Overflow, QueueName, QueueSpec,
-    QueueStats, limits,
+    Counters, Envelope, Error, ErrorKind, Failure, OnExpiry, Overflow, QueueName, QueueSpec,
+    QueueStats, Result, limits,
     notice::Notice,
+    transport::{Capabilities, queue_not_empty},
     transport::{
-        ConsumerSpec, Outcomes, Publication, Run, Tag, TagRange, Timestamp, Verdict, Window,
+        Capability, ConsumerSpec, Outcomes, Publication, Run, Tag, TagRange, Timestamp, Verdict,
+        Window,
     },
 };
 
@@ -31,6 +37,7 @@ struct Options {
     overflow: Overflow,
     on_expiry: OnExpiry,
     single_active: bool,
+    paused: bool,
 }
 
 /// What a queue did with a copy.
@@ -54,13 +61,17 @@ pub(super) struct Queue {
     /// The session that a private queue goes with.
     pub(super) owner: Option<u64>,
     options: Options,
-    pub(super) ready: Backlog,
+    pub(super) ready: Ready,
     pub(super) dead: DeadLetters,
     /// Longest attached first.
     consumers: Vec<Consumer>,
     /// Indices of the consumers that wait for a message, longest waiting first.
     waiting: VecDeque<usize>,
     in_flight: Load,
+    /// Empty unless it has partitions.
+    partitions: Box<[Partition]>,
+    /// Rises with each change to its terms.
+    terms: u32,
     timed: Option<Box<Timed>>,
     /// The last batch in which it refused a copy.
     pub(super) refused_in: u64,
@@ -75,11 +86,13 @@ impl Queue {
             name,
             owner,
             options: Options::default(),
-            ready: Backlog::default(),
+            ready: Ready::Plain(Backlog::default()),
             dead: DeadLetters::default(),
             consumers: Vec::new(),
             waiting: VecDeque::new(),
             in_flight: Load::default(),
+            partitions: Box::default(),
+            terms: 0,
             timed: None,
             refused_in: 0,
             counters: Counters::default(),
@@ -87,7 +100,24 @@ impl Queue {
         }
     }
 
-    pub(super) fn configure(&mut self, spec: &QueueSpec) {
+    /// Refuses options that its messages or consumers rule out.
+    pub(super) fn check(&self, spec: &QueueSpec) -> Result<()> {
+        if spec.lanes().as_ref() != self.ready.rule() && self.load().messages > 0 {
+            return Err(queue_not_empty(&self.name));
+        }
+        self.consumers
+            .iter()
+            .try_for_each(|it| check_consumer(&self.name, spec, &it.name, it.lacks))
+    }
+
+    /// Returns whether its terms have changed.
+    pub(super) fn configure(&mut self, spec: &QueueSpec) -> bool {
+        let (before, rule) = (self.current_terms(), spec.lanes());
+        if rule.as_ref() != self.ready.rule() {
+            self.ready.replace(rule.as_ref());
+            self.partitions =
+                (0..spec.partitions.unwrap_or(0)).map(|_| Partition::default()).collect();
+        }
         self.options = Options {
             capacity: spec.capacity(),
             max_bytes: spec.max_bytes(),
@@ -96,8 +126,13 @@ impl Queue {
             overflow: spec.overflow(),
             on_expiry: spec.on_expiry(),
             single_active: spec.single_active(),
+            paused: spec.paused(),
         };
         self.set_ttl(spec.ttl);
+        self.set_rate(spec.rate);
+        let has_changed = self.current_terms() != before;
+        self.terms = self.terms.wrapping_add(has_changed.into());
+        has_changed
     }
 
     pub(super) fn name(&self) -> &QueueName {
@@ -133,10 +168,12 @@ impl Queue {
         load.messages < self.options.capacity && load.bytes + size <= self.options.max_bytes
     }
 
-    /// What it can take without being told of each message: nothing, if one would wake a consumer
-    /// or need a timer.
+    /// What it can take without being told of each message: nothing, if one could wake a consumer,
+    /// need a timer or pass another.
     pub(super) fn room_for_run(&self, now: Timestamp) -> Room {
-        if self.ttl().is_some() || self.waiting.iter().any(|&index| self.can_serve(now, index)) {
+        let is_plain =
+            self.ttl().is_none() && self.pacing().is_none() && self.ready.rule().is_none();
+        if !is_plain || self.waiting.iter().any(|&index| self.can_serve(now, index)) {
             return Room::default();
         }
         Room {
@@ -205,20 +242,22 @@ impl Queue {
             self.counters.dropped += 1;
             return;
         }
-        while !self.has_room(size)
-            && let Some(oldest) = self.ready.pop(|_| 1)
+        // First, since it may have the lowest priority itself.
+        self.take(now, copy);
+        while (self.load().messages > self.options.capacity
+            || self.load().bytes > self.options.max_bytes)
+            && let Some(oldest) = self.ready.first_to_drop().and_then(|tag| self.ready.remove(tag))
         {
             self.take_lifetime(&oldest);
             self.counters.dropped += 1;
         }
-        self.take(now, copy);
     }
 
     /// Returns how many messages that took out, and the parts that have them.
-    pub(super) fn purge(&mut self) -> (u64, Backlog, Option<Box<Timed>>) {
+    pub(super) fn purge(&mut self) -> (u64, Ready, Option<Box<Timed>>) {
         let count = self.ready.load().messages + self.scheduled();
         self.counters.purged += count;
-        (count, self.ready.take(), self.purge_timed())
+        (count, self.ready.replace(self.ready.rule().cloned().as_ref()), self.purge_timed())
     }
 
     pub(super) fn redrive(&mut self, now: Timestamp, ids: &[u64]) -> u64 {
@@ -239,35 +278,31 @@ impl Queue {
         self.consumers.iter().map(|consumer| consumer.key)
     }
 
-    /// The name of a consumer that would start a handler on an expired message.
-    pub(super) fn consumer_ignoring_expiry(&self) -> Option<&str> {
-        self.consumers.iter().find(|it| it.ignores_expiry).map(|it| it.name.as_str())
-    }
-
     fn index_of(&self, key: ConsumerKey) -> Option<usize> {
         self.consumers().position(|other| other == key)
     }
 
     /// Adds the consumer, or else closes its window and releases all that it does not keep.
-    pub(super) fn attach(&mut self, key: ConsumerKey, spec: &ConsumerSpec) {
+    pub(super) fn attach(&mut self, now: Timestamp, key: ConsumerKey, spec: &ConsumerSpec) {
         let kept: &[Tag] = spec.resume.as_deref().unwrap_or_default();
         let Some(index) = self.index_of(key) else {
             // Most queues never have a second.
             self.consumers.reserve_exact(1);
             self.consumers.push(Consumer::new(key, spec));
-            return;
+            return self.reassign_partitions();
         };
-        self.consumers[index].window = Window::default();
+        (self.consumers[index].window, self.consumers[index].terms) = (Window::default(), 0);
         for run in self.consumers[index].give_up_all_but(kept) {
-            self.in_flight -= Load::of_run(&run);
-            self.release(run);
+            self.apply(now, run, &Verdict::Release);
         }
     }
 
-    pub(super) fn detach(&mut self, now: Timestamp, key: ConsumerKey) {
+    /// Returns how many messages it held.
+    pub(super) fn detach(&mut self, now: Timestamp, key: ConsumerKey) -> u64 {
         let Some(index) = self.index_of(key) else {
-            return;
+            return 0;
         };
+        let held = self.consumers[index].held();
         self.waiting.retain(|&waiting| waiting != index);
         for waiting in &mut self.waiting {
             *waiting -= usize::from(*waiting > index);
@@ -275,6 +310,8 @@ impl Queue {
         for run in self.consumers.remove(index).give_up_all_but(&[]) {
             self.apply(now, run, &Verdict::Abandon);
         }
+        self.reassign_partitions();
+        held
     }
 
     fn abandon(&mut self, now: Timestamp, run: Run) {
@@ -311,10 +348,16 @@ impl Queue {
                 }
             }
         }
+        self.consumers[index].clear_suspects();
     }
 
     fn apply(&mut self, now: Timestamp, run: Run, verdict: &Verdict) {
         self.in_flight -= Load::of_run(&run);
+        let lane = lane_of(run.tags().first);
+        if let Some(partition) = self.partitions.get_mut(lane as usize) {
+            partition.held -= Load::of_run(&run);
+            self.ready.note_change(lane);
+        }
         match verdict {
             Verdict::Ack => {
                 self.take_lifetime(&run);
@@ -353,74 +396,11 @@ impl Queue {
         self.notices.extend(Notice::dead_dropped(&self.name, before, self.counters.dead_dropped));
     }
 
-    fn has_turn(&self, index: usize) -> bool {
-        !self.options.single_active
-            || (index == 0 && self.consumers[0].held() == self.in_flight.messages)
-    }
-
-    fn can_serve(&self, now: Timestamp, index: usize) -> bool {
-        let can_take = |deliveries| self.consumers[index].can_take(deliveries);
-        self.has_turn(index)
-            && self.ready.head_deliveries().is_some_and(can_take)
-            && !self.is_head_expired(now)
-    }
-
-    /// Hands over what fits in the consumer's window. If it has room for more, it then waits.
-    pub(super) fn lease(&mut self, now: Timestamp, key: ConsumerKey) -> Vec<Run> {
-        let mut leased = Vec::new();
-        let Some(index) = self.index_of(key) else {
-            return leased;
-        };
-        // Messages expire one by one.
-        let most = if self.ttl().is_some() { 1 } else { u64::MAX };
-        while self.can_serve(now, index)
-            && let Some(mut run) =
-                self.ready.pop(|head| self.consumers[index].share_of(head).min(most))
-        {
-            run.compact();
-            run.deliveries += 1;
-            self.in_flight += Load::of_run(&run);
-            self.consumers[index].hold(run.clone());
-            run.history = self.history(now, &run);
-            leased.push(run);
-        }
-        let consumer = &mut self.consumers[index];
-        if consumer.has_room() && !std::mem::replace(&mut consumer.waiting, true) {
-            self.waiting.push_back(index);
-        }
-        leased
-    }
-
-    /// The longest-waiting consumer that can take the head now. When it has, the next gets its turn.
-    #[inline]
-    pub(super) fn next_to_wake(&mut self, now: Timestamp) -> Option<ConsumerKey> {
-        if self.waiting.is_empty() || self.ready.load().messages == 0 {
-            return None;
-        }
-        let place = self.waiting.iter().position(|&index| self.can_serve(now, index))?;
-        self.wake(place)
-    }
-
-    /// The longest-waiting consumer, whether or not there is anything for it yet.
-    pub(super) fn wake_any(&mut self) -> Option<ConsumerKey> {
-        self.wake(0)
-    }
-
-    fn wake(&mut self, place: usize) -> Option<ConsumerKey> {
-        let consumer = &mut self.consumers[self.waiting.remove(place)?];
-        consumer.waiting = false;
-        Some(consumer.key)
-    }
-
     pub(super) fn stats(&self, now: Timestamp, spec: &QueueSpec) -> QueueStats {
         let leased = self.consumers.iter().flat_map(Consumer::leased);
-        let oldest = leased.map(Run::stored_at).chain(self.ready.head().map(|(_, at)| at)).min();
-        let describe = |consumer: &Consumer| ConsumerStats {
-            name: consumer.name.clone(),
-            held: consumer.held(),
-        };
+        let oldest = leased.map(Run::stored_at).chain(self.ready.heads().map(|(_, at)| at)).min();
         let mut stats = QueueStats {
-            consumers: self.consumers.iter().map(describe).collect(),
+            consumers: self.consumers.iter().map(|consumer| consumer.stats(now)).collect(),
             ready: self.ready.load().messages,
             in_flight: self.in_flight.messages,
             bytes: self.load().bytes,
@@ -430,6 +410,28 @@ impl Queue {
             ..QueueStats::new(self.name.clone(), spec.clone())
         };
         self.describe_schedule(now, &mut stats);
+        stats.assign_partitions();
         stats
     }
+}
+
+/// Refuses a queue together with a consumer whose client would not keep its promises.
+pub(super) fn check_consumer(
+    queue: &QueueName,
+    spec: &QueueSpec,
+    name: &str,
+    lacks: Capabilities,
+) -> Result<()> {
+    let (option, subject) = if spec.ttl.is_some() && lacks.contains(Capability::Scheduling) {
+        ("a ttl", "expiry")
+    } else if spec.partitions.is_some() && lacks.contains(Capability::Lanes) {
+        ("partitions", "them")
+    } else {
+        return Ok(());
+    };
+    let message = format!(
+        "the queue {queue:?} cannot have both {option} and the consumer {name:?}, whose client is \
+         too old to know of {subject}; upgrade that client"
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
 }

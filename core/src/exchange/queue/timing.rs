@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use super::Queue;
 use crate::{
-    Envelope, Failure, MessageId, OnExpiry, QueueStats, Scheduled,
+    Envelope, Failure, MessageId, OnExpiry, QueueStats, Rate, Scheduled,
     exchange::{
         lifetimes::{Lifetime, Lifetimes},
         load::Load,
+        pacing::Pacing,
         remembered::RememberedIds,
         schedule::{Entry, Origin, Schedule, Slot},
     },
     limits,
     notice::Notice,
-    transport::{Deferral, History, Run, Timestamp, Timing},
+    transport::{Deferral, History, Run, Tag, Timestamp, Timing},
 };
 
 /// Ids whose windows are over are forgotten together, this long after the first.
@@ -26,6 +27,7 @@ pub(in crate::exchange) struct Timed {
     schedule: Schedule,
     lifetimes: Lifetimes,
     ids: RememberedIds,
+    pacing: Option<Pacing>,
     timer: Option<Timestamp>,
 }
 
@@ -40,17 +42,17 @@ impl Timed {
         self.schedule.load().footprint + self.lifetimes.footprint() + self.ids.footprint()
     }
 
-    /// When the message in this place expires.
-    fn end_of(&self, place: u64, stored_at: Timestamp) -> Option<Timestamp> {
-        match self.lifetimes.get(place) {
+    /// When the message with this tag expires.
+    fn end_of(&self, tag: Tag, stored_at: Timestamp) -> Option<Timestamp> {
+        match self.lifetimes.get(tag) {
             Some(lifetime) => lifetime.end(self.ttl),
             None => self.ttl.map(|ttl| stored_at.plus(ttl)),
         }
     }
 
-    fn watch(&mut self, place: u64, lifetime: Lifetime) {
+    fn watch(&mut self, tag: Tag, lifetime: Lifetime) {
         let end = lifetime.end(self.ttl);
-        self.lifetimes.insert(place, lifetime, end);
+        self.lifetimes.insert(tag, lifetime, end);
     }
 }
 
@@ -102,8 +104,8 @@ impl Queue {
                 self.push_with_ttl(due, message, ttl);
             }
             Some(Origin::Deferred { lifetime, deliveries }) => {
-                let place = self.ready.push_alone(&Run::of_one(due, message, deliveries));
-                self.timed().watch(place, lifetime);
+                let tag = self.ready.push_alone(due, message, deliveries);
+                self.timed().watch(tag, lifetime);
             }
         }
     }
@@ -117,8 +119,8 @@ impl Queue {
         if ttl.is_none() {
             return self.ready.push(due, message);
         }
-        let place = self.ready.push_alone(&Run::of_one(due, message, 0));
-        self.timed().watch(place, Lifetime::new(due, ttl));
+        let tag = self.ready.push_alone(due, message, 0);
+        self.timed().watch(tag, Lifetime::new(due, ttl));
     }
 
     fn remember(&mut self, now: Timestamp, id: &MessageId, until: Timestamp) {
@@ -136,35 +138,44 @@ impl Queue {
 
 /// Going out, and coming back.
 impl Queue {
-    fn head_end(&self) -> Option<Timestamp> {
-        let timed = self.timed.as_ref()?;
-        self.ready.head().and_then(|(place, stored_at)| timed.end_of(place, stored_at))
+    /// Which message at the head of a lane is the first to outlive the queue's ttl, and when.
+    fn first_head_end(&self) -> Option<(Timestamp, Tag)> {
+        let timed = self.timed.as_ref().filter(|timed| timed.ttl.is_some())?;
+        self.ready
+            .heads()
+            .filter_map(|(tag, stored_at)| Some((timed.end_of(tag, stored_at)?, tag)))
+            .min()
     }
 
     #[inline]
-    pub(super) fn is_head_expired(&self, now: Timestamp) -> bool {
-        self.timed.is_some() && self.head_end().is_some_and(|end| end <= now)
+    pub(super) fn is_head_expired(&self, now: Timestamp, lane: u32) -> bool {
+        let end = |timed: &Timed| {
+            self.ready.lane(lane).head().and_then(|(tag, at)| timed.end_of(tag, at))
+        };
+        self.timed.as_deref().and_then(end).is_some_and(|end| end <= now)
     }
 
     /// What the consumer of a leased run is told.
     #[inline]
     pub(super) fn history(&self, now: Timestamp, run: &Run) -> Option<Box<History>> {
-        let (timed, place) = (self.timed.as_ref()?, run.tags().first.0);
-        let failure = timed.lifetimes.get(place).and_then(|lifetime| lifetime.failure.clone());
-        let time_left = timed.end_of(place, run.stored_at()).map(|end| end.since(now));
+        let (timed, tag) = (self.timed.as_ref()?, run.tags().first);
+        let lifetime = timed.lifetimes.get(tag);
+        let failure = lifetime.and_then(|lifetime| lifetime.failure.clone());
+        let undecodable_for = lifetime.and_then(|it| it.undecodable_since).map(|it| now.since(it));
+        let time_left = timed.end_of(tag, run.stored_at()).map(|end| end.since(now));
         (failure.is_some() || time_left.is_some())
-            .then(|| Box::new(History { failure, time_left, expires: None }))
+            .then(|| Box::new(History { failure, time_left, expires: None, undecodable_for }))
     }
 
     /// For a run that leaves the queue. One with a lifetime has no other message.
     #[inline]
     pub(super) fn take_lifetime(&mut self, run: &Run) -> Option<Lifetime> {
-        self.timed.as_mut()?.lifetimes.remove(run.tags().first.0)
+        self.timed.as_mut()?.lifetimes.remove(run.tags().first)
     }
 
     pub(super) fn put_back(&mut self, run: Run) {
         if let Some(lifetime) = self.take_lifetime(&run) {
-            self.timed().watch(run.tags().first.0, lifetime);
+            self.timed().watch(run.tags().first, lifetime);
         }
         self.ready.put_back(run);
     }
@@ -172,17 +183,20 @@ impl Queue {
     #[cold]
     pub(super) fn defer(&mut self, now: Timestamp, run: &Run, deferral: &Deferral) {
         // Made anew, because one from a remote client may have skipped the limits.
-        let deferral = Deferral::new(deferral.pause(), deferral.failure.as_ref());
+        let (is_undecodable, deferral) =
+            (deferral.undecodable, Deferral::new(deferral.pause(), deferral.failure.as_ref()));
         let due = now.plus(deferral.pause());
         for one in run.singles() {
-            let (timed, place) = (self.timed(), one.tags().first.0);
-            if timed.end_of(place, one.stored_at()).is_some_and(|end| end <= due) {
+            let (timed, tag) = (self.timed(), one.tags().first);
+            if timed.end_of(tag, one.stored_at()).is_some_and(|end| end <= due) {
                 self.expire(now, &one, deferral.failure.as_ref());
                 continue;
             }
             let mut lifetime =
-                timed.lifetimes.remove(place).unwrap_or(Lifetime::new(one.stored_at(), None));
+                timed.lifetimes.remove(tag).unwrap_or(Lifetime::new(one.stored_at(), None));
             lifetime.failure.clone_from(&deferral.failure);
+            lifetime.undecodable_since =
+                lifetime.undecodable_since.or(Some(now)).filter(|_| is_undecodable);
             let origin =
                 Some(Box::new(Origin::Deferred { lifetime, deliveries: one.deliveries - 1 }));
             timed.schedule.insert(due, Entry { message: one.into_first().message, origin });
@@ -191,7 +205,7 @@ impl Queue {
 
     /// Takes a consumer's word that a run has expired, unless the queue's ttl was raised meanwhile.
     pub(super) fn expire_held(&mut self, now: Timestamp, run: Run, last: Option<&Failure>) {
-        let end = self.timed().end_of(run.tags().first.0, run.stored_at());
+        let end = self.timed().end_of(run.tags().first, run.stored_at());
         if end.is_some_and(|end| end > now.plus(limits::EXPIRY_TOLERANCE)) {
             return self.release(run);
         }
@@ -210,7 +224,7 @@ impl Queue {
             return;
         }
         let stored =
-            self.timed().lifetimes.get(run.tags().first.0).and_then(|it| it.failure.as_ref());
+            self.timed().lifetimes.get(run.tags().first).and_then(|it| it.failure.as_ref());
         let failure = Failure::expired(last.or(stored));
         self.dead_letter(now, run, &failure);
     }
@@ -238,8 +252,8 @@ impl Queue {
         let (schedule, mut lifetimes) =
             (std::mem::take(&mut timed.schedule), std::mem::take(&mut timed.lifetimes));
         for held in self.consumers.iter().flat_map(|consumer| consumer.leased()) {
-            let place = held.tags().first.0;
-            lifetimes.remove(place).into_iter().for_each(|it| timed.watch(place, it));
+            let tag = held.tags().first;
+            lifetimes.remove(tag).into_iter().for_each(|it| timed.watch(tag, it));
         }
         Some(Box::new(Timed {
             schedule,
@@ -247,6 +261,33 @@ impl Queue {
             ids: std::mem::take(&mut timed.ids),
             ..Timed::default()
         }))
+    }
+}
+
+/// Its rate.
+impl Queue {
+    pub(super) fn set_rate(&mut self, rate: Option<Rate>) {
+        if rate != self.pacing().map(|pacing| pacing.rate) {
+            self.timed().pacing = rate.map(|rate| Pacing::new(rate, self.pacing()));
+        }
+    }
+
+    #[inline]
+    pub(super) fn pacing(&self) -> Option<&Pacing> {
+        self.timed.as_ref()?.pacing.as_ref()
+    }
+
+    /// How many messages it may hand out now.
+    #[inline]
+    pub(super) fn allowance(&self, now: Timestamp) -> u64 {
+        self.pacing().map_or(u64::MAX, |pacing| pacing.allowance(now))
+    }
+
+    #[inline]
+    pub(super) fn spend_allowance(&mut self, now: Timestamp, messages: u64) {
+        if let Some(pacing) = self.timed.as_mut().and_then(|timed| timed.pacing.as_mut()) {
+            pacing.spend(now, messages);
+        }
     }
 }
 
@@ -266,20 +307,22 @@ impl Queue {
     }
 
     /// When [`advance`](Self::advance) next has something to do.
-    pub(in crate::exchange) fn next_time(&self) -> Option<Timestamp> {
-        let Timed { schedule, lifetimes, ids, .. } = self.timed.as_deref()?;
+    pub(in crate::exchange) fn next_time(&self, now: Timestamp) -> Option<Timestamp> {
+        let Timed { schedule, lifetimes, ids, pacing, .. } = self.timed.as_deref()?;
         let forgetting = ids.first_end().map(|end| end.plus(FORGETTING_DELAY));
         let expiry = lifetimes.first_end().map(|(end, _)| end);
-        [schedule.next_due(), expiry, self.head_end(), forgetting].into_iter().flatten().min()
+        let is_held_up = !self.waiting.is_empty() && self.ready.load().messages > 0;
+        let turn = pacing.as_ref().filter(|_| is_held_up).and_then(|pacing| pacing.next_turn(now));
+        let head = self.first_head_end().map(|(end, _)| end);
+        [schedule.next_due(), expiry, head, forgetting, turn].into_iter().flatten().min()
     }
 
     /// Does one thing that is due, and says whether there was any.
     pub(in crate::exchange) fn advance(&mut self, now: Timestamp) -> bool {
-        if self.is_head_expired(now) {
-            self.ready.pop(|_| 1).into_iter().for_each(|run| self.expire(now, &run, None));
-        } else if let Some((_, place)) = self.timed().lifetimes.first_end().filter(|it| it.0 <= now)
-        {
-            self.check_lifetime(now, place);
+        if let Some((_, tag)) = self.first_head_end().filter(|it| it.0 <= now) {
+            self.ready.remove(tag).into_iter().for_each(|run| self.expire(now, &run, None));
+        } else if let Some((_, tag)) = self.timed().lifetimes.first_end().filter(|it| it.0 <= now) {
+            self.check_lifetime(now, tag);
         } else if let Some((due, entry)) = self.timed().schedule.pop_due(now) {
             self.make_ready(now, due, entry);
         } else if self.timed().ids.first_end().is_some_and(|end| end <= now) {
@@ -290,14 +333,14 @@ impl Queue {
         true
     }
 
-    fn check_lifetime(&mut self, now: Timestamp, place: u64) {
+    fn check_lifetime(&mut self, now: Timestamp, tag: Tag) {
         let timed = self.timed();
-        let Some(lifetime) = timed.lifetimes.remove(place) else { return };
+        let Some(lifetime) = timed.lifetimes.remove(tag) else { return };
         // The queue's ttl may have been raised. And one that is held is its consumer's to expire.
         let later = lifetime.end(timed.ttl).filter(|&end| end > now);
-        timed.lifetimes.insert(place, lifetime, later);
+        timed.lifetimes.insert(tag, lifetime, later);
         if later.is_none()
-            && let Some(run) = self.ready.remove_alone(place)
+            && let Some(run) = self.ready.remove(tag)
         {
             self.expire(now, &run, None);
         }

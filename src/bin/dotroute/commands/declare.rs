@@ -2,10 +2,10 @@
 
 use std::{num::NonZeroU64, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use dotroute::{Bus, OnExpiry, Overflow, Pattern, QueueName, QueueSpec};
-use serde::Deserialize;
+use dotroute::{Bus, OnExpiry, Overflow, PartitionBy, Pattern, QueueName, QueueSpec, Rate};
+use serde::{Deserialize, Deserializer};
 
 use super::{find_queue, stats::QueueJson};
 use crate::{
@@ -22,6 +22,8 @@ Examples:
   dotroute declare payments 'order.created.#' --exact
   dotroute declare prices 'price.#' --capacity 1000 --overflow drop-oldest
   dotroute declare codes 'otp.send' --ttl 1m --on-expiry drop
+  dotroute declare ledger 'account.#' --partitions 64 --partition-by header:account
+  dotroute declare mail 'mail.#' --priorities 3 --rate 100/1s
   dotroute declare lost --unrouted
 
 A switch is turned off again like --single-active=false.")]
@@ -75,6 +77,38 @@ pub(super) struct QueueOptions {
     #[arg(long)]
     #[serde(alias = "on-expiry")]
     on_expiry: Option<WhenExpired>,
+    /// Keep each key in order across consumers, in up to 1024 partitions
+    #[arg(long, value_name = "N")]
+    partitions: Option<u32>,
+    /// What decides the partition: key, header:NAME, or word:N of the topic, from 1 [new queue: key]
+    #[arg(long, value_name = "RULE", requires = "partitions")]
+    #[serde(alias = "partition-by")]
+    partition_by: Option<PartitionBy>,
+    /// Give it up to 10 priorities, from 0 to N - 1
+    #[arg(long, value_name = "N")]
+    priorities: Option<u32>,
+    /// The most that it hands out, such as 100/1s; or off
+    #[arg(long, value_name = "N/DURATION", value_parser = rate)]
+    #[serde(default, deserialize_with = "rate_in_file")]
+    rate: Option<Rate>,
+}
+
+/// Reads `100/1s`, `100/s` or `off`.
+fn rate(text: &str) -> Result<Rate> {
+    const EXAMPLE: &str = "write a rate like 100/1s, or off";
+    if text == "off" {
+        return Ok(Rate::UNLIMITED);
+    }
+    let (messages, period) = text.split_once('/').context(EXAMPLE)?;
+    let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+    Ok(Rate::new(
+        messages.trim().parse().ok().context(EXAMPLE)?,
+        timing::lifetime(&format!("{one}{period}"))?,
+    ))
+}
+
+fn rate_in_file<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Rate>, D::Error> {
+    timing::in_file(from, rate)
 }
 
 #[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
@@ -112,6 +146,8 @@ impl QueueOptions {
             WhenExpired::DeadLetter => OnExpiry::DeadLetter,
             WhenExpired::Drop => OnExpiry::Drop,
         });
+        (spec.partitions, spec.partition_by) = (self.partitions, self.partition_by);
+        (spec.priorities, spec.rate) = (self.priorities, self.rate);
         spec
     }
 }
@@ -139,6 +175,15 @@ impl Declare {
         queue = spec.observer.into_iter().fold(queue, |queue, on| queue.observer(on));
         queue = spec.ttl.into_iter().fold(queue, |queue, ttl| queue.ttl(ttl));
         queue = spec.on_expiry.into_iter().fold(queue, |queue, policy| queue.on_expiry(policy));
+        queue = spec.priorities.into_iter().fold(queue, |queue, count| queue.priorities(count));
+        queue =
+            spec.rate.into_iter().fold(queue, |queue, it| queue.rate(it.messages(), it.period()));
+        if let Some(count) = spec.partitions {
+            // A rule that is not stated stays, like any other option.
+            let current =
+                bus.stats().await?.queue(&self.queue).and_then(|it| it.spec.partition_by());
+            queue = queue.partitions(count, spec.partition_by.or(current).unwrap_or_default());
+        }
         if self.exact {
             queue = queue.exact();
         }

@@ -3,6 +3,7 @@
 mod cancel;
 mod completions;
 mod consume;
+mod control;
 mod dashboard;
 mod dead;
 mod declare;
@@ -45,6 +46,9 @@ pub(crate) enum OnBus {
     #[command(subcommand)]
     Dead(dead::Dead),
     Republish(republish::Republish),
+    Pause(control::Pause),
+    Resume(control::Resume),
+    Evict(control::Evict),
     Unbind(remove::Unbind),
     Purge(remove::Purge),
     Delete(remove::Delete),
@@ -89,6 +93,9 @@ impl OnBus {
             Self::Route(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Stats(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Dead(command) => signals.interrupt(command.run(bus, out)).await,
+            Self::Pause(command) => signals.interrupt(command.run(bus, out)).await,
+            Self::Resume(command) => signals.interrupt(command.run(bus, out)).await,
+            Self::Evict(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Unbind(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Purge(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Delete(command) => signals.interrupt(command.run(bus, out)).await,

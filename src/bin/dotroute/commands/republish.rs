@@ -32,8 +32,8 @@ Examples:
   dotroute republish lost --rename order.craeted=order.created
   dotroute republish payments-old --queue payments
 
-Each message that waits now is published again, with its id, headers and bytes, and leaves the
-queue only once that is confirmed. One that would reach no queue, or this one, stays where it is.")]
+Each message that waits now is published again, with its id, headers, key, priority and bytes, and
+leaves the queue only once that is confirmed. One that would reach no queue, or this one, stays.")]
 pub(crate) struct Republish {
     /// The queue to take them from
     #[arg(value_name = "QUEUE")]
@@ -122,8 +122,8 @@ impl Republish {
             }
             ensure!(
                 !std::mem::replace(&mut was_quiet, true),
-                "cannot get at the other {}: either another consumer is the single active one, \
-                 or too many with nowhere to go are ahead, and need a binding or a --rename",
+                "cannot get at the other {}: the queue is paused or has a low rate, another \
+                 consumer is the single active one or has their partitions, or too many with nowhere to go are ahead, and need a binding or a --rename",
                 counted(now.ready, "message"),
             );
         }

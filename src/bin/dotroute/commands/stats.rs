@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use anyhow::Result;
 use dotroute::{
-    Bus, ConsumerStats, Counters, OnExpiry, Overflow, Pattern, Publishes, QueueName, QueueStats,
-    Topic, TopicStats,
+    Bus, ConsumerStats, Counters, OnExpiry, Overflow, PartitionBy, Pattern, Publishes, QueueName,
+    QueueStats, Topic, TopicStats,
     diagnosis::{Trouble, troubles},
 };
 use serde::Serialize;
@@ -56,7 +56,7 @@ pub(super) struct QueueJson<'a> {
     name: &'a QueueName,
     bindings: &'a BTreeSet<Pattern>,
     consumers: usize,
-    attached: &'a [ConsumerStats],
+    attached: Vec<ConsumerJson<'a>>,
     ready: u64,
     in_flight: u64,
     scheduled: u64,
@@ -76,6 +76,32 @@ pub(super) struct QueueJson<'a> {
     catch_unrouted: bool,
     ttl_seconds: Option<f64>,
     on_expiry: OnExpiry,
+    partitions: Option<u32>,
+    partition_by: Option<PartitionBy>,
+    priorities: Option<u32>,
+    rate: Option<String>,
+    paused: bool,
+}
+
+#[derive(Serialize)]
+struct ConsumerJson<'a> {
+    name: &'a str,
+    held: u64,
+    id: &'a str,
+    held_seconds: Option<f64>,
+    partitions: &'a [u32],
+}
+
+impl<'a> ConsumerJson<'a> {
+    fn new(ConsumerStats { name, held, id, held_for, partitions, .. }: &'a ConsumerStats) -> Self {
+        Self {
+            name,
+            held: *held,
+            id,
+            held_seconds: held_for.map(|it| it.as_secs_f64()),
+            partitions,
+        }
+    }
 }
 
 impl<'a> QueueJson<'a> {
@@ -85,7 +111,7 @@ impl<'a> QueueJson<'a> {
             name: &queue.name,
             bindings: &spec.bindings,
             consumers: queue.consumers.len(),
-            attached: &queue.consumers,
+            attached: queue.consumers.iter().map(ConsumerJson::new).collect(),
             ready: queue.ready,
             in_flight: queue.in_flight,
             scheduled: queue.scheduled,
@@ -104,6 +130,11 @@ impl<'a> QueueJson<'a> {
             catch_unrouted: spec.catch_unrouted(),
             ttl_seconds: spec.ttl.map(|ttl| ttl.as_secs_f64()),
             on_expiry: spec.on_expiry(),
+            partitions: spec.partitions,
+            partition_by: spec.partition_by(),
+            priorities: spec.priorities,
+            rate: spec.rate.map(|rate| rate.to_string()),
+            paused: spec.paused(),
         }
     }
 }
@@ -133,6 +164,7 @@ impl Stats {
         let sections = [
             queue_table(&stats.queues),
             time_table(&stats.queues),
+            delivery_table(&stats.queues),
             consumer_table(&stats.queues),
             topic_table(&stats, ["TOPIC", ">PUBLISHED"], |count| count.published, shown),
             topic_table(&stats, ["UNROUTED TOPIC", ">UNROUTED"], |count| count.unrouted, shown),
@@ -199,11 +231,42 @@ fn time_table(queues: &[QueueStats]) -> String {
     table.render()
 }
 
+/// It has the queues that do not simply hand out all in order.
+fn delivery_table(queues: &[QueueStats]) -> String {
+    let mut table = Table::new(&["QUEUE", "DELIVERY"]);
+    for QueueStats { name, spec, .. } in queues {
+        let rules = [
+            spec.paused().then(|| "paused".to_owned()),
+            spec.partitions
+                .zip(spec.partition_by())
+                .map(|(count, by)| format!("{} by {by}", text::counted(count.into(), "partition"))),
+            spec.priorities.map(|count| format!("priorities 0 to {}", count.saturating_sub(1))),
+            spec.rate.map(|rate| format!("at most {rate}")),
+        ];
+        if rules.iter().any(Option::is_some) {
+            table.row(&[name, &text::listed(rules.iter().flatten())]);
+        }
+    }
+    table.render()
+}
+
 fn consumer_table(queues: &[QueueStats]) -> String {
-    let mut table = Table::new(&["CONSUMER", "OF", ">HOLDS"]);
+    let mut table = Table::new(&["CONSUMER", "OF", ">HOLDS", ">FOR", ">PARTITIONS", "ID"]);
     for queue in queues {
         for consumer in &queue.consumers {
-            table.row(&[&consumer.name, &queue.name, &consumer.held]);
+            let held_for = consumer.held_for.map_or("-".to_owned(), text::age);
+            let partitions = queue
+                .spec
+                .partitions
+                .map_or("-".to_owned(), |_| consumer.partitions.len().to_string());
+            table.row(&[
+                &consumer.name,
+                &queue.name,
+                &consumer.held,
+                &held_for,
+                &partitions,
+                &consumer.id,
+            ]);
         }
     }
     table.render()

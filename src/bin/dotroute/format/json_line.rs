@@ -10,7 +10,7 @@ use dotroute::{
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{message_pack, text, timing::TimingOptions};
+use super::{message_pack, options::MessageOptions, text};
 
 /// Room for the largest payload both as JSON and in base64, and for the other fields.
 pub(crate) const LONGEST: usize = PAYLOAD_BYTES * 5 / 2;
@@ -29,6 +29,16 @@ pub(crate) struct Written<'a> {
     time: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     deliveries: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    options: Option<WrittenOptions<'a>>,
+}
+
+#[derive(Serialize)]
+struct WrittenOptions<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<u8>,
 }
 
 impl<'a> Written<'a> {
@@ -43,7 +53,10 @@ impl<'a> Written<'a> {
         let says_it_all = payload.as_ref().is_some_and(|json| {
             !is_message_pack || message_pack::from_json(json.get()).is_ok_and(|back| back == *bytes)
         });
+        let (key, priority) = (message.key(), Some(message.priority()).filter(|&it| it > 0));
         Self {
+            options: (key.is_some() || priority.is_some())
+                .then_some(WrittenOptions { key, priority }),
             topic: message.topic(),
             payload,
             payload_base64: (!says_it_all).then(|| BASE64_STANDARD.encode(bytes)),
@@ -70,7 +83,7 @@ pub(super) fn json_payload(message: &Envelope) -> Option<String> {
 pub(crate) struct Defaults {
     pub(crate) content_type: Option<ContentType>,
     pub(crate) headers: Headers,
-    pub(crate) timing: TimingOptions,
+    pub(crate) options: MessageOptions,
 }
 
 /// Values stay as text, so that no number passes through a float.
@@ -86,7 +99,7 @@ struct Fields<'a> {
     headers: Option<BTreeMap<String, &'a RawValue>>,
     #[serde(borrow)]
     id: Option<&'a RawValue>,
-    options: Option<TimingOptions>,
+    options: Option<MessageOptions>,
 }
 
 fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
@@ -94,7 +107,7 @@ fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>
 }
 
 /// Reads one line, and checks it against every limit of a message.
-pub(crate) fn read(line: &str, defaults: &Defaults) -> Result<(Envelope, TimingOptions)> {
+pub(crate) fn read(line: &str, defaults: &Defaults) -> Result<(Envelope, MessageOptions)> {
     ensure!(line.trim_start().starts_with('{'), "expected one object a line, such as {EXAMPLE}");
     let fields: Fields<'_> = parse(line)?;
 
@@ -121,16 +134,15 @@ pub(crate) fn read(line: &str, defaults: &Defaults) -> Result<(Envelope, TimingO
         let value = scalar(value).with_context(|| format!("the header {name:?}"))?;
         headers.insert(name, value);
     }
-    let timing = fields.options.unwrap_or_default().or(defaults.timing)?;
-    ensure!(timing.once.is_none() || fields.id.is_some(), "`once` needs an `id` in the line");
+    let options = fields.options.unwrap_or_default().or(&defaults.options)?;
+    ensure!(options.once.is_none() || fields.id.is_some(), "`once` needs an `id` in the line");
     let id = match fields.id {
         Some(id) => MessageId::new(&scalar(id).context("`id`")?)?,
         None => MessageId::generate(),
     };
-    Ok((
-        Envelope::new(id, fields.topic, Timestamp::now(), content_type, headers, payload.into())?,
-        timing,
-    ))
+    let message =
+        Envelope::new(id, fields.topic, Timestamp::now(), content_type, headers, payload.into())?;
+    Ok((options.label(message)?, options))
 }
 
 fn encode(json: &RawValue, content_type: &ContentType) -> Result<Vec<u8>> {

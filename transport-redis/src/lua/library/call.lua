@@ -40,9 +40,9 @@ local function check_format()
   return meta[2]
 end
 
--- Returns the table `timing` of the files in `timing/`. Defining functions takes time, so they are
--- defined only in a call that needs one.
-local with_timing
+-- These return the tables `timing` and `lanes` of the files in those folders. Defining functions takes
+-- time, so they are defined only in a call that needs one.
+local with_timing, with_lanes
 
 -- A command from a replaced connection, or from a session that is over, must do nothing.
 local function check_session()

@@ -1,16 +1,20 @@
 -- What a consumer holds, and how it leaves.
 --
 -- Its `held` hash has a claim on each entry of which it holds a message. A claim is two MessagePack
--- values: the entry's index, and the runs that it holds, each as first position, last, and deliveries.
+-- values: the entry's index, and the runs that it holds, each as first position, last, deliveries, and
+-- the time of the lease in milliseconds.
 
 -- Reads a consumer into a table that `save_consumer` writes back. Returns nil if there is none.
 local function find_consumer(id)
-  local record = call('HMGET', key('consumer', id), 'queue', 'held', 'bytes', 'alone')
-  return record[1] and call('ZSCORE', key('consumers', record[1]), id) and {
-    id = id, held_key = key('held', id), queue = record[1],
+  local record = call('HMGET', key('consumer', id),
+    'queue', 'held', 'bytes', 'alone', 'suspect_delivery', 'cleared', 'idle', 'next_partition')
+  local ticket = record[1] and call('ZSCORE', key('consumers', record[1]), id)
+  return ticket and {
+    id = id, held_key = key('held', id), queue = record[1], ticket = tonumber(ticket),
     held = tonumber(record[2]) or 0, bytes = tonumber(record[3]) or 0,
-    -- Whether it holds a message that is delivered alone.
-    alone = record[4] == '1',
+    -- As in core's `consumer.rs`.
+    suspects = tonumber(record[4]) or 0, suspect_delivery = tonumber(record[5]) or 0, cleared = tonumber(record[6]),
+    idle = tonumber(record[7]) or 0, next_partition = tonumber(record[8]) or 0,
     -- Those that this call has read or made, by entry.
     claims = {},
   } or nil
@@ -32,8 +36,19 @@ local function save_consumer(consumer)
   consumer.claims = {}
   call_with_all('HSET', consumer.held_key, open)
   call_with_all('HDEL', consumer.held_key, settled)
-  call('HSET', key('consumer', consumer.id), 'held', consumer.held, 'bytes', consumer.bytes,
-    'alone', consumer.alone and 1 or 0)
+  call('HSET', key('consumer', consumer.id), 'held', consumer.held, 'bytes', consumer.bytes)
+end
+
+-- Sets one of the fields that few trades change.
+local function set_field(consumer, field, value, stored_as)
+  if consumer[field] ~= value then
+    consumer[field] = value
+    call('HSET', key('consumer', consumer.id), stored_as or field, value)
+  end
+end
+
+local function is_evicted(id)
+  return call('HGET', key('consumer', id), 'evicted')
 end
 
 local function read_claim(stored)
@@ -59,25 +74,27 @@ local function all_claims(consumer)
   return consumer.claims
 end
 
-local function add_held(queue, consumer, count, bytes)
+local function add_held(queue, consumer, entry, count, bytes)
   queue.held, queue.held_bytes = queue.held + count, queue.held_bytes + bytes
   consumer.held, consumer.bytes = consumer.held + count, consumer.bytes + bytes
-  consumer.alone = consumer.alone and consumer.held > 0
+  if queue.partitions > 0 then
+    with_lanes().add_held(queue, consumer, entry, count, bytes)
+  end
 end
 
 -- Puts a pack's messages from `first` to `last`, which count for `bytes`, in the consumer's hands.
-local function hold(queue, consumer, pack, first, last, bytes, deliveries)
+local function hold(queue, consumer, pack, first, last, bytes, deliveries, millis)
   local is_whole = first == 1 and last == pack.count
   local claim = not is_whole and find_claim(consumer, pack.id)
     or { count = pack.count, index = pack.index, runs = {} }
   local latest = claim.runs[#claim.runs]
-  if latest and latest[2] == first - 1 and latest[3] == deliveries then
+  if latest and latest[2] == first - 1 and latest[3] == deliveries and latest[4] == millis then
     latest[2] = last
   else
-    claim.runs[#claim.runs + 1] = { first, last, deliveries }
+    claim.runs[#claim.runs + 1] = { first, last, deliveries, millis }
   end
   consumer.claims[pack.id] = claim
-  add_held(queue, consumer, last - first + 1, bytes)
+  add_held(queue, consumer, pack.id, last - first + 1, bytes)
 end
 
 -- Takes what the consumer holds of an entry, from `first` to `last`, out of its hands, and calls
@@ -93,8 +110,11 @@ local function unclaim(queue, consumer, entry, first, last, visit)
     if from > to then
       kept[#kept + 1] = run
     else
-      kept[#kept + 1] = run[1] < from and { run[1], from - 1, run[3] } or nil
-      kept[#kept + 1] = to < run[2] and { to + 1, run[2], run[3] } or nil
+      kept[#kept + 1] = run[1] < from and { run[1], from - 1, run[3], run[4] } or nil
+      kept[#kept + 1] = to < run[2] and { to + 1, run[2], run[3], run[4] } or nil
+      if run[3] >= MAX_DELIVERIES then
+        set_field(consumer, 'suspect_delivery', 0)
+      end
       count, bytes = count + to - from + 1, bytes + size_of(claim, from, to)
       for at = from, visit and to or 0 do
         visit(at, size_of(claim, at, at), run[3])
@@ -102,7 +122,7 @@ local function unclaim(queue, consumer, entry, first, last, visit)
     end
   end
   claim.runs = kept
-  add_held(queue, consumer, -count, -bytes)
+  add_held(queue, consumer, entry, -count, -bytes)
   return count, claim.count
 end
 
@@ -125,6 +145,7 @@ local function abandon(queue, consumer, entry, first, last)
 end
 
 local function forget_consumer(queue, id)
+  queue.wakes_all = true
   call('UNLINK', key('consumer', id), key('held', id))
   call('ZREM', key('consumers', queue.name), id)
   call('ZREM', key('line', queue.name), id)
@@ -137,6 +158,7 @@ local function detach(id)
   local queue = consumer and find_queue(consumer.queue)
   if not queue then
     call('UNLINK', key('consumer', id), key('held', id))
+    call('SREM', key('owned', (client_of(id))), 'consumer:' .. id)
     return 0
   end
   local held = consumer.held

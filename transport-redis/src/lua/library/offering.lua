@@ -1,8 +1,16 @@
 -- What a queue does with the messages of a batch that it has no room for, or not for all of them.
 
--- Returns whether there was a ready message to drop.
-local function drop_oldest(queue)
-  local returned = first_returned(queue)
+local function is_over_bounds(queue, messages, bytes)
+  return queue_messages(queue) + messages > queue.capacity or queue_bytes(queue) + bytes > queue.max_bytes
+end
+
+-- Returns whether there was a ready message to drop. With `spares_urgent`, it has to be one that no
+-- newcomer could be less urgent than.
+local function drop_oldest(queue, spares_urgent)
+  local returned = first_returned(queue, 'to_drop')
+  if queue.lanes > 0 and (not returned or spares_urgent and queue.partitions == 0 and returned.lane < queue.lanes - 1) then
+    return false
+  end
   local pack = returned and read_pack(queue, returned.id)
   if returned then
     remove_returned(queue, returned)
@@ -35,10 +43,10 @@ local function make_room(queue, target, messages)
   for _, message in ipairs(messages) do
     if fits_beside_held(queue, message.size) then
       count, bytes = count + 1, bytes + message.size
-      while queue_messages(queue) + count > queue.capacity or queue_bytes(queue) + bytes > queue.max_bytes do
+      while is_over_bounds(queue, count, bytes) do
         if target.pushed[message] and not may_drop_more() then
           return false
-        elseif not drop_oldest(queue) then
+        elseif not drop_oldest(queue, not is_over_bounds(queue, 0, 0)) then
           return true
         end
         target.pushed[message] = true

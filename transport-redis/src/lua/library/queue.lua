@@ -5,7 +5,7 @@
 --   held      claimed in one consumer's `held` hash
 --   returned  in the `returned` set; handed out again before any fresh one
 -- An entry goes with the last of its messages. Until then `spent` counts those that have gone, and
--- the entry is one of the queue's `sparse` ones.
+-- the entry is one of the queue's `sparse` ones. For a queue with lanes, see also `lanes/ready.lua`.
 
 local START = '0-0'
 -- Any other is a later version's.
@@ -42,6 +42,7 @@ local function find_queue(name)
     dead = 0, dead_bytes = 0, last_dead = 0, trimming_dead = 0, tickets = 0, sparse = 0,
     enqueued = 0, redriven = 0, acked = 0, dead_lettered = 0, dropped = 0, purged = 0, rejected = 0,
     dead_dropped = 0, released = 0, scheduled = 0, scheduled_bytes = 0, ttl = 0, timer = 0,
+    lanes = 0, partitions = 0, paused = 0, interval = 0,
   }
   for i = 1, #fields, 2 do
     local field, value = fields[i], fields[i + 1]
@@ -114,6 +115,9 @@ local function delete_spent_entries(queue)
 end
 
 local function save(queue)
+  if queue.changes then
+    with_lanes().save(queue)
+  end
   delete_spent_entries(queue)
   local stored, changes = queue.stored, {}
   for field, value in pairs(queue) do
@@ -150,9 +154,12 @@ end
 local MOST_SPARSE = 256
 local entries_added = 0
 
--- Stores a pack's messages from `first` to `last`.
-local function append(queue, pack, first, last)
-  local each = queue.sparse < MOST_SPARSE and last - first + 1 or 1
+-- Stores a pack's messages from `first` to `last`, which may be known to be of one `lane`.
+local function append(queue, pack, first, last, lane)
+  local each = queue.sparse < MOST_SPARSE + 2 * queue.lanes and last - first + 1 or 1
+  if queue.lanes > 0 then
+    return with_lanes().append(queue, pack, first, last, each, lane)
+  end
   for from = first, last, each do
     local index, text = cut(pack, from, from + each - 1)
     call('XADD', queue.stream, '*', 'index', index, 'messages', text)
@@ -203,6 +210,10 @@ local function take_through(queue, pack, last, bytes)
 end
 
 local function put_back(queue, id, position, size, deliveries)
+  queue.has_put_back = true
+  if queue.lanes > 0 then
+    return with_lanes().put_back(queue, id, position, size, deliveries)
+  end
   local member = table.concat({ sortable(id, position), id, position, size, deliveries }, ' ')
   call('ZADD', key('returned', queue.name), 0, member)
   queue.returned, queue.returned_bytes = queue.returned + 1, queue.returned_bytes + size
@@ -216,12 +227,19 @@ local function parse_returned(member)
   }
 end
 
-local function first_returned(queue)
+-- The next to be handed out. With lanes, `which` can instead ask for the 'oldest', or the one 'to_drop'.
+local function first_returned(queue, which)
+  if queue.lanes > 0 then
+    return queue.returned > 0 and with_lanes().first(queue, which)
+  end
   local member = queue.returned > 0 and call('ZRANGE', key('returned', queue.name), 0, 0)[1]
   return member and parse_returned(member)
 end
 
 local function remove_returned(queue, returned)
+  if queue.lanes > 0 then
+    return with_lanes().take(queue, returned, returned.position, returned.size)
+  end
   call('ZREM', key('returned', queue.name), returned.member)
   queue.returned, queue.returned_bytes = queue.returned - 1, queue.returned_bytes - returned.size
 end

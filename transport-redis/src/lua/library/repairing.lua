@@ -7,10 +7,14 @@ local function rebuild(queue)
   call('UNLINK', key('returned', name), key('spent', name))
   queue.cursor, queue.taken, queue.sparse = START, 0, 0
   queue.returned, queue.returned_bytes, queue.held, queue.held_bytes = 0, 0, 0, 0
-  queue.fresh, queue.fresh_bytes = count_stream(queue.stream)
-  queue.enqueued = queue.enqueued + math.max(queue.fresh - before, 0)
-  queue.dropped = queue.dropped + math.max(before - queue.fresh, 0)
-  note('rebuilt', queue, before, queue.fresh)
+  if queue.lanes > 0 then
+    with_lanes().rebuild(queue)
+  else
+    queue.fresh, queue.fresh_bytes = count_stream(queue.stream)
+  end
+  queue.enqueued = queue.enqueued + math.max(depth(queue) - before, 0)
+  queue.dropped = queue.dropped + math.max(before - depth(queue), 0)
+  note('rebuilt', queue, before, depth(queue))
 end
 
 local function has_session(owner)
@@ -56,7 +60,9 @@ local function audit_some_queues()
       delete_queue(queue)
     elseif queue then
       local held, consumers = audit_consumers(queue)
-      if held ~= queue.held or call('ZCARD', key('returned', queue.name)) ~= queue.returned then
+      -- With lanes, each member stands for a run.
+      local members, most_each = call('ZCARD', key('returned', queue.name)), queue.lanes > 0 and PACK_MESSAGES or 1
+      if held ~= queue.held or members > queue.returned or members * most_each < queue.returned then
         rebuild(queue)
       end
       if format == LATEST_FORMAT then

@@ -23,6 +23,9 @@ local function messages_of(target)
         target.messages[#target.messages + 1] = message
       end
     end
+    if target.lanes then
+      table.sort(target.messages, function(a, b) return a.number < b.number end)
+    end
   end
   return target.messages
 end

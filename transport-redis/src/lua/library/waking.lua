@@ -17,8 +17,10 @@ local function notify(consumer)
   return false
 end
 
-local function is_delivered_alone(delivery)
-  return delivery >= ALONE_FROM_DELIVERY
+local function notify_all(queue)
+  for _, consumer in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
+    notify(consumer)
+  end
 end
 
 local function count_held(consumer)
@@ -34,14 +36,16 @@ end
 -- Wakes the longest-waiting consumer that can take the head now. Its trade wakes the next.
 -- Returns whether one heard.
 local function wake_next(queue)
-  if queue.fresh + queue.returned == 0 then
+  if queue.fresh + queue.returned == 0 or queue.paused == 1 then
     return
+  elseif queue.partitions > 0 then
+    return with_lanes().wake(queue)
   end
   local line = key('line', queue.name)
   local head = first_returned(queue)
-  local alone = head and is_delivered_alone(head.deliveries + 1)
+  local is_suspect = head and head.deliveries + 1 >= ALONE_FROM_DELIVERY
   local function wake(consumer)
-    return (not alone or count_held(consumer) == 0)
+    return (not is_suspect or count_held(consumer) <= (tonumber(call('HGET', key('consumer', consumer), 'idle')) or 0))
       and call('ZREM', line, consumer) == 1
       and notify(consumer)
   end

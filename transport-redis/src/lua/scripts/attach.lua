@@ -7,9 +7,13 @@
 -- ARGV[6]   1 if it must be there already
 -- ARGV[7]   those that it keeps, in JSON: see `Run` in `consumer.rs`
 -- ARGV[8]   1 if it depends on deferring
+-- ARGV[9]   1 if it clears suspects
 
 check_session()
 local id = client .. ':' .. ARGV[4]
+if is_evicted(id) then
+  return reply(0)
+end
 local queue, consumer = get_queue(ARGV[3]), find_consumer(id)
 check_owner(queue)
 if not consumer and ARGV[6] == '1' then
@@ -39,8 +43,8 @@ if consumer then
   save_consumer(consumer)
   call('ZREM', key('line', queue.name), id)
 else
-  queue.tickets = queue.tickets + 1
-  call('HSET', key('consumer', id), 'queue', queue.name, 'name', ARGV[5])
+  queue.tickets, queue.wakes_all = queue.tickets + 1, true
+  call('HSET', key('consumer', id), 'queue', queue.name, 'name', ARGV[5], unpack(ARGV[9] == '1' and { 'cleared', 0 } or {}))
   call('ZADD', key('consumers', queue.name), queue.tickets, id)
   call('SADD', key('owned', client), 'consumer:' .. id)
 end

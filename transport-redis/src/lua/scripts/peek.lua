@@ -11,11 +11,17 @@ local after, position = string.match(ARGV[4], '(.*)/(.*)')
 local rows = {}
 
 local function show(pack, first, most, deliveries)
-  local last, bytes = fitting(pack, first, most, bytes_left)
+  local last, bytes = fitting(pack, first, math.min(most, left), bytes_left)
   if last >= first then
     rows[#rows + 1] = row(pack, first, last, deliveries)
     left, bytes_left = left - (last - first + 1), bytes_left - bytes
   end
+  return left > 0 and bytes_left > 0
+end
+
+if queue.lanes > 0 then
+  with_lanes().peek(queue, after, position, left, show)
+  return read_reply(rows)
 end
 
 -- `!` sorts just behind the space that ends a member's first word.

@@ -171,19 +171,19 @@ local function store(target)
   target.fits = queue_messages(queue) + target.count <= queue.capacity and queue_bytes(queue) + target.bytes <= queue.max_bytes
   target.blocked, target.pushed = blocked[target.name], {}
   local drops, full, too_large, duplicates = queue.overflow == 'drop-oldest'
-  if plan.timings then
-    full, too_large, duplicates = with_timing().offer_each(queue, target, plan.timings)
+  if plan.timings or drops and queue.lanes > 0 and not target.fits then
+    full, too_large, duplicates = with_timing().offer_each(queue, target, plan.timings or {})
     looked_at = looked_at + 24 * target.count
   elseif target.fits and target.packs and not target.blocked then
-    for _, number in ipairs(target.packs) do
-      append(queue, packs[number], 1, packs[number].count)
+    for i, number in ipairs(target.packs) do
+      append(queue, packs[number], 1, packs[number].count, target.lanes and target.lanes[i])
     end
     queue.enqueued = queue.enqueued + target.count
     commit(queue)
     return true
   elseif target.fits or not drops or make_room(queue, target, messages_of(target)) then
     full, too_large = offer_each(queue, target)
-    looked_at = looked_at + target.count * (drops and 4 or 1)
+    looked_at = looked_at + target.count * (queue.lanes > 0 and 16 or drops and 4 or 1)
   end
   commit(queue)
   if full then

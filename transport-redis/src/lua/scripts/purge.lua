@@ -32,6 +32,8 @@ for _, entry in ipairs(entries) do
   end
 end
 
+queue.cursor = queue.lanes > 0 and START or queue.cursor
+
 local purged = queue.fresh + queue.returned + queue.scheduled
 if format == LATEST_FORMAT then
   with_timing().purge(queue, entries)

@@ -1,17 +1,28 @@
 -- Describes a page of queues, each at one instant.
 --
 -- ARGV[3]  the revision to go on from
--- Returns the revision to go on from or 0, and for each queue its name, spec, consumers with what
--- they hold, the microseconds that its oldest message has waited, its figures by name, and the
+-- Returns the revision to go on from or 0, and for each queue its name, spec, consumers (see `admin.rs`),
+-- the microseconds that its oldest message has waited, its figures by name, and the
 -- reason of its last retry.
 
 check_reader()
 local now, rows = now_micros(), {}
 
+local function describe_consumer(id)
+  local consumer, since = find_consumer(id), math.huge
+  for _, claim in pairs(consumer and consumer.held > 0 and all_claims(consumer) or {}) do
+    for _, run in ipairs(claim.runs) do
+      since = math.min(since, run[4] or since)
+    end
+  end
+  local held_for = since < math.huge and math.max(now - 1000 * since, 0)
+  return { call('HGET', key('consumer', id), 'name') or '', count_held(id), id, held_for }
+end
+
 local function describe(queue)
   local consumers = {}
   for i, id in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
-    consumers[i] = { call('HGET', key('consumer', id), 'name') or '', count_held(id) }
+    consumers[i] = describe_consumer(id)
   end
   local oldest = entry_after(queue.stream, START)
   local age = oldest and math.max(now - 1000 * string.match(oldest[1], '%d+'), 0)

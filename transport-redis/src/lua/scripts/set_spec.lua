@@ -22,10 +22,26 @@ if current ~= ARGV[5] or not spec or (queue and spec == current) then
   return reply(current)
 end
 
-if ARGV[10] == '1' then
+local before, options = queue and queue.stored or {}, {}
+for i = 11, #ARGV, 2 do
+  options[ARGV[i]] = tonumber(ARGV[i + 1]) or ARGV[i + 1]
+end
+local function changes(field)
+  return queue and options[field] and options[field] ~= (before[field] or '')
+end
+local changes_lanes = changes('lanes') or changes('partitions') or changes('partition_by')
+if changes_lanes and queue_messages(queue) > 0 then
+  refuse('NOTEMPTY')
+elseif ARGV[10] == '1' then
   with_timing().upgrade()
 end
-local ttl_before = queue and queue.ttl or 0
+if changes_lanes then
+  -- The ids of its entries are made in another way.
+  call('UNLINK', queue.stream)
+end
+if changes_lanes or changes('paused') or changes('interval') then
+  notify_all(queue)
+end
 
 -- A queue that has lost its hash has lost its owner too, but the owner's own list still knows.
 local is_damaged = not queue and current ~= ''
@@ -62,7 +78,10 @@ if is_damaged then
   rebuild(queue)
   recount_dead(queue)
 end
-if queue.ttl ~= ttl_before then
+if queue.interval ~= (before.interval or 0) then
+  with_lanes().change_rate(queue, before.interval or 0)
+end
+if queue.ttl ~= (before.ttl or 0) then
   queue.timer = with_timing().now
 end
 commit(queue)

@@ -5,17 +5,22 @@
 -- ARGV[5]  the window, in bytes
 -- ARGV[6]  the outcomes, in JSON: see `Run` in `consumer.rs`
 -- ARGV[7]  1 if any of them defers
--- Returns rows of messages (see `Row` in `entry.rs`), and the microseconds after which to trade again
--- even if nothing wakes it.
+-- ARGV[8]  the window's `idle`
+-- Returns rows of messages (see `Row` in `entry.rs`), the microseconds after which to trade again
+-- even if nothing wakes it, and the terms: 'paused', 'evicted' or nothing, and any `partition_by`.
 
 check_session()
-local consumer = find_consumer(client .. ':' .. ARGV[3]) or refuse('NOQUEUE')
+local consumer = find_consumer(client .. ':' .. ARGV[3])
+if not consumer then
+  return is_evicted(client .. ':' .. ARGV[3]) and reply({ {}, false, 'evicted', false }) or refuse('NOQUEUE')
+end
 local queue = get_queue(consumer.queue)
 local window, window_bytes = tonumber(ARGV[4]), tonumber(ARGV[5])
 if ARGV[7] == '1' then
   with_timing().upgrade()
 end
 
+local leaves_to_others = false
 for _, run in ipairs(cjson.decode(ARGV[6])) do
   local entry, first, last, verdict = unpack(run)
   if verdict == 'ack' then
@@ -34,6 +39,7 @@ for _, run in ipairs(cjson.decode(ARGV[6])) do
     unclaim(queue, consumer, entry, first, last, function(position, _, deliveries)
       with_timing().settle(queue, entry, position, deliveries, verdict)
     end)
+    leaves_to_others = leaves_to_others or verdict.defer and verdict.defer.undecodable
   else
     release(queue, consumer, entry, first, last)
   end
@@ -48,36 +54,58 @@ if is_timed(queue) then
   with_timing().advance(queue)
 end
 
-local function has_room_for_more(most)
-  return consumer.held < most and consumer.bytes < window_bytes and not consumer.alone
+set_field(consumer, 'idle', consumer.cleared and tonumber(ARGV[8]) or 0)
+if consumer.suspects > 0 and consumer.held <= consumer.idle and consumer.suspect_delivery < MAX_DELIVERIES then
+  set_field(consumer, 'cleared', consumer.cleared and consumer.cleared + consumer.suspects)
+  set_field(consumer, 'suspects', 0, 'alone')
 end
 
+local now, held_before = now_micros(), consumer.held
+local allowance = queue.interval > 0 and with_lanes().allowance(queue, now) or math.huge
 -- A wider window is filled over several calls, so that none holds the server for long.
-local most = math.min(window, consumer.held + 4096)
+local most = math.min(window, consumer.held + math.min(4096, allowance))
 local rows = {}
 
+local function has_room(messages)
+  return consumer.held < messages and consumer.bytes < window_bytes
+end
+
+-- As `Consumer::room_for`, but for the delivery to come.
+local function room_for(delivery)
+  if not has_room(most) then
+    return 0
+  elseif consumer.suspects == 0 and delivery < ALONE_FROM_DELIVERY then
+    return most - consumer.held
+  elseif consumer.suspects == 0 and consumer.held > consumer.idle or consumer.suspects > 0 and delivery ~= consumer.suspect_delivery then
+    return 0
+  end
+  local together = consumer.cleared and SUSPECTS_TOGETHER[delivery - ALONE_FROM_DELIVERY + 1]
+  return math.min(most - consumer.held, (together and math.min(together, consumer.cleared + 1) or 1) - consumer.suspects)
+end
+
 local function hand_out(pack, first, last, bytes, deliveries)
-  hold(queue, consumer, pack, first, last, bytes, deliveries)
-  consumer.alone = is_delivered_alone(deliveries)
+  hold(queue, consumer, pack, first, last, bytes, deliveries, math.floor(now / 1000))
+  if deliveries >= ALONE_FROM_DELIVERY then
+    set_field(consumer, 'suspects', consumer.suspects + last - first + 1, 'alone')
+    set_field(consumer, 'suspect_delivery', deliveries)
+  end
   local history = (pack.lifetime or queue.ttl > 0) and with_timing().history(queue, pack)
   rows[#rows + 1] = row(pack, first, last, deliveries, history)
 end
 
 -- Returns whether there is room for fresh messages after them.
 local function take_returned()
-  while has_room_for_more(most) do
+  while has_room(most) do
     local head = first_returned(queue)
     if not head then
       return true
-    end
-    local deliveries = head.deliveries + 1
-    if is_delivered_alone(deliveries) and consumer.held > 0 then
+    elseif room_for(head.deliveries + 1) == 0 then
       return false
     end
     remove_returned(queue, head)
     local pack = read_pack(queue, head.id)
     if pack then
-      hand_out(pack, head.position, head.position, head.size, deliveries)
+      hand_out(pack, head.position, head.position, head.size, head.deliveries + 1)
     else
       queue.dropped = queue.dropped + 1
     end
@@ -85,14 +113,16 @@ local function take_returned()
 end
 
 local function take_fresh(pack)
-  local first = first_fresh(queue, pack)
+  local first, earlier = first_fresh(queue, pack), pack.lifetime and tonumber(pack.lifetime.deliveries)
+  if not earlier and consumer.suspects > 0 then
+    return 0, 0
+  end
   local last, bytes = fitting(pack, first, most - consumer.held, window_bytes - consumer.bytes)
   take_through(queue, pack, last, bytes)
-  local earlier = pack.lifetime and tonumber(pack.lifetime.deliveries)
   if not earlier then
     hand_out(pack, first, last, bytes, 1)
   else
-    -- It may have to travel alone, which is the business of the returned ones.
+    -- It may be a suspect, which is the business of the returned ones.
     put_back(queue, pack.id, first, bytes, earlier)
     if not take_returned() then
       return 0, 0
@@ -101,26 +131,56 @@ local function take_fresh(pack)
   return most - consumer.held, window_bytes - consumer.bytes
 end
 
+-- See `lanes.serve`.
+local function take_run(run, messages, bytes)
+  messages = math.min(messages, room_for(run.deliveries + 1), run.last - run.position + 1)
+  local pack = messages > 0 and read_pack(queue, run.id)
+  if pack then
+    local last, size = fitting(pack, run.position, messages, math.min(bytes, window_bytes - consumer.bytes))
+    hand_out(pack, run.position, last, size, run.deliveries + 1)
+    return last, size
+  elseif messages > 0 then
+    queue.dropped = queue.dropped + run.last - run.position + 1
+    return run.last, run.run_size
+  end
+end
+
 local function has_turn()
-  if queue.single_active == 0 then
-    return true
+  if queue.paused == 1 or queue.single_active == 0 then
+    return queue.paused == 0
   end
   -- What it holds now is read from Redis.
   save_consumer(consumer)
   return active_consumer(queue) == consumer.id
 end
 
-if has_turn() and take_returned() and each_pack(queue.stream, fresh_bound(queue), take_fresh) then
+local is_served = has_turn()
+if is_served and queue.lanes > 0 then
+  local next_partition = queue.returned > 0 and has_room(most) and with_lanes().serve(queue, consumer, window, window_bytes, take_run)
+  set_field(consumer, 'next_partition', next_partition or consumer.next_partition)
+elseif is_served and take_returned() and each_pack(queue.stream, fresh_bound(queue), take_fresh) then
   drop_missing_fresh(queue, queue.fresh)
 end
 save_consumer(consumer)
-local trade_in = false
-if has_room_for_more(window) then
+local taken, trade_in = consumer.held - held_before, false
+if queue.interval > 0 and taken > 0 then
+  with_lanes().spend(queue, now, taken)
+end
+local wants_more = has_room(window) and consumer.suspects == 0
+if wants_more and is_served and taken == allowance and queue.fresh + queue.returned > 0 then
+  trade_in, wants_more = with_lanes().reserve_turn(queue, now, consumer), false
+end
+if leaves_to_others then
+  with_timing().step_back(queue, consumer)
+end
+if wants_more then
   queue.tickets = queue.tickets + 1
   call('ZADD', key('line', queue.name), 'NX', queue.tickets, consumer.id)
-  trade_in = is_timed(queue) and with_timing().appoint_timekeeper(queue, consumer) or false
+  trade_in = is_timed(queue) and not leaves_to_others and with_timing().appoint_timekeeper(queue, consumer) or false
+  -- Nothing else would say that its partitions have more.
+  trade_in = queue.partitions > 0 and not has_room(most) and queue.returned > 0 and is_served and 0 or trade_in
 else
   call('ZREM', key('line', queue.name), consumer.id)
 end
 commit(queue)
-return reply({ rows, trade_in })
+return reply({ rows, trade_in, queue.paused == 1 and 'paused', queue.partitions > 0 and queue.partition_by })

@@ -1,4 +1,5 @@
--- What a queue does with the messages of a batch in which some have a `Timing`.
+-- What a queue does with the messages of a batch in which some have a `Timing`, or that pushes others out
+-- of its lanes.
 
 local function record_of(message)
   message.record = message.record or select(2, cut(message.pack, message.at, message.at))
@@ -84,16 +85,18 @@ function timing.offer_each(queue, target, timings)
     elseif not stores or target.pushed[message] then
       full[#full + 1] = message
       stores, refusing = drops and fits_beside_held(queue, message.size) and not is_early_tick(message), not drops
-      if stores then
-        flush()
-        while not has_room_for(message) and drop_oldest(queue) do end
-      elseif drops then
+      if drops and not stores then
         queue.enqueued, queue.dropped = queue.enqueued + 1, queue.dropped + 1
       end
     end
     if stores then
       take(message)
       queue.enqueued = queue.enqueued + 1
+      -- Afterwards, since it may have the lowest priority itself.
+      if is_over_bounds(queue, #pending, pending_bytes) then
+        flush()
+        while is_over_bounds(queue, 0, 0) and drop_oldest(queue) do end
+      end
     end
   end
   flush()

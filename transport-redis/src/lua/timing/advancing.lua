@@ -28,13 +28,15 @@ local function make_ready(queue, entries)
       remember(queue, id_of(entry.record), entry.due + origin.once)
     end
     if is_alone then
-      append_alone(queue, entry.size, entry.record,
-        { since = origin.since or entry.due, ttl = origin.ttl, deliveries = origin.deliveries, failure = origin.failure })
+      append_alone(queue, entry.size, entry.record, {
+        since = origin.since or entry.due, ttl = origin.ttl, deliveries = origin.deliveries, failure = origin.failure,
+        undecodable = origin.undecodable,
+      })
     else
       size, length = size + entry.size, length + #entry.record
       marks[#marks + 1], records[#records + 1] = struct.pack('>I4I4', size, length), entry.record
     end
-    spend((is_alone or origin.once) and 2 or 1, entry.size)
+    spend((is_alone or origin.once or queue.lanes > 0) and 2 or 1, entry.size)
   end
   flush()
 end

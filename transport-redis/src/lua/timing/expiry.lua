@@ -5,6 +5,7 @@
 --   ttl         its own
 --   deliveries  before it was deferred
 --   failure     its `attempts` and last `reason`
+--   undecodable since when it has been put off for that
 -- The sorted set `expiring` has those entries by when they expire. Any other message was first due
 -- when its entry was added, so of those only the queue's head needs watching.
 
@@ -26,9 +27,13 @@ local function watch(queue, id, time)
 end
 
 local function append_alone(queue, size, record, lifetime)
-  local id = call('XADD', queue.stream, '*', 'index', struct.pack('>I4I4I4I4', 0, 0, size, #record),
-    'messages', record, 'lifetime', cmsgpack.pack(lifetime))
-  queue.fresh, queue.fresh_bytes = queue.fresh + 1, queue.fresh_bytes + size
+  local index, id = struct.pack('>I4I4I4I4', 0, 0, size, #record)
+  if queue.lanes > 0 then
+    id = with_lanes().add_entry(queue, new_pack(index, record), 1, 1, nil, lifetime.deliveries or 0, 'lifetime', cmsgpack.pack(lifetime))
+  else
+    id = call('XADD', queue.stream, '*', 'index', index, 'messages', record, 'lifetime', cmsgpack.pack(lifetime))
+    queue.fresh, queue.fresh_bytes = queue.fresh + 1, queue.fresh_bytes + size
+  end
   local time = end_of(queue, lifetime)
   if time then
     watch(queue, id, time)
@@ -39,11 +44,14 @@ function timing.redrive(queue, pack, ttl)
   append_alone(queue, size_of(pack, 1, 1), pack.text, { since = now, ttl = tonumber(ttl) })
 end
 
--- What the consumer of a pack's messages is told: the microseconds left, the attempts, and the reason.
+-- What the consumer of a pack's messages is told: see `StoredHistory` in `entry.rs`.
 function timing.history(queue, pack)
   local lifetime = lifetime_of(pack)
   local time, failure = end_of(queue, lifetime), type(lifetime.failure) == 'table' and lifetime.failure
-  return { time and math.max(time - now, 0) or false, failure and failure.attempts or false, failure and failure.reason or false }
+  return {
+    time and math.max(time - now, 0) or false, failure and failure.attempts or false, failure and failure.reason or false,
+    tonumber(lifetime.undecodable) and math.max(now - lifetime.undecodable, 0) or false,
+  }
 end
 
 -- Ends a message that is neither ready nor held any more.
@@ -66,6 +74,7 @@ local function defer(queue, pack, position, deliveries, deferral)
   schedule(queue, due, size_of(pack, position, position), select(2, cut(pack, position, position)), {
     since = lifetime.since, ttl = lifetime.ttl, failure = deferral.failure,
     deliveries = deliveries > 1 and deliveries - 1 or nil,
+    undecodable = deferral.undecodable and (lifetime.undecodable or now) or nil,
   })
   remove(queue, pack.id, 1, pack.count)
 end
@@ -79,7 +88,8 @@ function timing.settle(queue, id, position, deliveries, verdict)
   if not pack then
     queue.dropped = queue.dropped + 1
   elseif verdict.defer then
-    defer(queue, pack, position, deliveries, { pause = verdict.defer.pause, failure = unless_null(verdict.defer.failure) })
+    verdict.defer.failure = unless_null(verdict.defer.failure)
+    defer(queue, pack, position, deliveries, verdict.defer)
   elseif (end_of(queue, lifetime_of(pack)) or 0) > now + EXPIRY_TOLERANCE_MICROS then
     put_back(queue, id, position, size_of(pack, position, position), deliveries - 1)
     queue.released = queue.released + 1
@@ -90,7 +100,7 @@ end
 
 -- Expires the first ready message, or else returns when that will be due. Also returns its size.
 local function check_head(queue)
-  local returned = first_returned(queue)
+  local returned = first_returned(queue, 'oldest')
   local pack = returned and read_pack(queue, returned.id) or not returned and queue.fresh > 0 and first_fresh_pack(queue)
   local time = pack and end_of(queue, lifetime_of(pack)) or math.huge
   if time > now then
@@ -116,10 +126,11 @@ local function check_entry(queue, id)
     return time and watch(queue, id, time) or 0
   end
   local place = sortable(id, 1)
-  local returned = call('ZRANGE', key('returned', queue.name), '[' .. place, '(' .. place .. '!', 'BYLEX')[1]
+  local member = queue.lanes == 0 and call('ZRANGE', key('returned', queue.name), '[' .. place, '(' .. place .. '!', 'BYLEX')[1]
+  local returned = member and parse_returned(member) or queue.lanes > 0 and with_lanes().first_in(queue, id)
   if returned then
-    remove_returned(queue, parse_returned(returned))
-  elseif place > sortable(queue.cursor, 1) then
+    remove_returned(queue, returned)
+  elseif queue.lanes == 0 and place > sortable(queue.cursor, 1) then
     -- At once, since it is behind the cursor.
     call('XDEL', queue.stream, id)
     remove_fresh(queue, 1, size_of(pack, 1, 1))

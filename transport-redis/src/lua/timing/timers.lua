@@ -31,7 +31,7 @@ local function has_timekeeper(queue)
 end
 
 local function follow_ttl(queue)
-  if queue.ttl > 0 and queue.returned > queue.stored.returned then
+  if queue.ttl > 0 and queue.has_put_back then
     set_timer(queue, now)
   elseif queue.ttl > 0 and queue.fresh + queue.returned > 0 then
     set_timer(queue, now + queue.ttl)
@@ -45,6 +45,12 @@ function timing.appoint_timekeeper(queue, consumer)
     queue.timekeeper, queue.timekeeper_at = consumer.id, math.max(queue.timer, now + 1)
     return math.max(queue.timer - now, 0)
   end
+end
+
+-- The timekeeper is the first to get what falls due, so one that cannot decode that must not stay it.
+function timing.step_back(queue, consumer)
+  call('ZREM', key('line', queue.name), consumer.id)
+  queue.timekeeper = open(queue).timekeeper ~= consumer.id and queue.timekeeper or ''
 end
 
 local function wake_any(queue)

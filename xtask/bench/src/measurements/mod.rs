@@ -1,9 +1,11 @@
 //! How each figure is taken. One of these runs in a process of its own.
 
 pub(crate) mod distance;
+#[cfg(feature = "latest")]
+pub(crate) mod fleet;
 pub(crate) mod flow;
 pub(crate) mod footprint;
 pub(crate) mod growth;
 pub(crate) mod matching;
-#[cfg(feature = "time")]
+#[cfg(feature = "latest")]
 pub(crate) mod timing;

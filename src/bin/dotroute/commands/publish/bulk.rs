@@ -18,8 +18,8 @@ use super::{
 use crate::{
     format::{
         json_line::Defaults,
+        options::MessageOptions,
         text::{counted, route_command},
-        timing::TimingOptions,
     },
     output::Output,
     signals::Signals,
@@ -60,7 +60,7 @@ pub(super) async fn publish(
     let defaults = Defaults {
         content_type: options.content_type.clone(),
         headers: options.headers.iter().cloned().collect(),
-        timing: options.timing,
+        options: options.message.clone(),
     };
     let mut batches = lines::read(bar.wrap_read(input), defaults);
     let mut bulk = Bulk { options, bus, counts: Counts::default(), first_unrouted: None, line: 0 };
@@ -133,9 +133,9 @@ impl Bulk<'_> {
         Ok(())
     }
 
-    async fn send(&mut self, batch: &[(u64, (Envelope, TimingOptions))]) -> Result<()> {
+    async fn send(&mut self, batch: &[(u64, (Envelope, MessageOptions))]) -> Result<()> {
         let messages =
-            batch.iter().map(|(_, (message, timing))| self.options.outgoing(message, *timing));
+            batch.iter().map(|(_, (message, options))| self.options.outgoing(message, options));
         let answers = self.bus.publish_all(messages).await;
         let mut failure = None;
         // Lines that travelled with the one that failed have each met a fate of their own.

@@ -9,13 +9,13 @@ use tokio::sync::mpsc;
 
 use crate::format::{
     json_line::{self, Defaults, LONGEST},
-    timing::TimingOptions,
+    options::MessageOptions,
 };
 
 const BUFFER_BYTES: usize = 256 * 1024;
 
 /// A line that is not blank, by its number, and what came of reading it.
-pub(super) type Line = (u64, Result<(Envelope, TimingOptions)>);
+pub(super) type Line = (u64, Result<(Envelope, MessageOptions)>);
 
 /// The batches of `input`. An error is a failure to read, and is the last item.
 pub(super) fn read(
@@ -82,7 +82,7 @@ impl<R: Read> Lines<R> {
         Ok(length > 0)
     }
 
-    fn parse(&self) -> Option<Result<(Envelope, TimingOptions)>> {
+    fn parse(&self) -> Option<Result<(Envelope, MessageOptions)>> {
         if self.in_long_line {
             let (line, payload) = (LONGEST >> 20, limits::PAYLOAD_BYTES >> 20);
             return Some(Err(anyhow!(

@@ -19,8 +19,8 @@ use crate::{
     exit::Exit,
     format::{
         message_pack,
+        options::MessageOptions,
         text::{counted, listed, route_command},
-        timing::TimingOptions,
     },
     output::Output,
     signals::Signals,
@@ -36,6 +36,7 @@ dotroute publish [OPTIONS] <TOPIC> [PAYLOAD]
   dotroute publish order.created.eu.de '{"id": 7}' --header source=shop
   dotroute publish image.uploaded --content-type image/png < logo.png
   dotroute publish cart.abandoned 7 --id cart-7 --delay 1h --once 1d
+  dotroute publish account.debited 1999 --key account-7
   dotroute publish --jsonl orders.jsonl
 
 With --jsonl each line is like {"topic": "order.created", "payload": {"id": 7}}, and may have
@@ -58,7 +59,7 @@ pub(crate) struct Publish {
     #[arg(long, conflicts_with = "jsonl", value_parser = MessageId::new)]
     id: Option<MessageId>,
     #[command(flatten)]
-    timing: TimingOptions,
+    message: MessageOptions,
     /// Fail if no queue is bound for the topic, and none catches it
     #[arg(long)]
     mandatory: bool,
@@ -83,7 +84,10 @@ impl Publish {
     pub(super) fn check_usage(&self) -> Result<()> {
         ensure!(self.jsonl || !self.skip_bad, Exit::Usage("--skip-bad needs --jsonl".to_owned()));
         let has_ids = self.jsonl || self.id.is_some();
-        ensure!(has_ids || self.timing.once.is_none(), Exit::Usage("--once needs --id".to_owned()));
+        ensure!(
+            has_ids || self.message.once.is_none(),
+            Exit::Usage("--once needs --id".to_owned())
+        );
         if self.jsonl { Ok(()) } else { self.topic().map(drop) }
     }
 
@@ -113,7 +117,8 @@ impl Publish {
             self.headers.iter().cloned().collect(),
             payload.into(),
         )?;
-        let answer = bus.publish_all([self.outgoing(&message, self.timing)]).await.pop();
+        let message = self.message.label(message)?;
+        let answer = bus.publish_all([self.outgoing(&message, &self.message)]).await.pop();
         let receipt = answer.context("the publish got no answer")?.map_err(|e| explain(&e))?;
 
         let (queues, caught) = (receipt.queues(), receipt.caught());
@@ -126,7 +131,7 @@ impl Publish {
         }
         let remark = match receipt.duplicates() {
             0 if queues == 0 => String::new(),
-            0 => self.timing.describe(),
+            0 => self.message.describe(),
             duplicates => format!(", of which {duplicates} had it already"),
         };
         out.answer(
@@ -173,18 +178,19 @@ impl Publish {
         })
     }
 
-    fn outgoing(&self, message: &Envelope, timing: TimingOptions) -> Outgoing {
-        let outgoing = timing.apply(copy(message, message.topic(), self.queue.as_ref()));
+    fn outgoing(&self, message: &Envelope, options: &MessageOptions) -> Outgoing {
+        let outgoing = options.apply(copy(message, message.topic(), self.queue.as_ref()));
         if self.mandatory { outgoing.mandatory() } else { outgoing }
     }
 }
 
-/// `message` with its id, headers and bytes, to be published to `topic` or offered to one queue.
+/// `message` with its id, headers, key, priority and bytes, to be published to `topic` or offered to one queue.
 pub(super) fn copy(message: &Envelope, topic: &Topic, queue: Option<&QueueName>) -> Outgoing {
     let mut copy =
         Outgoing::new(topic, (message.content_type().clone(), message.payload().clone()));
     copy = message.id().with_str(|id| copy.id(id));
     copy = message.headers().iter().fold(copy, |copy, (name, value)| copy.header(name, value));
+    copy = message.key().into_iter().fold(copy, Outgoing::key).priority(message.priority());
     queue.into_iter().fold(copy, Outgoing::to_queue)
 }
 

@@ -1,4 +1,4 @@
-//! Jobs that use time, on a hub and on Redis, in processes that are killed.
+//! Jobs that use time or a fleet of consumers, on a hub and on Redis, in processes that are killed.
 //!
 //! They are small unless `DOTROUTE_FULL_SIZE` is set.
 
@@ -6,8 +6,10 @@
 #![allow(clippy::unwrap_used, reason = "clippy allows it only directly inside a #[test]")]
 
 mod child;
+mod ledger;
 mod recurring;
 mod reminders;
+mod rollout;
 mod webhooks;
 
 use anyhow::Result;
@@ -49,4 +51,4 @@ macro_rules! on_both {
     };
 }
 
-on_both!(recurring, reminders, webhooks);
+on_both!(ledger, recurring, reminders, rollout, webhooks);

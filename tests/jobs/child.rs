@@ -62,6 +62,11 @@ impl Family {
         Ok(Child(process, listener))
     }
 
+    /// Every word with its number.
+    pub(crate) fn all_heard(&self) -> Vec<(String, u64)> {
+        self.said.lock().unwrap().clone()
+    }
+
     /// The numbers that any child has said with this word.
     pub(crate) fn heard(&self, word: &str) -> Vec<u64> {
         self.said.lock().unwrap().iter().filter(|it| it.0 == word).map(|it| it.1).collect()
