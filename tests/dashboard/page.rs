@@ -198,8 +198,8 @@ async fn what_is_scheduled_and_retried_is_shown_with_the_reason() -> Result<()> 
     page.close().await
 }
 
-#[tokio::test]
-#[ignore = "needs a browser; run `cargo xtask test`"]
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium; run `cargo xtask test`"]
 async fn a_pause_a_rate_and_each_consumers_partitions_are_shown() -> Result<()> {
     let bus = dotroute::connect("mem://").await?;
     let ledger = bus.queue("ledger").bind("a").partitions(8, dotroute::PartitionBy::Key);

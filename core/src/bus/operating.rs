@@ -1,5 +1,7 @@
 //! Looking at an exchange, and repairing it.
 
+use std::collections::HashSet;
+
 use crate::{
     Bus, DeadLetter, Error, ErrorKind, HandlerStats, Message, MessageId, Pattern, QueueName,
     QueueStats, Result, Route, Scheduled, Stats, Topic,
@@ -34,17 +36,19 @@ impl Bus {
     /// left out, and [`Message::deliveries`] counts only past deliveries.
     pub async fn peek(&self, queue: impl AsRef<str>, limit: usize) -> Result<Vec<Message>> {
         let queue = QueueName::new(queue.as_ref())?;
-        let (mut messages, mut after) = (Vec::new(), None);
+        let (mut messages, mut after, mut seen) = (Vec::new(), None, HashSet::new());
         loop {
             let query = Query::Peek { queue: queue.clone(), after, limit: limit - messages.len() };
             let Answer::Peek(page) = self.inner.connection.inspect(&query).await? else {
                 return Err(Error::wrong_answer());
             };
             after = page.last().map(|last| last.tag);
-            for waiting in page {
+            let before = messages.len();
+            // With priorities, a page starts again if the last one's end has been taken meanwhile.
+            for waiting in page.into_iter().filter(|waiting| seen.insert(waiting.tag)) {
                 messages.push(Message::open(waiting.message, waiting.deliveries, 0)?);
             }
-            if after.is_none() || messages.len() >= limit {
+            if messages.len() == before || messages.len() >= limit {
                 return Ok(messages);
             }
         }

@@ -169,7 +169,7 @@ impl Connection {
             self.found = news;
         }
         if self.found != Reconnection::Resumed {
-            self.connected.unsupported.clear();
+            self.connected.refused.clear();
         }
         let is_lost = |queue: &QueueName| match self.found {
             Reconnection::Resumed => false,
@@ -211,8 +211,8 @@ impl Connection {
     }
 
     fn cannot_restore(&mut self, queue: QueueName, cause: Error) {
-        if cause.kind() == ErrorKind::Unsupported {
-            self.connected.unsupported.insert(queue.clone(), cause.clone());
+        if matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::InvalidInput) {
+            self.connected.refused.insert(queue.clone(), cause.clone());
         }
         self.notices.push(Notice::CannotRestore { queue, cause });
     }

@@ -29,8 +29,8 @@ pub struct Connected {
     pub(crate) epoch: u64,
     pub(crate) capabilities: Capabilities,
     pub(crate) publishes_held_until: Option<Instant>,
-    /// The queues that could not be restored for this session, since the backend lacks what they use.
-    pub(crate) unsupported: BTreeMap<QueueName, Error>,
+    /// The queues that could not be restored for this session, since the backend refused their options.
+    pub(crate) refused: BTreeMap<QueueName, Error>,
 }
 
 impl Status {

@@ -147,7 +147,7 @@ impl Exchange {
             _ => {}
         }
         let now = self.queues.now();
-        self.change(&spec.queue, |queue| queue.attach(now, key, spec))?;
+        self.change_terms(&spec.queue, |queue| queue.attach(now, key, spec))?;
         self.consumers.insert(key, spec.queue.clone());
         Ok(key)
     }
@@ -168,7 +168,7 @@ impl Exchange {
 
     /// The consumer's terms now, unless it is gone.
     pub fn terms(&mut self, consumer: ConsumerKey) -> Option<Terms> {
-        let of_queue = self.change_for(consumer, |queue| queue.current_terms());
+        let of_queue = self.change_for(consumer, |queue| queue.current_terms(Some(consumer)));
         of_queue.or_else(|| self.eviction(consumer)?.terms.map(|terms| *terms))
     }
 
@@ -211,8 +211,9 @@ impl Exchange {
     /// Detaches a consumer, which abandons what it holds.
     pub fn close(&mut self, now: Timestamp, consumer: ConsumerKey) {
         self.advance(now);
-        self.change_for(consumer, |queue| queue.detach(now, consumer));
-        self.consumers.remove(&consumer);
+        if let Some(name) = self.consumers.remove(&consumer) {
+            self.queues.change_terms(&name, |queue| queue.detach(now, consumer));
+        }
         self.evicted.remove(&consumer);
     }
 
@@ -306,6 +307,14 @@ impl Exchange {
 
     fn change<R>(&mut self, name: &QueueName, change: impl FnOnce(&mut Queue) -> R) -> Result<R> {
         self.queues.change(name, change).ok_or_else(|| queue_not_found(name))
+    }
+
+    fn change_terms<R>(
+        &mut self,
+        name: &QueueName,
+        change: impl FnOnce(&mut Queue) -> R,
+    ) -> Result<R> {
+        self.queues.change_terms(name, change).ok_or_else(|| queue_not_found(name))
     }
 
     fn change_for<R>(

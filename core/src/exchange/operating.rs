@@ -138,7 +138,7 @@ impl Exchange {
                 self.consumers.remove(&key);
                 self.evicted.insert(key);
                 self.queues.wake(key);
-                self.change(queue, |queue| queue.detach(now, key))
+                self.change_terms(queue, |queue| queue.detach(now, key))
             }
             Command::Purge(queue) => {
                 let (count, ready, timed) = self.change(queue, Queue::purge)?;

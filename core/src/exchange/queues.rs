@@ -286,13 +286,23 @@ impl Queues {
         Some(Leased { runs, terms })
     }
 
-    /// Gives a queue these options, and wakes all its consumers if their terms change.
+    /// Changes a queue, and wakes all its consumers if their terms change.
+    pub(super) fn change_terms<R>(
+        &mut self,
+        name: &QueueName,
+        change: impl FnOnce(&mut Queue) -> R,
+    ) -> Option<R> {
+        let (result, concerned) = self.change(name, |queue| {
+            let (before, result) = (queue.terms_revision(), change(queue));
+            (result, (queue.terms_revision() != before).then(|| Vec::from_iter(queue.consumers())))
+        })?;
+        self.effects.woken.extend(concerned.into_iter().flatten());
+        Some(result)
+    }
+
     pub(super) fn configure(&mut self, name: &QueueName, spec: &QueueSpec, owner: Option<u64>) {
         self.router().set(name, spec.clone(), || Queue::new(name.clone(), owner));
-        let configure =
-            |queue: &mut Queue| queue.configure(spec).then(|| Vec::from_iter(queue.consumers()));
-        let concerned = self.change(name, configure).flatten();
-        self.effects.woken.extend(concerned.into_iter().flatten());
+        self.change_terms(name, |queue| queue.configure(spec));
     }
 
     pub(super) fn wake(&mut self, consumer: ConsumerKey) {

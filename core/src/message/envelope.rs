@@ -334,7 +334,9 @@ mod tests {
     fn items_that_a_later_version_adds_are_ignored() {
         let read = |json| serde_json::from_str::<Envelope>(json);
         assert_eq!(
-            read(r#"["id", "a", 1, "text/plain", {}, "hi", {"expires": 2}]"#).unwrap().payload(),
+            read(r#"["id", "a", 1, "text/plain", {}, "hi", null, 0, {"expires": 2}]"#)
+                .unwrap()
+                .payload(),
             "hi"
         );
         assert!(read(r#"["id", "a", 1, "text/plain", {}]"#).is_err());

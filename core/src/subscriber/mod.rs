@@ -181,7 +181,7 @@ impl Subscriber {
         if self.session == Some(connected.session) {
             consumer.resume =
                 Some(self.worker.held().chain(self.unconfirmed.outcomes.tags()).collect());
-        } else if let Some(refusal) = self.session.and(connected.unsupported.get(self.queue())) {
+        } else if let Some(refusal) = self.session.and(connected.refused.get(self.queue())) {
             return Err(refusal.clone());
         } else {
             self.disown(false);
@@ -282,7 +282,8 @@ impl Subscriber {
             }
             (Call::Lease(_, window), Ok(returned)) => self.leased(now, *window, returned),
             (Call::Confirm(_), Ok(_)) => {
-                self.worker.confirm_session(self.leasing_since.take().unwrap_or(now))
+                let asked = self.leasing_since.take().unwrap_or(now);
+                self.worker.confirm_session_after(asked, now - asked);
             }
             (Call::Depth(_), Ok(Returned::Count(0))) => self.task = Task::Detach,
             (Call::Depth(_), Ok(Returned::Count(depth))) => {

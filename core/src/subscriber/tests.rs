@@ -96,7 +96,7 @@ fn a_restore_that_the_backend_cannot_do_ends_the_subscription() {
     let mut client = Client::with_two_messages("q");
     let refusal = ("q".parse().unwrap(), Error::new(ErrorKind::Unsupported, "too old"));
     client.connected =
-        Connected { number: 1, session: 1, unsupported: [refusal].into(), ..Connected::default() };
+        Connected { number: 1, session: 1, refused: [refusal].into(), ..Connected::default() };
     assert!(matches!(client.step(), SubscriberStep::Stop));
     assert_eq!(client.subscriber.result().unwrap_err().kind(), ErrorKind::Unsupported);
     let effects = client.subscriber.take_effects();

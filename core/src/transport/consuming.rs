@@ -113,6 +113,8 @@ impl Window {
 pub struct Terms {
     /// If the queue has partitions: messages that are alike in this are to be handled in order.
     pub partition_by: Option<PartitionBy>,
+    /// How many of them are this consumer's, and so share its window.
+    pub own_partitions: u32,
     /// It is to release all that it has not started.
     pub paused: bool,
     /// It holds nothing any more, and gets nothing. It can still be resumed, and closed.

@@ -63,6 +63,8 @@ struct Apart {
     behind_keys: usize,
     /// Failed jobs, by when they are tried again.
     pausing: BTreeMap<(Instant, Tag), Job>,
+    /// The same for those that are behind a key. A stream's reader can defer several of one.
+    due_behind_key: HashMap<Tag, Instant>,
     blocked_bytes: u64,
 }
 
@@ -80,6 +82,52 @@ impl Apart {
     fn take_key(&mut self, job: Job, key: u64) -> Job {
         self.behind_key.insert(key, VecDeque::new());
         Job { key: Some(key), ..job }
+    }
+
+    fn pause(&mut self, job: Job, due: Instant) {
+        self.blocked_bytes += job.delivery.message.size();
+        self.pausing.insert((due, job.delivery.tag), job);
+    }
+
+    /// Pauses a job at its place among those of its key, which it may have let go of.
+    fn pause_in_order(&mut self, job: Job, due: Instant, key: u64) {
+        let may_advance = job.key.is_some() || !self.behind_key.contains_key(&key);
+        let displaced = if may_advance { None } else { self.take_first_of(key) };
+        let may_advance = may_advance || displaced.is_some();
+        for (job, due) in displaced.into_iter().chain([(job, Some(due))]) {
+            let (tag, behind) = (job.delivery.tag, self.behind_key.entry(key).or_default());
+            self.due_behind_key.extend(due.map(|due| (tag, due)));
+            self.behind_keys += 1;
+            self.blocked_bytes += job.delivery.message.size();
+            let place = behind.partition_point(|other| other.delivery.tag < tag);
+            behind.insert(place, Job { key: Some(key), ..job });
+        }
+        if may_advance {
+            self.advance(key);
+        }
+    }
+
+    /// Takes out the job that has this key, with when it is due, unless that one is running.
+    fn take_first_of(&mut self, key: u64) -> Option<(Job, Option<Instant>)> {
+        if let Some(place) = self.keyed.iter().position(|job| job.key == Some(key)) {
+            return self.keyed.remove(place).map(|job| (job, None));
+        }
+        let ((due, _), job) = self.pausing.extract_if(.., |_, job| job.key == Some(key)).next()?;
+        self.blocked_bytes -= job.delivery.message.size();
+        Some((job, Some(due)))
+    }
+
+    fn advance(&mut self, key: u64) {
+        let Some(job) = self.behind_key.get_mut(&key).and_then(VecDeque::pop_front) else {
+            self.behind_key.remove(&key);
+            return;
+        };
+        self.behind_keys -= 1;
+        self.blocked_bytes -= job.delivery.message.size();
+        match self.due_behind_key.remove(&job.delivery.tag) {
+            Some(due) => self.pause(job, due),
+            None => self.keyed.push_back(job),
+        }
     }
 
     /// A retry that is due, or else a job whose key is free.
@@ -134,15 +182,18 @@ impl Schedule {
     }
 
     /// Holds a failed job until `due`, and with it its key. With partitions it may have none yet.
-    pub(super) fn pause(&mut self, mut job: Job, due: Instant, by: Option<&PartitionBy>) {
+    pub(super) fn pause(&mut self, job: Job, due: Instant, by: Option<&PartitionBy>) {
         let apart = self.apart.get_or_insert_default();
-        if let Some(by) = by.filter(|_| job.key.is_none()) {
-            let key = by.hash(&job.delivery.message).into();
-            let Some(first) = apart.line_up(job, key) else { return };
-            job = apart.take_key(first, key);
+        match by.map(|by| job.key.unwrap_or_else(|| by.hash(&job.delivery.message).into())) {
+            Some(key) => apart.pause_in_order(job, due, key),
+            None => apart.pause(job, due),
         }
-        apart.blocked_bytes += job.delivery.message.size();
-        apart.pausing.insert((due, job.delivery.tag), job);
+    }
+
+    /// Takes out the jobs that pause at the head of their key. It is to be cleared next.
+    pub(super) fn take_pausing(&mut self) -> Vec<(Job, Instant)> {
+        let pausing = self.apart.iter_mut().flat_map(|apart| std::mem::take(&mut apart.pausing));
+        pausing.map(|((due, _), job)| (Job { key: None, ..job }, due)).collect()
     }
 
     #[inline]
@@ -213,15 +264,7 @@ impl Schedule {
 
     /// Lets the next job of this key run.
     pub(super) fn advance(&mut self, key: u64) {
-        let apart = self.apart.get_or_insert_default();
-        match apart.behind_key.get_mut(&key).and_then(VecDeque::pop_front) {
-            Some(job) => {
-                apart.behind_keys -= 1;
-                apart.blocked_bytes -= job.delivery.message.size();
-                apart.keyed.push_back(job);
-            }
-            None => drop(apart.behind_key.remove(&key)),
-        }
+        self.apart.get_or_insert_default().advance(key);
     }
 
     pub(super) fn tags(&self) -> impl Iterator<Item = TagRange> {

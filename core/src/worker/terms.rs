@@ -1,6 +1,6 @@
 //! What a worker does about its queue's partitions and pauses.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Intake, Worker};
 use crate::{PartitionBy, Result, transport::Terms};
@@ -8,25 +8,46 @@ use crate::{PartitionBy, Result, transport::Terms};
 #[derive(Debug)]
 pub(super) struct Partitioned {
     pub(super) by: PartitionBy,
+    /// How many partitions share its window.
+    pub(super) own: u32,
     /// Whether it has a message to start, and cannot be sure that its session lives.
     is_in_doubt: bool,
+    /// How long the backend took, when it was last asked about that.
+    round_trip: Duration,
 }
 
 impl Worker {
     /// It fails if its options cannot go with them.
-    pub(crate) fn accept_terms(&mut self, Terms { partition_by, paused, .. }: Terms) -> Result<()> {
+    pub(crate) fn accept_terms(&mut self, terms: Terms) -> Result<()> {
+        let Terms { partition_by, own_partitions: own, paused, .. } = terms;
         self.options.check(partition_by.is_some(), false)?;
         if partition_by.as_ref() != self.partitioned.as_ref().map(|it| &it.by) {
-            self.partitioned =
-                partition_by.map(|by| Box::new(Partitioned { by, is_in_doubt: false }));
+            let round_trip = Duration::ZERO;
+            self.partitioned = partition_by
+                .map(|by| Box::new(Partitioned { by, own, is_in_doubt: false, round_trip }));
+        }
+        if self.partitioned.as_mut().is_some_and(|it| std::mem::replace(&mut it.own, own) != own) {
+            self.share_window_anew();
         }
         if paused && self.intake < Intake::Paused {
-            self.intake = Intake::Paused;
+            (self.intake, self.is_stalled) = (Intake::Paused, false);
             self.hand_back();
         } else if !paused && self.intake == Intake::Paused {
             self.intake = Intake::Rewinding;
         }
         Ok(())
+    }
+
+    /// Hands back all that it has not started, so that partitions move soon, and the backlog of a stuck
+    /// key leaves room for those that it gains.
+    fn share_window_anew(&mut self) {
+        if self.intake == Intake::Open && self.waiting() > 0 {
+            let pausing = self.schedule.take_pausing();
+            self.rewind();
+            for (job, due) in pausing {
+                self.schedule.pause(job, due, self.partitioned.as_ref().map(|it| &it.by));
+            }
+        }
     }
 
     /// It fails if its options cannot go with such a queue.
@@ -47,14 +68,24 @@ impl Worker {
         self.partitioned.iter_mut().for_each(|it| it.is_in_doubt = false);
     }
 
+    /// The same for a call that was made for that purpose. A link that is always slow is allowed for,
+    /// or no answer would ever be fresh. One late answer may mean that this process stood still.
+    pub(crate) fn confirm_session_after(&mut self, asked: Instant, took: Duration) {
+        let earlier =
+            self.partitioned.as_mut().map(|it| std::mem::replace(&mut it.round_trip, took));
+        self.confirm_session(asked + took.min(earlier.unwrap_or_default()));
+    }
+
     /// After a lapse another consumer has its partitions, so it starts nothing while there may have been
-    /// one. A heartbeat can be half the liveness limit older than the last answer.
+    /// one. A heartbeat can be half the liveness limit older than the last answer. Returns when to check
+    /// again.
     #[inline]
-    pub(super) fn check_session(&mut self, now: Instant) {
-        if let Some(partitioned) = &mut self.partitioned {
-            let is_fresh = self.confirmed_at.is_some_and(|at| now < at + self.options.liveness / 3);
-            partitioned.is_in_doubt = !is_fresh && self.schedule.has_ready(now);
-        }
+    pub(super) fn check_session(&mut self, now: Instant) -> Option<Instant> {
+        let partitioned = self.partitioned.as_mut()?;
+        let stale_at = self.confirmed_at.map(|at| at + self.options.liveness / 3);
+        let (stale_at, has_ready) = (stale_at.filter(|&at| now < at), self.schedule.has_ready(now));
+        partitioned.is_in_doubt = has_ready && stale_at.is_none();
+        stale_at.filter(|_| has_ready)
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     Bytes, ContentType, Headers, MessageId, Retry,
-    transport::{Timestamp, Window},
+    transport::{Terms, Timestamp, Window},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -239,4 +239,32 @@ fn on_a_slow_link_blocked_messages_leave_room_for_others() {
         worker.finish(now, attempt, Ending::Done);
     }
     assert_eq!(worker.window().bytes, allowed);
+}
+
+#[test]
+fn a_worker_that_stalled_before_a_pause_fetches_again_after_it() {
+    let (mut worker, now) = (worker(1, false), Instant::now());
+    deliver(&mut worker, 1..=2, |_| None);
+    let first = worker.start(now).unwrap();
+    worker.finish(now, first, Ending::Failed(crate::retry_after(60 * SECOND, "no").into()));
+    worker.advance(now);
+    worker.advance(now + SECOND);
+    for paused in [true, false] {
+        worker.accept_terms(Terms { paused, ..Terms::default() }).unwrap();
+        verdicts(&mut worker);
+        worker.traded(worker.window());
+    }
+    assert!(worker.window().messages > 0);
+}
+
+#[test]
+fn a_slow_link_confirms_a_session_but_one_late_answer_does_not() {
+    let (mut worker, now, slow) = (worker(1, false), Instant::now(), 12 * SECOND);
+    let partition_by = Some(crate::PartitionBy::Key);
+    worker.accept_terms(Terms { partition_by, ..Terms::default() }).unwrap();
+    deliver(&mut worker, 1..=1, |_| None);
+    worker.confirm_session_after(now, slow);
+    assert!(worker.start(now + slow).is_none() && worker.is_in_doubt());
+    worker.confirm_session_after(now + slow, slow);
+    assert!(worker.start(now + 2 * slow).is_some());
 }

@@ -18,7 +18,13 @@ impl Worker {
                 self.options.concurrency.unwrap_or(self.running.len() + usize::from(self.hungry));
             let blocked = if self.is_serial() { 0 } else { self.schedule.blocked() };
             let most = limits::PACED_PREFETCH.max(self.options.concurrency.unwrap_or(0));
-            (slots + blocked + self.pace.lookahead()).min(most)
+            let messages = (slots + blocked + self.pace.lookahead()).min(most);
+            // A reader that gathers a batch may have one busy partition, which gets only its share.
+            let gathers = self.running.len() > 0 && self.is_starved_stream();
+            match self.partitioned.as_ref().filter(|_| gathers) {
+                Some(it) => (messages * it.own.max(1) as usize).min(limits::MAX_PREFETCH),
+                None => messages,
+            }
         };
         let is_open =
             self.intake == Intake::Open && !self.is_stalled && !self.throttling.is_paused();
@@ -79,7 +85,8 @@ impl Worker {
 
     /// Does what is due, and returns when more is.
     pub(crate) fn advance(&mut self, now: Instant) -> Option<Instant> {
-        [self.throttling.advance(now), self.check_stall(now), self.check_quiet(now)]
+        let session = self.options.concurrency.is_none().then(|| self.check_session(now)).flatten();
+        [self.throttling.advance(now), self.check_stall(now), self.check_quiet(now), session]
             .into_iter()
             .flatten()
             .min()

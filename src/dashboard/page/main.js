@@ -1,12 +1,12 @@
 // Polls the server, keeps what the viewer has chosen, and draws the page from the two.
 
 import { drawCharts } from "./charts.js";
+import { drawConsumers } from "./consumers.js";
 import { html, show } from "./dom.js";
 import { plural } from "./format.js";
 import { History } from "./history.js";
 import { drawQueues } from "./queues.js";
 import { drawDiagram, drawVerdict } from "./routing.js";
-import { drawConsumers } from "./consumers.js";
 import { drawSchedules } from "./schedules.js";
 import { drawTroubles } from "./troubles.js";
 
@@ -79,6 +79,11 @@ function drawStatus() {
   );
 }
 
+function showIfAny(id, content) {
+  show(id, content);
+  element(id).hidden = !content;
+}
+
 function draw() {
   drawStatus();
   if (!snapshot) return;
@@ -103,12 +108,8 @@ function draw() {
   show("verdict", drawVerdict(view));
   show("diagram", drawDiagram(snapshot, view));
   show("queues", drawQueues(snapshot, view));
-  const consumers = drawConsumers(view);
-  show("consumers", consumers);
-  element("consumers").hidden = !consumers;
-  const schedules = drawSchedules(snapshot, view);
-  show("schedules", schedules);
-  element("schedules").hidden = !schedules;
+  showIfAny("consumers", drawConsumers(view));
+  showIfAny("schedules", drawSchedules(snapshot, view));
   document.querySelector("main").hidden = false;
 }
 

@@ -49,7 +49,7 @@ struct Traded {
 }
 
 /// What `trade.lua` returns.
-type Reply = (Vec<Row>, Option<u64>, Option<String>, Option<String>);
+type Reply = (Vec<Row>, Option<u64>, Option<String>, Option<String>, u32);
 
 /// Neighbours in an entry that have the same outcome: the entry, the first position, the last, and
 /// the verdict. `trade.lua` takes a verdict of a later core for a release, which loses nothing.
@@ -137,12 +137,14 @@ impl RedisConsumer {
                 let (call, asked) =
                     (call.arg(messages).arg(window.bytes).json(&runs), Instant::now());
                 let idle = if later.is_empty() { window.idle } else { 0 };
-                let (rows, micros, state, by): Reply = call.arg(defers).arg(idle).run().await?;
+                let (rows, micros, state, by, own): Reply =
+                    call.arg(defers).arg(idle).run().await?;
                 if later.is_empty() {
                     let mut terms = Terms::default();
                     [terms.paused, terms.evicted] =
                         ["paused", "evicted"].map(|it| state.as_deref() == Some(it));
                     terms.partition_by = by.map(|by| by.parse()).transpose()?;
+                    terms.own_partitions = own;
                     return Ok(Traded {
                         asked,
                         rows,

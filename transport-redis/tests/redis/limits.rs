@@ -49,7 +49,8 @@ async fn a_fan_out_does_not_take_the_server_far_past_its_memory() -> Result<()> 
 
     let payload = Bytes::from(vec![0; 10_000]);
     let answers = bus.publish_all(vec![(JOB, payload); 1_000]).await;
-    assert_eq!(kinds(&answers).last(), Some(&Some(ErrorKind::BackendFull)));
+    let refused = kinds(&answers).into_iter().filter(|&it| it == Some(ErrorKind::BackendFull));
+    assert!(refused.count() > 600);
     assert!(site.figure("used_memory_peak")? < 96 * MIB as u64);
     Ok(())
 }

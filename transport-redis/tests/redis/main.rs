@@ -8,6 +8,7 @@ mod connecting;
 mod crash;
 mod dropping;
 mod format;
+mod lanes;
 mod limits;
 mod load;
 mod missing_keys;

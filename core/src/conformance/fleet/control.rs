@@ -37,6 +37,10 @@ pub(crate) async fn a_rate_limits_all_consumers_together(world: &World) -> Resul
 
 pub(crate) async fn a_rate_can_be_raised_and_taken_away(world: &World) -> Result<()> {
     let Some(bus) = bus_with(world, Capability::FlowControl).await? else { return Ok(()) };
+    for messages in [10, 100] {
+        bus.queue("q").rate(messages, millis(1_000)).declare().await?;
+    }
+    assert_eq!(queue_stats(&bus, "q").await?.spec.rate.map(|it| it.messages()), Some(100));
     let seen = record(bus.queue("q").rate(1, HOUR)).await?;
     publish(&bus, "a", 0..3).await?;
     assert_eq!(until(&bus, "q", |queue| queue.counters.acked == 1).await?.ready, 2);

@@ -128,6 +128,55 @@ pub(crate) async fn a_stuck_key_holds_up_only_its_partition(world: &World) -> Re
     Ok(())
 }
 
+pub(crate) async fn a_stuck_key_leaves_room_for_partitions_that_its_consumer_gains(
+    world: &World,
+) -> Result<()> {
+    let Some(bus) = partitioned(world, 2).await? else { return Ok(()) };
+    let seen = Seen::new();
+    let note = async |seen: Seen<u32>, entry: Message<u32>| {
+        seen.push(*entry.body());
+        if *entry.body() == 0 { Err("stuck") } else { Ok(()) }
+    };
+    bus.queue("q").prefetch(8).retry(after_an_hour()).handle_with(seen.clone(), note).await?;
+    let other = record_gated(bus.queue("q")).await?;
+    publish_as(&bus, 0..20, |message, _| message.key(KEYS[0])).await?;
+    until(&bus, "q", |queue| queue.in_flight == 8).await?;
+    other.subscription.unsubscribe().await?;
+    publish_as(&bus, 100..120, |message, _| message.key(KEYS[1])).await?;
+    assert_eq!(seen.at_least(21).await, Vec::from_iter([0].into_iter().chain(100..120)));
+    until(&bus, "q", |queue| (queue.in_flight, queue.ready) == (4, 16)).await.map(drop)
+}
+
+pub(crate) async fn a_deferred_batch_keeps_its_order(world: &World) -> Result<()> {
+    let Some(bus) = partitioned(world, 1).await? else { return Ok(()) };
+    publish_as(&bus, 0..5, |message, _| message.key("one")).await?;
+    let (mut stream, mut batch) = (bus.queue("q").prefetch(5).stream::<u32>().await?, Vec::new());
+    while batch.len() < 3 {
+        batch.push(next(&mut stream).await?);
+    }
+    for (place, pause) in [(1, 1), (1, 30), (0, 60)] {
+        batch.remove(place).defer(millis(pause));
+    }
+    for number in 0..5 {
+        let delivery = next(&mut stream).await?;
+        assert_eq!(*delivery.body(), number);
+        delivery.ack();
+    }
+    Ok(())
+}
+
+pub(crate) async fn a_stream_fills_a_batch_from_one_busy_partition(world: &World) -> Result<()> {
+    let Some(bus) = partitioned(world, 256).await? else { return Ok(()) };
+    publish_as(&bus, 0..50, |message, _| message.key("busy")).await?;
+    let (mut stream, mut batch) = (bus.queue("q").stream::<u32>().await?, Vec::new());
+    while batch.len() < 50 {
+        batch.push(next(&mut stream).await?);
+    }
+    assert_eq!(Vec::from_iter(batch.iter().map(|it| *it.body())), numbers(0..50));
+    batch.into_iter().for_each(|delivery| delivery.ack());
+    Ok(())
+}
+
 pub(crate) async fn on_a_stream_only_its_key_waits_for_a_deferred_message(
     world: &World,
 ) -> Result<()> {

@@ -110,9 +110,8 @@ impl Queue {
             .try_for_each(|it| check_consumer(&self.name, spec, &it.name, it.lacks))
     }
 
-    /// Returns whether its terms have changed.
-    pub(super) fn configure(&mut self, spec: &QueueSpec) -> bool {
-        let (before, rule) = (self.current_terms(), spec.lanes());
+    pub(super) fn configure(&mut self, spec: &QueueSpec) {
+        let (before, rule) = ((self.current_terms(None), self.partitions.len()), spec.lanes());
         if rule.as_ref() != self.ready.rule() {
             self.ready.replace(rule.as_ref());
             self.partitions =
@@ -130,9 +129,8 @@ impl Queue {
         };
         self.set_ttl(spec.ttl);
         self.set_rate(spec.rate);
-        let has_changed = self.current_terms() != before;
+        let has_changed = (self.current_terms(None), self.partitions.len()) != before;
         self.terms = self.terms.wrapping_add(has_changed.into());
-        has_changed
     }
 
     pub(super) fn name(&self) -> &QueueName {

@@ -1,5 +1,7 @@
 //! Which consumer gets which of a queue's ready messages, and when.
 
+use std::{iter::StepBy, ops::Range};
+
 use super::Queue;
 use crate::{
     exchange::{consumer::ConsumerKey, load::Load},
@@ -31,12 +33,23 @@ struct Share(u64, u64);
 const WHOLE_WINDOW: Share = Share(u64::MAX, u64::MAX);
 
 impl Queue {
-    pub(in crate::exchange) fn current_terms(&self) -> Terms {
+    /// The terms of the consumer, or else those that all have.
+    pub(in crate::exchange) fn current_terms(&self, key: Option<ConsumerKey>) -> Terms {
         let partition_by = match self.ready.rule() {
             Some(LaneRule::Partitions(_, by)) => Some(by.clone()),
             _ => None,
         };
-        Terms { partition_by, paused: self.options.paused, evicted: false }
+        let own = key.and_then(|key| self.index_of(key)).map(|index| self.partitions_of(index));
+        let own_partitions = own.map_or(0, |own| own.len() as u32);
+        Terms { partition_by, own_partitions, paused: self.options.paused, evicted: false }
+    }
+
+    pub(in crate::exchange) fn terms_revision(&self) -> u32 {
+        self.terms
+    }
+
+    fn partitions_of(&self, index: usize) -> StepBy<Range<u32>> {
+        (index as u32..self.partitions.len() as u32).step_by(self.consumers.len())
     }
 
     /// Its terms, unless the consumer has them. One that `is_trading` is sure to hear of them now.
@@ -51,12 +64,13 @@ impl Queue {
         if is_trading {
             self.consumers[index].terms = self.terms;
         }
-        (known != self.terms).then(|| Box::new(self.current_terms()))
+        (known != self.terms).then(|| Box::new(self.current_terms(Some(key))))
     }
 
     pub(super) fn reassign_partitions(&mut self) {
         if !self.partitions.is_empty() {
             self.consumers.iter_mut().for_each(|consumer| consumer.may_be_served = true);
+            self.terms = self.terms.wrapping_add(1);
         }
     }
 
@@ -134,8 +148,7 @@ impl Queue {
 
     /// Goes once round the consumer's partitions, from the one whose turn it is.
     fn lease_partitions(&mut self, now: Timestamp, index: usize, leased: &mut Vec<Run>) {
-        let (consumer, step) = (&self.consumers[index], self.consumers.len());
-        let own = (index as u32..self.partitions.len() as u32).step_by(step);
+        let (consumer, own) = (&self.consumers[index], self.partitions_of(index));
         let (key, next, count) = (consumer.key, consumer.next_partition, own.len().max(1) as u64);
         let share = Share(
             (consumer.window.messages as u64).div_ceil(count),

@@ -4,6 +4,7 @@
 -- times a count that never falls. No message is fresh: the set `returned` has all that are ready, in
 -- runs. A member is the lane, the serial, the first position, the last, the size and the deliveries, in
 -- 2, 7, 1, 1, 4 and 4 big-endian bytes, and then the entry's id. With priorities, lane 0 has the highest.
+-- While any message is ready, the queue's field `runs` counts the members.
 
 local RUN, LANES = '>I2I7BBI4I4', 1024
 
@@ -11,10 +12,10 @@ local RUN, LANES = '>I2I7BBI4I4', 1024
 local function open(queue)
   if not queue.changes then
     local stored = queue.stored
-    for _, field in ipairs({ 'last_entry', 'last_millis', 'next_turn', 'reserved' }) do
+    for _, field in ipairs({ 'last_entry', 'last_millis', 'next_turn', 'reserved', 'runs' }) do
       stored[field] = tonumber(stored[field]) or 0
     end
-    stored.holders = stored.holders or ''
+    stored.holders, stored.runs = stored.holders or '', stored.returned > 0 and stored.runs or 0
     queue.changes = { set = key('returned', queue.name), added = {}, removed = {}, lanes = {} }
   end
   return queue.changes
@@ -53,14 +54,14 @@ local function list(queue, id, serial, first, last, size, deliveries)
   local added = changes.added
   added[#added + 1] = '0'
   added[#added + 1] = struct.pack(RUN, lane, serial, first, last, size, deliveries) .. id
-  changes.lanes[lane] = true
+  changes.lanes[lane], queue.runs = true, queue.runs + 1
   queue.returned, queue.returned_bytes = queue.returned + last - first + 1, queue.returned_bytes + size
 end
 
 -- Takes a run's messages up to the position `last`, which count for `bytes`.
 local function take(queue, run, last, bytes)
   local removed = open(queue).removed
-  removed[#removed + 1] = run.member
+  removed[#removed + 1], queue.runs = run.member, queue.runs - 1
   queue.returned = queue.returned - (run.last - run.position + 1)
   queue.returned_bytes = queue.returned_bytes - run.run_size
   if last < run.last then
@@ -106,6 +107,7 @@ local function lane_of(queue, pack, position)
   end
   return crc32(tostring(partition_text(queue.partition_by, head) or head.id)) % queue.lanes
 end
+lanes.lane_of = lane_of
 
 -- Stores messages of one lane in one entry, which has `...` as further fields. Returns its id.
 function lanes.add_entry(queue, pack, first, last, lane, deliveries, ...)
@@ -137,7 +139,7 @@ end
 -- The cursor is an entry before which none has a ready message.
 function lanes.put_back(queue, id, position, size, deliveries)
   list(queue, id, serial_of(id), position, position, size, deliveries)
-  queue.cursor = START
+  queue.cursor = serial_of(id) < serial_of(queue.cursor) and id or queue.cursor
 end
 
 local function runs_in(queue, id)
@@ -210,7 +212,7 @@ end
 -- Lists all that is in the stream as ready, once its consumers and its set are gone.
 function lanes.rebuild(queue)
   local changes = open(queue)
-  changes.added, changes.removed, changes.holders = {}, {}, {}
+  changes.added, changes.removed, changes.holders, queue.runs = {}, {}, {}, 0
   each_pack(queue.stream, '-', function(pack)
     local serial = serial_of(pack.id)
     queue.last_entry = math.max(queue.last_entry, math.floor(serial / LANES))

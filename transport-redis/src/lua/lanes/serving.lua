@@ -24,17 +24,26 @@ function lanes.add_held(queue, consumer, id, count, bytes)
   all[lane], queue.changes.lanes[lane] = held[2] > 0 and held or nil, true
 end
 
+-- The consumer's first partition, the step to its next, and how many it has.
+local function partitions_of(queue, consumer)
+  local rank, step = 0, 1
+  for place, id in ipairs(consumers_of(queue)) do
+    rank, step = id == consumer.id and place - 1 or rank, place
+  end
+  return rank, step, math.max(math.ceil((queue.lanes - rank) / step), 0)
+end
+lanes.partitions_of = partitions_of
+
 -- Offers the consumer the runs that are its own, in turn. `offer(run, messages, bytes)` takes the start of
 -- one within those bounds, and returns the last position that it took and their bytes, or nothing to stop.
 -- Returns the partition whose turn is next.
 function lanes.serve(queue, consumer, window, window_bytes, offer)
   local set, rank, step, share, share_bytes, held = flush(queue), 0, 1, math.huge, math.huge, {}
   if queue.partitions > 0 then
-    for place, id in ipairs(consumers_of(queue)) do
-      rank, step = id == consumer.id and place - 1 or rank, place
-    end
-    local own = math.max(math.ceil((queue.lanes - rank) / step), 1)
-    share, share_bytes, held = math.ceil(window / own), math.ceil(window_bytes / own), holders(queue)
+    local own
+    rank, step, own = partitions_of(queue, consumer)
+    share, share_bytes = math.ceil(window / math.max(own, 1)), math.ceil(window_bytes / math.max(own, 1))
+    held = holders(queue)
   end
   local first = queue.partitions > 0 and consumer.next_partition or 0
   local following = first
@@ -85,7 +94,7 @@ end
 -- Wakes those who wait for a partition that has changed. Returns whether one heard.
 function lanes.wake(queue)
   local changes, has_heard, owners = open(queue), false, {}
-  if not (queue.wakes_all or next(changes.lanes)) then
+  if not next(changes.lanes) then
     return false
   end
   local consumers = consumers_of(queue)
@@ -93,7 +102,7 @@ function lanes.wake(queue)
     owners[consumers[lane % #consumers + 1]] = true
   end
   for _, id in ipairs(consumers) do
-    if (queue.wakes_all or owners[id] and id ~= changes.served) and call('ZREM', key('line', queue.name), id) == 1 then
+    if owners[id] and id ~= changes.served and call('ZREM', key('line', queue.name), id) == 1 then
       has_heard = notify(id) or has_heard
     end
   end

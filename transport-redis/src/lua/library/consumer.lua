@@ -145,7 +145,7 @@ local function abandon(queue, consumer, entry, first, last)
 end
 
 local function forget_consumer(queue, id)
-  queue.wakes_all = true
+  queue.has_other_consumers = true
   call('UNLINK', key('consumer', id), key('held', id))
   call('ZREM', key('consumers', queue.name), id)
   call('ZREM', key('line', queue.name), id)

@@ -4,11 +4,10 @@ local function is_over_bounds(queue, messages, bytes)
   return queue_messages(queue) + messages > queue.capacity or queue_bytes(queue) + bytes > queue.max_bytes
 end
 
--- Returns whether there was a ready message to drop. With `spares_urgent`, it has to be one that no
--- newcomer could be less urgent than.
-local function drop_oldest(queue, spares_urgent)
+-- Returns whether there was a ready message to drop. With priorities, it spares the lanes before `from_lane`.
+local function drop_oldest(queue, from_lane)
   local returned = first_returned(queue, 'to_drop')
-  if queue.lanes > 0 and (not returned or spares_urgent and queue.partitions == 0 and returned.lane < queue.lanes - 1) then
+  if queue.lanes > 0 and (not returned or returned.lane < (from_lane or 0)) then
     return false
   end
   local pack = returned and read_pack(queue, returned.id)
@@ -39,14 +38,17 @@ end
 -- Drops the earlier messages that the batch pushes out of a queue, which can be any number, and
 -- marks the new ones that did so. Returns false if there are more than one call may drop.
 local function make_room(queue, target, messages)
-  local count, bytes = 0, 0
+  local count, bytes, lowest_lane = 0, 0, 0
   for _, message in ipairs(messages) do
     if fits_beside_held(queue, message.size) then
       count, bytes = count + 1, bytes + message.size
+      if queue.lanes > 0 and queue.partitions == 0 then
+        lowest_lane = math.max(lowest_lane, with_lanes().lane_of(queue, message.pack, message.at))
+      end
       while is_over_bounds(queue, count, bytes) do
         if target.pushed[message] and not may_drop_more() then
           return false
-        elseif not drop_oldest(queue, not is_over_bounds(queue, 0, 0)) then
+        elseif not drop_oldest(queue, not is_over_bounds(queue, 0, 0) and lowest_lane) then
           return true
         end
         target.pushed[message] = true

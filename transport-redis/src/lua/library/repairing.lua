@@ -25,6 +25,16 @@ local function has_session(owner)
   return call('HGET', key('client', owner), 'live') and call('ZADD', sessions_key, 0, owner)
 end
 
+-- Whether a consumer that holds nothing may have lost its place in the line.
+local function may_be_forgotten(queue, id, line)
+  if queue.fresh + queue.returned == 0 or queue.paused == 1 then
+    return false
+  elseif queue.interval > 0 and (tonumber(call('HGET', key('consumer', id), 'turn')) or 0) > now_micros() then
+    return false
+  end
+  return #line == 0 or queue.partitions > 0 and not call('ZSCORE', key('line', queue.name), id)
+end
+
 -- Returns how many messages the queue's consumers can account for.
 local function audit_consumers(queue)
   local held, consumers = 0, call('ZRANGE', key('consumers', queue.name), 0, -1)
@@ -36,8 +46,7 @@ local function audit_consumers(queue)
       notify(id)
     elseif consumer.held > 0 then
       held = held + (call('HGETALL', consumer.held_key)[1] and consumer.held or 0)
-    elseif #line == 0 and queue.fresh + queue.returned > 0 then
-      -- It may have lost its place in the line.
+    elseif may_be_forgotten(queue, id, line) then
       notify(id)
     end
   end
@@ -60,9 +69,8 @@ local function audit_some_queues()
       delete_queue(queue)
     elseif queue then
       local held, consumers = audit_consumers(queue)
-      -- With lanes, each member stands for a run.
-      local members, most_each = call('ZCARD', key('returned', queue.name)), queue.lanes > 0 and PACK_MESSAGES or 1
-      if held ~= queue.held or members > queue.returned or members * most_each < queue.returned then
+      local members = queue.lanes > 0 and queue.returned > 0 and tonumber(queue.runs) or queue.returned
+      if held ~= queue.held or call('ZCARD', key('returned', queue.name)) ~= members then
         rebuild(queue)
       end
       if format == LATEST_FORMAT then

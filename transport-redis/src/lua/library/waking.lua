@@ -36,7 +36,10 @@ end
 -- Wakes the longest-waiting consumer that can take the head now. Its trade wakes the next.
 -- Returns whether one heard.
 local function wake_next(queue)
-  if queue.fresh + queue.returned == 0 or queue.paused == 1 then
+  if queue.partitions > 0 and queue.has_other_consumers then
+    -- Their terms have changed.
+    return notify_all(queue)
+  elseif queue.fresh + queue.returned == 0 or queue.paused == 1 then
     return
   elseif queue.partitions > 0 then
     return with_lanes().wake(queue)

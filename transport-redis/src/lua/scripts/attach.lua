@@ -43,7 +43,7 @@ if consumer then
   save_consumer(consumer)
   call('ZREM', key('line', queue.name), id)
 else
-  queue.tickets, queue.wakes_all = queue.tickets + 1, true
+  queue.tickets, queue.has_other_consumers = queue.tickets + 1, true
   call('HSET', key('consumer', id), 'queue', queue.name, 'name', ARGV[5], unpack(ARGV[9] == '1' and { 'cleared', 0 } or {}))
   call('ZADD', key('consumers', queue.name), queue.tickets, id)
   call('SADD', key('owned', client), 'consumer:' .. id)

@@ -28,8 +28,7 @@ check_not_superseded()
 if not epoch then
   epoch = ARGV[6]
   -- Only `meta` may have gone.
-  local has_timers = call('ZCARD', prefix .. 'timers') + call('ZCARD', prefix .. 'scheduling') > 0
-  call('HSET', meta_key, 'format', has_timers and LATEST_FORMAT or FIRST_FORMAT, 'epoch', epoch)
+  call('HSET', meta_key, 'format', call('HGET', prefix .. 'upgraded', 'format') or FIRST_FORMAT, 'epoch', epoch)
 end
 repair_revisions()
 follow_clock()

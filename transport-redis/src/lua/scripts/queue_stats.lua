@@ -33,7 +33,7 @@ local function describe(queue)
   for field, value in pairs(queue.stored) do
     if tonumber(value) and field ~= 'retry_reason' and field ~= 'owner' then
       figures[#figures + 1] = field
-      figures[#figures + 1] = math.min(tonumber(queue[field]), 2 ^ 53)
+      figures[#figures + 1] = math.max(math.min(tonumber(queue[field]), 2 ^ 53), 0)
     end
   end
   return { queue.name, call('HGET', specs_key, queue.name) or '', consumers, age or false, figures, queue.retry_reason or '' }

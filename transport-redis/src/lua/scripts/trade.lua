@@ -7,12 +7,13 @@
 -- ARGV[7]  1 if any of them defers
 -- ARGV[8]  the window's `idle`
 -- Returns rows of messages (see `Row` in `entry.rs`), the microseconds after which to trade again
--- even if nothing wakes it, and the terms: 'paused', 'evicted' or nothing, and any `partition_by`.
+-- even if nothing wakes it, and the terms: 'paused', 'evicted' or nothing, any `partition_by`, and how many
+-- partitions are its own.
 
 check_session()
 local consumer = find_consumer(client .. ':' .. ARGV[3])
 if not consumer then
-  return is_evicted(client .. ':' .. ARGV[3]) and reply({ {}, false, 'evicted', false }) or refuse('NOQUEUE')
+  return is_evicted(client .. ':' .. ARGV[3]) and reply({ {}, false, 'evicted', false, 0 }) or refuse('NOQUEUE')
 end
 local queue = get_queue(consumer.queue)
 local window, window_bytes = tonumber(ARGV[4]), tonumber(ARGV[5])
@@ -139,6 +140,9 @@ local function take_run(run, messages, bytes)
     local last, size = fitting(pack, run.position, messages, math.min(bytes, window_bytes - consumer.bytes))
     hand_out(pack, run.position, last, size, run.deliveries + 1)
     return last, size
+  elseif messages > 0 and not may_drop_more() then
+    -- For another trade.
+    notify(consumer.id)
   elseif messages > 0 then
     queue.dropped = queue.dropped + run.last - run.position + 1
     return run.last, run.run_size
@@ -168,7 +172,7 @@ if queue.interval > 0 and taken > 0 then
 end
 local wants_more = has_room(window) and consumer.suspects == 0
 if wants_more and is_served and taken == allowance and queue.fresh + queue.returned > 0 then
-  trade_in, wants_more = with_lanes().reserve_turn(queue, now, consumer), false
+  trade_in, wants_more = with_lanes().reserve_turn(queue, now, consumer, taken), false
 end
 if leaves_to_others then
   with_timing().step_back(queue, consumer)
@@ -183,4 +187,5 @@ else
   call('ZREM', key('line', queue.name), consumer.id)
 end
 commit(queue)
-return reply({ rows, trade_in, queue.paused == 1 and 'paused', queue.partitions > 0 and queue.partition_by })
+local own = queue.partitions > 0 and select(3, with_lanes().partitions_of(queue, consumer)) or 0
+return reply({ rows, trade_in, queue.paused == 1 and 'paused', queue.partitions > 0 and queue.partition_by, own })

@@ -35,4 +35,5 @@ function timing.upgrade()
   end
   format = LATEST_FORMAT
   call('HSET', meta_key, 'format', format)
+  call('HSET', prefix .. 'upgraded', 'format', format)
 end

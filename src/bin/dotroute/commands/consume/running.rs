@@ -100,7 +100,10 @@ impl Handler {
             progress.running += 1;
             progress.awaiting_retry = progress.awaiting_retry.saturating_sub((attempt > 1).into());
         });
-        let result = match self.program.run(&message).await {
+        let aborted = scopeguard::guard((), |()| self.finish(|_| {}));
+        let ran = self.program.run(&message).await;
+        scopeguard::ScopeGuard::into_inner(aborted);
+        let result = match ran {
             Ok(()) => Ok(()),
             // A supervisor's SIGTERM reaches the children too, so that failure is not held against it.
             Err(Fault::Message(reason))
@@ -154,7 +157,7 @@ impl Handler {
                 (Progress { setup_fault: Some(_), .. }, _) => return,
                 (now, _) if until.count.is_some_and(|n| now.settled >= n.get().into()) => return,
                 (Progress { running: 0, awaiting_retry: 0, .. }, Some(idle)) => idle,
-                // A retry that is overdue will not come: the session lapsed.
+                // A retry that is overdue will not come: the session lapsed, or the queue was paused.
                 (Progress { running: 0, .. }, Some(idle)) => idle.saturating_add(LONGEST_PAUSE),
                 _ => Duration::MAX,
             };
