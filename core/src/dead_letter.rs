@@ -56,6 +56,18 @@ impl Failure {
         Self::new(&self.reason[..self.reason.floor_char_boundary(bytes)], self.attempts)
     }
 
+    /// The same, but it keeps both ends, since a traceback ends with its error.
+    pub(crate) fn abridged(&self, bytes: usize) -> Self {
+        const GAP: &str = " … ";
+        let (reason, half) = (&self.reason, (bytes - GAP.len()) / 2);
+        if reason.len() <= bytes {
+            return self.clone();
+        }
+        let start = &reason[..reason.floor_char_boundary(half)];
+        let end = &reason[reason.ceil_char_boundary(reason.len() - half)..];
+        Self::new(&[start, GAP, end].concat(), self.attempts)
+    }
+
     /// The failure of a message that expired, with the `last` that it had before.
     pub fn expired(last: Option<&Self>) -> Self {
         const EXPIRED: &str = "expired: it could not be handled within its ttl";

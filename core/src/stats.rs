@@ -18,6 +18,16 @@ pub struct Stats {
     pub other_topics: Publishes,
     /// Every queue, in order of name.
     pub queues: Vec<QueueStats>,
+    /// The last of those other topics that matched no queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_unrouted_topic: Option<Topic>,
+    /// How long ago a client found that the backend had [lost state](crate::Event::StateLost).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state_lost: Option<Duration>,
+    /// The exchange's URL [without secrets](crate::transport::Address::without_secrets), if the bus
+    /// was given one.
+    #[serde(skip)]
+    pub url: Option<String>,
 }
 
 impl Stats {
@@ -99,6 +109,9 @@ pub struct QueueStats {
     /// While any waits for a retry: the error of the last one that began to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_reason: Option<String>,
+    /// The partition with the most ready messages, and how many. Redis estimates it from a sample.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub largest_partition: Option<(u32, u64)>,
     /// The size of the ready, in-flight and scheduled messages.
     pub bytes: u64,
     /// How long the oldest ready or in-flight message has been due.
@@ -123,6 +136,7 @@ impl QueueStats {
             retrying: 0,
             next_due: None,
             retry_reason: None,
+            largest_partition: None,
             bytes: 0,
             oldest: None,
             dead: 0,
@@ -241,6 +255,13 @@ pub struct ConsumerStats {
     /// How long it has had the message that it has had longest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_for: Option<Duration>,
+    /// How much of that time it was not merely working through a prefetch: it settled nothing, or
+    /// else messages that it got so much later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled_for: Option<Duration>,
+    /// The partition of that message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_partition: Option<u32>,
     /// The partitions that are its own, or will be once another consumer is done with them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub partitions: Vec<u32>,

@@ -24,7 +24,8 @@ pub struct MemTransport {
 impl MemTransport {
     /// The only client of a new exchange.
     pub fn new() -> Self {
-        Self::open(None, Settings::default())
+        let address = Address::parse("mem://", &[]);
+        Self::open(None, address.map(|it| it.settings().clone()).unwrap_or_default())
     }
 
     /// A client of a new exchange for `mem://`, or for `mem://NAME` of the exchange of that name in

@@ -249,7 +249,12 @@ impl Broker {
     }
 
     pub fn inspect(&mut self, now: Timestamp, session: SessionId, query: &Query) -> Result<Answer> {
-        self.exchanges.get(session.exchange).inspect(now, query)
+        let mut answer = self.exchanges.get(session.exchange).inspect(now, query)?;
+        if let Answer::Stats(stats) = &mut answer {
+            let lost = self.exchanges.restoring(session.exchange).state_lost();
+            stats.state_lost = lost.map(|at| now.since(at));
+        }
+        Ok(answer)
     }
 
     /// Does a step of a command. While it is pending, the owner lets others in and calls again.
@@ -266,6 +271,7 @@ impl Broker {
             Command::Restoring(false) => restoring.end(session.number),
             _ => return self.exchanges.get(session.exchange).manage_step(now, command, progress),
         }
+        restoring.note_lost_state(now);
         Ok(Poll::Ready(0))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::connection::now;
 use crate::{
     Bus, DeadLetter, Error, ErrorKind, HandlerStats, Message, MessageId, Pattern, QueueName,
     QueueStats, Result, Route, Scheduled, Stats, Topic,
@@ -13,10 +14,15 @@ use crate::{
 impl Bus {
     /// The topics and queues of the exchange.
     pub async fn stats(&self) -> Result<Stats> {
-        match self.inner.connection.inspect(&Query::Stats).await? {
-            Answer::Stats(stats) => Ok(stats),
-            _ => Err(Error::wrong_answer()),
-        }
+        let connection = &self.inner.connection;
+        let Answer::Stats(mut stats) = connection.inspect(&Query::Stats).await? else {
+            return Err(Error::wrong_answer());
+        };
+        // For a backend that does not keep the time.
+        let found = connection.update(|machine| machine.status().connected()?.state_lost);
+        stats.state_lost = stats.state_lost.or(found.map(|at| now() - at));
+        stats.url = connection.transport.settings().url.clone();
+        Ok(stats)
     }
 
     /// The time and failures of each handler that this bus runs now.

@@ -118,6 +118,7 @@ macro_rules! __conformance_scenarios {
                 a_stuck_key_holds_up_only_its_partition
                 a_stuck_key_leaves_room_for_partitions_that_its_consumer_gains
                 a_deferred_batch_keeps_its_order
+                stats_name_the_stalled_and_the_largest_partition
                 a_stream_fills_a_batch_from_one_busy_partition
                 on_a_stream_only_its_key_waits_for_a_deferred_message
                 a_message_has_one_partition_however_it_comes_in

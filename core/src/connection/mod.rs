@@ -183,14 +183,13 @@ impl Connection {
                 Err(cause) => self.cannot_restore(declaration.queue, cause),
             }
         }
-        let holds = self.found == Reconnection::StateLost
-            && capabilities.contains(Capability::Restoring)
-            && !calls.is_empty();
-        if holds {
+        let reports =
+            self.found == Reconnection::StateLost && capabilities.contains(Capability::Restoring);
+        if reports && !calls.is_empty() {
             calls.insert(0, RestoreCall::Hold(true));
         }
         let mut rounds: VecDeque<_> = calls.chunks(RESTORED_AT_ONCE).map(<[_]>::to_vec).collect();
-        rounds.extend(holds.then(|| vec![RestoreCall::Hold(false)]));
+        rounds.extend(reports.then(|| vec![RestoreCall::Hold(false)]));
         self.stage = Stage::Restoring { rounds };
     }
 
@@ -262,6 +261,7 @@ impl Connection {
             Reconnection::Lapsed => self.notices.push(Notice::Event(Event::Lapsed)),
             Reconnection::StateLost => {
                 self.connected.epoch += 1;
+                self.connected.state_lost = Some(now);
                 self.connected.publishes_held_until = Some(now + HOLD);
                 self.notices.push(Notice::Event(Event::StateLost));
             }

@@ -29,6 +29,8 @@ pub struct Connected {
     pub(crate) epoch: u64,
     pub(crate) capabilities: Capabilities,
     pub(crate) publishes_held_until: Option<Instant>,
+    /// When it last found that state was lost.
+    pub(crate) state_lost: Option<Instant>,
     /// The queues that could not be restored for this session, since the backend refused their options.
     pub(crate) refused: BTreeMap<QueueName, Error>,
 }

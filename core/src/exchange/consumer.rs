@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashSet;
 
-use super::load::Load;
+use super::{load::Load, ready::lane_of};
 use crate::{
     ConsumerStats, limits,
     transport::{Capabilities, ConsumerSpec, Run, Tag, TagRange, Timestamp, Window},
@@ -42,6 +42,8 @@ pub(super) struct Consumer {
     /// In delivery order, which is nearly the order of settling, so searches end early. Each has when
     /// it was leased.
     leased: VecDeque<(Run, Timestamp)>,
+    /// When it last settled a message, and when that was leased.
+    last_settled: (Timestamp, Timestamp),
     load: Load,
     suspects: Suspects,
 }
@@ -88,6 +90,7 @@ impl Consumer {
             may_be_served: true,
             next_partition: 0,
             leased: VecDeque::new(),
+            last_settled: Default::default(),
             load: Load::default(),
             suspects: Suspects {
                 cleared: spec.clears_suspects.then_some(0),
@@ -151,17 +154,29 @@ impl Consumer {
         self.leased.push_back((run, now));
     }
 
-    pub(super) fn stats(&self, now: Timestamp) -> ConsumerStats {
-        let held_for = self.leased.front().map(|&(_, since)| now.since(since));
-        let (name, id) = (self.name.clone(), self.key.text());
-        ConsumerStats { name, held: self.held(), id, held_for, partitions: Vec::new() }
+    pub(super) fn stats(&self, now: Timestamp, is_partitioned: bool) -> ConsumerStats {
+        let (oldest, (settled_at, settled_lease)) = (self.leased.front(), self.last_settled);
+        let stall =
+            |since: Timestamp| now.since(since.max(settled_at)).max(settled_lease.since(since));
+        ConsumerStats {
+            name: self.name.clone(),
+            held: self.held(),
+            id: self.key.text(),
+            held_for: oldest.map(|&(_, since)| now.since(since)),
+            stalled_for: oldest.map(|&(_, since)| stall(since)),
+            held_partition: oldest
+                .filter(|_| is_partitioned)
+                .map(|(run, _)| lane_of(run.tags().first)),
+            partitions: Vec::new(),
+        }
     }
 
     /// Gives up the first of `tags` and those behind it in its run, if it holds that message.
-    pub(super) fn give_up(&mut self, tags: TagRange) -> Option<Run> {
+    pub(super) fn give_up(&mut self, now: Timestamp, tags: TagRange) -> Option<Run> {
         let find = |(index, run): (_, &Run)| Some((index, run.tags().position(tags.first)?));
         let (index, position) = self.leased().enumerate().find_map(find)?;
         let (mut run, since) = self.leased.remove(index)?;
+        self.last_settled = (now, since);
         let before = run.split_front(position);
         let behind = run.split_front(tags.len).map(|front| std::mem::replace(&mut run, front));
         for mut kept in [behind, before].into_iter().flatten() {

@@ -170,7 +170,13 @@ impl Exchange {
         let mut queues: Vec<_> = self.queues.router().iter().map(describe).collect();
         queues.sort_by(|a, b| a.name.cmp(&b.name));
         let topics = self.queues.topics();
-        Stats { topics: topics.named(), other_topics: topics.other(), queues }
+        Stats {
+            topics: topics.named(),
+            other_topics: topics.other(),
+            other_unrouted_topic: topics.other_unrouted().cloned(),
+            queues,
+            ..Stats::default()
+        }
     }
 
     fn target(&mut self, name: &QueueName) -> Result<&mut Target<Queue>> {

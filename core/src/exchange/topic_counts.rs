@@ -12,6 +12,7 @@ pub struct TopicCounts {
     routed_rows: usize,
     unrouted_rows: usize,
     other: Publishes,
+    other_unrouted: Option<Topic>,
 }
 
 impl TopicCounts {
@@ -28,6 +29,10 @@ impl TopicCounts {
             None if *rows < limits::COUNTED_TOPICS => {
                 *rows += 1;
                 self.named.entry(topic.clone()).or_default()
+            }
+            None if unrouted => {
+                self.other_unrouted = Some(topic.clone());
+                &mut self.other
             }
             None => &mut self.other,
         };
@@ -47,5 +52,10 @@ impl TopicCounts {
     /// All other topics together.
     pub fn other(&self) -> Publishes {
         self.other
+    }
+
+    /// The last of those that matched no queue.
+    pub fn other_unrouted(&self) -> Option<&Topic> {
+        self.other_unrouted.as_ref()
     }
 }

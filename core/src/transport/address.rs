@@ -31,6 +31,7 @@ impl Address {
             }
         }
         let mut settings = Settings::default();
+        settings.url = Some(Self::without_secrets(url)?);
         for name in Settings::OPTIONS {
             if let Some(value) = options.remove(name) {
                 settings = settings.with(name, &value)?;
@@ -42,6 +43,17 @@ impl Address {
     /// The scheme of `url`, in lower case, which tells whose it is to [`parse`](Self::parse).
     pub fn scheme_of(url: &str) -> Result<String> {
         split_scheme(url).map(|(scheme, _)| scheme)
+    }
+
+    /// The part of `url` that says which exchange it means. It has no user, password, token or key.
+    pub fn without_secrets(url: &str) -> Result<String> {
+        let (scheme, rest) = split_scheme(url)?;
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let is_path = location.starts_with('/');
+        let place = location.rsplit_once('@').filter(|_| !is_path).map_or(location, |(_, it)| it);
+        let names_it = |pair: &&str| pair.starts_with("exchange=") || pair.starts_with("db=");
+        let options = Vec::from_iter(query.split('&').filter(names_it)).join("&");
+        Ok(format!("{scheme}://{place}{}{options}", if options.is_empty() { "" } else { "?" }))
     }
 
     /// The scheme, in lower case.
@@ -92,7 +104,7 @@ impl fmt::Debug for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Address")
             .field("scheme", &self.scheme)
-            .field("settings", &self.settings)
+            .field("exchange", &self.settings.exchange())
             .finish_non_exhaustive()
     }
 }
@@ -134,5 +146,12 @@ mod tests {
         }
         let address = Address::parse("zmq://:hunter2@host?token=hunter2", &["token"]).unwrap();
         assert!(!format!("{address:?}").contains("hunter2"));
+        for (url, shown) in [
+            ("REDIS://me:p@ss/w@host:1/2?key=k&exchange=a%20b", "redis://host:1/2?exchange=a%20b"),
+            ("redis+unix:///a@b.sock?pass=hunter2&db=3", "redis+unix:///a@b.sock?db=3"),
+            ("zmq://host:1?token=hunter2", "zmq://host:1"),
+        ] {
+            assert_eq!(Address::without_secrets(url).unwrap(), shown);
+        }
     }
 }

@@ -137,6 +137,9 @@ pub enum Command {
     /// [`Unavailable`](crate::ErrorKind::Unavailable). After
     /// [`RESTORE_HOLD`](crate::limits::RESTORE_HOLD) they are stored, and their routings marked
     /// [`incomplete`](super::Routing::incomplete).
+    ///
+    /// A session with nothing to declare only says that it has finished. Either way the backend keeps
+    /// the time for [`Stats::state_lost`].
     Restoring(bool),
     /// Removes the scheduled copies with this id or [`series`](super::Timing::series) from every
     /// queue, which also forgets their ids. They count as purged. It needs

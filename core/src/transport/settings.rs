@@ -9,12 +9,23 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
 /// What a client is told in any URL, whatever its transport.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Settings {
     exchange: String,
     client: String,
     liveness: Duration,
     timeout: Duration,
+    /// That from which they were read, without its secrets.
+    pub(crate) url: Option<String>,
+}
+
+/// Where they were read from makes no difference.
+impl PartialEq for Settings {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { exchange, client, liveness, timeout, url: _ } = self;
+        (exchange, client, liveness, timeout)
+            == (&other.exchange, &other.client, &other.liveness, &other.timeout)
+    }
 }
 
 impl Default for Settings {
@@ -24,6 +35,7 @@ impl Default for Settings {
             client: format!("{:08x}", uuid::Uuid::new_v4().as_fields().0),
             liveness: Duration::from_secs(30),
             timeout: Duration::from_secs(30),
+            url: None,
         }
     }
 }

@@ -85,7 +85,7 @@ pub struct Deferral {
 impl Deferral {
     /// Cuts the pause and the reason to their [`limits`].
     pub fn new(pause: Duration, failure: Option<&Failure>) -> Self {
-        let failure = failure.map(|it| it.cut(limits::RETRY_REASON_BYTES));
+        let failure = failure.map(|it| it.abridged(limits::RETRY_REASON_BYTES));
         Self { pause: Some(pause.min(limits::LONGEST_DELAY)), failure, undecodable: false }
     }
 

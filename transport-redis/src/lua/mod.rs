@@ -124,7 +124,7 @@ scripts! {
     CLOCK = "clock.lua", READS, [];
     COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
     TOPIC_STATS = "topic_stats.lua", READS, [];
-    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, consumer, catalog];
+    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, consumer, catalog], lanes[ready, describing];
     DEPTH = "depth.lua", READS, [];
     PEEK = "peek.lua", READS, [pack, queue], lanes[ready];
     LIST_SCHEDULED = "list_scheduled.lua", READS, [pack, queue], timing[timers, schedule];

@@ -24,8 +24,11 @@ use crate::{
 type Figures = HashMap<String, u64>;
 /// A row of `queue_stats.lua`.
 type QueueRow = (String, String, Vec<ConsumerRow>, Option<u64>, Figures, String);
-/// Its name, what it holds, its id, and the microseconds for which it has held the oldest of that.
-type ConsumerRow = (String, u64, String, Option<u64>);
+/// Its name, what it holds and its id. Then, of the oldest that it holds: for how many microseconds it
+/// has, for how many it has stalled, and the partition.
+type ConsumerRow = (String, u64, String, Option<u64>, Option<u64>, Option<u32>);
+/// What `topic_stats.lua` returns.
+type TopicFigures = (u64, u64, BTreeMap<String, u64>, Figures, Option<String>, Option<u64>);
 /// A row of `list_dead.lua`.
 type LetterRow = (String, Vec<u8>, String, u32, u64);
 /// A row of `list_scheduled.lua`.
@@ -44,10 +47,12 @@ pub(crate) async fn advance(connection: &Connection) -> Result<()> {
 }
 
 pub(crate) async fn stats(connection: &Connection) -> Result<Stats> {
-    let (other, other_unrouted, published, unrouted): (u64, u64, BTreeMap<String, u64>, Figures) =
+    let (other, other_unrouted, published, unrouted, other_topic, state_lost): TopicFigures =
         connection.call(&lua::TOPIC_STATS).run().await?;
     let mut stats = Stats::default();
     stats.other_topics = publishes(other, other_unrouted);
+    stats.other_unrouted_topic = other_topic.as_deref().map(Topic::new).transpose()?;
+    stats.state_lost = state_lost.map(Duration::from_millis);
     for (topic, published) in published {
         let unrouted = unrouted.get(&topic).copied().unwrap_or_default();
         stats.topics.push(TopicStats::new(Topic::new(&topic)?, publishes(published, unrouted)));
@@ -74,10 +79,12 @@ fn describe((name, spec, consumers, age, figures, retry_reason): QueueRow) -> Re
     let spec = spec::read(&name, &spec)?.unwrap_or_default();
     let figure = |name: &str| figures.get(name).copied().unwrap_or_default();
     let mut queue = QueueStats::new(name, spec);
-    for (name, held, id, held_for) in consumers {
+    for (name, held, id, held_for, stalled_for, partition) in consumers {
         let mut consumer = ConsumerStats::default();
         (consumer.name, consumer.held, consumer.id) = (name, held, id);
         consumer.held_for = held_for.map(Duration::from_micros);
+        consumer.stalled_for = stalled_for.map(Duration::from_micros);
+        consumer.held_partition = partition;
         queue.consumers.push(consumer);
     }
     queue.assign_partitions();
@@ -87,6 +94,8 @@ fn describe((name, spec, consumers, age, figures, retry_reason): QueueRow) -> Re
     queue.retrying = figure("retrying");
     queue.next_due = figures.get("due_in").copied().map(Duration::from_micros);
     queue.retry_reason = (queue.retrying > 0).then_some(retry_reason);
+    let largest = figures.get("largest_partition_ready").filter(|&&ready| ready > 0);
+    queue.largest_partition = largest.map(|&ready| (figure("largest_partition") as u32, ready));
     queue.bytes = figure("bytes");
     queue.dead = figure("dead");
     queue.oldest = age.map(Duration::from_micros);

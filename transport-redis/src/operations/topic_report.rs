@@ -33,6 +33,7 @@ struct Reports {
     /// The counts when the last report was made.
     named: HashMap<Topic, Publishes>,
     other: Publishes,
+    other_unrouted: Option<Topic>,
     /// How many batches it covers, which is also its number.
     batches: u64,
     /// The last report, until Redis has confirmed it.
@@ -91,6 +92,7 @@ impl Reports {
                 advance(self.named.entry(row.topic.clone()).or_default(), row.publishes);
             row.publishes.published > 0
         });
+        self.other_unrouted = counted.counts.other_unrouted().cloned();
         self.unconfirmed = Some((advance(&mut self.other, counted.counts.other()), rows));
     }
 
@@ -101,7 +103,8 @@ impl Reports {
                 (it.topic.clone(), it.publishes.published, it.publishes.unrouted)
             };
             let rows: Vec<_> = rows.iter().map(row).collect();
-            call.arg((other.published, other.unrouted)).json(&rows).run::<()>().await?;
+            let call = call.arg((other.published, other.unrouted)).json(&rows);
+            call.arg(self.other_unrouted.as_ref().map(Topic::as_str)).run::<()>().await?;
             self.unconfirmed = None;
         }
         Ok(())

@@ -308,11 +308,15 @@ fn fleet(transport: Transport) -> [Case; 5] {
     let (group, of) = (transport.name(), |trial| Trial::Fleet(transport, trial));
     let rate = |detail, trial| Row::new(detail, Metric::DeliveriesPerSecond, of(trial));
     let time = |detail, trial| Row::new(detail, Metric::Nanoseconds, of(trial));
-    let partitions = rate("64", FleetTrial::Pipe { partitions: Some(64) }).beside("a plain queue", of(FleetTrial::Pipe { partitions: None }));
-    let consumers = rate("four", FleetTrial::Consumers(4)).beside("one", of(FleetTrial::Consumers(1)));
+    let partitions = rate("64", FleetTrial::Pipe { partitions: Some(64) })
+        .beside("a plain queue", of(FleetTrial::Pipe { partitions: None }));
+    let consumers =
+        rate("four", FleetTrial::Consumers(4)).beside("one", of(FleetTrial::Consumers(1)));
     let urgent = time("past a million", FleetTrial::Urgent { backlog: 1_000_000 });
-    let limited = [AtLeast(95.0), AtMost(105.0)].map(|bound| rate("100/s", FleetTrial::Rate).target(bound));
-    let suspects = [("handler", None), ("batches", Some(100))].map(|(detail, batch)| time(detail, FleetTrial::Suspects { batch }).target(Under(2e9)));
+    let limited =
+        [AtLeast(95.0), AtMost(105.0)].map(|bound| rate("100/s", FleetTrial::Rate).target(bound));
+    let suspects = [("handler", None), ("batches", Some(100))]
+        .map(|(detail, batch)| time(detail, FleetTrial::Suspects { batch }).target(Under(2e9)));
     [
         Case::new(group, "partitions", [partitions.target(AtLeast(0.5))]),
         Case::new(group, "consumers", [consumers.target(AtLeast(3.5))]),

@@ -49,7 +49,9 @@ impl Job {
                 crate::measurements::timing::measure(trial, url, self.server, length).await
             }
             #[cfg(feature = "latest")]
-            Trial::Fleet(transport, trial) => crate::measurements::fleet::measure(trial, transport, url, length).await,
+            Trial::Fleet(transport, trial) => {
+                crate::measurements::fleet::measure(trial, transport, url, length).await
+            }
             #[cfg(not(feature = "latest"))]
             Trial::Time(..) | Trial::Fleet(..) => anyhow::bail!("this build leaves it out"),
         }

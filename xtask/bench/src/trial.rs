@@ -44,11 +44,17 @@ pub(crate) enum Trial {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum FleetTrial {
     /// With random keys, or else with none through a plain queue.
-    Pipe { partitions: Option<u32> },
+    Pipe {
+        partitions: Option<u32>,
+    },
     Consumers(usize),
-    Urgent { backlog: usize },
+    Urgent {
+        backlog: usize,
+    },
     Rate,
-    Suspects { batch: Option<usize> },
+    Suspects {
+        batch: Option<usize>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -147,6 +147,25 @@ pub(crate) async fn a_stuck_key_leaves_room_for_partitions_that_its_consumer_gai
     until(&bus, "q", |queue| (queue.in_flight, queue.ready) == (4, 16)).await.map(drop)
 }
 
+pub(crate) async fn stats_name_the_stalled_and_the_largest_partition(world: &World) -> Result<()> {
+    let Some(bus) = partitioned(world, 4).await? else { return Ok(()) };
+    publish_as(&bus, 0..9, |message, number| message.key(KEYS[if number < 7 { 2 } else { 1 }]))
+        .await?;
+    assert_eq!(queue_stats(&bus, "q").await?.largest_partition, Some((2, 7)));
+    bus.purge("q").await?;
+
+    publish_as(&bus, 0..2, |message, _| message.key(KEYS[3])).await?;
+    let mut stream = bus.queue("q").prefetch(8).stream::<u32>().await?;
+    let (first, _second) = (next(&mut stream).await?, next(&mut stream).await?);
+    until(&bus, "q", |queue| queue.consumers[0].stalled_for > Some(millis(200))).await?;
+    first.ack();
+    let stats = until(&bus, "q", |queue| queue.in_flight == 1).await?;
+    let consumer = &stats.consumers[0];
+    assert_eq!((stats.largest_partition, consumer.held_partition), (None, Some(3)));
+    assert!(consumer.held_for >= consumer.stalled_for.map(|it| it + millis(190)), "{consumer:?}");
+    Ok(())
+}
+
 pub(crate) async fn a_deferred_batch_keeps_its_order(world: &World) -> Result<()> {
     let Some(bus) = partitioned(world, 1).await? else { return Ok(()) };
     publish_as(&bus, 0..5, |message, _| message.key("one")).await?;

@@ -337,7 +337,7 @@ impl Queue {
         for (tags, verdict) in outcomes.ranges() {
             let mut rest = *tags;
             while rest.len > 0 {
-                let run = self.consumers[index].give_up(rest);
+                let run = self.consumers[index].give_up(now, rest);
                 // A tag that it does not hold is skipped.
                 let passed = run.as_ref().map_or(1, Run::len);
                 rest = TagRange { first: rest.first.plus(passed), len: rest.len - passed };
@@ -398,7 +398,12 @@ impl Queue {
         let leased = self.consumers.iter().flat_map(Consumer::leased);
         let oldest = leased.map(Run::stored_at).chain(self.ready.heads().map(|(_, at)| at)).min();
         let mut stats = QueueStats {
-            consumers: self.consumers.iter().map(|consumer| consumer.stats(now)).collect(),
+            consumers: self
+                .consumers
+                .iter()
+                .map(|it| it.stats(now, spec.partitions.is_some()))
+                .collect(),
+            largest_partition: self.largest_partition(),
             ready: self.ready.load().messages,
             in_flight: self.in_flight.messages,
             bytes: self.load().bytes,

@@ -67,6 +67,12 @@ impl Queue {
         (known != self.terms).then(|| Box::new(self.current_terms(Some(key))))
     }
 
+    pub(super) fn largest_partition(&self) -> Option<(u32, u64)> {
+        let size = |lane| (lane, self.ready.lane(lane).load().messages);
+        let sizes = (0..self.partitions.len() as u32).rev().map(size);
+        sizes.filter(|&(_, ready)| ready > 0).max_by_key(|&(_, ready)| ready)
+    }
+
     pub(super) fn reassign_partitions(&mut self) {
         if !self.partitions.is_empty() {
             self.consumers.iter_mut().for_each(|consumer| consumer.may_be_served = true);

@@ -36,7 +36,8 @@ local function save_consumer(consumer)
   consumer.claims = {}
   call_with_all('HSET', consumer.held_key, open)
   call_with_all('HDEL', consumer.held_key, settled)
-  call('HSET', key('consumer', consumer.id), 'held', consumer.held, 'bytes', consumer.bytes)
+  call('HSET', key('consumer', consumer.id), 'held', consumer.held, 'bytes', consumer.bytes,
+    unpack(consumer.settled_lease and { 'settled_lease', consumer.settled_lease, 'settled_at', now_millis() } or {}))
 end
 
 -- Sets one of the fields that few trades change.
@@ -115,7 +116,7 @@ local function unclaim(queue, consumer, entry, first, last, visit)
       if run[3] >= MAX_DELIVERIES then
         set_field(consumer, 'suspect_delivery', 0)
       end
-      count, bytes = count + to - from + 1, bytes + size_of(claim, from, to)
+      count, bytes, consumer.settled_lease = count + to - from + 1, bytes + size_of(claim, from, to), run[4]
       for at = from, visit and to or 0 do
         visit(at, size_of(claim, at, at), run[3])
       end

@@ -8,27 +8,40 @@
 check_reader()
 local now, rows = now_micros(), {}
 
-local function describe_consumer(id)
-  local consumer, since = find_consumer(id), math.huge
-  for _, claim in pairs(consumer and consumer.held > 0 and all_claims(consumer) or {}) do
+-- As `Consumer::stats`.
+local function describe_consumer(queue, id)
+  local consumer, since, oldest = find_consumer(id), math.huge
+  for entry, claim in pairs(consumer and consumer.held > 0 and all_claims(consumer) or {}) do
     for _, run in ipairs(claim.runs) do
-      since = math.min(since, run[4] or since)
+      if run[4] and run[4] < since then
+        since, oldest = run[4], entry
+      end
     end
   end
-  local held_for = since < math.huge and math.max(now - 1000 * since, 0)
-  return { call('HGET', key('consumer', id), 'name') or '', count_held(id), id, held_for }
+  local name, settled_at, settled_lease = unpack(call('HMGET', key('consumer', id), 'name', 'settled_at', 'settled_lease'))
+  if not oldest then
+    return { name or '', count_held(id), id, false, false, false }
+  end
+  local stalled_for = math.max(now - 1000 * math.max(since, tonumber(settled_at) or 0), 1000 * ((tonumber(settled_lease) or 0) - since), 0)
+  local partition = queue.partitions > 0 and with_lanes().lane_of_entry(queue, oldest)
+  return { name or '', count_held(id), id, math.max(now - 1000 * since, 0), stalled_for, partition }
 end
 
 local function describe(queue)
   local consumers = {}
   for i, id in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
-    consumers[i] = describe_consumer(id)
+    consumers[i] = describe_consumer(queue, id)
   end
   local oldest = entry_after(queue.stream, START)
   local age = oldest and math.max(now - 1000 * string.match(oldest[1], '%d+'), 0)
   local figures = { 'ready', queue.fresh + queue.returned, 'bytes', queue_bytes(queue) }
   if queue.scheduled > 0 then
     figures[5], figures[6] = 'due_in', math.max((tonumber(queue.next_due) or 0) - now, 0)
+  end
+  if queue.partitions > 0 and queue.returned > 0 then
+    local at = #figures
+    figures[at + 1], figures[at + 3] = 'largest_partition', 'largest_partition_ready'
+    figures[at + 2], figures[at + 4] = with_lanes().largest(queue)
   end
   for field, value in pairs(queue.stored) do
     if tonumber(value) and field ~= 'retry_reason' and field ~= 'owner' then

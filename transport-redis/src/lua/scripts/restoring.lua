@@ -3,6 +3,11 @@
 -- ARGV[3]  1 if it has begun
 
 check_session()
+-- Every client reports the same loss, but a failover can bring another.
+local SAME_LOSS_MILLIS = 600000
+if now_millis() - (tonumber(call('HGET', meta_key, 'state_lost')) or 0) > SAME_LOSS_MILLIS then
+  call('HSET', meta_key, 'state_lost', digits(now_millis()))
+end
 if ARGV[3] == '1' then
   call('ZADD', prefix .. 'restoring', 'NX', digits(now_millis()), client)
 else

@@ -6,12 +6,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use dotroute::{Bus, Bytes, HandlerResult, Message, Outgoing, PartitionBy, QueueBuilder, Retry};
+use dotroute::{Bus, Bytes, HandlerResult, Message, Outgoing, PartitionBy, QueueBuilder, Raw, Retry};
 use futures::StreamExt;
 use tokio::time::sleep;
 
 use crate::{
-    contenders::{Transport, dotroute::{count_into, publish_each}, keep_in_flight},
+    contenders::{
+        Transport,
+        dotroute::{count_into, publish_each},
+        keep_in_flight,
+    },
     counter::Counter,
     reading::{Metric, Reading},
     trial::FleetTrial,
@@ -22,15 +26,28 @@ const QUEUE: &str = "fleet";
 const HANDLER_TIME: Duration = Duration::from_millis(5);
 const ACCOUNTS: u64 = 100_000;
 
-pub(crate) async fn measure(trial: FleetTrial, transport: Transport, url: &str, length: Duration) -> Result<Reading> {
+pub(crate) async fn measure(
+    trial: FleetTrial,
+    transport: Transport,
+    url: &str,
+    length: Duration,
+) -> Result<Reading> {
     let bus = dotroute::connect(url).await?;
     bus.queue(QUEUE).bind(PATTERN).capacity(2_000_000).declare().await?;
     let reading = match trial {
-        FleetTrial::Pipe { partitions } => (Metric::DeliveriesPerSecond, pipe(&bus, url, transport, partitions, length).await?),
-        FleetTrial::Consumers(count) => (Metric::DeliveriesPerSecond, consumers(&bus, url, count).await?),
+        FleetTrial::Pipe { partitions } => {
+            (Metric::DeliveriesPerSecond, pipe(&bus, url, transport, partitions, length).await?)
+        }
+        FleetTrial::Consumers(count) => {
+            (Metric::DeliveriesPerSecond, consumers(&bus, url, count).await?)
+        }
         FleetTrial::Rate => (Metric::DeliveriesPerSecond, rate(&bus, url).await?),
-        FleetTrial::Urgent { backlog } => (Metric::Nanoseconds, urgent(&bus, backlog).await?.as_nanos() as f64),
-        FleetTrial::Suspects { batch } => (Metric::Nanoseconds, suspects(&bus, url, batch).await?.as_nanos() as f64),
+        FleetTrial::Urgent { backlog } => {
+            (Metric::Nanoseconds, urgent(&bus, backlog).await?.as_nanos() as f64)
+        }
+        FleetTrial::Suspects { batch } => {
+            (Metric::Nanoseconds, suspects(&bus, url, batch).await?.as_nanos() as f64)
+        }
     };
     Ok([reading].into())
 }
@@ -51,10 +68,18 @@ async fn count_slowly(queue: QueueBuilder, counter: &Arc<Counter>) -> Result<()>
     Ok(queue.handle_with(Arc::clone(counter), wait).await.map(drop)?)
 }
 
-async fn pipe(bus: &Bus, url: &str, transport: Transport, partitions: Option<u32>, length: Duration) -> Result<f64> {
+async fn pipe(
+    bus: &Bus,
+    url: &str,
+    transport: Transport,
+    partitions: Option<u32>,
+    length: Duration,
+) -> Result<f64> {
     const BURST: usize = 100_000;
     let (counter, publisher) = (Arc::<Counter>::default(), dotroute::connect(url).await?);
-    let queue = partitions.into_iter().fold(bus.queue(QUEUE), |it, count| it.partitions(count, PartitionBy::Key));
+    let queue = partitions
+        .into_iter()
+        .fold(bus.queue(QUEUE), |it, count| it.partitions(count, PartitionBy::Key));
     count_into(queue, &counter).await?;
     let publish = |payload: Bytes| {
         let key = partitions.map(|_| mark(&payload) % ACCOUNTS);
@@ -92,7 +117,8 @@ async fn consumers(bus: &Bus, url: &str, count: usize) -> Result<f64> {
     }
     counter.expect(&payloads);
     let (began, messages) = (Instant::now(), payloads.len());
-    let publish = |payload: Bytes| bus.publish(TOPIC, payload.clone()).key(mark(&payload) % ACCOUNTS);
+    let publish =
+        |payload: Bytes| bus.publish(TOPIC, payload.clone()).key(mark(&payload) % ACCOUNTS);
     keep_in_flight(IN_FLIGHT, payloads, publish).await?;
     let took = counter.complete().await? - began;
     counter.check().map(|()| messages as f64 / took.as_secs_f64())
@@ -115,7 +141,7 @@ async fn rate(bus: &Bus, url: &str) -> Result<f64> {
 /// From the publish of an urgent message until a reader with a prefetch of 10 has it.
 async fn urgent(bus: &Bus, backlog: usize) -> Result<Duration> {
     const PREFETCH: usize = 10;
-    let mut stream = bus.queue(QUEUE).priorities(3).prefetch(PREFETCH).stream::<Bytes>().await?;
+    let mut stream = bus.queue(QUEUE).priorities(3).prefetch(PREFETCH).stream::<Raw>().await?;
     fill(bus, Workload::PIPE.payloads(backlog)).await?;
     let began = Instant::now();
     bus.publish(TOPIC, Bytes::new()).priority(2).await?;
@@ -133,19 +159,21 @@ async fn urgent(bus: &Bus, backlog: usize) -> Result<Duration> {
 /// go to 16 slow handlers, one of which backs off, or else to a reader that needs full batches.
 async fn suspects(bus: &Bus, url: &str, batch: Option<usize>) -> Result<Duration> {
     const SUSPECTS: usize = 1_000;
-    let (counter, mut payloads) = (Arc::<Counter>::default(), Workload::PIPE.payloads(SUSPECTS + 100));
+    let (counter, mut payloads) =
+        (Arc::<Counter>::default(), Workload::PIPE.payloads(SUSPECTS + 100));
     let first = Outgoing::new(TOPIC, payloads.remove(0)).header("fails", "yes");
     bus.publish_all([first]).await.into_iter().try_for_each(|answer| answer.map(drop))?;
     counter.expect(&payloads);
     fill(bus, payloads).await?;
     for _ in 0..2 {
         let doomed = dotroute::connect(url).await?;
-        let _stream = doomed.queue(QUEUE).prefetch(SUSPECTS).stream::<Bytes>().await?;
+        let _stream = doomed.queue(QUEUE).prefetch(SUSPECTS).stream::<Raw>().await?;
         let holder = loop {
             let mut queue = bus.stats().await?.queues.remove(0);
             if queue.in_flight == SUSPECTS as u64 {
                 break queue.consumers.remove(0);
             }
+            tokio::task::yield_now().await;
         };
         // To the queue, this is the same as a death.
         bus.evict(QUEUE, holder.id).await?;
@@ -157,7 +185,7 @@ async fn suspects(bus: &Bus, url: &str, batch: Option<usize>) -> Result<Duration
         count_slowly(bus.queue(QUEUE).concurrency(16).retry(retry), &counter).await?;
         return Ok(counter.complete().await? - began);
     };
-    let mut batches = bus.queue(QUEUE).stream::<Bytes>().await?.take(SUSPECTS + 100).chunks(batch);
+    let mut batches = bus.queue(QUEUE).stream::<Raw>().await?.take(SUSPECTS + 100).chunks(batch);
     let mut suspects = 0;
     while let Some(rows) = batches.next().await {
         sleep(HANDLER_TIME).await;
