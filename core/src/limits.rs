@@ -24,6 +24,8 @@ pub(crate) const PRIVATE_DEAD_LETTERS: u64 = 1_000;
 
 /// The most messages that a consumer prefetches unless told otherwise.
 pub(crate) const PACED_PREFETCH: usize = 1_024;
+/// With partitions it may be more, so that each gets this many, up to eight times that in all.
+pub(crate) const PACED_SHARE: usize = 128;
 /// The largest prefetch or concurrency that can be asked for.
 pub const MAX_PREFETCH: usize = 65_535;
 /// Fetching pauses while a consumer holds this many bytes.

@@ -4,9 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Declaration, Pattern, QueueName, QueueSpec};
 
+/// A spec in little memory, since there is one for each idle subscription.
+#[derive(Debug)]
+struct Remembered {
+    bindings: Vec<Pattern>,
+    /// The rest, unless it states nothing.
+    options: Option<Box<QueueSpec>>,
+}
+
+impl Remembered {
+    fn new(mut spec: QueueSpec) -> Self {
+        let mut bindings = Vec::from_iter(std::mem::take(&mut spec.bindings));
+        bindings.shrink_to_fit();
+        Self { bindings, options: (spec != QueueSpec::default()).then(|| Box::new(spec)) }
+    }
+
+    fn spec(&self) -> QueueSpec {
+        let options = self.options.as_deref().cloned().unwrap_or_default();
+        QueueSpec { bindings: self.bindings.iter().cloned().collect(), ..options }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Declared {
-    specs: BTreeMap<QueueName, QueueSpec>,
+    specs: BTreeMap<QueueName, Remembered>,
     /// The queues that the backend was asked about, less those that this client has changed since.
     asked: BTreeSet<QueueName>,
     refreshes: u64,
@@ -25,7 +46,7 @@ impl Declared {
         // A refresh that began meanwhile left it out, and the answers can come in any order.
         self.is_stale |= began != self.refreshes && !queue.is_private();
         self.asked.remove(&queue);
-        self.specs.insert(queue, spec);
+        self.specs.insert(queue, Remembered::new(spec));
     }
 
     /// Notes that a queue is not to be restored.
@@ -38,7 +59,7 @@ impl Declared {
     pub fn forget_binding(&mut self, queue: &QueueName, pattern: &Pattern) {
         self.asked.remove(queue);
         if let Some(spec) = self.specs.get_mut(queue) {
-            spec.bindings.remove(pattern);
+            spec.bindings.retain(|other| other != pattern);
         }
     }
 
@@ -46,13 +67,13 @@ impl Declared {
     pub fn set_paused(&mut self, queue: &QueueName, paused: bool) {
         self.asked.remove(queue);
         if let Some(spec) = self.specs.get_mut(queue) {
-            spec.paused = paused.then_some(true);
+            spec.options.get_or_insert_default().paused = paused.then_some(true);
         }
     }
 
     /// What a queue is taken to be.
-    pub fn get(&self, queue: &QueueName) -> Option<&QueueSpec> {
-        self.specs.get(queue)
+    pub fn get(&self, queue: &QueueName) -> Option<QueueSpec> {
+        self.specs.get(queue).map(Remembered::spec)
     }
 
     /// Notes that others may have changed a queue.
@@ -75,7 +96,7 @@ impl Declared {
         self.is_stale |= !is_current;
         match spec {
             _ if !is_current => {}
-            Some(spec) => drop(self.specs.insert(queue.clone(), spec)),
+            Some(spec) => drop(self.specs.insert(queue.clone(), Remembered::new(spec))),
             None => self.forget(queue),
         }
     }
@@ -85,7 +106,7 @@ impl Declared {
         is_lost: impl Fn(&QueueName) -> bool,
     ) -> impl Iterator<Item = Declaration> {
         self.specs.iter().filter(move |(queue, _)| is_lost(queue)).map(|(queue, spec)| {
-            let mut spec = spec.clone();
+            let mut spec = spec.spec();
             if spec == QueueSpec::default() {
                 // Stating nothing creates nothing, and `exact` could remove what others have restored.
                 spec.observer = Some(false);

@@ -145,12 +145,12 @@ impl Consumer {
         self.window.bytes.saturating_sub(self.load.bytes)
     }
 
-    pub(super) fn hold(&mut self, now: Timestamp, run: Run) {
+    pub(super) fn hold(&mut self, now: Timestamp, run: Run, load: Load) {
         if is_suspect(run.deliveries) {
             self.suspects.count += run.len() as u32;
             self.suspects.delivery = run.deliveries;
         }
-        self.load += Load::of_run(&run);
+        self.load += load;
         self.leased.push_back((run, now));
     }
 

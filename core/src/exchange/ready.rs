@@ -140,8 +140,13 @@ impl Ready {
     fn take(&mut self, lane: u32, take: impl FnOnce(&mut Backlog) -> Option<Run>) -> Option<Run> {
         match self {
             Self::Plain(backlog) => take(backlog),
-            Self::Lanes(lanes) => take(&mut lanes.backlogs[lane as usize])
-                .inspect(|run| lanes.load -= Load::of_run(run)),
+            Self::Lanes(lanes) => {
+                let backlog = &mut lanes.backlogs[lane as usize];
+                lanes.load -= backlog.load();
+                let run = take(backlog);
+                lanes.load += backlog.load();
+                run
+            }
         }
     }
 

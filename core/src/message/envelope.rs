@@ -56,6 +56,15 @@ struct Extras {
     priority: u8,
 }
 
+impl Contents {
+    fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_with(|| {
+            let content_type = self.usual_type.in_full().clone();
+            Box::new(Extras { content_type, headers: Headers::new(), key: None, priority: 0 })
+        })
+    }
+}
+
 impl Envelope {
     /// Puts a message together, refusing a payload or headers past the [`limits`].
     pub fn new(
@@ -128,8 +137,9 @@ impl Envelope {
     pub fn with_key(mut self, key: &str) -> Result<Self> {
         check_length("key", key)?;
         let size = self.0.size - self.key().map_or(0, str::len) as u32 + key.len() as u32;
-        Arc::make_mut(&mut self.0).size = size;
-        self.extras().key = Some(key.into());
+        let contents = Arc::make_mut(&mut self.0);
+        contents.size = size;
+        contents.extras().key = Some(key.into());
         Ok(self)
     }
 
@@ -137,17 +147,9 @@ impl Envelope {
     #[must_use]
     pub fn with_priority(mut self, priority: u8) -> Self {
         if priority != self.priority() {
-            self.extras().priority = priority;
+            Arc::make_mut(&mut self.0).extras().priority = priority;
         }
         self
-    }
-
-    fn extras(&mut self) -> &mut Extras {
-        let Contents { extras, usual_type, .. } = Arc::make_mut(&mut self.0);
-        extras.get_or_insert_with(|| {
-            let content_type = usual_type.in_full().clone();
-            Box::new(Extras { content_type, headers: Headers::new(), key: None, priority: 0 })
-        })
     }
 
     /// What keeps it in order with others in a queue with partitions.

@@ -93,8 +93,6 @@ pub(crate) struct Worker {
     /// The slot of the message that a stream's reader got last, until it asks for the next.
     yielded: Option<u32>,
     partitioned: Option<Box<Partitioned>>,
-    /// When its session was last known to live.
-    confirmed_at: Option<Instant>,
     /// Since when nothing has been started.
     quiet_since: Option<Instant>,
     pace: Pace,
@@ -120,7 +118,6 @@ impl Worker {
             running: Running::default(),
             yielded: None,
             partitioned: None,
-            confirmed_at: None,
             quiet_since: None,
             pace: Pace::default(),
             allowance: Allowance::new(limits::PREFETCH_BYTES, limits::PREFETCH_BYTES),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{handler_stats::nanos, limits};
+use crate::handler_stats::nanos;
 
 /// A worker fetches ahead what it can handle in this time.
 const HORIZON_NANOS: u64 = 50_000_000;
@@ -26,15 +26,16 @@ impl Pace {
         together.min(MOST_TOGETHER).saturating_sub(1)
     }
 
-    /// Notes that so many `messages` took `elapsed` in one of `slots` that run side by side.
-    pub(super) fn observe(&mut self, elapsed: Duration, messages: u64, slots: usize) {
+    /// Notes that so many `messages` took `elapsed` in one of `slots` that run side by side. It looks
+    /// ahead by at `most` so many.
+    pub(super) fn observe(&mut self, elapsed: Duration, messages: u64, slots: usize, most: usize) {
         // What is far more than was expected of them was probably all spent on one.
         let elapsed = nanos(elapsed);
         let sample = (elapsed / messages).max(elapsed.saturating_sub(10 * TOGETHER_NANOS));
         let average = self.nanos_each.map_or(sample, |average| average - average / 8 + sample / 8);
         self.nanos_each = Some(average);
         // One more for each message doubles the window each round, so one lucky message earns little.
-        self.lookahead = (self.lookahead + messages as usize).min(limits::PACED_PREFETCH);
+        self.lookahead = (self.lookahead + messages as usize).min(most);
         if self.takes_longer(self.lookahead, slots, HORIZON_NANOS) {
             self.lookahead = (HORIZON_NANOS * slots as u64 / average) as usize;
         }

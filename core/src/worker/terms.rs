@@ -10,6 +10,8 @@ pub(super) struct Partitioned {
     pub(super) by: PartitionBy,
     /// How many partitions share its window.
     pub(super) own: u32,
+    /// When its session was last known to live.
+    confirmed_at: Option<Instant>,
     /// Whether it has a message to start, and cannot be sure that its session lives.
     is_in_doubt: bool,
     /// How long the backend took, when it was last asked about that.
@@ -22,9 +24,9 @@ impl Worker {
         let Terms { partition_by, own_partitions: own, paused, .. } = terms;
         self.options.check(partition_by.is_some(), false)?;
         if partition_by.as_ref() != self.partitioned.as_ref().map(|it| &it.by) {
-            let round_trip = Duration::ZERO;
+            let (confirmed_at, is_in_doubt, round_trip) = Default::default();
             self.partitioned = partition_by
-                .map(|by| Box::new(Partitioned { by, own, is_in_doubt: false, round_trip }));
+                .map(|by| Box::new(Partitioned { by, own, confirmed_at, is_in_doubt, round_trip }));
         }
         if self.partitioned.as_mut().is_some_and(|it| std::mem::replace(&mut it.own, own) != own) {
             self.share_window_anew();
@@ -64,8 +66,9 @@ impl Worker {
     /// Notes that the backend has answered a call that was made at this time.
     #[inline]
     pub(crate) fn confirm_session(&mut self, asked: Instant) {
-        self.confirmed_at = Some(asked);
-        self.partitioned.iter_mut().for_each(|it| it.is_in_doubt = false);
+        if let Some(it) = &mut self.partitioned {
+            (it.confirmed_at, it.is_in_doubt) = (Some(asked), false);
+        }
     }
 
     /// The same for a call that was made for that purpose. A link that is always slow is allowed for,
@@ -82,7 +85,7 @@ impl Worker {
     #[inline]
     pub(super) fn check_session(&mut self, now: Instant) -> Option<Instant> {
         let partitioned = self.partitioned.as_mut()?;
-        let stale_at = self.confirmed_at.map(|at| at + self.options.liveness / 3);
+        let stale_at = partitioned.confirmed_at.map(|at| at + self.options.liveness / 3);
         let (stale_at, has_ready) = (stale_at.filter(|&at| now < at), self.schedule.has_ready(now));
         partitioned.is_in_doubt = has_ready && stale_at.is_none();
         stale_at.filter(|_| has_ready)

@@ -17,7 +17,7 @@ impl Worker {
             let slots =
                 self.options.concurrency.unwrap_or(self.running.len() + usize::from(self.hungry));
             let blocked = if self.is_serial() { 0 } else { self.schedule.blocked() };
-            let most = limits::PACED_PREFETCH.max(self.options.concurrency.unwrap_or(0));
+            let most = self.most_paced().max(self.options.concurrency.unwrap_or(0));
             let messages = (slots + blocked + self.pace.lookahead()).min(most);
             // A reader that gathers a batch may have one busy partition, which gets only its share.
             let gathers = self.running.len() > 0 && self.is_starved_stream();
@@ -35,6 +35,12 @@ impl Worker {
             bytes: bytes.min(limits::PREFETCH_BYTES),
             idle: self.idle() as u32,
         }
+    }
+
+    /// Partitions share the window, and a small share would cut every lease into pieces.
+    fn most_paced(&self) -> usize {
+        let own = self.partitioned.as_ref().map_or(0, |it| it.own as usize);
+        (own * limits::PACED_SHARE).clamp(limits::PACED_PREFETCH, 8 * limits::PACED_PREFETCH)
     }
 
     /// See [`Window::idle`]. If nothing may pass a message that waits here, a suspect could not start.
@@ -71,7 +77,7 @@ impl Worker {
     /// Notes how long the handler, or a stream's reader, took over so many messages.
     pub(crate) fn observe(&mut self, elapsed: Duration, messages: u64) {
         let slots = self.options.concurrency.unwrap_or(1);
-        self.pace.observe(elapsed, messages, slots);
+        self.pace.observe(elapsed, messages, slots, self.most_paced());
         // Messages fetched while the work was quick should not sit here now that it is slow.
         let waiting = self.schedule.runnable();
         if self.pace.is_too_many(waiting, slots)

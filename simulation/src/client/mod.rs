@@ -114,7 +114,7 @@ impl Client {
     }
 
     /// What it would restore a queue as, if it can follow what others do to that.
-    pub(crate) fn followed(&self, queue: &QueueName) -> Option<&QueueSpec> {
+    pub(crate) fn followed(&self, queue: &QueueName) -> Option<QueueSpec> {
         self.connecting.machine.as_ref().filter(|_| self.following.is_possible)?.declared.get(queue)
     }
 

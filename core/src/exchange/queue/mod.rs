@@ -350,10 +350,11 @@ impl Queue {
     }
 
     fn apply(&mut self, now: Timestamp, run: Run, verdict: &Verdict) {
-        self.in_flight -= Load::of_run(&run);
+        let load = Load::of_run(&run);
+        self.in_flight -= load;
         let lane = lane_of(run.tags().first);
         if let Some(partition) = self.partitions.get_mut(lane as usize) {
-            partition.held -= Load::of_run(&run);
+            partition.held -= load;
             self.ready.note_change(lane);
         }
         match verdict {

@@ -145,9 +145,13 @@ impl Queue {
         let mut run = self.ready.pop(lane, |head| most.min(head.len_within(bytes)))?;
         run.compact();
         run.deliveries += 1;
-        self.in_flight += Load::of_run(&run);
+        let load = Load::of_run(&run);
+        self.in_flight += load;
+        if let Some(partition) = self.partitions.get_mut(lane as usize) {
+            (partition.held, partition.holder) = (partition.held + load, Some(self.consumers[index].key));
+        }
         self.spend_allowance(now, run.len());
-        self.consumers[index].hold(now, run.clone());
+        self.consumers[index].hold(now, run.clone(), load);
         run.history = self.history(now, &run);
         Some(run)
     }
@@ -173,8 +177,6 @@ impl Queue {
                     self.consumers[index].may_be_served = !is_suspect;
                     return;
                 };
-                self.partitions[lane as usize].holder = Some(key);
-                self.partitions[lane as usize].held += Load::of_run(&run);
                 self.consumers[index].next_partition = lane + 1;
                 leased.push(run);
             }

@@ -16,6 +16,7 @@ local function open(queue)
       stored[field] = tonumber(stored[field]) or 0
     end
     stored.holders, stored.runs = stored.holders or '', stored.returned > 0 and stored.runs or 0
+    stored.last_read = stored.last_read or START
     queue.changes = { set = key('returned', queue.name), added = {}, removed = {}, lanes = {} }
   end
   return queue.changes
@@ -30,7 +31,7 @@ local function flush(queue)
 end
 
 local function serial_of(id)
-  return tonumber(string.match(id, '%-(%d+)'))
+  return tonumber(string.sub(id, string.find(id, '-', 1, true) + 1))
 end
 
 local function lane_bound(lane)

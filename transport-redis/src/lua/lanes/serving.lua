@@ -3,7 +3,9 @@
 -- The queue's field `holders` is a MessagePack map. For each partition of which anything is held, it has
 -- the holder's ticket, and the messages and bytes.
 
-local PAGE = 8
+-- Runs are read so many at a time. Of a long backlog, most would be beyond their partition's share.
+local SHORT_PAGE, LONG_PAGE = 8, 64
+local READ_AHEAD_BYTES = 2 ^ 20
 
 local function holders(queue)
   local changes = open(queue)
@@ -22,6 +24,15 @@ function lanes.add_held(queue, consumer, id, count, bytes)
   local held = all[lane] or { consumer.ticket, 0, 0 }
   held[2], held[3] = held[2] + count, held[3] + bytes
   all[lane], queue.changes.lanes[lane] = held[2] > 0 and held or nil, true
+end
+
+-- Reads with one command the entries that came since the last time, all of which a consumer is to take.
+local function read_ahead(queue)
+  local entries = call('XRANGE', queue.stream, '(' .. queue.last_read, '+', 'COUNT', math.min(queue.runs, 4 * LONG_PAGE))
+  queue.read_ahead = {}
+  for _, entry in ipairs(entries) do
+    queue.read_ahead[entry[1]] = entry
+  end
 end
 
 -- The consumer's first partition, the step to its next, and how many it has.
@@ -45,6 +56,10 @@ function lanes.serve(queue, consumer, window, window_bytes, offer)
     share, share_bytes = math.ceil(window / math.max(own, 1)), math.ceil(window_bytes / math.max(own, 1))
     held = holders(queue)
   end
+  local is_short = step == 1 and queue.returned <= window
+  if is_short and queue.runs > SHORT_PAGE and queue.returned_bytes + queue.held_bytes < READ_AHEAD_BYTES then
+    read_ahead(queue)
+  end
   local first = queue.partitions > 0 and consumer.next_partition or 0
   local following = first
   local function share_left(lane)
@@ -64,15 +79,16 @@ function lanes.serve(queue, consumer, window, window_bytes, offer)
   -- Returns whether it may go on to other lanes.
   local function serve_between(start, behind)
     local from, to = first_open(start), '(' .. lane_bound(behind)
+    local size = is_short and LONG_PAGE or SHORT_PAGE
     repeat
-      local page, run = call('ZRANGE', set, from, to, 'BYLEX', 'LIMIT', 0, PAGE)
+      local page, run = call('ZRANGE', set, from, to, 'BYLEX', 'LIMIT', 0, size)
       for _, member in ipairs(page) do
         run = open_run(member)
         local messages, bytes = share_left(run.lane)
         if messages then
-          local last, size = offer(run, messages, bytes)
+          local last, taken_bytes = offer(run, messages, bytes)
           if last then
-            take(queue, run, last, size)
+            take(queue, run, last, taken_bytes)
             following = run.lane + 1
           end
           if not last or last < run.last and share_left(run.lane) then
@@ -81,13 +97,16 @@ function lanes.serve(queue, consumer, window, window_bytes, offer)
         end
       end
       from = run and (share_left(run.lane) and '(' .. run.member or first_open(run.lane + 1))
-    until #page < PAGE
+    until #page < size
     return true
   end
   if serve_between(first, queue.lanes) and first > 0 then
     serve_between(0, first)
   end
   queue.changes.served = consumer.id
+  if queue.returned == 0 then
+    queue.last_read = digits(queue.last_millis) .. '-' .. digits(queue.last_entry * LANES + LANES - 1)
+  end
   return queue.partitions > 0 and following
 end
 

@@ -67,6 +67,17 @@ local function find_claim(consumer, entry)
   return consumer.claims[entry]
 end
 
+-- Reads the claims on the entries of these outcomes with one command.
+local function read_claims(consumer, outcomes)
+  local entries = {}
+  for i = 1, math.min(#outcomes, 512) do
+    entries[i] = outcomes[i][1]
+  end
+  for i, stored in ipairs(entries[2] and call('HMGET', consumer.held_key, unpack(entries)) or {}) do
+    consumer.claims[entries[i]] = consumer.claims[entries[i]] or stored and read_claim(stored) or nil
+  end
+end
+
 local function all_claims(consumer)
   local stored = call('HGETALL', consumer.held_key)
   for i = 1, #stored, 2 do

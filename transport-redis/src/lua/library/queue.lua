@@ -172,7 +172,7 @@ end
 -- Messages that are wanted one after another are mostly in one pack, so the last is kept.
 local function read_pack(queue, id)
   if not queue.last_pack or queue.last_pack.id ~= id then
-    local entry = read_entry(queue.stream, id)
+    local entry = queue.read_ahead and queue.read_ahead[id] or read_entry(queue.stream, id)
     queue.last_pack = entry and open_pack(entry)
   end
   return queue.last_pack

@@ -21,8 +21,9 @@ if ARGV[7] == '1' then
   with_timing().upgrade()
 end
 
-local leaves_to_others = false
-for _, run in ipairs(cjson.decode(ARGV[6])) do
+local outcomes, leaves_to_others = cjson.decode(ARGV[6]), false
+read_claims(consumer, outcomes)
+for _, run in ipairs(outcomes) do
   local entry, first, last, verdict = unpack(run)
   if verdict == 'ack' then
     local count, total = unclaim(queue, consumer, entry, first, last)
@@ -137,7 +138,10 @@ local function take_run(run, messages, bytes)
   messages = math.min(messages, room_for(run.deliveries + 1), run.last - run.position + 1)
   local pack = messages > 0 and read_pack(queue, run.id)
   if pack then
-    local last, size = fitting(pack, run.position, messages, math.min(bytes, window_bytes - consumer.bytes))
+    local last, size, room = run.last, run.run_size, math.min(bytes, window_bytes - consumer.bytes)
+    if messages <= last - run.position or size > room then
+      last, size = fitting(pack, run.position, messages, room)
+    end
     hand_out(pack, run.position, last, size, run.deliveries + 1)
     return last, size
   elseif messages > 0 and not may_drop_more() then
