@@ -1,7 +1,7 @@
 //! Why messages are not being handled, in words that a person can act on.
 //!
-//! Both functions read a [`Stats`](crate::Stats) and do no I/O. In their sentences, topics and names
-//! are quoted with control characters escaped, so they are safe to print.
+//! The functions read a [`Stats`](crate::Stats) and do no I/O. Their sentences quote topics and names as
+//! they were typed, but for invisible characters, so they are safe to print.
 //!
 //! ```
 //! # #[tokio::main] async fn main() -> dotroute::Result<()> {
@@ -20,9 +20,18 @@
 
 mod command_line;
 mod near_miss;
+mod note;
+mod queue_checks;
+#[cfg(feature = "dashboard")]
+pub(crate) mod reason;
+pub(crate) mod sentence;
 #[cfg(test)]
 mod tests;
 pub(crate) mod trouble;
+mod unrouted;
 
 pub use near_miss::{NearMiss, near_misses};
+pub use note::{Note, notes};
+#[cfg(feature = "dashboard")]
+pub use reason::error_line;
 pub use trouble::{Trouble, TroubleKind, troubles};

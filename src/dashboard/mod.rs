@@ -92,6 +92,7 @@ impl Dashboard {
     pub fn router(&self) -> Router {
         let live = Router::new()
             .route("/page/picture", get(watcher::snapshot))
+            .route("/page/reason", get(watcher::reason))
             .route("/page/trace", get(trace::trace))
             .with_state(Arc::clone(&self.watcher));
         let scrape = Router::new().route("/metrics", get(scrape)).with_state(self.metrics.clone());

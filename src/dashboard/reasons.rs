@@ -1,11 +1,14 @@
 //! Why the latest dead letter of each queue failed.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Bus, QueueName, QueueStats, Result, Stats, Topic};
+use crate::{
+    Bus, QueueName, QueueStats, Result, Stats, Topic,
+    diagnosis::reason::{error_line, without_colours},
+};
 
 // A dead letter comes with its payload, so they are fetched sparingly.
 const QUEUES_PER_SAMPLE: usize = 5;
@@ -15,7 +18,13 @@ const SHOWN_BYTES: usize = 300;
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Reason {
+    /// The dead letter's id.
+    id: u64,
+    /// The line that names the error, and whether there is more.
     text: String,
+    has_more: bool,
+    #[serde(skip)]
+    whole: Arc<str>,
     topic: Topic,
     attempts: u32,
 }
@@ -27,6 +36,7 @@ pub(super) struct Reasons(HashMap<QueueName, Fetched>);
 struct Fetched {
     at: Instant,
     dead_lettered: u64,
+    cleared: u64,
     reason: Option<Reason>,
 }
 
@@ -35,7 +45,9 @@ impl Reasons {
     pub(super) async fn refresh(&mut self, bus: &Bus, stats: &Stats) -> HashMap<QueueName, Reason> {
         let failing = stats.queues.iter().filter(|queue| queue.dead > 0);
         let mut failing: HashMap<_, _> = failing.map(|queue| (&queue.name, queue)).collect();
-        self.0.retain(|name, _| failing.contains_key(name));
+        // The letter that is known may be among those that were purged or redriven.
+        self.0
+            .retain(|name, known| failing.get(name).is_some_and(|it| cleared(it) == known.cleared));
         failing.retain(|&name, queue| {
             self.0.get(name).is_none_or(|known| {
                 known.dead_lettered != queue.counters.dead_lettered
@@ -54,11 +66,22 @@ impl Reasons {
                 None
             });
             let (at, dead_lettered) = (Instant::now(), queue.counters.dead_lettered);
-            self.0.insert(queue.name.clone(), Fetched { at, dead_lettered, reason });
+            self.0.insert(
+                queue.name.clone(),
+                Fetched { at, dead_lettered, cleared: cleared(queue), reason },
+            );
         }
         let known = self.0.iter();
         known.filter_map(|(name, known)| Some((name.clone(), known.reason.clone()?))).collect()
     }
+
+    pub(super) fn whole(&self, queue: &QueueName) -> Option<String> {
+        Some(self.0.get(queue)?.reason.as_ref()?.whole.to_string())
+    }
+}
+
+fn cleared(QueueStats { counters, dead, .. }: &QueueStats) -> u64 {
+    counters.dead_lettered.saturating_sub(dead + counters.dead_dropped)
 }
 
 async fn latest(bus: &Bus, queue: &QueueStats) -> Result<Option<Reason>> {
@@ -69,12 +92,22 @@ async fn latest(bus: &Bus, queue: &QueueStats) -> Result<Option<Reason>> {
         found = letters.list(1).await?;
     }
     Ok(found.pop().map(|letter| {
-        let whole = &letter.failure.reason;
-        let (shown, rest) = whole.split_at(whole.floor_char_boundary(SHOWN_BYTES));
+        let (whole, text) =
+            (without_colours(&letter.failure.reason), short(&letter.failure.reason));
         Reason {
-            text: format!("{shown}{}", if rest.is_empty() { "" } else { "…" }),
+            id: letter.id,
+            has_more: text != whole.trim(),
+            text,
+            whole: whole.into(),
             topic: letter.message.topic().clone(),
             attempts: letter.failure.attempts,
         }
     }))
+}
+
+/// The start of the line that names the error.
+pub(super) fn short(reason: &str) -> String {
+    let line = error_line(reason);
+    let (shown, rest) = line.split_at(line.floor_char_boundary(SHOWN_BYTES));
+    format!("{shown}{}", if rest.is_empty() { "" } else { "…" })
 }

@@ -7,11 +7,11 @@ use std::{
 
 use serde::Serialize;
 
-use super::reasons::Reason;
+use super::reasons::{self, Reason};
 use crate::{
     ConsumerStats, Counters, Overflow, PartitionBy, Pattern, Publishes, QueueName, QueueStats,
     Stats, Topic,
-    diagnosis::{Trouble, TroubleKind},
+    diagnosis::{Note, Trouble, TroubleKind},
     exchange::Matcher,
 };
 
@@ -19,6 +19,9 @@ use crate::{
 pub(super) struct Snapshot<'a> {
     /// Seconds on the server's own clock, to work out rates by.
     time: f64,
+    url: Option<&'a str>,
+    /// The seconds since then.
+    state_lost: Option<f64>,
     published: u64,
     unrouted: u64,
     other_topics: Publishes,
@@ -27,6 +30,7 @@ pub(super) struct Snapshot<'a> {
     topics: Vec<TopicView<'a>>,
     queues: Vec<QueueView<'a>>,
     troubles: Vec<TroubleView<'a>>,
+    notes: Vec<NoteView<'a>>,
 }
 
 #[derive(Serialize)]
@@ -57,7 +61,7 @@ struct QueueView<'a> {
     in_flight: u64,
     scheduled: u64,
     retrying: u64,
-    retry_reason: Option<&'a str>,
+    retry_reason: Option<String>,
     next_due: Option<f64>,
     bytes: u64,
     oldest: Option<f64>,
@@ -87,10 +91,31 @@ struct TroubleView<'a> {
     kind: &'static str,
     topic: Option<&'a Topic>,
     queue: Option<&'a QueueName>,
-    problem: &'a str,
-    remedy: &'a str,
+    /// Sentences are sent as their parts: our own text and a name, in turn.
+    problem: Vec<&'a str>,
+    remedy: Vec<&'a str>,
     command: Option<&'a str>,
+    inspect: Option<&'a str>,
     reason: Option<&'a Reason>,
+}
+
+#[derive(Serialize)]
+struct NoteView<'a> {
+    kind: &'a str,
+    queue: Option<&'a QueueName>,
+    text: Vec<&'a str>,
+    command: Option<&'a str>,
+}
+
+impl<'a> NoteView<'a> {
+    fn new(note: &'a Note) -> Self {
+        Self {
+            kind: note.kind(),
+            queue: note.queue(),
+            text: note.text.parts(),
+            command: note.command(),
+        }
+    }
 }
 
 impl<'a> Snapshot<'a> {
@@ -98,6 +123,7 @@ impl<'a> Snapshot<'a> {
         time: Duration,
         stats: &'a Stats,
         troubles: &'a [Trouble],
+        notes: &'a [Note],
         reasons: &'a HashMap<QueueName, Reason>,
     ) -> Self {
         let patterns: BTreeSet<_> = stats.queues.iter().flat_map(|q| &q.spec.bindings).collect();
@@ -113,6 +139,9 @@ impl<'a> Snapshot<'a> {
         });
         Self {
             time: time.as_secs_f64(),
+            url: stats.url.as_deref(),
+            state_lost: stats.state_lost.map(|ago| ago.as_secs_f64()),
+            notes: notes.iter().map(NoteView::new).collect(),
             published: stats.published(),
             unrouted: stats.unrouted(),
             other_topics: stats.other_topics,
@@ -147,7 +176,7 @@ impl<'a> QueueView<'a> {
             in_flight: queue.in_flight,
             scheduled: queue.scheduled,
             retrying: queue.retrying,
-            retry_reason: queue.retry_reason.as_deref(),
+            retry_reason: queue.retry_reason.as_deref().map(reasons::short),
             next_due: queue.next_due.map(|left| left.as_secs_f64()),
             bytes: queue.bytes,
             oldest: queue.oldest.map(|age| age.as_secs_f64()),
@@ -164,9 +193,10 @@ impl<'a> TroubleView<'a> {
             kind: trouble.kind().as_str(),
             topic: trouble.topic(),
             queue: trouble.queue(),
-            problem: trouble.problem(),
-            remedy: trouble.remedy(),
+            problem: trouble.problem.parts(),
+            remedy: trouble.remedy.parts(),
             command: trouble.command(),
+            inspect: trouble.inspect(),
             reason: failing.and_then(|queue| reasons.get(queue)),
         }
     }

@@ -30,13 +30,15 @@ pub(super) struct Trace {
     topic: Topic,
     routes: Vec<Route>,
     misses: Vec<Miss>,
+    /// Why it misses the selected queue, if bindings are not the whole reason.
+    excuse: Option<&'static str>,
 }
 
 #[derive(Serialize)]
 struct Miss {
     pattern: Pattern,
     queues: Vec<QueueName>,
-    why: String,
+    why: Vec<String>,
 }
 
 pub(super) async fn trace(
@@ -59,8 +61,9 @@ impl Trace {
         let mut misses = match stats.queue(queue) {
             None => diagnosis::near_misses(&topic, stats),
             Some(queue) => {
-                let mut alone = Stats::default();
-                alone.queues.push(queue.clone());
+                let (mut alone, mut queue) = (Stats::default(), queue.clone());
+                queue.spec.observer = None;
+                alone.queues.push(queue);
                 diagnosis::near_misses(&topic, &alone)
             }
         };
@@ -69,14 +72,21 @@ impl Trace {
         if misses.iter().any(NearMiss::is_typo) || (is_routed && stats.queue(queue).is_none()) {
             misses.retain(NearMiss::is_typo);
         }
-        if routes.iter().any(|route| route.queue == queue) {
+        let is_reached = routes.iter().any(|route| route.queue == queue);
+        if is_reached {
             misses.clear();
         }
+        let excuse = stats.queue(queue).filter(|_| !is_reached).and_then(|queue| {
+            let catches = queue.spec.catch_unrouted();
+            let excuse =
+                catches.then_some("It catches what is unrouted, and this topic is routed.");
+            excuse.or(queue.spec.bindings.is_empty().then_some("It has no bindings."))
+        });
         let misses = misses.iter().map(|miss| Miss {
             pattern: miss.pattern().clone(),
             queues: miss.queues().to_vec(),
-            why: miss.to_string(),
+            why: miss.reason().parts().into_iter().map(str::to_owned).collect(),
         });
-        Self { topic, routes, misses: misses.collect() }
+        Self { topic, routes, misses: misses.collect(), excuse }
     }
 }

@@ -3,16 +3,18 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
-    extract::State,
+    Json,
+    extract::{Query, State},
     http::{StatusCode, header},
     response::IntoResponse,
 };
+use serde::Deserialize;
 use tokio::{sync::Mutex, task::spawn_blocking, time::Instant};
 
 use super::{reasons::Reasons, snapshot::Snapshot};
 use crate::{
-    Bytes, Topic, TopicStats,
-    diagnosis::trouble::troubles_by,
+    Bytes, QueueName, Topic, TopicStats,
+    diagnosis::{notes, trouble::troubles_by},
     metrics::sampler::{Sample, Sampler},
 };
 
@@ -45,6 +47,20 @@ pub(super) async fn snapshot(
     Ok(([(header::CONTENT_TYPE, "application/json")], watcher.snapshot().await?))
 }
 
+#[derive(Deserialize)]
+pub(super) struct Failing {
+    queue: QueueName,
+}
+
+/// All of the reason of which a snapshot has one line.
+pub(super) async fn reason(
+    State(watcher): State<Arc<Watcher>>,
+    Query(Failing { queue }): Query<Failing>,
+) -> Result<Json<String>, HttpError> {
+    let whole = watcher.cache.lock().await.reasons.whole(&queue);
+    whole.map(Json).ok_or((StatusCode::NOT_FOUND, "That dead letter has gone.".to_owned()))
+}
+
 impl Watcher {
     pub(super) fn new(sampler: Arc<Sampler>) -> Self {
         Self { sampler, began: Instant::now(), cache: Mutex::default() }
@@ -70,8 +86,8 @@ impl Watcher {
             let weight = |row: &TopicStats| {
                 unrouted.get(&row.topic).map(|&(count, rose)| (rose.is_some_and(is_recent), count))
             };
-            let troubles = troubles_by(&sample.stats, weight);
-            serde_json::to_vec(&Snapshot::new(time, &sample.stats, &troubles, &reasons))
+            let (troubles, notes) = (troubles_by(&sample.stats, weight), notes(&sample.stats));
+            serde_json::to_vec(&Snapshot::new(time, &sample.stats, &troubles, &notes, &reasons))
         });
         let json = Bytes::from(json.await?.map_err(failure)?);
         cache.latest = Some((Instant::now(), json.clone()));

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
+use super::sentence::{Name, Sentences};
 use crate::{Pattern, QueueName, Stats, Topic};
 
 const LISTED: usize = 3;
@@ -42,17 +43,33 @@ impl NearMiss {
     pub fn is_typo(&self) -> bool {
         self.is_typo
     }
+
+    /// What `topic` would be without its typo.
+    pub(super) fn correction(&self, topic: &Topic) -> Option<Topic> {
+        let mut words = Vec::from_iter(topic.words());
+        *words.get_mut(self.word)? = self.wanted.as_deref().filter(|_| self.is_typo)?;
+        words.join(".").parse().ok()
+    }
+
+    /// Where the two part, for a sentence.
+    pub(super) fn clause(&self) -> String {
+        let place = self.word + 1;
+        match (self.found.as_ref().map(Name), self.wanted.as_deref()) {
+            (Some(found), Some(wanted)) => format!("word {place} is {found}, not {}", Name(wanted)),
+            (Some(found), None) => format!("word {place}, {found}, is one too many"),
+            (None, Some("*") | None) => format!("word {place} is missing"),
+            (None, Some(wanted)) => format!("word {place}, {}, is missing", Name(wanted)),
+        }
+    }
+
+    pub(crate) fn reason(&self) -> Sentences {
+        Sentences::new(self.clause())
+    }
 }
 
 impl fmt::Display for NearMiss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = self.word + 1;
-        match (self.found.as_deref(), self.wanted.as_deref()) {
-            (Some(found), Some(wanted)) => write!(f, "word {place} is {found:?}, not {wanted:?}"),
-            (Some(found), None) => write!(f, "word {place}, {found:?}, is one too many"),
-            (None, Some("*") | None) => write!(f, "word {place} is missing"),
-            (None, Some(wanted)) => write!(f, "word {place}, {wanted:?}, is missing"),
-        }
+        f.write_str(self.reason().plain())
     }
 }
 

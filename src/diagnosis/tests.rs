@@ -1,7 +1,10 @@
 use std::time::Duration;
 
-use super::{TroubleKind::*, command_line::command_line, *};
-use crate::{ConsumerStats, Pattern, Publishes, QueueSpec, QueueStats, Stats, Topic, TopicStats};
+use super::{TroubleKind::*, command_line::Commands, *};
+use crate::{
+    ConsumerStats, OnExpiry, Pattern, Publishes, QueueSpec, QueueStats, Rate, Stats, Topic,
+    TopicStats,
+};
 
 /// A healthy queue.
 fn queue(name: &str, patterns: &[&str]) -> QueueStats {
@@ -94,7 +97,10 @@ fn a_typo_is_bound_to_the_queue_that_was_meant_and_nothing_else_is_guessed() {
     let unrouted = [("order.craeted.eu", 9), ("order.created.us", 1)];
     let found = troubles(&exchange([queue("payments", &["order.created.eu"])], &unrouted));
     assert_eq!(found[0].command(), Some("dotroute declare payments order.craeted.eu"));
-    assert_eq!(found[1].command(), Some("dotroute declare QUEUE order.created.us"));
+    assert_eq!(
+        (found[1].command(), found[1].inspect()),
+        (None, Some("dotroute route order.created.us"))
+    );
     assert!(found[1].problem().contains(r#"of "payments": word 3 is "us", not "eu""#));
 }
 
@@ -120,7 +126,102 @@ fn the_quietest_unrouted_topics_share_an_entry() {
     stats.other_topics.unrouted = 100;
     let found = troubles(&stats);
     assert_eq!((found.len(), found[0].topic().unwrap().as_str()), (21, "t23"));
-    assert_eq!(found[20].problem(), "106 messages to other topics matched no queue.");
+    assert_eq!(
+        found[20].problem(),
+        r#"106 messages to other topics, such as "t3", matched no queue."#
+    );
+
+    stats.queues.push(queue("all", &["*"]));
+    assert_eq!(troubles(&stats), []);
+    stats.other_unrouted_topic = Some("a.b".parse().unwrap());
+    assert!(
+        troubles(&stats)[0].problem().starts_with(r#"100 messages to other topics, such as "a.b""#)
+    );
+}
+
+#[test]
+fn a_typo_is_bound_to_all_that_want_it_or_to_none() {
+    let command = |others: &[(&str, &str)]| {
+        let queues = others.iter().chain(&[("payments", "order.*.eu")]);
+        let queues = Vec::from_iter(queues.map(|(name, pattern)| queue(name, &[pattern])));
+        troubles(&exchange(queues, &[("odrer.new.eu", 1)]))[0].command().map(str::to_owned)
+    };
+    let both = "dotroute declare stock odrer.new.eu && dotroute declare payments odrer.new.eu";
+    assert_eq!(command(&[("stock", "order.new.#"), ("mail", "order.paid.#")]).unwrap(), both);
+    assert_eq!(command(&[("~1f", "order.new.#")]), None);
+    assert_eq!(command(&[("other", "odder.#")]), None);
+}
+
+#[test]
+fn only_a_consumer_that_makes_no_progress_is_stuck() {
+    let mut stats = exchange([queue("q", &["a"])], &[]);
+    let (seconds, queue) = (|it| Some(Duration::from_secs(it)), &mut stats.queues[0]);
+    (queue.oldest, queue.ready, queue.in_flight) = (seconds(900), 5, 100);
+    let busy = &mut queue.consumers[0];
+    (busy.held, busy.held_for, busy.stalled_for) = (100, seconds(700), seconds(7));
+    assert_eq!((troubles(&stats), notes(&stats)[0].kind()), (vec![], "catching_up"));
+
+    let mut hung = ConsumerStats::default();
+    (hung.name, hung.id, hung.held_partition) = ("till-4".into(), "4:1".into(), Some(3));
+    (hung.held, hung.held_for, hung.stalled_for) = (1, seconds(40), seconds(39));
+    stats.queues[0].consumers.push(hung);
+    let found = &troubles(&stats)[0];
+    assert_eq!(
+        found.problem(),
+        r#"In "q", "till-4" has held a message of partition 3 for 40 s, with 5 waiting."#
+    );
+    assert_eq!((found.command(), notes(&stats)), (Some("dotroute evict q 4:1"), vec![]));
+}
+
+#[test]
+fn intended_states_are_notes() {
+    let kinds = |change: fn(&mut QueueStats)| {
+        let mut stats = exchange([queue("q", &["a"])], &[]);
+        stats.queues[0].ready = 500;
+        change(&mut stats.queues[0]);
+        assert_eq!(troubles(&stats), []);
+        String::from_iter(notes(&stats).iter().map(Note::kind))
+    };
+    const HOUR: Duration = Duration::from_hours(1);
+    assert_eq!(kinds(|_| {}), "");
+    assert_eq!(kinds(|q| (q.spec.paused, q.oldest) = (Some(true), Some(HOUR))), "paused");
+    assert_eq!(
+        kinds(|q| (q.spec.rate, q.oldest) = (Some(Rate::new(1, HOUR)), Some(HOUR))),
+        "rate_limited"
+    );
+    assert_eq!(kinds(|q| q.retrying = 1), "retrying");
+    assert_eq!(
+        kinds(|q| (q.spec.on_expiry, q.counters.expired, q.counters.dropped) =
+            (Some(OnExpiry::Drop), 2, 2)),
+        "expiring"
+    );
+    assert_eq!(kinds(|q| (q.spec.partitions, q.largest_partition) = (Some(4), Some((1, 140)))), "");
+    assert_eq!(
+        kinds(|q| (q.spec.partitions, q.largest_partition) = (Some(4), Some((1, 450)))),
+        "large_partition"
+    );
+}
+
+#[test]
+fn lost_state_is_a_trouble_for_an_hour() {
+    let mut stats = exchange([queue("q", &[])], &[]);
+    stats.state_lost = Some(Duration::from_mins(59));
+    assert!(troubles(&stats)[0].problem().starts_with("The backend lost state 59 min ago"));
+    stats.state_lost = Some(Duration::from_hours(3));
+    assert_eq!(
+        (troubles(&stats).len(), notes(&stats)[0].text()),
+        (1, "The backend last lost state 3 h ago.")
+    );
+}
+
+#[test]
+fn names_are_as_typed_but_for_what_is_invisible() {
+    let shown = |name| troubles_of(name, |queue| queue.dead = 1)[0].problem().to_owned();
+    for name in [r#"say "hi""#, r"a\b", "a  `b`", "⚠\u{fe0f}", "น้ำแข็ง", "👩\u{200d}💻"]
+    {
+        assert_eq!(shown(name), format!("\"{name}\" has 1 dead letter."));
+    }
+    assert_eq!(shown("a\u{200d}\u{1}\n"), r#""a\u{200d}\u{1}\n" has 1 dead letter."#);
 }
 
 #[test]
@@ -171,7 +272,10 @@ fn a_stuck_consumer_is_named_and_control_characters_are_not_passed_on() {
 #[test]
 fn a_shell_reads_back_the_names_in_a_command() {
     let names = ["a.b", "", "order.#", "~1", "it's $(x) `y` \\", "été", "a\n'\x1b\u{202e}", "-f"];
-    let script = format!("dotroute() {{ printf '%s|' \"$@\"; }}; {}", command_line("peek", &names));
+    let script = format!(
+        "dotroute() {{ printf '%s|' \"$@\"; }}; {}",
+        Commands::of(&Stats::default()).line("peek", &names).unwrap()
+    );
     let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
     assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("peek|--|{}|", names.join("|")));
 }

@@ -6,8 +6,12 @@ use std::time::Duration;
 use dotroute_testkit::eventually;
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::process::Command;
 
-use crate::{invocation::Invocation, site::Site};
+use crate::{
+    invocation::{BINARY, Invocation, Outcome},
+    site::{NO_BUS, Site},
+};
 
 on_every_backend! {
     a_mistyped_topic,
@@ -16,6 +20,8 @@ on_every_backend! {
     a_stuck_consumer,
     a_failing_handler,
     the_suggested_commands_end_their_troubles,
+    a_typo_is_repaired_for_every_queue_whatever_its_name,
+    many_unrouted_topics_are_cleared_by_their_binding,
 }
 
 async fn open_shop(site: &Site) {
@@ -32,8 +38,22 @@ async fn trouble(site: &Site, kind: &str) -> Option<Value> {
     stats["troubles"].as_array().unwrap().iter().find(|trouble| trouble["kind"] == kind).cloned()
 }
 
+/// Pastes a command into a shell whose `DOTROUTE_URL` is `url`.
+async fn paste(url: &str, command: &Value) -> Outcome {
+    let script = format!(r#"dotroute() {{ "$0" "$@"; }}; {}"#, command.as_str().unwrap());
+    Invocation::of(Command::new("bash").args(["-c", &script, BINARY]), url).finish().await.ok()
+}
+
 async fn follow(site: &Site, trouble: &Value) {
-    site.ok(trouble["command"].as_str().unwrap().strip_prefix("dotroute ").unwrap()).await;
+    if !trouble["inspect"].is_null() {
+        paste(&site.url, &trouble["inspect"]).await;
+    }
+    paste(&site.url, &trouble["command"]).await;
+}
+
+async fn note(site: &Site, kind: &str) -> Option<Value> {
+    let stats = site.ok("stats --json").await.object();
+    stats["notes"].as_array().unwrap().iter().find(|note| note["kind"] == kind).cloned()
 }
 
 /// Checks that orders 1 to `count` are charged once each, and that `stats` has no complaint left.
@@ -101,13 +121,12 @@ async fn a_stuck_consumer(site: &Site) {
     // The backend's clock cannot be hurried, and it takes 30 seconds for a queue to count as stuck.
     tokio::time::sleep(Duration::from_secs(29)).await;
     eventually("a stuck queue", async || Ok(trouble(site, "stuck").await.is_some())).await.unwrap();
-    site.ok("stats").await.prints(r#""till-7" holds 1, with 2 waiting"#);
+    site.ok("stats").await.prints(r#""till-7" has held a message for 3"#).prints("with 2 waiting");
 
     let charging = start_charging(site).await;
     site.until("payments", "acked", 2).await;
-    stuck.signal(Signal::TERM);
-    stuck.await_stderr("Ctrl-C again").await;
-    stuck.signal(Signal::TERM);
+    follow(site, &trouble(site, "stuck").await.unwrap()).await;
+    stuck.finish().await.fails(1, "evicted");
     assert_all_charged(site, charging, 3).await;
 }
 
@@ -126,6 +145,16 @@ async fn a_failing_handler(site: &Site) {
 }
 
 async fn the_suggested_commands_end_their_troubles(site: &Site) {
+    follow(site, &note(site, "empty").await.unwrap()).await;
+    assert_eq!(site.waiting("demo").await, [1]);
+    site.ok("pause demo").await;
+    follow(site, &note(site, "paused").await.unwrap()).await;
+    assert_eq!(site.ok("stats --json").await.object()["notes"], json!([]));
+    site.ok("declare demo --capacity 10 --overflow drop-oldest").await;
+    site.publish("demo", 2..=12).await;
+    site.ok("stats").await.prints("It is full, and is dropping its oldest messages");
+    site.ok("delete demo --yes").await;
+
     site.ok("declare lost --unrouted").await;
     site.publish("-a", 1..=9).await;
     site.ok("republish lost").await.says("`dotroute route -- -a`");
@@ -143,4 +172,52 @@ async fn the_suggested_commands_end_their_troubles(site: &Site) {
         site.ok("publish -- -a 0").await;
     }
     assert_eq!(trouble(site, "overflowed").await.unwrap()["command"], Value::Null);
+}
+
+async fn a_typo_is_repaired_for_every_queue_whatever_its_name(site: &Site) {
+    let (bus, topic) = (site.bus().await, "odrer.created.eu.it's $HOME");
+    let queues = ["say \"hi\" \\  `x` !", "-⚠\u{fe0f} น้ำ", "two\nlines"];
+    for (queue, pattern) in queues.into_iter().zip(["order.*.eu.#", "order.created.#", "order.#"]) {
+        bus.queue(queue).bind(pattern).declare().await.unwrap();
+    }
+    bus.publish(topic, &1).await.unwrap();
+    bus.stats().await.unwrap();
+
+    // The commands are shown, and run, where the variable names another exchange.
+    let stats = Invocation::start(NO_BUS, &format!("stats --json --url '{}'", site.url));
+    paste(NO_BUS, &stats.finish().await.ok().object()["troubles"][0]["command"]).await;
+    assert_eq!(bus.publish(topic, &2).await.unwrap().queues(), 3);
+    assert_eq!(trouble(site, "unrouted").await, None);
+    site.ok("stats").await.prints("Nothing consumes \"-⚠\u{fe0f} น้ำ\"");
+}
+
+async fn many_unrouted_topics_are_cleared_by_their_binding(site: &Site) {
+    let topics = (0..2_000).map(|n| crate::site::lines(&format!("shop.{n}"), [n]));
+    site.pipe(String::from_iter(topics), "publish --jsonl").await;
+    site.ok("stats --all").await.prints(r#"1980 messages to other topics, such as "shop."#);
+    site.ok("declare shops 'shop.*'").await;
+    assert_eq!(trouble(site, "unrouted").await, None);
+    site.ok("publish another.one 1").await;
+    site.ok("stats").await.prints(r#"such as "another.one""#);
+}
+
+#[tokio::test]
+async fn a_command_leaves_secrets_to_the_environment_and_lost_state_is_told_to_all() {
+    let start = async |address: &str| {
+        dotroute::Hub::builder().listen(address).token("hunter2").start().await.unwrap()
+    };
+    let hub = start("127.0.0.1:0").await;
+    let address = hub.url().split('?').next().unwrap().to_owned();
+    let site = Site::of(format!("{address}?token=hunter2"), ());
+    let stats = Invocation::start(NO_BUS, &format!("stats --json --url {}", site.url));
+    let stats = stats.finish().await.ok();
+    assert!(!stats.stdout.contains("hunter2"));
+    paste(&site.url, &stats.object()["notes"][0]["command"]).await;
+    assert_eq!(site.waiting("demo").await, [1]);
+
+    let _witness = site.bus().await;
+    hub.shutdown().await;
+    let _hub = start(&address).await;
+    let is_told = async || Ok(trouble(&site, "state_lost").await.is_some());
+    eventually("the loss to be told", is_told).await.unwrap();
 }

@@ -27,14 +27,42 @@ tests:
         alertname: DotrouteUnrouted
         exp_alerts:
           - exp_annotations: { summary: "Messages match no queue. `dotroute stats` names their topics." }
+  - name: old messages
+    interval: 1m
+    input_series:
+      - { series: 'dotroute_queue_oldest_age_seconds{instance="a", queue="stuck"}', values: 0+60x9 }
+      - { series: 'dotroute_queue_paused{instance="a", queue="stuck"}', values: 0x9 }
+      - { series: 'dotroute_queue_oldest_age_seconds{instance="a", queue="paused"}', values: 0+60x9 }
+      - { series: 'dotroute_queue_paused{instance="a", queue="paused"}', values: 1x9 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: DotrouteQueueStuck, exp_alerts: [] }
+      - eval_time: 8m
+        alertname: DotrouteQueueStuck
+        exp_alerts:
+          - exp_labels: { queue: stuck }
+            exp_annotations: { summary: "A message has been in stuck for over five minutes." }
+  - name: an outage
+    interval: 1m
+    input_series:
+      - { series: 'dotroute_up{instance="a"}', values: 1 0 1 0 0 0 }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: DotrouteUnreachable, exp_alerts: [] }
+      - eval_time: 5m
+        alertname: DotrouteUnreachable
+        exp_alerts:
+          - exp_labels: { instance: a }
+            exp_annotations: { summary: "The exchange does not answer, so the other alerts cannot fire." }
 "#;
 
 #[test]
 #[ignore = "needs promtool: run `cargo xtask test`"]
-fn a_rollback_alerts_as_lost_state_and_not_as_unrouted_messages() -> Result<()> {
+fn each_alert_fires_for_its_own_cause() -> Result<()> {
     let rules = MANUAL.split("```yaml\n").find(|block| block.starts_with("groups:"));
     let rules =
         rules.and_then(|block| block.split("```").next()).context("the manual has no rules")?;
+    for alert in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        ensure!(CASES.contains(&format!("alertname: {alert}\n")), "{alert} has no case");
+    }
     let directory = tempfile::tempdir()?;
     fs::write(directory.path().join("rules.yaml"), rules)?;
     fs::write(directory.path().join("cases.yaml"), CASES)?;

@@ -78,7 +78,7 @@ impl Browser {
         Ok(browser)
     }
 
-    async fn call(&mut self, method: &str, params: Value) -> Result<Value> {
+    pub(crate) async fn call(&mut self, method: &str, params: Value) -> Result<Value> {
         self.calls += 1;
         let mut request = json!({ "id": self.calls, "method": method, "params": params });
         if !self.session.is_null() {
@@ -102,7 +102,7 @@ impl Browser {
     }
 
     /// The value of `function` applied to the list of elements that match `selector`.
-    async fn with(&mut self, selector: &str, function: &str) -> Result<Value> {
+    pub(crate) async fn with(&mut self, selector: &str, function: &str) -> Result<Value> {
         let expression =
             format!("({function})([...document.querySelectorAll({})])", json!(selector));
         let request = json!({ "expression": expression, "returnByValue": true });
@@ -142,6 +142,13 @@ impl Browser {
     pub(crate) async fn type_in(&mut self, selector: &str, text: &str) -> Result<()> {
         self.with(selector, "([input]) => { input.focus(); input.select() }").await?;
         self.call("Input.insertText", json!({ "text": text })).await.map(drop)
+    }
+
+    /// Focuses the first element that matches, and presses Enter.
+    pub(crate) async fn enter(&mut self, selector: &str) -> Result<()> {
+        self.with(selector, "([first]) => first.focus()").await?;
+        let key = json!({ "type": "keyDown", "key": "Enter", "text": "\r" });
+        self.call("Input.dispatchKeyEvent", key).await.map(drop)
     }
 
     /// Ends the browser, and fails if the page ever threw or breached its policy.

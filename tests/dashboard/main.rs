@@ -5,6 +5,7 @@
 mod alerts;
 mod browser;
 mod metrics;
+mod on_call;
 mod page;
 mod server;
 mod site;

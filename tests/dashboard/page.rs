@@ -8,7 +8,12 @@ use dotroute_testkit::{Proxy, eventually};
 
 use crate::{browser::Browser, site::Site, tapped};
 
-async fn fail_with(bus: &Bus, queue: &str, pattern: &str, error: &'static str) -> Result<()> {
+pub(crate) async fn fail_with(
+    bus: &Bus,
+    queue: &str,
+    pattern: &str,
+    error: &'static str,
+) -> Result<()> {
     let queue = bus.queue(queue).bind(pattern).retry(Retry::attempts(1));
     queue.handle_with(error, |error, _: Message| async move { Err(anyhow!(error)) }).await?;
     Ok(())
@@ -20,7 +25,7 @@ async fn five_causes_are_named_and_go_when_repaired() -> Result<()> {
     let (bus, tap) = tapped::bus();
     let site = Site::mount(&bus, "/ops/bus").await?;
     let mut page = Browser::open(&site.url("/ops/bus")).await?;
-    page.shows("#troubles", "All clear").await?;
+    page.shows("#notes", "This exchange is empty").await?;
 
     bus.queue("payments").bind("order.created.eu").declare().await?;
     let stock = bus.queue("stock").bind("stock.#").consumer_name("warehouse-2");
@@ -35,7 +40,7 @@ async fn five_causes_are_named_and_go_when_repaired() -> Result<()> {
         ("[data-kind=unrouted] kbd", "dotroute declare payments order.craeted.eu"),
         ("[data-kind=unrouted]", "order.created.eu of payments: word 3 is us, not eu"),
         ("[data-kind=no_consumer]", "Nothing consumes payments. It has 1 message"),
-        ("[data-kind=stuck]", "warehouse-2 holds 1"),
+        ("[data-kind=stuck]", "warehouse-2 has held a message for 6"),
         ("[data-kind=dead_letters]", "card expired on refund, after 1 attempt"),
         ("#charts", "2 queued"),
     ] {
@@ -94,7 +99,7 @@ async fn a_typed_topic_lights_up_where_it_would_go() -> Result<()> {
     let mut page = Browser::open(&site.url("/")).await?;
 
     page.type_in("#topic", "order.new.eu.a&b=#").await?;
-    page.shows("#verdict", "Reaches 1 queue. Seen by 1 observer.").await?;
+    page.shows("#verdict", "Reaches 1 queue: payments. Observed by audit.").await?;
     let lit = ["order.new.eu.a&b=#", "order.*.eu.#", "#", "payments", "audit"];
     assert_eq!(page.texts(".node.lit code").await?, lit);
     assert_eq!(page.count("path.lit").await?, 4);
@@ -131,6 +136,7 @@ async fn a_banner_says_that_the_bus_is_unreachable_until_it_is_back() -> Result<
     proxy.cut();
     page.shows("#banner", "The bus is unreachable").await?;
     page.shows("#queues", "payments").await?;
+    page.click("#pause").await?;
     proxy.heal();
     page.shows("#pause", "Live").await?;
     assert!(page.texts("#banner").await?.is_empty());
@@ -193,7 +199,7 @@ async fn what_is_scheduled_and_retried_is_shown_with_the_reason() -> Result<()> 
         .declare()
         .await?;
     bus.publish("code", &4).await?;
-    page.shows("[data-kind=expired]", "codes has dropped 1 expired message").await?;
+    page.shows("#notes [data-kind=expiring]", "codes has dropped 1 expired message").await?;
     assert_eq!(page.count("[data-kind=overflowed]").await?, 0);
     page.close().await
 }
@@ -208,7 +214,7 @@ async fn a_pause_a_rate_and_each_consumers_partitions_are_shown() -> Result<()> 
     bus.publish_all([("a", &1), ("a", &2)]).await;
     let site = Site::serve(&bus).await?;
     let mut page = Browser::open(&site.url("/")).await?;
-    page.shows("#queues", "Limited to 1/1h").await?;
+    page.shows("#queues", "Rate-limited").await?;
     bus.pause("ledger").await?;
     page.shows("#queues", "Paused").await?;
     page.shows("#troubles", "All clear").await?;

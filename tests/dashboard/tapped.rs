@@ -22,34 +22,41 @@ pub(crate) struct Tap {
     pub(crate) queries: AtomicU64,
     /// The seconds that each takes.
     pub(crate) delay: AtomicU64,
-    /// The seconds to add to the age of each queue's oldest message, to save waiting them.
+    /// The seconds to add to the age of each queue's oldest message and to each stall, to save waiting them.
     pub(crate) aged: AtomicU64,
 }
 
-struct Tapped(MemTransport, Arc<Tap>);
+/// Its settings have no URL, so commands are suggested as for a transport of another crate.
+struct Tapped(MemTransport, Arc<Tap>, Settings);
 
 pub(crate) fn bus() -> (Bus, Arc<Tap>) {
     let tap = Arc::default();
-    (Bus::new(Tapped(MemTransport::new(), Arc::clone(&tap))), tap)
+    (Bus::new(Tapped(MemTransport::new(), Arc::clone(&tap), Settings::default())), tap)
 }
 
 #[async_trait]
 impl Transport for Tapped {
     async fn inspect(&self, query: &Query) -> Result<Answer> {
-        let Self(inner, tap) = self;
+        let Self(inner, tap, _) = self;
         tap.queries.fetch_add(1, Relaxed);
         tokio::time::sleep(Duration::from_secs(tap.delay.load(Relaxed))).await;
         let mut answer = inner.inspect(query).await?;
         if let Answer::Stats(stats) = &mut answer {
-            for oldest in stats.queues.iter_mut().filter_map(|queue| queue.oldest.as_mut()) {
-                *oldest += Duration::from_secs(tap.aged.load(Relaxed));
+            for queue in &mut stats.queues {
+                let held = queue
+                    .consumers
+                    .iter_mut()
+                    .flat_map(|it| [&mut it.held_for, &mut it.stalled_for]);
+                for age in held.chain([&mut queue.oldest]).flatten() {
+                    *age += Duration::from_secs(tap.aged.load(Relaxed));
+                }
             }
         }
         Ok(answer)
     }
 
     fn settings(&self) -> &Settings {
-        self.0.settings()
+        &self.2
     }
 
     async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec> {

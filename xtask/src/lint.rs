@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use crate::{bench, cycles, fuzz, no_io, python};
+use crate::{bench, cycles, fuzz, javascript, no_io, python};
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
@@ -21,6 +21,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     check_each_feature_alone(sh)?;
     check_default_build_is_light(sh)?;
     python::lint(sh)?;
+    javascript::lint(sh)?;
     no_io::check(sh)
 }
 

@@ -8,6 +8,7 @@ mod cycles;
 mod fuzz;
 mod install;
 mod integration;
+mod javascript;
 mod lint;
 mod no_io;
 mod promtool;

@@ -95,7 +95,7 @@ impl Run {
         let spec = auditor.spec(&self.world, hub.server.broker(), &queue)?;
         for (process, followed) in self.clients.iter().map(|(id, it)| (id, it.followed(&queue))) {
             anyhow::ensure!(
-                followed.is_none() || followed == spec.as_ref(),
+                followed.is_none() || followed == spec,
                 "process {process} would restore {followed:?}, not {spec:?}"
             );
         }

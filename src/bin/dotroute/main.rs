@@ -33,7 +33,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage.";
 struct Cli {
     /// The exchange: zmq://HOST:PORT for a hub, or redis://HOST:PORT
     #[arg(long, global = true, help_heading = "Global options")]
-    #[arg(env = "DOTROUTE_URL", hide_env_values = true, default_value = connection::LOCAL_HUB)]
+    #[arg(env = connection::URL_VARIABLE, hide_env_values = true, default_value = connection::LOCAL_HUB)]
     url: String,
     /// Print JSON, one object a line
     #[arg(long, global = true, help_heading = "Global options")]

@@ -47,9 +47,11 @@ function chart(format, main, alarm) {
   const isCalm = alarm.points.every(([, value]) => value === 0);
   const lines = [main, isCalm ? { ...alarm, tone: "quiet" } : alarm];
   const { span, top } = scale(lines);
-  const figures = lines.map(({ name, tone, points }) =>
-    html("span", { class: tone }, html("b", {}, format(points.at(-1)?.[1] ?? null)), ` ${name}`),
-  );
+  const figures = lines.map(({ name, one, tone, points }) => {
+    const value = points.at(-1)?.[1] ?? null;
+    const noun = (value === 1 && one) || name;
+    return html("span", { class: tone }, html("b", {}, format(value)), ` ${noun}`);
+  });
   return html(
     "figure",
     { class: "card" },
@@ -64,11 +66,12 @@ function details(queue) {
   const facts = [
     `capacity ${count(queue.capacity)}, overflow ${queue.overflow}`,
     queue.single_active && "single active",
-    queue.partitions && `${plural(queue.partitions, "partition")} by ${visible(queue.partition_by)}`,
+    queue.partitions &&
+      `${plural(queue.partitions, "partition")} by ${visible(queue.partition_by)}`,
     queue.priorities && `priorities 0 to ${queue.priorities - 1}`,
     queue.rate && `at most ${queue.rate}`,
     queue.paused && "paused",
-    `${count(queue.bytes)} bytes now`,
+    `${plural(queue.bytes, "byte")} now`,
     ...["enqueued", "acked", "dead_lettered", "redriven", "dropped", "purged", "rejected"].map(
       (counter) => `${count(queue[counter])} ${counter.replace("_", "-")}`,
     ),
@@ -96,6 +99,9 @@ export function drawCharts(snapshot, { selected }) {
         )
       : chart(rate, rates("published", "flow", "published"), rates("unrouted", "bad", "unrouted")),
     chart(rate, rates("handled", "good", "acked"), rates("dead-lettered", "bad", "dead_lettered")),
-    chart(count, levels("queued", "warn", "depth"), levels("dead letters", "bad", "dead")),
+    chart(count, levels("queued", "warn", "depth"), {
+      ...levels("dead letters", "bad", "dead"),
+      one: "dead letter",
+    }),
   ];
 }

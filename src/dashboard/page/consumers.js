@@ -21,14 +21,14 @@ export function drawConsumers({ selected }) {
       "tr",
       {},
       html("td", {}, html("code", {}, visible(consumer.name))),
-      figures.map(([, value, format]) =>
+      figures.map(([title, value, format]) =>
         html(
           "td",
-          { class: classes("number", !value(consumer) && "quiet") },
+          { class: classes("number", !value(consumer) && "quiet"), "data-title": title },
           format(value(consumer)),
         ),
       ),
-      html("td", { class: "quiet" }, html("code", {}, consumer.id)),
+      html("td", { class: "quiet", "data-title": "Id" }, html("code", {}, consumer.id)),
     );
   return [
     html(
@@ -38,7 +38,8 @@ export function drawConsumers({ selected }) {
       html(
         "span",
         { class: "quiet" },
-        consumers.length > ROWS && `The ${ROWS} of ${count(consumers.length)} that have held longest`,
+        consumers.length > ROWS &&
+          `The ${ROWS} of ${count(consumers.length)} that have held longest`,
       ),
     ),
     html(

@@ -20,9 +20,27 @@ export const button = (action, value, attributes, ...children) =>
 
 export const classes = (...names) => names.filter(Boolean).join(" ");
 
-/** Gives an element new children. Only what differs changes, so focus and selection survive. */
+/** Sentences from the server: its own text, which may have `code`, and a name, in turn. */
+export const prose = (parts) =>
+  parts.map((part, index) =>
+    index % 2
+      ? html("code", {}, part || '""')
+      : part.split("`").map((text, place) => (place % 2 ? html("code", {}, text) : text)),
+  );
+
+/** What a button does, which tells it from the others wherever its row has moved. */
+const purpose = (element) =>
+  JSON.stringify([element.dataset, element.closest("[data-kind]")?.dataset]);
+
+/** Gives an element new children. Only what differs changes, and focus stays with what it was on. */
 export function show(id, ...children) {
-  patchChildren(document.getElementById(id), html("div", {}, ...children));
+  const [root, focused] = [document.getElementById(id), document.activeElement];
+  const wanted = focused !== root && root.contains(focused) && purpose(focused);
+  patchChildren(root, html("div", {}, ...children));
+  if (!wanted || (focused.isConnected && purpose(focused) === wanted)) return;
+  const moved = [...root.querySelectorAll("button")].find((other) => purpose(other) === wanted);
+  if (!moved) root.tabIndex = -1;
+  (moved ?? root).focus({ preventScroll: true });
 }
 
 function patchChildren(parent, wanted) {

@@ -19,10 +19,14 @@ export function age(seconds) {
   return `${Math.floor(seconds / 3600)} h`;
 }
 
+/** Joiners and tags shape emoji and several scripts, but between Latin letters they only hide. */
+const JOINER = /(?<=\P{ASCII})(?:\u200c|\u200d|[\u{e0020}-\u{e007f}])/u;
+const INVISIBLE = new RegExp(String.raw`(?!${JOINER.source})[\p{Cc}\p{Cf}]|^\s|\s$`, "gu");
+
 /** Spells out what would be invisible, since that is often the very mistake. */
 export function visible(name) {
   if (name === "") return "(empty)";
-  return name.replace(/[\p{Cc}\p{Cf}]|^\s|\s$/gu, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
+  return name.replace(INVISIBLE, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
 }
 
 /** A private queue's generated name says nothing, so its consumer's stands beside it. */

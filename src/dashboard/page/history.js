@@ -4,6 +4,8 @@
 export const SPAN = 120;
 /** Rates are averaged over this many seconds, so that slow traffic does not flicker. */
 const SMOOTHING = 5;
+/** The seconds of watching that it takes to see a trend. */
+const TREND = 20;
 /** After a longer silence, such as in a hidden tab, lines start afresh. */
 const LONGEST_GAP = 15;
 
@@ -41,6 +43,13 @@ export class Series {
     return end.time - this.#points[changed + 1].time;
   }
 
+  /** Whether a count is higher than at any time in the first half of what has been watched. */
+  hasGrown(field) {
+    const [start, end] = [this.#points[0], this.#points.at(-1)];
+    const early = this.#points.slice(0, this.#points.length / 2);
+    return end.time - start.time >= TREND && early.every((point) => point[field] < end[field]);
+  }
+
   /** Pairs of seconds ago and value. */
   levels(field) {
     const now = this.#points.at(-1).time;
@@ -75,13 +84,11 @@ export class History {
         dead_lettered,
         dead,
         depth: queue.depth,
-        expired: queue.expired,
         lost: queue.dropped + queue.rejected + queue.dead_dropped,
-        finished: acked + dead_lettered,
       });
       queue.patterns = queue.patterns.map((index) => patterns[index]);
       queue.patterns.forEach((pattern) => pattern.queues.push(queue));
-      queue.troubles = [];
+      [queue.troubles, queue.notes] = [[], []];
       // Summing gains keeps the totals from jumping when a queue comes or goes.
       for (const field of last ? ["acked", "dead_lettered"] : []) {
         totals[field] += Math.max(0, queue[field] - last[field]);
@@ -106,6 +113,10 @@ export class History {
       trouble.topic = this.#topics.get(trouble.topic);
       trouble.queue = this.#queues.get(trouble.queue);
       trouble.queue?.troubles.push(trouble);
+    }
+    for (const note of snapshot.notes) {
+      note.queue = this.#queues.get(note.queue);
+      note.queue?.notes.push(note);
     }
     return { ...snapshot, patterns, series: this.#exchange.add(time, totals) };
   }

@@ -58,7 +58,7 @@ function follow(snapshot, trace) {
 }
 
 export function layOut(snapshot, view, limit) {
-  const { typed, lit, near } = follow(snapshot, view.trace);
+  const { typed, lit, near } = follow(snapshot, view.trace ?? view.filterTrace);
   const traced = (node) => 2 * lit.has(node) + near.has(node);
   const wanted = (queue) =>
     traced(queue) || (view.selected ? queue === view.selected : view.keeps(queue));

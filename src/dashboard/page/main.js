@@ -1,26 +1,40 @@
 // Polls the server, keeps what the viewer has chosen, and draws the page from the two.
 
 import { drawCharts } from "./charts.js";
+import { copy } from "./commands.js";
 import { drawConsumers } from "./consumers.js";
 import { html, show } from "./dom.js";
-import { plural } from "./format.js";
+import { plural, visible } from "./format.js";
 import { History } from "./history.js";
+import { drawNotes } from "./notes.js";
 import { drawQueues } from "./queues.js";
 import { drawDiagram, drawVerdict } from "./routing.js";
 import { drawSchedules } from "./schedules.js";
 import { drawTroubles } from "./troubles.js";
 
 const POLL_MS = 1000;
+/** A hidden tab keeps only its title up to date. */
+const HIDDEN_POLL_MS = 10_000;
 /** Longer than the server waits for the bus, so that the two silences can be told apart. */
 const TIMEOUT_MS = 8000;
 
 const element = (id) => document.getElementById(id);
 const past = new History();
-const choices = { queue: null, sort: "State", paused: false, more: new Map() };
+const choices = {
+  queue: null,
+  topic: null,
+  reason: null,
+  copied: null,
+  sort: "State",
+  paused: false,
+  more: new Map(),
+};
 let snapshot = null;
 let answeredAt = null;
 let outage = null;
-let trace = null;
+/** Where the typed topic would go, and the filter's text if that may be an uncounted topic. */
+let [trace, filterTrace] = [null, null];
+let askedAt = -Infinity;
 
 async function ask(path) {
   const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
@@ -32,7 +46,9 @@ async function ask(path) {
 function filterBy(text) {
   if (text === "") return () => true;
   const named = (nodes) => nodes.filter((node) => node.name.toLowerCase().includes(text));
-  const [topics, patterns, queues] = [snapshot.topics, snapshot.patterns, snapshot.queues].map(named);
+  const [topics, patterns, queues] = [snapshot.topics, snapshot.patterns, snapshot.queues].map(
+    named,
+  );
   const downstream = new Set([...patterns, ...topics.flatMap((topic) => topic.patterns)]);
   const upstream = new Set([...patterns, ...queues.flatMap((queue) => queue.patterns)]);
   const kept = new Set([
@@ -43,40 +59,33 @@ function filterBy(text) {
     ...[...downstream].flatMap((pattern) => pattern.queues),
     ...[...upstream].flatMap((pattern) => pattern.topics),
   ]);
+  const reached = new Set(filterTrace?.routes.map((route) => route.queue));
+  snapshot.queues.filter((queue) => reached.has(queue.name)).forEach((queue) => kept.add(queue));
   return (node) => kept.has(node);
 }
 
 function drawStatus() {
-  const status = outage
-    ? "Unreachable"
-    : choices.paused
-      ? "Paused"
-      : snapshot
-        ? "Live"
-        : "Connecting";
+  const live = snapshot ? "Live" : "Connecting";
+  const status = choices.paused ? "Paused" : outage ? "Unreachable" : live;
+  const troubles = status === "Live" ? snapshot.troubles.length : 0;
+  const title = [status !== "Live" && status, snapshot?.url, "dotroute"]
+    .filter(Boolean)
+    .join(" · ");
+  document.title = troubles ? `(${troubles}) ${title}` : title;
   document.body.dataset.status = status;
-  const troubles = snapshot?.troubles.length;
-  document.title = outage
-    ? "Unreachable · dotroute"
-    : troubles
-      ? `(${troubles}) dotroute`
-      : "dotroute";
+  element("pause").title =
+    { Paused: "Go on", Unreachable: "Try now" }[status] ?? "Hold the page still";
   show("pause", status);
-  element("banner").hidden = !outage;
-  show(
-    "banner",
-    outage && [
-      html(
-        "b",
-        {},
-        outage.status === 503
-          ? "The bus is unreachable: "
-          : "The dashboard's server does not answer: ",
-      ),
-      `${outage.message}. Still trying.`,
-      answeredAt && ` The figures below are from ${answeredAt.toLocaleTimeString()}.`,
-    ],
-  );
+
+  const since = answeredAt && ` The figures below are from ${answeredAt.toLocaleTimeString()}.`;
+  const silent =
+    outage?.status === 503
+      ? "The bus is unreachable: "
+      : "The dashboard's server does not answer: ";
+  const banner = choices.paused
+    ? [html("b", {}, "The page is paused."), since]
+    : outage && [html("b", {}, silent), `${outage.message}. Still trying.`, since];
+  showIfAny("banner", banner);
 }
 
 function showIfAny(id, content) {
@@ -91,6 +100,9 @@ function draw() {
   const view = {
     filter,
     trace,
+    filterTrace,
+    reason: choices.reason,
+    copied: choices.copied,
     keeps: filterBy(filter),
     sort: choices.sort,
     selected: snapshot.queues.find((queue) => queue.name === choices.queue),
@@ -103,9 +115,11 @@ function draw() {
     [consumers, "consumer"],
   ];
   show("summary", sizes.map(([number, noun]) => plural(number, noun)).join(" · "));
-  show("troubles", drawTroubles(snapshot, view));
+  show("exchange", snapshot.url && visible(snapshot.url));
+  showIfAny("troubles", drawTroubles(snapshot, view));
+  showIfAny("notes", drawNotes(snapshot, view));
   show("charts", drawCharts(snapshot, view));
-  show("verdict", drawVerdict(view));
+  show("verdict", drawVerdict(snapshot, view));
   show("diagram", drawDiagram(snapshot, view));
   show("queues", drawQueues(snapshot, view));
   showIfAny("consumers", drawConsumers(view));
@@ -113,42 +127,55 @@ function draw() {
   document.querySelector("main").hidden = false;
 }
 
-function question() {
-  const [topic, queue] = [element("topic").value, choices.queue ?? ""];
-  return topic === "" ? null : `page/trace?${new URLSearchParams({ topic, queue })}`;
+function question(topic, queue = "") {
+  return topic === null ? null : `page/trace?${new URLSearchParams({ topic, queue })}`;
+}
+
+function questions() {
+  const filter = element("filter").value.trim();
+  const mayBeUncounted = filter !== "" && snapshot?.other_topics.published > 0;
+  return [question(choices.topic, choices.queue ?? ""), question(mayBeUncounted ? filter : null)];
 }
 
 let tracing = false;
 
-/** One question at a time; what was typed since is asked next. */
+/** One round of questions at a time; what was typed since is asked next. */
 async function retrace() {
   if (tracing) return;
   tracing = true;
+  const answer = (path) => path && ask(path).catch((error) => ({ error: error.message }));
   let asked;
   do {
-    asked = question();
-    trace = asked && (await ask(asked).catch((error) => ({ error: error.message })));
-  } while (asked !== question());
+    asked = questions();
+    [trace, filterTrace] = await Promise.all(asked.map(answer));
+    if (!filterTrace?.routes?.some((route) => route.role === "bound")) filterTrace = null;
+  } while (String(asked) !== String(questions()));
   tracing = false;
   draw();
 }
 
 async function refresh() {
+  askedAt = performance.now();
   try {
     const latest = await ask("page/picture");
-    if (latest.time !== snapshot?.time) snapshot = past.record(latest);
-    [answeredAt, outage] = [new Date(), null];
+    if (!choices.paused && latest.time !== snapshot?.time) snapshot = past.record(latest);
+    if (!choices.paused) [answeredAt, outage] = [new Date(), null];
   } catch (error) {
     outage = error;
   }
+  const failing = snapshot?.troubles.find(
+    ({ reason, queue }) => reason && queue.name === choices.reason?.queue,
+  );
+  if (!failing) choices.reason = null;
   draw();
   // The bindings may have changed under the typed topic.
-  if (trace && !outage) await retrace();
+  if (questions().some(Boolean) && !outage) await retrace();
 }
 
 async function poll() {
+  const isDue = !document.hidden || performance.now() - askedAt >= HIDDEN_POLL_MS;
   try {
-    if (!choices.paused && !(document.hidden && snapshot)) await refresh();
+    if (!choices.paused && isDue) await refresh();
   } finally {
     setTimeout(poll, POLL_MS);
   }
@@ -156,7 +183,8 @@ async function poll() {
 
 const actions = {
   pause() {
-    choices.paused = !choices.paused;
+    if (outage && !choices.paused) refresh();
+    else choices.paused = !choices.paused;
   },
   sort(column) {
     choices.sort = column;
@@ -166,22 +194,56 @@ const actions = {
   },
   select(queue) {
     choices.queue = choices.queue === queue ? null : queue;
+    draw();
     element("charts").scrollIntoView({ block: "nearest" });
     retrace();
   },
   trace(topic) {
-    element("topic").value = element("topic").value === topic ? "" : topic;
+    choices.topic = choices.topic === topic ? null : topic;
+    element("topic").value = choices.topic ?? "";
     element("routing").scrollIntoView({ block: "nearest" });
     retrace();
   },
+  copy(text, pressed) {
+    choices.copied = copy(pressed) ? text : null;
+  },
+  async reason(queue) {
+    const path = `page/reason?${new URLSearchParams({ queue })}`;
+    const isOpen = choices.reason?.queue === queue;
+    choices.reason = isOpen
+      ? null
+      : { queue, text: await ask(path).catch(({ message }) => message) };
+    draw();
+  },
 };
 
+function type(topic) {
+  choices.topic = topic === "" ? null : topic;
+  retrace();
+}
+
 document.addEventListener("click", (event) => {
-  const { action, value } = event.target.closest("[data-action]")?.dataset ?? {};
-  if (!action) return;
-  actions[action](value);
+  const pressed = event.target.closest("[data-action]");
+  if (!pressed) return;
+  actions[pressed.dataset.action](pressed.dataset.value, pressed);
   draw();
 });
-element("topic").addEventListener("input", retrace);
-element("filter").addEventListener("input", draw);
+// The topic's box is a text area because an input would drop line breaks, which are often the mistake.
+element("topic").addEventListener("input", ({ target }) => type(target.value));
+element("topic").addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && !event.shiftKey) event.preventDefault();
+});
+// Even a text area would turn a carriage return into a line feed.
+element("topic").addEventListener("paste", (event) => {
+  const [box, text] = [event.target, event.clipboardData.getData("text")];
+  const topic = box.value.slice(0, box.selectionStart) + text + box.value.slice(box.selectionEnd);
+  event.preventDefault();
+  box.setRangeText(text, box.selectionStart, box.selectionEnd, "end");
+  type(topic);
+});
+element("filter").addEventListener("input", () => {
+  choices.queue = null;
+  draw();
+  retrace();
+});
 poll();

@@ -3,6 +3,7 @@
 import { plot } from "./charts.js";
 import { button, classes, html } from "./dom.js";
 import { age, count, queueName, rate, visible } from "./format.js";
+import { noteBadge } from "./notes.js";
 import { badge } from "./troubles.js";
 
 const ROWS = 25;
@@ -15,14 +16,17 @@ const number = (title, key, format) => ({
   cell: (queue) => format(key(queue)),
   numeric: true,
 });
-const holder = ({ name, held }) => `${visible(name)} holds ${held}`;
+const NAMED_CONSUMERS = 2;
 
-/** What is meant to be so, as opposed to a trouble. */
-function state(queue) {
-  if (queue.paused) return "Paused";
-  if (queue.rate && queue.ready > 0) return `Limited to ${queue.rate}`;
-  if (queue.troubles.length) return null;
-  return queue.enqueued ? "OK" : "Nothing received";
+function consumerNames(consumers) {
+  const names = consumers.slice(0, NAMED_CONSUMERS).map(({ name }) => visible(name));
+  const rest = consumers.length - names.length;
+  return names.join(", ") + (rest > 0 ? ` and ${count(rest)} more` : "");
+}
+
+function state({ troubles, notes, enqueued }) {
+  if (troubles.length + notes.length > 0) return [troubles.map(badge), notes.map(noteBadge)];
+  return html("span", { class: "quiet" }, enqueued ? "OK" : "Nothing received");
 }
 
 /** A column sorts by its key, greatest first; without one, by name. */
@@ -35,14 +39,15 @@ const COLUMNS = [
   {
     title: "State",
     key: (queue) => (queue.troubles.length ? 1 + queue.depth + queue.dead : 0),
-    cell: (queue) => [queue.troubles.map(badge), html("span", { class: "quiet" }, state(queue))],
+    cell: state,
   },
   {
     title: "Consumers",
     key: (queue) => queue.consumers.length,
     cell: ({ consumers }) =>
-      html("span", { title: consumers.map(holder).join("\n") }, consumers.length),
-    numeric: true,
+      consumers.length
+        ? html("code", { class: "names" }, consumerNames(consumers))
+        : html("span", { class: "quiet" }, "none"),
   },
   number("Ready", (queue) => queue.ready, count),
   number("In flight", (queue) => queue.in_flight, count),
@@ -75,10 +80,13 @@ export function drawQueues(snapshot, view) {
     html(
       "tr",
       { class: queue === view.selected && "selected" },
-      COLUMNS.map(({ cell, key, numeric }) =>
+      COLUMNS.map(({ title, cell, key, numeric }) =>
         html(
           "td",
-          { class: classes(numeric && "number", numeric && !key(queue) && "quiet") },
+          {
+            class: classes(numeric && "number", numeric && !key(queue) && "quiet"),
+            "data-title": title,
+          },
           cell(queue),
         ),
       ),

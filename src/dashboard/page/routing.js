@@ -1,11 +1,12 @@
 // The diagram of topics, patterns and queues, and the verdict on a typed topic.
 
-import { button, classes, html, svg } from "./dom.js";
+import { button, classes, html, prose, svg } from "./dom.js";
 import { compact, count, plural, queueName, rate, visible } from "./format.js";
 import { layOut } from "./layout.js";
-import { badge, prose } from "./troubles.js";
+import { badge } from "./troubles.js";
 
 const ROWS = 12;
+const NAMED_QUEUES = 12;
 /** The height of `.node` in style.css, with its margin. Edges are placed by it. */
 const ROW_HEIGHT = 32;
 
@@ -34,12 +35,15 @@ const note = (text) => html("span", { class: "note" }, text);
 export function drawDiagram(snapshot, view) {
   const limit = view.limit("diagram", ROWS);
   const { topics, patterns, queues, typed, lit, near } = layOut(snapshot, view, limit);
+  const others = snapshot.other_topics.published;
+  const uncounted =
+    others > 0 && `${plural(others, "message")} went to topics that are not counted by name.`;
   if (topics.length + queues.length === 0) {
     return html(
       "p",
       { class: "empty" },
       view.filter
-        ? "Nothing matches the filter."
+        ? ["Nothing matches the filter. ", uncounted]
         : "No queue is declared, and nothing was published.",
     );
   }
@@ -56,7 +60,9 @@ export function drawDiagram(snapshot, view) {
       !topic.routed && html("span", { class: "badge bad" }, "Unrouted"),
       note(
         !topic.series
-          ? "typed"
+          ? others > 0
+            ? "not counted by name"
+            : "typed"
           : flows(topic)
             ? rate(topic.series.rate("published"))
             : `${compact(topic.published)} in all`,
@@ -67,7 +73,7 @@ export function drawDiagram(snapshot, view) {
       "div",
       node(pattern, "pattern"),
       name(visible(pattern.name)),
-      pattern.topics.length === 0 && note("no topic seen"),
+      pattern.topics.length === 0 && note(others > 0 ? "not counted by name" : "no topic seen"),
     );
   const queueNode = (queue) =>
     button(
@@ -91,6 +97,9 @@ export function drawDiagram(snapshot, view) {
       lit.has(from) && lit.has(to) && "lit",
       (from === typed || near.has(from)) && near.has(to) && "near",
     );
+  const carries = (pattern, queue) =>
+    pattern.topics.some(flows) ||
+    (others > 0 && pattern.topics.length === 0 && queue.series.rate("enqueued") > 0);
   // An observer of `#` would draw an edge from every topic, and hide that some go nowhere.
   const matched = (topic) =>
     topic === typed
@@ -109,7 +118,6 @@ export function drawDiagram(snapshot, view) {
       shown.length < all.length && note(` ${shown.length} of ${count(all.length)}`),
     );
   const isCut = columns.some(([, shown, all]) => shown.length === limit && all.length > limit);
-  const others = snapshot.other_topics.published;
   return [
     html(
       "div",
@@ -124,7 +132,7 @@ export function drawDiagram(snapshot, view) {
         patterns,
         queues,
         (pattern) => pattern.queues,
-        (pattern, queue) => tone(pattern, queue, pattern.topics.some(flows), queue.observer),
+        (pattern, queue) => tone(pattern, queue, carries(pattern, queue), queue.observer),
       ),
       html("div", {}, queues.map(queueNode)),
     ),
@@ -133,26 +141,38 @@ export function drawDiagram(snapshot, view) {
         "p",
         { class: "more" },
         isCut && button("more", "diagram", { class: "link" }, "Show more"),
-        others > 0 &&
-          note(`${plural(others, "message")} went to topics that are not counted by name.`),
+        uncounted && note(uncounted),
       ),
   ];
 }
 
-export function drawVerdict({ trace, selected }) {
-  if (!trace) return null;
+function queueNames(routes, queues) {
+  const named = routes.slice(0, NAMED_QUEUES).map((route, place) => {
+    const queue = queues.find((other) => other.name === route.queue);
+    return [place > 0 && ", ", name(queue ? queueName(queue) : visible(route.queue))];
+  });
+  const rest = routes.length - named.length;
+  return [named, rest > 0 && ` and ${count(rest)} more`, "."];
+}
+
+export function drawVerdict({ queues }, { trace, selected }) {
+  if (!trace) return button("trace", "", { class: "link" }, "Try the empty topic");
   if (trace.error) return html("span", { class: "bad" }, trace.error);
-  const having = (role) => trace.routes.filter((route) => route.role === role).length;
+  const having = (role) => trace.routes.filter((route) => route.role === role);
   const [bound, observers, catchers] = ["bound", "observer", "catcher"].map(having);
+  const isMissed = selected && !trace.routes.some((route) => route.queue === selected.name);
   return [
-    bound > 0
-      ? html("b", { class: "good" }, `Reaches ${plural(bound, "queue")}.`)
+    trace.topic === "" && "The empty topic: ",
+    bound.length > 0
+      ? [
+          html("b", { class: "good" }, `Reaches ${plural(bound.length, "queue")}: `),
+          queueNames(bound, queues),
+        ]
       : html("b", { class: "bad" }, "Matches no queue."),
-    catchers > 0 && ` Caught by ${plural(catchers, "queue")} for unrouted messages.`,
-    observers > 0 && ` Seen by ${plural(observers, "observer")}.`,
-    selected &&
-      !trace.routes.some((route) => route.queue === selected.name) &&
-      html("b", { class: "warn" }, ` It does not reach ${queueName(selected)}.`),
+    catchers.length > 0 && [" Caught by ", queueNames(catchers, queues)],
+    observers.length > 0 && [" Observed by ", queueNames(observers, queues)],
+    isMissed && html("b", { class: "warn" }, " It does not reach ", name(queueName(selected)), "."),
+    isMissed && trace.excuse && ` ${trace.excuse}`,
     trace.misses.map(({ pattern, why }) =>
       html("div", { class: "miss" }, "Misses ", name(visible(pattern)), ": ", prose(why)),
     ),

@@ -20,8 +20,12 @@ const row = (queue) =>
     "tr",
     {},
     html("td", { title: queue.name }, html("code", {}, queueName(queue))),
-    FIGURES.map(([, value, format]) =>
-      html("td", { class: classes("number", !value(queue) && "quiet") }, format(value(queue))),
+    FIGURES.map(([title, value, format]) =>
+      html(
+        "td",
+        { class: classes("number", !value(queue) && "quiet"), "data-title": title },
+        format(value(queue)),
+      ),
     ),
     html("td", { class: "reason" }, queue.retry_reason && html("samp", {}, queue.retry_reason)),
   );
@@ -41,8 +45,10 @@ export function drawSchedules(snapshot, view) {
         "span",
         { class: "quiet" },
         shown.length < queues.length && `${count(shown.length)} of ${count(queues.length)}. `,
-        html("code", {}, "dotroute peek QUEUE --scheduled"),
-        " lists them.",
+        html("code", {}, "peek"),
+        " lists them with ",
+        html("code", {}, "--scheduled"),
+        ".",
       ),
     ),
     html(

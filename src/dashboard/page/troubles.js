@@ -1,9 +1,11 @@
 // What needs a person, and the way out.
 
-import { button, html } from "./dom.js";
+import { command } from "./commands.js";
+import { button, html, prose } from "./dom.js";
 import { age, plural, rate, visible } from "./format.js";
 
 const KINDS = {
+  state_lost: ["State lost", "bad"],
   unrouted: ["Unrouted", "bad"],
   no_consumer: ["No consumer", "bad"],
   stuck: ["Stuck", "bad"],
@@ -11,7 +13,6 @@ const KINDS = {
   full: ["Full", "warn"],
   no_bindings: ["No bindings", "warn"],
   overflowed: ["Overflowed", "warn"],
-  expired: ["Expired", "warn"],
 };
 /** So that a flood of one kind cannot push another off the screen. */
 const ROWS_PER_KIND = 3;
@@ -19,7 +20,6 @@ const ROWS_PER_KIND = 3;
 const SETTLED = 5;
 
 function describe({ kind, queue }) {
-  if (kind === "stuck" && queue.series.rate("finished") > 0) return ["Behind", "warn"];
   if (kind === "no_consumer" && queue.depth === 0) return ["No consumer", "warn"];
   return KINDS[kind];
 }
@@ -30,14 +30,16 @@ export function badge(trouble) {
 }
 
 /** Whether it is still going on, which one sample cannot tell. */
-function trend({ kind, topic, queue }) {
+function trend({ kind, topic, queue }, { state_lost }) {
+  if (kind === "state_lost") {
+    const time = new Date(Date.now() - 1000 * state_lost);
+    return `at ${time.toLocaleTimeString([], { timeStyle: "short" })}`;
+  }
   const [series, field, moving, still] =
     {
       unrouted: [topic?.series, "published", "arriving", "none new"],
       no_consumer: [queue?.series, "enqueued", "arriving", "none new"],
-      stuck: [queue?.series, "finished", "finishing", "none finished"],
       dead_letters: [queue?.series, "dead_lettered", "failing", "none new"],
-      expired: [queue?.series, "expired", "expiring", "none new"],
       overflowed: [queue?.series, "lost", "losing", "none new"],
     }[kind] ?? [];
   if (!series) return null;
@@ -46,14 +48,30 @@ function trend({ kind, topic, queue }) {
   return steady >= SETTLED ? `${still} for ${age(steady)}` : null;
 }
 
-/** Sets quoted names and `commands` apart from the sentence around them. */
-export const prose = (text) =>
-  text
-    .split(/("(?:[^"\\]|\\.)*"|`[^`]*`)/)
-    .map((part, index) => (index % 2 ? html("code", {}, part.slice(1, -1) || '""') : part));
+function drawReason(reason, queue, view) {
+  const whole = view.reason?.queue === queue.name ? view.reason.text : null;
+  return html(
+    "div",
+    { class: "reason" },
+    html("samp", {}, reason.text),
+    html(
+      "span",
+      { class: "quiet" },
+      ` on ${visible(reason.topic)}, after ${plural(reason.attempts, "attempt")} `,
+    ),
+    reason.has_more &&
+      button(
+        "reason",
+        queue.name,
+        { class: "link", "aria-expanded": String(whole !== null) },
+        whole === null ? "Show all" : "Hide",
+      ),
+    whole !== null && html("pre", {}, whole),
+  );
+}
 
-function row(trouble) {
-  const { kind, topic, queue, problem, remedy, command, reason } = trouble;
+function row(trouble, snapshot, view) {
+  const { kind, topic, queue, problem, remedy, reason } = trouble;
   const subject = topic ?? queue;
   const title = topic ? "Show where this topic goes" : "Show this queue";
   return html(
@@ -65,35 +83,29 @@ function row(trouble) {
       subject
         ? button(topic ? "trace" : "select", subject.name, { title }, badge(trouble))
         : badge(trouble),
-      html("div", { class: "trend" }, trend(trouble)),
+      html("div", { class: "trend" }, trend(trouble, snapshot)),
     ),
     html(
       "div",
       { class: "problem" },
       html("div", {}, prose(problem)),
-      reason &&
-        html(
-          "div",
-          { class: "reason" },
-          html("samp", {}, reason.text),
-          html(
-            "span",
-            { class: "quiet" },
-            ` on ${visible(reason.topic)}, after ${plural(reason.attempts, "attempt")}`,
-          ),
-        ),
+      reason && drawReason(reason, queue, view),
     ),
     html(
       "div",
       { class: "remedy" },
       html("div", {}, prose(remedy)),
-      command && html("kbd", { title: "Click to select" }, command),
+      command(trouble.inspect, view),
+      command(trouble.command, view),
     ),
   );
 }
 
-export function drawTroubles({ troubles }, view) {
+/** Returns null for an empty exchange, of which "all clear" would say too much. */
+export function drawTroubles(snapshot, view) {
+  const { troubles, notes } = snapshot;
   if (troubles.length === 0) {
+    if (notes.some((note) => note.kind === "empty")) return null;
     return html(
       "div",
       { class: "heading" },
@@ -105,13 +117,15 @@ export function drawTroubles({ troubles }, view) {
       ),
     );
   }
-  const kept = troubles.filter(({ topic, queue }) => view.keeps(topic ?? queue));
+  const kept = troubles.filter(
+    ({ topic, queue }) => !(topic ?? queue) || view.keeps(topic ?? queue),
+  );
   const rows = Object.entries(KINDS).map(([kind, [label]]) => {
     const all = kept.filter((trouble) => trouble.kind === kind);
     const shown = all.slice(0, view.limit(kind, ROWS_PER_KIND));
     const rest = all.length - shown.length;
     return [
-      shown.map(row),
+      shown.map((trouble) => row(trouble, snapshot, view)),
       rest > 0 &&
         html(
           "li",
@@ -129,6 +143,6 @@ export function drawTroubles({ troubles }, view) {
       html("span", { class: "badge bad" }, troubles.length),
       hidden > 0 && html("span", { class: "quiet" }, `${hidden} hidden by the filter`),
     ),
-    html("ul", {}, rows),
+    html("ul", { class: "findings" }, rows),
   ];
 }

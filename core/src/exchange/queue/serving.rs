@@ -148,7 +148,8 @@ impl Queue {
         let load = Load::of_run(&run);
         self.in_flight += load;
         if let Some(partition) = self.partitions.get_mut(lane as usize) {
-            (partition.held, partition.holder) = (partition.held + load, Some(self.consumers[index].key));
+            (partition.held, partition.holder) =
+                (partition.held + load, Some(self.consumers[index].key));
         }
         self.spend_allowance(now, run.len());
         self.consumers[index].hold(now, run.clone(), load);

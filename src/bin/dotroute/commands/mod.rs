@@ -7,6 +7,7 @@ mod control;
 mod dashboard;
 mod dead;
 mod declare;
+mod findings;
 mod hub;
 mod matching;
 mod peek;

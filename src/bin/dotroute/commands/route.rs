@@ -8,7 +8,10 @@ use dotroute::{
 use serde_json::json;
 
 use crate::{
-    format::{table::Table, text::listed},
+    format::{
+        table::Table,
+        text::{listed, printable},
+    },
     output::Output,
 };
 
@@ -43,7 +46,7 @@ impl Route {
         }
 
         if !routed {
-            out.line(format_args!("No queue is bound for {topic:?}."));
+            out.line(format_args!("No queue is bound for \"{}\".", printable(topic.as_str())));
         }
         let mut reached = Table::new(&["QUEUE", "BECAUSE"]);
         for route in &routes {

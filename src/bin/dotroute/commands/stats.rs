@@ -6,12 +6,13 @@ use anyhow::Result;
 use dotroute::{
     Bus, ConsumerStats, Counters, OnExpiry, Overflow, PartitionBy, Pattern, Publishes, QueueName,
     QueueStats, Topic, TopicStats,
-    diagnosis::{Trouble, troubles},
+    diagnosis::{error_line, notes, troubles},
 };
 use serde::Serialize;
-use serde_json::json;
 
+use super::findings;
 use crate::{
+    connection::is_exchange_of_shell,
     format::{
         table::Table,
         text::{self, printable, sources},
@@ -36,12 +37,15 @@ pub(crate) struct Stats {
 
 #[derive(Serialize)]
 struct StatsJson<'a> {
+    url: Option<String>,
+    state_lost_seconds: Option<f64>,
     published: u64,
     unrouted: u64,
     topics: Vec<TopicJson<'a>>,
     other_topics: Publishes,
     queues: Vec<QueueJson<'a>>,
     troubles: Vec<serde_json::Value>,
+    notes: Vec<serde_json::Value>,
 }
 
 #[derive(Serialize)]
@@ -89,16 +93,20 @@ struct ConsumerJson<'a> {
     held: u64,
     id: &'a str,
     held_seconds: Option<f64>,
+    stalled_seconds: Option<f64>,
     partitions: &'a [u32],
 }
 
 impl<'a> ConsumerJson<'a> {
-    fn new(ConsumerStats { name, held, id, held_for, partitions, .. }: &'a ConsumerStats) -> Self {
+    fn new(
+        ConsumerStats { name, held, id, held_for, stalled_for, partitions, .. }: &'a ConsumerStats,
+    ) -> Self {
         Self {
             name,
             held: *held,
             id,
             held_seconds: held_for.map(|it| it.as_secs_f64()),
+            stalled_seconds: stalled_for.map(|it| it.as_secs_f64()),
             partitions,
         }
     }
@@ -141,19 +149,25 @@ impl<'a> QueueJson<'a> {
 
 impl Stats {
     pub(super) async fn run(self, bus: &Bus, out: &mut Output) -> Result<()> {
-        let stats = bus.stats().await?;
-        let troubles = troubles(&stats);
+        let mut stats = bus.stats().await?;
+        let url = stats.url.clone();
+        // Commands name their exchange unless this shell's would go there anyway.
+        stats.url.take_if(|url| is_exchange_of_shell(url) && !url.starts_with("mem:"));
+        let (troubles, notes) = (troubles(&stats), notes(&stats));
         if out.is_json() {
             let topics = stats.topics.iter();
             let topics =
                 topics.map(|row| TopicJson { topic: &row.topic, publishes: row.publishes });
             return out.object(&StatsJson {
+                url,
+                state_lost_seconds: stats.state_lost.map(|ago| ago.as_secs_f64()),
                 published: stats.published(),
                 unrouted: stats.unrouted(),
                 topics: topics.collect(),
                 other_topics: stats.other_topics,
                 queues: stats.queues.iter().map(QueueJson::new).collect(),
-                troubles: troubles.iter().map(trouble_as_json).collect(),
+                troubles: troubles.iter().map(findings::trouble_as_json).collect(),
+                notes: notes.iter().map(findings::note_as_json).collect(),
             });
         }
 
@@ -161,6 +175,7 @@ impl Stats {
         let queues = text::counted(stats.queues.len() as u64, "queue");
         let (published, unrouted) = (stats.published(), stats.unrouted());
         out.line(format_args!("{published} published, {unrouted} unrouted, {queues}"));
+        url.iter().for_each(|url| out.line(format_args!("in {}", printable(url))));
         let sections = [
             queue_table(&stats.queues),
             time_table(&stats.queues),
@@ -168,8 +183,9 @@ impl Stats {
             consumer_table(&stats.queues),
             topic_table(&stats, ["TOPIC", ">PUBLISHED"], |count| count.published, shown),
             topic_table(&stats, ["UNROUTED TOPIC", ">UNROUTED"], |count| count.unrouted, shown),
+            findings::note_list(&notes, shown),
             // Last, where it is still on the screen after a long table.
-            trouble_list(&troubles, shown),
+            findings::trouble_list(&troubles, shown),
         ];
         sections.iter().for_each(|section| out.section(section));
         Ok(())
@@ -215,7 +231,8 @@ fn time_table(queues: &[QueueStats]) -> String {
             let next = queue.next_due.map_or("-".to_owned(), text::age);
             let ttl =
                 spec.ttl.map_or("-".to_owned(), |ttl| humantime::format_duration(ttl).to_string());
-            let reason = format!("{:.60}", queue.retry_reason.as_deref().unwrap_or("-"));
+            let reason =
+                format!("{:.60}", error_line(queue.retry_reason.as_deref().unwrap_or("-")));
             table.row(&[
                 name,
                 scheduled,
@@ -292,31 +309,4 @@ fn topic_table(
         table.row(&[&"(other topics)", &others]);
     }
     table.render()
-}
-
-fn trouble_list(troubles: &[Trouble], shown: usize) -> String {
-    if troubles.is_empty() {
-        return "No trouble found.".to_owned();
-    }
-    let mut lines = vec!["TROUBLE".to_owned()];
-    for trouble in troubles.iter().take(shown) {
-        lines.push(format!("! {}", printable(trouble.problem())));
-        lines.push(format!("  {}", printable(trouble.remedy())));
-        lines.extend(trouble.command().map(|command| format!("    {}", printable(command))));
-    }
-    if troubles.len() > shown {
-        lines.push(format!("… and {} more; --all shows them", troubles.len() - shown));
-    }
-    lines.join("\n")
-}
-
-fn trouble_as_json(trouble: &Trouble) -> serde_json::Value {
-    json!({
-        "kind": trouble.kind().as_str(),
-        "topic": trouble.topic(),
-        "queue": trouble.queue(),
-        "problem": trouble.problem(),
-        "remedy": trouble.remedy(),
-        "command": trouble.command(),
-    })
 }
