@@ -52,7 +52,7 @@ const HEADERS: [(HeaderName, &str); 3] = [
 /// page's own, and change with it.
 ///
 /// It reads the exchange at most once a second however many look, and not at all while nobody does.
-/// It shows topics, names and the errors of dead letters, never a payload, and has no login.
+/// It shows the address, topics, names and the errors of dead letters, never a payload, and has no login.
 #[derive(Clone, Debug)]
 pub struct Dashboard {
     metrics: Metrics,

@@ -154,6 +154,10 @@ async function retrace() {
   draw();
 }
 
+/** The id of the dead letter whose reason is shown for a queue. */
+const letterOf = (name) =>
+  snapshot.troubles.find(({ reason, queue }) => reason && queue.name === name)?.reason.id;
+
 async function refresh() {
   askedAt = performance.now();
   try {
@@ -163,10 +167,7 @@ async function refresh() {
   } catch (error) {
     outage = error;
   }
-  const failing = snapshot?.troubles.find(
-    ({ reason, queue }) => reason && queue.name === choices.reason?.queue,
-  );
-  if (!failing) choices.reason = null;
+  if (choices.reason && choices.reason.id !== letterOf(choices.reason.queue)) choices.reason = null;
   draw();
   // The bindings may have changed under the typed topic.
   if (questions().some(Boolean) && !outage) await retrace();
@@ -212,7 +213,7 @@ const actions = {
     const isOpen = choices.reason?.queue === queue;
     choices.reason = isOpen
       ? null
-      : { queue, text: await ask(path).catch(({ message }) => message) };
+      : { queue, id: letterOf(queue), text: await ask(path).catch(({ message }) => message) };
     draw();
   },
 };
