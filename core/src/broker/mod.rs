@@ -293,9 +293,13 @@ impl Broker {
     }
 
     /// The next consumer with news, and what it has leased. `None` there means that it is gone.
-    pub(crate) fn next_push(&mut self, of: ExchangeId) -> Option<(ConsumerKey, Option<Leased>)> {
+    pub(crate) fn next_push(
+        &mut self,
+        now: Timestamp,
+        of: ExchangeId,
+    ) -> Option<(ConsumerKey, Option<Leased>)> {
         let exchange = self.exchanges.get(of);
-        exchange.pop_woken().map(|consumer| (consumer, exchange.lease_more(consumer)))
+        exchange.pop_woken().map(|consumer| (consumer, exchange.lease_more(now, consumer)))
     }
 }
 

@@ -195,12 +195,12 @@ impl Exchange {
 
     /// A [`trade`](Self::trade) with no outcomes and the same window, for an owner that pushes.
     pub fn take(&mut self, consumer: ConsumerKey) -> Option<Vec<RawDelivery>> {
-        self.lease_more(consumer).map(|it| deliveries(it.runs))
+        self.lease_more(self.queues.now(), consumer).map(|it| deliveries(it.runs))
     }
 
-    /// A [`take`](Self::take) by the run.
-    pub(crate) fn lease_more(&mut self, consumer: ConsumerKey) -> Option<Leased> {
-        let now = self.queues.now();
+    /// A [`take`](Self::take) by the run. The consumer may have been woken long before `now`.
+    pub(crate) fn lease_more(&mut self, now: Timestamp, consumer: ConsumerKey) -> Option<Leased> {
+        self.queues.set_now(now);
         let lease = |queue: &mut Queue| Leased {
             runs: queue.lease(now, consumer),
             terms: queue.news_for(consumer, false),

@@ -131,6 +131,11 @@ impl Queues {
         }
     }
 
+    /// Moves the clock, and leaves what is due for the next [`advance`](Self::advance).
+    pub(super) fn set_now(&mut self, now: Timestamp) {
+        self.effects.now = now;
+    }
+
     pub(super) fn now(&self) -> Timestamp {
         self.effects.now
     }

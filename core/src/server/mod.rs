@@ -118,7 +118,7 @@ impl Server {
             Request::Goodbye => {
                 self.dismiss(from, call, Reply::Done);
                 self.broker.end_session(now.wall, session);
-                return self.push_to_woken(session.exchange);
+                return self.push_to_woken(now, session.exchange);
             }
             request => check(&request, capabilities).and_then(|()| {
                 self.note_queues(from, session, &request);
@@ -131,7 +131,7 @@ impl Server {
                 }
             }),
         };
-        self.conclude(from, session, call, answer);
+        self.conclude(now, from, session, call, answer);
     }
 
     /// Whether the connection's last request needs more steps.
@@ -144,7 +144,7 @@ impl Server {
         let managing = self.connections.get_mut(&id).and_then(|peer| peer.managing.take());
         if let Some((managing, (session, _))) = managing.zip(self.hear(now, id)) {
             let (call, answer) = (managing.0, self.manage(now, id, session, managing));
-            self.conclude(id, session, call, answer);
+            self.conclude(now, id, session, call, answer);
         }
     }
 
@@ -165,13 +165,14 @@ impl Server {
 
     fn conclude(
         &mut self,
+        now: Now,
         to: ConnectionId,
         session: SessionId,
         call: u64,
         answer: Result<Option<Reply>>,
     ) {
         // Deliveries go first, so that an answer comes behind all that its request caused.
-        self.push_to_woken(session.exchange);
+        self.push_to_woken(now, session.exchange);
         if let Some(answer) = answer.transpose().filter(|_| call != NO_CALL) {
             self.reply(to, call, answer.unwrap_or_else(Reply::from));
         }
@@ -262,7 +263,7 @@ impl Server {
     /// Routes what a peer without a session sent, and counts the messages that were refused.
     pub fn publish_plain(&mut self, now: Now, messages: Vec<Envelope>) -> usize {
         let refused = self.broker.publish_plain(now.wall, messages);
-        self.broker.plain().into_iter().for_each(|exchange| self.push_to_woken(exchange));
+        self.broker.plain().into_iter().for_each(|exchange| self.push_to_woken(now, exchange));
         refused
     }
 
@@ -274,13 +275,16 @@ impl Server {
     /// Takes a step with the messages that have fallen due or expired.
     pub fn advance(&mut self, now: Now) {
         if self.deadline.is_some_and(|deadline| deadline <= now.wall) {
-            self.broker.advance_all(now.wall).into_iter().for_each(|it| self.push_to_woken(it));
+            self.broker
+                .advance_all(now.wall)
+                .into_iter()
+                .for_each(|it| self.push_to_woken(now, it));
             self.deadline = self.broker.next_deadline();
         }
     }
 
-    fn push_to_woken(&mut self, exchange: ExchangeId) {
-        while let Some((consumer, leased)) = self.broker.next_push(exchange) {
+    fn push_to_woken(&mut self, now: Now, exchange: ExchangeId) {
+        while let Some((consumer, leased)) = self.broker.next_push(now.wall, exchange) {
             self.deliver(consumer, leased);
         }
         if let Some(deferred) = self.broker.take_deferred_of(exchange) {
@@ -367,7 +371,7 @@ impl Server {
     fn suspend(&mut self, now: Now, id: ConnectionId) {
         if let Some(session) = self.part_from_session(id) {
             self.broker.suspend(now.wall, session);
-            self.push_to_woken(session.exchange);
+            self.push_to_woken(now, session.exchange);
         }
     }
 
@@ -392,7 +396,7 @@ impl Server {
             self.hang_up_on(now, session, "it was silent for too long");
         }
         for session in self.broker.expire(now) {
-            self.push_to_woken(session.exchange);
+            self.push_to_woken(now, session.exchange);
         }
     }
 }
