@@ -96,7 +96,9 @@ impl Ledger {
         ensure!(now >= entry.earliest_due, "{id} came early: {entry:?}");
         if !entry.may_be_lost {
             ensure!(!entry.is_cancelled, "{id} came although it was cancelled");
-            let expiry = entry.latest_due.zip(entry.order.ttl).map(|(due, ttl)| due + ttl);
+            // A replica that starts late can cancel the pending tick, which is then stored when it is offered again.
+            let latest_due = entry.latest_due.filter(|_| !id.to_string().contains('@'));
+            let expiry = latest_due.zip(entry.order.ttl).map(|(due, ttl)| due + ttl);
             ensure!(expiry.is_none_or(|it| now <= it), "{id} came after it expired: {entry:?}");
         }
         Ok(())
