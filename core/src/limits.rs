@@ -58,6 +58,8 @@ pub const BATCH_BYTES: u64 = 4 * MIB as u64;
 
 /// How many routed topics, and how many unrouted ones, are counted by name.
 pub const COUNTED_TOPICS: usize = 1_024;
+/// Of the unrouted topics beyond those, so many of the latest are known by name.
+pub const LATEST_UNROUTED: usize = 16;
 /// The longest pause between two attempts to reconnect.
 pub const RECONNECT_PERIOD: Duration = Duration::from_secs(1);
 /// The longest that one client holds up all publishes while it restores its queues.

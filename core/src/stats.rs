@@ -18,9 +18,9 @@ pub struct Stats {
     pub other_topics: Publishes,
     /// Every queue, in order of name.
     pub queues: Vec<QueueStats>,
-    /// The last of those other topics that matched no queue.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub other_unrouted_topic: Option<Topic>,
+    /// The last 16 of those other topics that matched no queue, the latest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_unrouted_topics: Vec<Topic>,
     /// How long ago a client found that the backend had [lost state](crate::Event::StateLost).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state_lost: Option<Duration>,

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::reasons::{self, Reason};
 use crate::{
-    ConsumerStats, Counters, Overflow, PartitionBy, Pattern, Publishes, QueueName, QueueStats,
-    Stats, Topic,
+    ConsumerStats, Counters, OnExpiry, Overflow, PartitionBy, Pattern, Publishes, QueueName,
+    QueueStats, Stats, Topic,
     diagnosis::{Note, Trouble, TroubleKind},
     exchange::Matcher,
 };
@@ -66,6 +66,7 @@ struct QueueView<'a> {
     bytes: u64,
     oldest: Option<f64>,
     dead: u64,
+    dropped_on_expiry: u64,
     #[serde(flatten)]
     counters: Counters,
 }
@@ -181,6 +182,11 @@ impl<'a> QueueView<'a> {
             bytes: queue.bytes,
             oldest: queue.oldest.map(|age| age.as_secs_f64()),
             dead: queue.dead,
+            dropped_on_expiry: if spec.on_expiry() == OnExpiry::Drop {
+                queue.counters.expired
+            } else {
+                0
+            },
             counters: queue.counters,
         }
     }

@@ -6,7 +6,7 @@ use super::{
     sentence::{Name, Sentences, age, count},
     trouble::LOSS_IS_NEWS_FOR,
 };
-use crate::{OnExpiry, QueueName, QueueStats, Stats};
+use crate::{OnExpiry, QueueName, QueueStats, Rate, Stats};
 
 /// A partition is far larger than the rest if it has this many messages, and this many times their mean.
 const LARGE_PARTITION: u64 = 100;
@@ -92,7 +92,7 @@ fn waiting(queue: &QueueStats, commands: Commands<'_>) -> Option<Note> {
         });
     }
     let is_served = queue.ready > 0 && !queue.consumers.is_empty();
-    if let Some(rate) = queue.spec.rate.filter(|_| is_served) {
+    if let Some(rate) = queue.spec.rate.filter(|&rate| is_served && !is_slower_than(queue, rate)) {
         return Some(Note::new(
             "rate_limited",
             format!("{name} hands out at most {rate}, and has {ready} waiting."),
@@ -103,11 +103,20 @@ fn waiting(queue: &QueueStats, commands: Commands<'_>) -> Option<Note> {
     stuck(queue, commands).is_none().then(|| {
         let (depth, oldest) = (count(queue.depth(), "message"), age(oldest));
         let text = format!(
-            "{name} is catching up: its consumers are working through {depth}, the oldest {oldest} old. If \
-             those keep growing, add consumers."
+            "{name} has a backlog of {depth}, the oldest {oldest} old, and its consumers are at work. It is \
+             catching up unless that grows; then add consumers."
         );
         Note::new("catching_up", text)
     })
+}
+
+/// Whether its consumers are all busy, and the rate would have let them through the backlog long ago.
+fn is_slower_than(queue: &QueueStats, rate: Rate) -> bool {
+    let oldest = queue.oldest.unwrap_or_default();
+    let allowed = oldest.div_duration_f64(rate.period()) * rate.messages() as f64;
+    oldest >= STUCK_AFTER
+        && queue.consumers.iter().all(|it| it.held > 0)
+        && allowed > 4.0 * queue.ready as f64
 }
 
 fn retrying(queue: &QueueStats) -> Option<Note> {
@@ -123,8 +132,11 @@ fn retrying(queue: &QueueStats) -> Option<Note> {
 
 fn expiring(queue: &QueueStats) -> Option<Note> {
     (queue.counters.expired > 0).then(|| {
-        let fate =
-            if queue.spec.on_expiry() == OnExpiry::Drop { "dropped" } else { "dead-lettered" };
+        let fate = if queue.spec.on_expiry() == OnExpiry::Drop {
+            "dropped"
+        } else {
+            "made dead letters of"
+        };
         let messages = count(queue.counters.expired, "expired message");
         Note::new(
             "expiring",

@@ -113,7 +113,10 @@ fn stuck_with_nobody_to_blame(queue: &QueueStats) -> Option<Trouble> {
 }
 
 fn dead_letters(queue: &QueueStats, commands: Commands<'_>) -> Option<Trouble> {
-    (queue.dead > 0).then(|| {
+    let QueueStats { spec, counters, .. } = queue;
+    let all_expired = spec.on_expiry() == OnExpiry::DeadLetter
+        && counters.expired >= counters.dead_lettered.max(1);
+    (queue.dead > 0 && !all_expired).then(|| {
         let problem = format!("{} has {}.", Name(&queue.name), count(queue.dead, "dead letter"));
         let line = |verb| commands.line(verb, &[queue.name.as_str()]);
         Trouble::new(TroubleKind::DeadLetters, problem, "Fix the cause, and then redrive them.")

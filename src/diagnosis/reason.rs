@@ -8,8 +8,8 @@ pub(crate) fn without_colours(reason: &str) -> String {
 /// The line of a failure's reason that names the error, without colour codes. It needs the `dashboard`
 /// feature.
 ///
-/// That is the last line that speaks of an error or an exception, or else the last of all. Indented
-/// lines are taken for a stack, and passed over.
+/// That is the line behind a Python traceback, or the last that starts like `TypeError`, or else the last
+/// of all. Indented lines are taken for a stack, and passed over.
 pub fn error_line(reason: &str) -> String {
     let text = without_colours(reason);
     let is_statement = |line: &&str| {
@@ -17,10 +17,16 @@ pub fn error_line(reason: &str) -> String {
             && !line.starts_with("note: ")
             && !line.ends_with(':')
     };
+    let names_error = |line: &&str| {
+        let word = line.split([':', ' ']).next().unwrap_or_default();
+        word.ends_with("Error") || word.ends_with("Exception")
+    };
     let statements = || text.lines().rev().filter(is_statement);
-    let names_error =
-        |line: &&str| ["error", "exception"].iter().any(|it| line.to_lowercase().contains(it));
-    let line = statements().find(names_error).or_else(|| statements().next());
+    let last_frame = text.rsplit_once("\n  File \"").map(|(_, rest)| rest);
+    let line = last_frame
+        .and_then(|frame| frame.lines().skip(1).find(is_statement))
+        .or_else(|| statements().find(names_error))
+        .or_else(|| statements().next());
     line.or_else(|| text.trim().lines().next()).unwrap_or_default().trim_end().to_owned()
 }
 
@@ -33,6 +39,10 @@ mod tests {
         for (reason, line) in [
             ("card expired", "card expired"),
             ("", ""),
+            (
+                "0 errors\n  File \"a\"\nKeyError: 1\n\nDuring that:\n  File \"a\"\n    raise\nDeclined: 7",
+                "Declined: 7",
+            ),
             (
                 "x ended: Traceback (most recent call last):\n  File \"errors.py\"\n\x1b[1;35mKeyError\x1b[0m: 'id'",
                 "KeyError: 'id'",

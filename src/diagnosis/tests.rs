@@ -128,14 +128,16 @@ fn the_quietest_unrouted_topics_share_an_entry() {
     assert_eq!((found.len(), found[0].topic().unwrap().as_str()), (21, "t23"));
     assert_eq!(
         found[20].problem(),
-        r#"106 messages to other topics, such as "t3", matched no queue."#
+        r#"Up to 106 messages to other topics, such as "t3", matched no queue."#
     );
 
     stats.queues.push(queue("all", &["*"]));
     assert_eq!(troubles(&stats), []);
-    stats.other_unrouted_topic = Some("a.b".parse().unwrap());
+    stats.other_unrouted_topics = ["a.b", "bound"].map(|it| it.parse().unwrap()).into();
     assert!(
-        troubles(&stats)[0].problem().starts_with(r#"100 messages to other topics, such as "a.b""#)
+        troubles(&stats)[0]
+            .problem()
+            .starts_with(r#"Up to 100 messages to other topics, such as "a.b""#)
     );
 }
 
@@ -190,6 +192,10 @@ fn intended_states_are_notes() {
         "rate_limited"
     );
     assert_eq!(kinds(|q| q.retrying = 1), "retrying");
+    assert_eq!(
+        kinds(|q| (q.counters.expired, q.counters.dead_lettered, q.dead) = (2, 2, 2)),
+        "expiring"
+    );
     assert_eq!(
         kinds(|q| (q.spec.on_expiry, q.counters.expired, q.counters.dropped) =
             (Some(OnExpiry::Drop), 2, 2)),

@@ -142,11 +142,18 @@ pub(crate) fn troubles_by<W: Ord>(
     weight: impl Fn(&TopicStats) -> W,
 ) -> Vec<Trouble> {
     let mut troubles = unrouted::troubles(stats, weight);
+    let is_any_unbound = !troubles.is_empty();
     let mut queues: Vec<_> = stats.queues.iter().collect();
     queues.sort_by_key(|queue| Reverse(queue.depth() + queue.dead));
     for queue in queues {
         let found = queue_checks::ALL.iter().filter_map(|check| check(queue, Commands::of(stats)));
         troubles.extend(found.map(|found| found.about(queue)));
+    }
+    // Republishing what a catcher holds would leave those of an unbound topic where they are.
+    for trouble in
+        troubles.iter_mut().filter(|it| it.kind == TroubleKind::NoConsumer && is_any_unbound)
+    {
+        trouble.command = None;
     }
     troubles.sort_by_key(Trouble::kind);
     // It may be the cause of all the others.

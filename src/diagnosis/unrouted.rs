@@ -33,13 +33,17 @@ pub(super) fn troubles<W: Ord>(stats: &Stats, weight: impl Fn(&TopicStats) -> W)
         listed.iter().map(|row| of_topic(stats, row, &bindings.near_misses(&row.topic))),
     );
 
-    // Those that are not counted by name go by the last of them, or else by those that are.
-    let last = stats.other_unrouted_topic.as_ref();
-    let are_unbound = last.map_or(!rows.is_empty(), is_unbound);
+    // Those that are not counted by name go by the latest of them, or else by those that are.
+    let latest = &stats.other_unrouted_topics;
+    let example = latest.iter().rev().find(|topic| is_unbound(topic));
+    let are_unbound = if latest.is_empty() { !rows.is_empty() } else { example.is_some() };
     let unnamed = if are_unbound { stats.other_topics.unrouted } else { 0 };
     let others = unnamed + rest.iter().map(|row| row.publishes.unrouted).sum::<u64>();
-    let example = last.filter(|_| are_unbound).or(rest.first().map(|row| &row.topic));
-    troubles.extend((others > 0).then(|| of_other_topics(stats, others, example)));
+    // Some of the unnamed may have been bound since.
+    let messages =
+        format!("{}{}", if unnamed > 0 { "Up to " } else { "" }, count(others, "message"));
+    let example = example.or(rest.first().map(|row| &row.topic));
+    troubles.extend((others > 0).then(|| of_other_topics(stats, &messages, example)));
     troubles
 }
 
@@ -91,12 +95,13 @@ fn meant_queues<'a>(stats: &'a Stats, topic: &Topic, misses: &[NearMiss]) -> Vec
     stats.queues.iter().filter(is_missed).collect()
 }
 
-fn of_other_topics(stats: &Stats, messages: u64, example: Option<&Topic>) -> Trouble {
+fn of_other_topics(stats: &Stats, messages: &str, example: Option<&Topic>) -> Trouble {
     let such_as = example.map(|topic| format!(", such as {},", Name(topic))).unwrap_or_default();
-    let problem =
-        format!("{} to other topics{such_as} matched no queue.", count(messages, "message"));
+    let problem = format!("{messages} to other topics{such_as} matched no queue.");
     Trouble::new(TroubleKind::Unrouted, problem, &bind_or_correct(stats, "their publishers"))
-        .with_inspect(Commands::of(stats).line("stats --all", &[]))
+        .with_inspect(
+            example.and_then(|topic| Commands::of(stats).line("route", &[topic.as_str()])),
+        )
 }
 
 fn bind_or_correct(stats: &Stats, publisher: &str) -> String {

@@ -158,10 +158,9 @@ async fn the_suggested_commands_end_their_troubles(site: &Site) {
     site.ok("declare lost --unrouted").await;
     site.publish("-a", 1..=9).await;
     site.ok("republish lost").await.says("`dotroute route -- -a`");
-    let caught = trouble(site, "no_consumer").await.unwrap();
-    assert_eq!(caught["command"], "dotroute republish lost");
+    assert_eq!(trouble(site, "no_consumer").await.unwrap()["command"], Value::Null);
     site.ok("declare -- q -a").await;
-    follow(site, &caught).await;
+    follow(site, &trouble(site, "no_consumer").await.unwrap()).await;
     assert_eq!(site.waiting("q").await, Vec::from_iter(1..=9));
 
     for bound in ["--capacity 2", "--max-bytes 20"] {
@@ -194,10 +193,12 @@ async fn a_typo_is_repaired_for_every_queue_whatever_its_name(site: &Site) {
 async fn many_unrouted_topics_are_cleared_by_their_binding(site: &Site) {
     let topics = (0..2_000).map(|n| crate::site::lines(&format!("shop.{n}"), [n]));
     site.pipe(String::from_iter(topics), "publish --jsonl").await;
-    site.ok("stats --all").await.prints(r#"1980 messages to other topics, such as "shop."#);
+    site.ok("stats --all").await.prints(r#"Up to 1980 messages to other topics, such as "shop."#);
     site.ok("declare shops 'shop.*'").await;
     assert_eq!(trouble(site, "unrouted").await, None);
     site.ok("publish another.one 1").await;
+    site.ok("publish third.one 1").await;
+    site.ok("declare thirds 'third.*'").await;
     site.ok("stats").await.prints(r#"such as "another.one""#);
 }
 

@@ -86,7 +86,7 @@ async fn the_routing_box_takes_any_topic_and_always_gives_a_reason() -> Result<(
     page.shows(".node.pattern", "late.*not counted by name").await?;
     page.click("#queues [data-value=pay]").await?;
     page.type_in("#filter", "late.one").await?;
-    page.shows(".node.topic", "late.onenot counted by name").await?;
+    page.shows(".node.topic", "late.onetyped, or not counted by name").await?;
     assert_eq!(page.texts(".node.queue code").await?, ["late"]);
     page.type_in("#filter", " ").await?;
 

@@ -173,7 +173,7 @@ impl Exchange {
         Stats {
             topics: topics.named(),
             other_topics: topics.other(),
-            other_unrouted_topic: topics.other_unrouted().cloned(),
+            other_unrouted_topics: topics.other_unrouted().to_vec(),
             queues,
             ..Stats::default()
         }

@@ -12,7 +12,7 @@ pub struct TopicCounts {
     routed_rows: usize,
     unrouted_rows: usize,
     other: Publishes,
-    other_unrouted: Option<Topic>,
+    other_unrouted: Vec<Topic>,
 }
 
 impl TopicCounts {
@@ -31,7 +31,7 @@ impl TopicCounts {
                 self.named.entry(topic.clone()).or_default()
             }
             None if unrouted => {
-                self.other_unrouted = Some(topic.clone());
+                note_latest(&mut self.other_unrouted, topic);
                 &mut self.other
             }
             None => &mut self.other,
@@ -54,8 +54,15 @@ impl TopicCounts {
         self.other
     }
 
-    /// The last of those that matched no queue.
-    pub fn other_unrouted(&self) -> Option<&Topic> {
-        self.other_unrouted.as_ref()
+    /// The last few of those that matched no queue, the latest last.
+    pub fn other_unrouted(&self) -> &[Topic] {
+        &self.other_unrouted
     }
+}
+
+#[cold]
+fn note_latest(latest: &mut Vec<Topic>, topic: &Topic) {
+    latest.retain(|other| other != topic);
+    latest.push(topic.clone());
+    latest.drain(..latest.len().saturating_sub(limits::LATEST_UNROUTED));
 }

@@ -12,19 +12,10 @@ pub(crate) const LOCAL_HUB: &str = "zmq://127.0.0.1:7470";
 /// The time for the last acknowledgements to reach the backend.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// The URL that a command without `--url` would use in this shell.
-fn url_of_shell() -> String {
-    env::var(URL_VARIABLE).unwrap_or_else(|_| LOCAL_HUB.to_owned())
-}
-
-/// Whether a command without `--url` would reach this exchange, which is named without secrets.
-pub(crate) fn is_exchange_of_shell(url: &str) -> bool {
-    Address::without_secrets(&url_of_shell()).is_ok_and(|of_shell| of_shell == url)
-}
-
 pub(crate) async fn open(url: &str) -> Result<Bus> {
     // A suggested command names its exchange, and leaves the secrets to the environment.
-    let whole = if is_exchange_of_shell(url) { url_of_shell() } else { url.to_owned() };
+    let is_same = |whole: &String| Address::without_secrets(whole).is_ok_and(|it| it == url);
+    let whole = env::var(URL_VARIABLE).ok().filter(is_same).unwrap_or_else(|| url.to_owned());
     let bus = dotroute::connect(whole).await.map_err(|error| match url {
         LOCAL_HUB => anyhow!(
             "{error}. Start a hub with `dotroute hub`, or name an exchange with --url or DOTROUTE_URL"

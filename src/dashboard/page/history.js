@@ -84,7 +84,7 @@ export class History {
         dead_lettered,
         dead,
         depth: queue.depth,
-        lost: queue.dropped + queue.rejected + queue.dead_dropped,
+        lost: queue.dropped - queue.dropped_on_expiry + queue.rejected + queue.dead_dropped,
       });
       queue.patterns = queue.patterns.map((index) => patterns[index]);
       queue.patterns.forEach((pattern) => pattern.queues.push(queue));

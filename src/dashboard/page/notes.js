@@ -16,7 +16,8 @@ const LABELS = {
 const ROWS = 5;
 
 /** One sample cannot tell a backlog that grows from one that shrinks. */
-const isGrowing = ({ kind, queue }) => kind === "catching_up" && queue.series.hasGrown("depth");
+export const isGrowing = ({ kind, queue }) =>
+  kind === "catching_up" && queue.series.hasGrown("depth");
 
 export const noteBadge = (note) =>
   isGrowing(note)

@@ -61,7 +61,7 @@ export function drawDiagram(snapshot, view) {
       note(
         !topic.series
           ? others > 0
-            ? "not counted by name"
+            ? "typed, or not counted by name"
             : "typed"
           : flows(topic)
             ? rate(topic.series.rate("published"))

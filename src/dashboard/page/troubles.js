@@ -3,6 +3,7 @@
 import { command } from "./commands.js";
 import { button, html, prose } from "./dom.js";
 import { age, plural, rate, visible } from "./format.js";
+import { isGrowing } from "./notes.js";
 
 const KINDS = {
   state_lost: ["State lost", "bad"],
@@ -101,11 +102,11 @@ function row(trouble, snapshot, view) {
   );
 }
 
-/** Returns null for an empty exchange, of which "all clear" would say too much. */
+/** Returns null for an exchange that is empty or falls behind, of which "all clear" would say too much. */
 export function drawTroubles(snapshot, view) {
   const { troubles, notes } = snapshot;
   if (troubles.length === 0) {
-    if (notes.some((note) => note.kind === "empty")) return null;
+    if (notes.some((note) => note.kind === "empty" || isGrowing(note))) return null;
     return html(
       "div",
       { class: "heading" },

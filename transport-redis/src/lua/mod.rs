@@ -56,6 +56,7 @@ impl Lua {
             ("STEP_COST", STEP_COST.to_string()),
             ("QUEUE_COST", QUEUE_COST.to_string()),
             ("PACK_MESSAGES", pack::MESSAGES.to_string()),
+            ("LATEST_UNROUTED", limits::LATEST_UNROUTED.to_string()),
             ("COUNTED_TOPICS", limits::COUNTED_TOPICS.to_string()),
         ];
         let used = constants.iter().filter(|(name, _)| code.contains(name));

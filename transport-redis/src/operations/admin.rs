@@ -28,7 +28,7 @@ type QueueRow = (String, String, Vec<ConsumerRow>, Option<u64>, Figures, String)
 /// has, for how many it has stalled, and the partition.
 type ConsumerRow = (String, u64, String, Option<u64>, Option<u64>, Option<u32>);
 /// What `topic_stats.lua` returns.
-type TopicFigures = (u64, u64, BTreeMap<String, u64>, Figures, Option<String>, Option<u64>);
+type TopicFigures = (u64, u64, BTreeMap<String, u64>, Figures, Vec<String>, Option<u64>);
 /// A row of `list_dead.lua`.
 type LetterRow = (String, Vec<u8>, String, u32, u64);
 /// A row of `list_scheduled.lua`.
@@ -47,11 +47,12 @@ pub(crate) async fn advance(connection: &Connection) -> Result<()> {
 }
 
 pub(crate) async fn stats(connection: &Connection) -> Result<Stats> {
-    let (other, other_unrouted, published, unrouted, other_topic, state_lost): TopicFigures =
+    let (other, other_unrouted, published, unrouted, other_topics, state_lost): TopicFigures =
         connection.call(&lua::TOPIC_STATS).run().await?;
     let mut stats = Stats::default();
     stats.other_topics = publishes(other, other_unrouted);
-    stats.other_unrouted_topic = other_topic.as_deref().map(Topic::new).transpose()?;
+    stats.other_unrouted_topics =
+        other_topics.iter().map(|it| Topic::new(it)).collect::<Result<_>>()?;
     stats.state_lost = state_lost.map(Duration::from_millis);
     for (topic, published) in published {
         let unrouted = unrouted.get(&topic).copied().unwrap_or_default();

@@ -33,7 +33,7 @@ struct Reports {
     /// The counts when the last report was made.
     named: HashMap<Topic, Publishes>,
     other: Publishes,
-    other_unrouted: Option<Topic>,
+    other_unrouted: Vec<Topic>,
     /// How many batches it covers, which is also its number.
     batches: u64,
     /// The last report, until Redis has confirmed it.
@@ -92,7 +92,7 @@ impl Reports {
                 advance(self.named.entry(row.topic.clone()).or_default(), row.publishes);
             row.publishes.published > 0
         });
-        self.other_unrouted = counted.counts.other_unrouted().cloned();
+        self.other_unrouted = counted.counts.other_unrouted().to_vec();
         self.unconfirmed = Some((advance(&mut self.other, counted.counts.other()), rows));
     }
 
@@ -104,7 +104,7 @@ impl Reports {
             };
             let rows: Vec<_> = rows.iter().map(row).collect();
             let call = call.arg((other.published, other.unrouted)).json(&rows);
-            call.arg(self.other_unrouted.as_ref().map(Topic::as_str)).run::<()>().await?;
+            call.json(&self.other_unrouted).run::<()>().await?;
             self.unconfirmed = None;
         }
         Ok(())

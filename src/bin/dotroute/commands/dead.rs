@@ -166,7 +166,14 @@ impl Selection {
                     payload.replace_range(end.., "…");
                 }
                 let (topic, why) = (letter.message.topic(), &letter.failure);
-                table.row(&[&letter.id, &age, &why.attempts, topic, &payload, &why.reason]);
+                table.row(&[
+                    &letter.id,
+                    &age,
+                    &why.attempts,
+                    topic,
+                    &payload,
+                    &dotroute::diagnosis::error_line(&why.reason),
+                ]);
                 shown += 1;
             }
             Ok(())

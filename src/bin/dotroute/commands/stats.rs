@@ -12,7 +12,6 @@ use serde::Serialize;
 
 use super::findings;
 use crate::{
-    connection::is_exchange_of_shell,
     format::{
         table::Table,
         text::{self, printable, sources},
@@ -37,7 +36,7 @@ pub(crate) struct Stats {
 
 #[derive(Serialize)]
 struct StatsJson<'a> {
-    url: Option<String>,
+    url: Option<&'a str>,
     state_lost_seconds: Option<f64>,
     published: u64,
     unrouted: u64,
@@ -149,10 +148,8 @@ impl<'a> QueueJson<'a> {
 
 impl Stats {
     pub(super) async fn run(self, bus: &Bus, out: &mut Output) -> Result<()> {
-        let mut stats = bus.stats().await?;
-        let url = stats.url.clone();
-        // Commands name their exchange unless this shell's would go there anyway.
-        stats.url.take_if(|url| is_exchange_of_shell(url) && !url.starts_with("mem:"));
+        let stats = bus.stats().await?;
+        let url = stats.url.as_deref();
         let (troubles, notes) = (troubles(&stats), notes(&stats));
         if out.is_json() {
             let topics = stats.topics.iter();

@@ -21,7 +21,7 @@ use tokio::{
 use crate::exit::Exit;
 
 /// How much of the end of its standard error goes into the reason for a failure.
-const STDERR_TAIL: usize = 1_024;
+const STDERR_TAIL: usize = 8 * 1_024;
 /// How long to wait for the end of its standard error, which something it started may hold open.
 const LINGER: Duration = Duration::from_millis(250);
 
@@ -79,9 +79,10 @@ impl Program {
             return Err(Fault::Setup(Exit::ClosedPipe.into()));
         }
         let reason = format!("{} {failure}", self.path.display());
+        let cut = if stderr_tail.len() == STDERR_TAIL { "…" } else { "" };
         Err(Fault::Message(match String::from_utf8_lossy(&stderr_tail).trim() {
             "" => reason,
-            stderr_tail => format!("{reason}: {stderr_tail}"),
+            stderr_tail => format!("{reason}: {cut}{stderr_tail}"),
         }))
     }
 

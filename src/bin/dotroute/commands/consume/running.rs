@@ -8,7 +8,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use dotroute::{
-    HandlerResult, Message, QueueBuilder, Retry, Subscription, permanent, retry_after, snooze,
+    HandlerResult, Message, QueueBuilder, Retry, Subscription, diagnosis::error_line, permanent,
+    retry_after, snooze,
 };
 use tokio::{
     sync::{Semaphore, SetOnce, watch},
@@ -110,7 +111,8 @@ impl Handler {
                 if attempt < self.attempts || self.signals.is_stopping() =>
             {
                 let (id, attempts) = (message.id(), self.attempts);
-                terminal::warn(format_args!("attempt {attempt} of {attempts} at {id}: {reason}"));
+                let error = error_line(&reason);
+                terminal::warn(format_args!("attempt {attempt} of {attempts} at {id}: {error}"));
                 self.finish(|progress| {
                     progress.awaiting_retry += usize::from(self.ladder.is_empty())
                 });
