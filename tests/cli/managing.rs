@@ -30,7 +30,7 @@ async fn declaring_and_unbinding_keep_the_backlog(site: &Site) {
 }
 
 async fn stats_has_the_fields_that_scripts_rely_on(site: &Site) {
-    site.ok("stats").await.prints("0 published, 0 unrouted, 0 queues No trouble found.");
+    site.ok("stats").await.prints("0 published, 0 unrouted, 0 queues").prints("No trouble found.");
     site.ok("declare q a").await;
     site.publish("a", 1..=7).await;
     site.publish("b", [1]).await;

@@ -136,7 +136,8 @@ async fn a_failing_handler(site: &Site) {
     let broken = "sh -c 'echo the API key expired >&2; exit 1'";
     site.ok(&format!("consume payments --count 3 --attempts 2 -- {broken}")).await;
 
-    site.ok("stats").await.prints(r#""payments" has 3 dead letters"#).prints("dead list payments");
+    let stats = site.ok("stats").await;
+    stats.prints(r#""payments" has 3 dead letters"#).prints("dotroute dead list --url");
     site.ok("dead list payments").await.prints("the API key expired");
 
     let charging = start_charging(site).await;

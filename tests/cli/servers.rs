@@ -58,7 +58,8 @@ async fn a_hub_starts_with_its_queues_and_says_what_goes_with_it() {
     let queue = site.queue("payments").await;
     assert_eq!((&queue["max_bytes"], &queue["overflow"]), (&json!(1 << 20), &json!("wait")));
     site.ok(&format!("peek lost --url '{url}?token=hunter2&exchange=staging'")).await;
-    site.run(&format!("stats --url {url}")).await.fails(1, "token");
+    site.ok(&format!("stats --url {url}")).await;
+    Site::of(url.to_owned(), ()).run("stats").await.fails(1, "token");
     site.pipe(vec![0; 100_000], "publish order.created").await;
     site.pipe(vec![0; 100_000], "publish order.created").await.fails(1, "hub");
 

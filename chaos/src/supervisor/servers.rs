@@ -22,8 +22,8 @@ use crate::{
 
 const KEY_PREFIX: &str = "dotroute:{default:0}:";
 /// What an exchange keeps when it has no queue and no client.
-const LASTING_KEYS: [&str; 6] =
-    ["meta", "records", "revisions", "deleted", "published", "unrouted"];
+const LASTING_KEYS: [&str; 7] =
+    ["meta", "records", "revisions", "deleted", "published", "unrouted", "upgraded"];
 /// Every write reaches the file before its answer. Only processes die here, so it need not reach
 /// the disk.
 const DURABLE: [&str; 4] = ["--appendonly", "yes", "--appendfsync", "no"];

@@ -39,7 +39,7 @@ pub(crate) async fn a_stored_retry_holds_no_prefetch_and_says_why_it_waits(
     assert_eq!(seen.at_least(5).await, numbers(20..25));
     bus.idle().await?;
 
-    let (queue, reason) = (queue_stats(&bus, "q").await?, "é".repeat(512));
+    let (queue, reason) = (queue_stats(&bus, "q").await?, format!("{0} … {0}", "é".repeat(254)));
     assert_eq!((queue.scheduled, queue.retrying, queue.in_flight, queue.oldest), (20, 20, 0, None));
     assert_eq!(queue.retry_reason.as_ref(), Some(&reason));
     let first = bus.scheduled("q", 1).await?.remove(0);

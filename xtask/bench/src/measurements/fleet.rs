@@ -6,7 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use dotroute::{Bus, Bytes, HandlerResult, Message, Outgoing, PartitionBy, QueueBuilder, Raw, Retry};
+use dotroute::{
+    Bus, Bytes, HandlerResult, Message, Outgoing, PartitionBy, QueueBuilder, Raw, Retry,
+};
 use futures::StreamExt;
 use tokio::time::sleep;
 
