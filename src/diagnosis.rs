@@ -18,6 +18,7 @@
 //! # Ok(()) }
 //! ```
 
+pub(crate) mod checks;
 mod command_line;
 mod near_miss;
 mod note;
@@ -27,11 +28,12 @@ pub(crate) mod reason;
 pub(crate) mod sentence;
 #[cfg(test)]
 mod tests;
-pub(crate) mod trouble;
+mod trouble;
 mod unrouted;
 
+pub use checks::troubles;
 pub use near_miss::{NearMiss, near_misses};
 pub use note::{Note, notes};
 #[cfg(feature = "dashboard")]
 pub use reason::error_line;
-pub use trouble::{Trouble, TroubleKind, troubles};
+pub use trouble::{Trouble, TroubleKind};

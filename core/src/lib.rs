@@ -8,6 +8,7 @@ mod allowance;
 #[doc(hidden)]
 mod broker;
 mod bus;
+mod capabilities;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 #[doc(hidden)]

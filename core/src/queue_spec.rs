@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, ErrorKind, PartitionBy, Pattern, QueueName, Rate, Result, duration, lanes::LaneRule,
-    limits, transport::Capability,
+    Error, ErrorKind, PartitionBy, Pattern, QueueName, Rate, Result, capabilities::Capability,
+    duration, lanes::LaneRule, limits,
 };
 
 /// What happens to a message that a full queue has no room for. Other queues keep their copies.

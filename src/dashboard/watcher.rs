@@ -14,7 +14,7 @@ use tokio::{sync::Mutex, task::spawn_blocking, time::Instant};
 use super::{reasons::Reasons, snapshot::Snapshot};
 use crate::{
     Bytes, QueueName, Topic, TopicStats,
-    diagnosis::{notes, trouble::troubles_by},
+    diagnosis::{checks::troubles_by, notes},
     metrics::sampler::{Sample, Sampler},
 };
 

@@ -1,10 +1,10 @@
 //! What is worth knowing, and is no fault.
 
 use super::{
+    checks::LOSS_IS_NEWS_FOR,
     command_line::{Commands, in_turn},
     queue_checks::{STUCK_AFTER, stuck},
     sentence::{Name, Sentences, age, count},
-    trouble::LOSS_IS_NEWS_FOR,
 };
 use crate::{OnExpiry, QueueName, QueueStats, Rate, Stats};
 

@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
+use super::timing::{Deferral, History};
+use crate::{
+    Envelope, Failure, PartitionBy, QueueName,
     capabilities::{Capabilities, Capability},
-    timing::{Deferral, History},
+    limits,
+    stats::is_zero,
 };
-use crate::{Envelope, Failure, PartitionBy, QueueName, limits, stats::is_zero};
 
 /// The backend's name for one message in one queue. It stays the same across connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

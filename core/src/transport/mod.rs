@@ -31,7 +31,6 @@ mod address;
 #[cfg(feature = "background")]
 #[doc(hidden)]
 pub mod background;
-mod capabilities;
 mod consuming;
 mod operating;
 mod publishing;
@@ -41,9 +40,9 @@ mod timing;
 
 use std::time::Instant;
 
+pub use crate::capabilities::{Capabilities, Capability};
 pub use address::Address;
 pub use async_trait::async_trait;
-pub use capabilities::{Capabilities, Capability};
 #[doc(hidden)]
 pub use consuming::Outcomes;
 pub(crate) use consuming::TagRange;

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{capabilities::Capability, timing::Timing};
-use crate::{Envelope, Overflow, QueueName, stats::is_zero};
+use super::timing::Timing;
+use crate::{Envelope, Overflow, QueueName, capabilities::Capability, stats::is_zero};
 
 /// A message and where to offer it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use serde::Serialize;
 use self::Target::{Above, AtLeast, AtMost, Under};
 use crate::{
     contenders::{Contender, Transport},
-    measurements::{distance::ROUND_TRIP, matching::Index},
+    measurements::distance::ROUND_TRIP,
     reading::Metric,
-    trial::{FleetTrial, TimeTrial, Trial},
+    trial::{FleetTrial, Index, TimeTrial, Trial},
     workload::{MIB, Workload},
 };
 

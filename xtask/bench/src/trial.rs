@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     contenders::{Contender, Transport},
-    measurements::matching::Index,
     servers::Kind,
     workload::Workload,
 };
@@ -64,6 +63,13 @@ pub(crate) enum TimeTrial {
     AllDue { messages: usize },
     Size { messages: usize },
     Tenant { retrying: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Index {
+    Dotroute,
+    HashMap,
+    Zenoh,
 }
 
 impl Trial {

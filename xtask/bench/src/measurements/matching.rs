@@ -10,23 +10,18 @@ use std::{
 use anyhow::{Result, ensure};
 use dotroute::{Pattern, Topic, exchange::Matcher};
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
 
 use super::footprint::resident_bytes;
-use crate::reading::{Metric, Reading};
+use crate::{
+    reading::{Metric, Reading},
+    trial::Index,
+};
 
 const TOPICS: usize = 100_000;
 const CHECKED_TOPICS: usize = 5_000;
 /// For each word of a topic, its stem and how many words have that stem.
 const VOCABULARY: [(&str, u32); 5] =
     [("app", 50), ("item", 200), ("act", 20), ("zone", 30), ("id", 100_000)];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Index {
-    Dotroute,
-    HashMap,
-    Zenoh,
-}
 
 trait Lookup: Default {
     /// A topic, parsed before the clock starts.

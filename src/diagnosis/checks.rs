@@ -1,0 +1,56 @@
+//! Runs every check on an exchange, and puts what they find in order.
+
+use std::{cmp::Reverse, time::Duration};
+
+use super::{
+    command_line::Commands,
+    queue_checks,
+    sentence::age,
+    trouble::{Trouble, TroubleKind},
+    unrouted,
+};
+use crate::{Stats, TopicStats};
+
+/// After this long, lost state is only a [`Note`](super::Note).
+pub(super) const LOSS_IS_NEWS_FOR: Duration = Duration::from_hours(1);
+
+/// All that needs a person, in order of [kind](TroubleKind). The 20 unrouted topics with the most
+/// publishes have an entry each, and the rest share one.
+pub fn troubles(stats: &Stats) -> Vec<Trouble> {
+    troubles_by(stats, |row| row.publishes.unrouted)
+}
+
+/// [`troubles`], listing the unrouted topics that have the greatest `weight`.
+pub(crate) fn troubles_by<W: Ord>(
+    stats: &Stats,
+    weight: impl Fn(&TopicStats) -> W,
+) -> Vec<Trouble> {
+    let mut troubles = unrouted::troubles(stats, weight);
+    let is_any_unbound = !troubles.is_empty();
+    let mut queues: Vec<_> = stats.queues.iter().collect();
+    queues.sort_by_key(|queue| Reverse(queue.depth() + queue.dead));
+    for queue in queues {
+        let found = queue_checks::ALL.iter().filter_map(|check| check(queue, Commands::of(stats)));
+        troubles.extend(found.map(|found| found.about(queue)));
+    }
+    // Republishing what a catcher holds would leave those of an unbound topic where they are.
+    for trouble in
+        troubles.iter_mut().filter(|it| it.kind() == TroubleKind::NoConsumer && is_any_unbound)
+    {
+        *trouble = trouble.clone().with_command(None);
+    }
+    troubles.sort_by_key(Trouble::kind);
+    // It may be the cause of all the others.
+    state_lost(stats).into_iter().chain(troubles).collect()
+}
+
+fn state_lost(stats: &Stats) -> Option<Trouble> {
+    let ago = age(stats.state_lost.filter(|&ago| ago < LOSS_IS_NEWS_FOR)?);
+    let problem = format!(
+        "The backend lost state {ago} ago, as in a restart without persistence or a failover. Messages \
+         that were queued then may be gone."
+    );
+    let remedy = "Publish again what must not be lost. Running clients have restored their queues; \
+                  declare any other again.";
+    Some(Trouble::new(TroubleKind::StateLost, problem, remedy))
+}
