@@ -11,25 +11,25 @@ use crate::{Error, ErrorKind, Result, error::Attachment};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Capability {
-    /// Several batches can be in flight. See [`Batch::follows`](super::Batch::follows).
+    /// Several batches can be in flight. See [`Batch::follows`](crate::transport::Batch::follows).
     Pipelining,
-    /// It helps to restore queues after lost state: [`Command::Restoring`](super::Command::Restoring),
-    /// [`Query::Specs`](super::Query::Specs) and
-    /// [`Transport::queues_changed`](super::Transport::queues_changed).
+    /// It helps to restore queues after lost state: [`Command::Restoring`](crate::transport::Command::Restoring),
+    /// [`Query::Specs`](crate::transport::Query::Specs) and
+    /// [`Transport::queues_changed`](crate::transport::Transport::queues_changed).
     Restoring,
-    /// It takes [`Verdict::Abandon`](super::Verdict::Abandon).
+    /// It takes [`Verdict::Abandon`](crate::transport::Verdict::Abandon).
     Abandoning,
-    /// It keeps time: a publication's [`Timing`](super::Timing), a queue's
+    /// It keeps time: a publication's [`Timing`](crate::transport::Timing), a queue's
     /// [`ttl`](crate::QueueSpec::ttl), and the verdicts, queries and commands that say so.
     Scheduling,
     /// It keeps a message's [`key`](crate::Envelope::key) and [`priority`](crate::Envelope::priority), and
     /// has queues with [`partitions`](crate::QueueSpec::partitions) or
-    /// [`priorities`](crate::QueueSpec::priorities). Its consumers have [`Terms`](super::Terms).
+    /// [`priorities`](crate::QueueSpec::priorities). Its consumers have [`Terms`](crate::transport::Terms).
     Lanes,
-    /// It follows a queue's [`rate`](crate::QueueSpec::rate), [`Command::Pause`](super::Command::Pause)
-    /// and [`Command::Evict`](super::Command::Evict). Its consumers have [`Terms`](super::Terms).
+    /// It follows a queue's [`rate`](crate::QueueSpec::rate), [`Command::Pause`](crate::transport::Command::Pause)
+    /// and [`Command::Evict`](crate::transport::Command::Evict). Its consumers have [`Terms`](crate::transport::Terms).
     FlowControl,
-    /// It follows [`ConsumerSpec::clears_suspects`](super::ConsumerSpec::clears_suspects).
+    /// It follows [`ConsumerSpec::clears_suspects`](crate::transport::ConsumerSpec::clears_suspects).
     Clearing,
 }
 

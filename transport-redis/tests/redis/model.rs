@@ -63,7 +63,9 @@ fn comparable<T: Serialize>(answer: &dotroute_redis::Result<T>) -> Value {
                 for (name, field) in fields {
                     match name.as_str() {
                         "tag" | "time" | "oldest" | "due" | "next_due" | "serial" | "time_left"
-                        | "id" | "held_for" | "undecodable_for" => *field = field.is_null().into(),
+                        | "id" | "held_for" | "stalled_for" | "undecodable_for" => {
+                            *field = field.is_null().into()
+                        }
                         _ => blur(field),
                     }
                 }
