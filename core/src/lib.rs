@@ -47,12 +47,14 @@ pub mod transport;
 #[doc(hidden)]
 mod worker;
 
+#[cfg(feature = "cron")]
+pub use bus::Every;
+#[cfg(any(feature = "cron", feature = "conformance"))]
+pub use bus::Recurring;
 pub use bus::{
     Bus, DeadLetters, Deliveries, Delivery, Events, Outgoing, Publish, QueueBuilder,
     ShutdownReport, Subscription,
 };
-#[cfg(feature = "cron")]
-pub use bus::{Every, Recurring};
 pub use bytes::Bytes;
 pub use dead_letter::{DeadLetter, Failure};
 pub use error::{Error, ErrorKind, Result};
