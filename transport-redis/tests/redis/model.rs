@@ -66,6 +66,8 @@ fn comparable<T: Serialize>(answer: &dotroute_redis::Result<T>) -> Value {
                         | "id" | "held_for" | "stalled_for" | "undecodable_for" => {
                             *field = field.is_null().into()
                         }
+                        // Redis estimates it from a sample.
+                        "largest_partition" => *field = field.is_null().into(),
                         _ => blur(field),
                     }
                 }

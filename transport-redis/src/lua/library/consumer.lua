@@ -2,7 +2,7 @@
 --
 -- Its `held` hash has a claim on each entry of which it holds a message. A claim is two MessagePack
 -- values: the entry's index, and the runs that it holds, each as first position, last, deliveries, and
--- the time of the lease in milliseconds.
+-- the time of the lease in milliseconds. In a partitioned queue, its order in that millisecond follows.
 
 -- Reads a consumer into a table that `save_consumer` writes back. Returns nil if there is none.
 local function find_consumer(id)
@@ -95,15 +95,15 @@ local function add_held(queue, consumer, entry, count, bytes)
 end
 
 -- Puts a pack's messages from `first` to `last`, which count for `bytes`, in the consumer's hands.
-local function hold(queue, consumer, pack, first, last, bytes, deliveries, millis)
+local function hold(queue, consumer, pack, first, last, bytes, deliveries, millis, order)
   local is_whole = first == 1 and last == pack.count
   local claim = not is_whole and find_claim(consumer, pack.id)
     or { count = pack.count, index = pack.index, runs = {} }
   local latest = claim.runs[#claim.runs]
-  if latest and latest[2] == first - 1 and latest[3] == deliveries and latest[4] == millis then
+  if latest and latest[2] == first - 1 and latest[3] == deliveries and latest[4] == millis and not order then
     latest[2] = last
   else
-    claim.runs[#claim.runs + 1] = { first, last, deliveries, millis }
+    claim.runs[#claim.runs + 1] = { first, last, deliveries, millis, order }
   end
   consumer.claims[pack.id] = claim
   add_held(queue, consumer, pack.id, last - first + 1, bytes)
@@ -122,8 +122,8 @@ local function unclaim(queue, consumer, entry, first, last, visit)
     if from > to then
       kept[#kept + 1] = run
     else
-      kept[#kept + 1] = run[1] < from and { run[1], from - 1, run[3], run[4] } or nil
-      kept[#kept + 1] = to < run[2] and { to + 1, run[2], run[3], run[4] } or nil
+      kept[#kept + 1] = run[1] < from and { run[1], from - 1, run[3], run[4], run[5] } or nil
+      kept[#kept + 1] = to < run[2] and { to + 1, run[2], run[3], run[4], run[5] } or nil
       if run[3] >= MAX_DELIVERIES then
         set_field(consumer, 'suspect_delivery', 0)
       end

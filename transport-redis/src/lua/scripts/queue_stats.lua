@@ -10,11 +10,11 @@ local now, rows = now_micros(), {}
 
 -- As `Consumer::stats`.
 local function describe_consumer(queue, id)
-  local consumer, since, oldest = find_consumer(id), math.huge
+  local consumer, since, order, oldest = find_consumer(id), math.huge, 0
   for entry, claim in pairs(consumer and consumer.held > 0 and all_claims(consumer) or {}) do
     for _, run in ipairs(claim.runs) do
-      if run[4] and run[4] < since then
-        since, oldest = run[4], entry
+      if run[4] and (run[4] < since or run[4] == since and (run[5] or 0) < order) then
+        since, order, oldest = run[4], run[5] or 0, entry
       end
     end
   end

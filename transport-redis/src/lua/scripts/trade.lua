@@ -65,7 +65,8 @@ end
 local now, held_before = now_micros(), consumer.held
 local allowance = queue.interval > 0 and with_lanes().allowance(queue, now) or math.huge
 -- A wider window is filled over several calls, so that none holds the server for long.
-local most = math.min(window, consumer.held + math.min(4096, allowance))
+local MOST_AT_ONCE = 4096
+local most = math.min(window, consumer.held + math.min(MOST_AT_ONCE, allowance))
 local rows = {}
 
 local function has_room(messages)
@@ -86,7 +87,8 @@ local function room_for(delivery)
 end
 
 local function hand_out(pack, first, last, bytes, deliveries)
-  hold(queue, consumer, pack, first, last, bytes, deliveries, math.floor(now / 1000))
+  local order = queue.partitions > 0 and now % 1000 * MOST_AT_ONCE + #rows or nil
+  hold(queue, consumer, pack, first, last, bytes, deliveries, math.floor(now / 1000), order)
   if deliveries >= ALONE_FROM_DELIVERY then
     set_field(consumer, 'suspects', consumer.suspects + last - first + 1, 'alone')
     set_field(consumer, 'suspect_delivery', deliveries)
