@@ -19,6 +19,8 @@ use crate::{
 
 /// How long to wait for a backend that takes no publishes for now.
 const HELD_PAUSE: Duration = Duration::from_millis(100);
+/// How long a timeout waits for the answer to such an attempt, which would settle the doubt.
+const HELD_ANSWER_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct InFlight<C> {
@@ -71,6 +73,13 @@ impl<C: Caller> Publisher<C> {
             Err(_) => {}
         }
         flight.answer = Some(answer);
+    }
+
+    /// Until when timeouts wait for an attempt that the backend is likely to refuse like the last.
+    pub(super) fn refusal_awaited_until(&self, now: Instant) -> Option<Instant> {
+        let attempt = self.in_flight.front().filter(|it| self.held.is_some() && !it.was_resent)?;
+        attempt.connection?;
+        Some(attempt.sent.0 + HELD_ANSWER_WAIT).filter(|&until| until > now)
     }
 
     /// Concludes, in order, the batches that are answered or that nobody waits for any more.

@@ -204,6 +204,9 @@ impl<C: Caller> Publisher<C> {
 
     /// Times out the publishes that are due, and returns the next deadline.
     fn expire(&mut self, now: Instant, status: &Status) -> Option<Instant> {
+        if let Some(until) = self.refusal_awaited_until(now) {
+            return Some(until);
+        }
         let is_sent = self.unsent.is_empty() && self.in_flight.is_empty();
         let held = self.held.as_ref().map(|(why, _)| why).filter(|_| status.connected().is_some());
         let (timeout, answers) = (self.timeout, &mut self.answers);

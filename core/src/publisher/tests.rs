@@ -261,6 +261,26 @@ fn a_held_batch_goes_again_and_under_its_old_sequence_if_it_is_in_doubt() {
 }
 
 #[test]
+fn a_timeout_waits_a_moment_for_the_answer_to_a_held_batch() {
+    let held = Error::new(ErrorKind::Unavailable, "restoring");
+    for is_answered in [true, false] {
+        let mut client = Client::new(Capabilities::default());
+        client.publish([1]);
+        client.publisher.answered(client.now, 1, Err(held.clone()));
+        client.now += TIMEOUT - Duration::from_millis(1);
+        assert_eq!(client.sent(), [(2, None, vec![1])]);
+        client.now += Duration::from_millis(500);
+        assert_eq!((client.sent(), client.answers()), (vec![], vec![]));
+        if is_answered {
+            client.publisher.answered(client.now, 2, Err(held.clone()));
+        }
+        client.now += Duration::from_millis(500);
+        assert_eq!(client.sent(), []);
+        assert_eq!(client.answers(), [(1, Some((ErrorKind::Timeout, !is_answered)))]);
+    }
+}
+
+#[test]
 fn past_the_hold_an_unrouted_publish_is_not_confirmed() {
     let mut client = Client::new(Capabilities::default());
     client.publish(1..=2);
