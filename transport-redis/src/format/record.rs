@@ -1,26 +1,10 @@
 //! A message as Redis stores it: a line of JSON, and a line with the payload's bytes.
 
-use std::borrow::Cow;
-
 use dotroute_core::{
     Bytes, ContentType, Envelope, Headers, MessageId, Result, Topic, limits, transport::Timestamp,
 };
-use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize)]
-struct Head<'a> {
-    topic: Cow<'a, Topic>,
-    id: Cow<'a, MessageId>,
-    time: Timestamp,
-    #[serde(rename = "type")]
-    content_type: Cow<'a, ContentType>,
-    #[serde(default, skip_serializing_if = "Headers::is_empty")]
-    headers: Cow<'a, Headers>,
-    #[serde(default, borrow, skip_serializing_if = "Option::is_none")]
-    key: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    priority: Option<u8>,
-}
+use super::head::{self, Head};
 
 /// Room for the record of a message with few headers.
 pub(crate) fn usual_length(message: &Envelope) -> usize {
@@ -30,17 +14,7 @@ pub(crate) fn usual_length(message: &Envelope) -> usize {
 
 /// Appends the message's record.
 pub(crate) fn write(to: &mut Vec<u8>, message: &Envelope) {
-    let head = Head {
-        topic: Cow::Borrowed(message.topic()),
-        id: Cow::Borrowed(message.id()),
-        time: message.timestamp(),
-        content_type: Cow::Borrowed(message.content_type()),
-        headers: Cow::Borrowed(message.headers()),
-        key: message.key().map(Cow::Borrowed),
-        priority: Some(message.priority()).filter(|&priority| priority > 0),
-    };
-    let written = serde_json::to_writer(&mut *to, &head);
-    debug_assert!(written.is_ok(), "text and numbers always go into memory");
+    head::write(to, message);
     to.push(b'\n');
     to.extend_from_slice(message.payload());
     to.push(b'\n');
@@ -51,13 +25,13 @@ pub(crate) fn read(record: &[u8]) -> Result<Envelope, Box<dyn std::error::Error>
     let line = memchr::memchr(b'\n', record).ok_or("it has no line of JSON")?;
     let payload = record[line + 1..].strip_suffix(b"\n").ok_or("its payload is cut short")?;
     let Head { topic, id, time, content_type, headers, key, priority } =
-        serde_json::from_str(str::from_utf8(&record[..line])?)?;
+        head::read(str::from_utf8(&record[..line])?)?;
     let message = Envelope::new(
-        id.into_owned(),
-        topic.into_owned(),
+        id,
+        topic,
         time,
-        content_type.into_owned(),
-        headers.into_owned(),
+        content_type,
+        headers,
         // A copy, or a payload that a program keeps would keep its whole pack.
         Bytes::copy_from_slice(payload),
     )?
