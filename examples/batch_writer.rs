@@ -2,28 +2,19 @@
 //!
 //!     cargo run --example batch_writer -- readings.txt
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use dotroute::Deliveries;
-use futures::StreamExt;
-use tokio::{fs::File, io::AsyncWriteExt};
+use dotroute::Message;
+use tokio::{fs::File, io::AsyncWriteExt, sync::Mutex};
 
-const BATCH: usize = 500;
-
-/// Takes whatever has arrived, up to a full batch, so that no timer is needed. If a write fails,
-/// the deliveries are dropped, which puts them back in the queue.
-async fn write(readings: Deliveries<f64>, mut file: File) -> Result<()> {
-    let mut batches = readings.ready_chunks(BATCH);
-    while let Some(batch) = batches.next().await {
-        let batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let lines = batch.iter().map(|reading| format!("{} {}\n", reading.topic(), reading.body()));
-        file.write_all(lines.collect::<String>().as_bytes()).await?;
-        file.flush().await?;
-        file.sync_data().await?;
-        println!("wrote {}", batch.len());
-        batch.into_iter().for_each(|reading| reading.ack());
-    }
+async fn write(file: Arc<Mutex<File>>, batch: Vec<Message<f64>>) -> Result<()> {
+    let lines = batch.iter().map(|reading| format!("{} {}\n", reading.topic(), reading.body()));
+    let mut file = file.lock().await;
+    file.write_all(lines.collect::<String>().as_bytes()).await?;
+    file.flush().await?;
+    file.sync_data().await?;
+    println!("wrote {}", batch.len());
     Ok(())
 }
 
@@ -33,17 +24,16 @@ async fn main() -> Result<()> {
     let file = File::options().create(true).append(true).open(path).await?;
     let url = std::env::var("DOTROUTE_URL").unwrap_or_else(|_| "mem://".to_owned());
     let bus = dotroute::connect(url).await?;
-    let readings = bus.queue("readings").bind("sensor.#").prefetch(2 * BATCH).stream().await?;
+    bus.queue("readings")
+        .bind("sensor.#")
+        .handle_batch_with(500, Duration::from_millis(100), Arc::new(Mutex::new(file)), write)
+        .await?;
 
-    let measure = async {
-        let values: Vec<_> = (0..2_000).map(|step| f64::from(step) / 4.0).collect();
-        for answer in bus.publish_all(values.iter().map(|value| ("sensor.boiler", value))).await {
-            answer?;
-        }
-        bus.idle().await?;
-        // This ends the stream.
-        anyhow::Ok(bus.shutdown(Duration::from_secs(10)).await?)
-    };
-    tokio::try_join!(write(readings, file), measure)?;
+    let values: Vec<_> = (0..2_000).map(|step| f64::from(step) / 4.0).collect();
+    for answer in bus.publish_all(values.iter().map(|value| ("sensor.boiler", value))).await {
+        answer?;
+    }
+    bus.idle().await?;
+    bus.shutdown(Duration::from_secs(10)).await?;
     Ok(())
 }

@@ -46,6 +46,11 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+    #[cfg(feature = "tower")]
+    #[doc = include_str!("../docs/handlers.md")]
+    struct Handlers;
+    #[doc = include_str!("../docs/recipes.md")]
+    struct Recipes;
     #[cfg(feature = "cron")]
     #[doc = include_str!("../docs/time.md")]
     struct Time;

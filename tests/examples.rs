@@ -136,6 +136,16 @@ fn the_batch_writer_writes_each_reading_once_in_few_batches() {
 }
 
 #[test]
+fn the_outbox_ships_one_more_order_in_each_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("shop.db");
+    for number in [1, 2] {
+        let output = stdout(run("outbox", &[file.to_str().unwrap()], b""));
+        assert_eq!(output, format!("shipping order {number}\n"));
+    }
+}
+
+#[test]
 fn the_distant_transport_stores_what_it_is_given() {
     assert!(stdout(run("distant_transport", &[], b"")).ends_with("40 stored\n"));
 }

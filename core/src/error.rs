@@ -2,7 +2,7 @@
 
 use std::{
     any::Any,
-    panic::{RefUnwindSafe, UnwindSafe},
+    panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe},
     sync::Arc,
 };
 
@@ -44,14 +44,15 @@ pub enum ErrorKind {
     Unavailable,
     /// An operator has [evicted](crate::Bus::evict) this consumer.
     Evicted,
+    /// The handler of a [request](crate::Bus::request) failed for the last time. The message has its error.
+    ReplierFailed,
     /// The backend failed in some other way.
     #[serde(other)]
     Backend,
 }
 
 /// A failure, with a message that names the cause and the way out.
-#[derive(Clone, thiserror::Error)]
-#[error("{}", .0.message)]
+#[derive(Clone)]
 pub struct Error(Arc<Details>);
 
 #[derive(Clone)]
@@ -60,7 +61,10 @@ struct Details {
     message: String,
     attachment: Option<Arc<dyn Attachment>>,
     may_be_stored: bool,
+    source: Option<Arc<AssertUnwindSafe<Source>>>,
 }
+
+type Source = Box<dyn std::error::Error + Send + Sync>;
 
 /// A value that an error carries. Its type can fail with an `Error` itself, so it is not named here.
 pub(crate) trait Attachment: Any + Send + Sync + UnwindSafe + RefUnwindSafe {}
@@ -73,6 +77,7 @@ impl Error {
             message: message.into(),
             attachment: None,
             may_be_stored: false,
+            source: None,
         }))
     }
 
@@ -97,6 +102,14 @@ impl Error {
     #[must_use]
     pub fn perhaps_stored(mut self) -> Self {
         Arc::make_mut(&mut self.0).may_be_stored = true;
+        self
+    }
+
+    /// Gives it the underlying error as its [`source`](std::error::Error::source). The message still has
+    /// to name the cause, since many programs print no more.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Source>) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(AssertUnwindSafe(source.into())));
         self
     }
 
@@ -132,6 +145,18 @@ impl Error {
             ErrorKind::Backend,
             "the transport's answer does not fit the request; report this to its author",
         )
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.0.source.as_ref()?.0)
     }
 }
 

@@ -1,6 +1,8 @@
 //! How a handler says that it failed.
 
-use std::{any::Any, error::Error, fmt, time::Duration};
+use std::{any::Any, collections::BTreeMap, error::Error, fmt, sync::Arc, time::Duration};
+
+use futures::{TryFutureExt, future::ErrInto};
 
 use crate::limits;
 
@@ -10,12 +12,17 @@ type Cause = Box<dyn Error + Send + Sync>;
 pub type HandlerResult = Result<(), HandlerError>;
 
 /// A handler's failure. `?` makes one from any error, an `anyhow::Error` or a string.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HandlerError {
     pub(crate) reason: String,
     pub(crate) is_permanent: bool,
     pub(crate) pause: Option<Pause>,
+    /// If only some members of a batch failed.
+    pub(crate) members: Option<Members>,
 }
+
+/// By their places in the batch.
+type Members = Arc<BTreeMap<usize, HandlerError>>;
 
 /// The pause that a handler named, or that it may get.
 #[derive(Clone, Copy, Debug)]
@@ -32,16 +39,37 @@ impl HandlerError {
         let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
         format!("panicked: {}", text.unwrap_or("with no message")).into()
     }
+
+    /// Trying again could not mend it, though another consumer might.
+    #[cold]
+    pub(crate) fn undecodable(self) -> Self {
+        Self { is_permanent: true, pause: Some(Pause::Undecodable), ..self }
+    }
 }
+
+/// A [`HandlerError`] on its way through code that wants an [`Error`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Carried(pub(crate) HandlerError);
 
 impl<E: Into<Cause>> From<E> for HandlerError {
     fn from(error: E) -> Self {
         let error = error.into();
-        let mut this = Self { reason: String::new(), is_permanent: false, pause: None };
+        let mut this =
+            Self { reason: String::new(), is_permanent: false, pause: None, members: None };
+        let mut is_explained = false;
         for cause in std::iter::successors(Some(&*error as &dyn Error), |&cause| cause.source()) {
             this.is_permanent |= cause.is::<Marker>();
             this.pause = this.pause.or(cause.downcast_ref::<PauseMarker>().map(|it| it.pause));
-            // Many errors end their own text with their cause's.
+            if let Some(Carried(inner)) = cause.downcast_ref() {
+                this.is_permanent |= inner.is_permanent;
+                (this.pause, this.members) = (this.pause.or(inner.pause), inner.members.clone());
+            }
+            // Our own errors name their cause, and many others end with its text.
+            if std::mem::replace(&mut is_explained, cause.is::<crate::Error>()) {
+                is_explained = true;
+                continue;
+            }
             let text = cause.to_string();
             if this.reason.is_empty() {
                 this.reason = text;
@@ -58,6 +86,43 @@ impl fmt::Display for HandlerError {
         f.write_str(&self.reason)
     }
 }
+
+/// Fits a function with an error type of its own, such as `anyhow::Error`, wherever a handler goes.
+///
+/// ```
+/// # use dotroute_core::{Bus, Message, Result, fallible};
+/// async fn close(account: Message<u64>) -> anyhow::Result<()> {
+///     Ok(())
+/// }
+/// # async fn run(bus: Bus) -> Result<()> {
+/// bus.queue("ledger").on("account.closed", fallible(close)).start().await?;
+/// # Ok(()) }
+/// ```
+pub fn fallible<I, R, E, F, H>(handler: H) -> impl Fn(I) -> ErrInto<F, HandlerError> + Send + Sync
+where
+    H: Fn(I) -> F + Send + Sync,
+    F: Future<Output = Result<R, E>>,
+    E: Into<HandlerError>,
+{
+    move |input| handler(input).err_into()
+}
+
+/// The error of a [batch handler](crate::QueueBuilder::handle_batch) that failed only for the members at
+/// these places, from 0. Each is treated as if a handler of its own had returned its error. The rest
+/// are acknowledged, so an empty list is a success. The mark survives wrapping in other errors.
+pub fn failed_members<E: Into<HandlerError>>(
+    members: impl IntoIterator<Item = (usize, E)>,
+) -> FailedMembers {
+    let members =
+        BTreeMap::from_iter(members.into_iter().map(|(place, error)| (place, error.into())));
+    let error = HandlerError::from(format!("{} of the batch failed", members.len()));
+    FailedMembers(Carried(HandlerError { members: Some(Arc::new(members)), ..error }))
+}
+
+/// An error made by [`failed_members`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct FailedMembers(#[source] Carried);
 
 /// Marks an error that no retry can mend, so that the message becomes a dead letter at once.
 ///

@@ -38,6 +38,7 @@ mod retry;
 mod scheduled;
 #[doc(hidden)]
 mod server;
+mod spans;
 mod stats;
 #[doc(hidden)]
 mod subscriber;
@@ -52,15 +53,18 @@ pub use bus::Every;
 #[cfg(any(feature = "cron", feature = "conformance"))]
 pub use bus::Recurring;
 pub use bus::{
-    Bus, DeadLetters, Deliveries, Delivery, Events, Outgoing, Publish, QueueBuilder,
-    ShutdownReport, Subscription,
+    Bus, DeadLetters, Deliveries, Delivery, Events, Health, Outgoing, Publish, QueueBuilder,
+    Request, ShutdownReport, Subscription,
 };
+#[cfg(feature = "tower")]
+pub use bus::{HandlerService, layered, service};
 pub use bytes::Bytes;
 pub use dead_letter::{DeadLetter, Failure};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use handler_error::{
-    HandlerError, HandlerResult, Permanent, Postponed, permanent, retry_after, snooze,
+    FailedMembers, HandlerError, HandlerResult, Permanent, Postponed, failed_members, fallible,
+    permanent, retry_after, snooze,
 };
 pub use handler_stats::HandlerStats;
 pub use lanes::PartitionBy;

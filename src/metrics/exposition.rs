@@ -32,6 +32,7 @@ pub(super) struct Exposition {
     /// `None` if the exchange did not answer.
     pub(super) publishes: Option<PublishRows>,
     pub(super) state_losses: u64,
+    pub(super) late_replies: u64,
     pub(super) queues: BTreeMap<String, QueueRow>,
     pub(super) handlers: BTreeMap<String, HandlerRow>,
 }
@@ -47,6 +48,8 @@ impl Collector for Exposition {
             "Times that the backend was found to have lost state.",
             losses,
         )?;
+        let late = ConstCounter::new(self.late_replies);
+        single(&mut out, "late_replies", "Replies that came when nobody waited for them.", late)?;
         if let Some(publishes) = &self.publishes {
             encode_publishes(&mut out, publishes)?;
         }

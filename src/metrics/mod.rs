@@ -58,6 +58,7 @@ impl Metrics {
             queues: stats.as_deref().map(|stats| totals.queues(stats)).unwrap_or_default(),
             publishes: stats.as_deref().map(|stats| totals.publishes(stats)),
             state_losses: self.sampler.state_losses(),
+            late_replies: self.sampler.bus().late_replies(),
         };
         drop(totals);
         let mut registry = Registry::with_prefix("dotroute");

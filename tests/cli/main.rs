@@ -29,6 +29,7 @@ mod invocation;
 mod managing;
 mod publishing;
 mod repairs;
+mod requests;
 mod servers;
 mod signals;
 mod site;

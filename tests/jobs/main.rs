@@ -1,4 +1,4 @@
-//! Jobs that use time or a fleet of consumers, on a hub and on Redis, in processes that are killed.
+//! Whole jobs, on a hub and on Redis, in processes that are killed.
 //!
 //! They are small unless `DOTROUTE_FULL_SIZE` is set.
 
@@ -7,9 +7,11 @@
 
 mod child;
 mod ledger;
+mod outbox;
 mod recurring;
 mod reminders;
 mod rollout;
+mod trace;
 mod webhooks;
 
 use anyhow::Result;
@@ -51,4 +53,4 @@ macro_rules! on_both {
     };
 }
 
-on_both!(ledger, recurring, reminders, rollout, webhooks);
+on_both!(ledger, outbox, recurring, reminders, rollout, trace, webhooks);

@@ -6,11 +6,13 @@ mod consuming;
 mod events;
 #[cfg(feature = "cron")]
 mod every;
+mod health;
 mod operating;
 mod publishing;
 mod reconnecting;
 #[cfg(any(feature = "cron", feature = "conformance"))]
 mod recurring;
+mod requesting;
 mod signal;
 mod stopping;
 
@@ -23,19 +25,23 @@ use std::{
 use connection::SharedConnection;
 use consuming::SharedSubscriber;
 pub use consuming::{Deliveries, Delivery, QueueBuilder, Subscription};
+#[cfg(feature = "tower")]
+pub use consuming::{HandlerService, layered, service};
 pub use events::Events;
 #[cfg(feature = "cron")]
 pub use every::Every;
+pub use health::Health;
 pub use operating::DeadLetters;
 use parking_lot::Mutex;
 use publishing::SharedPublisher;
 pub use publishing::{Outgoing, Publish};
 #[cfg(any(feature = "cron", feature = "conformance"))]
 pub use recurring::Recurring;
+pub use requesting::Request;
 pub use stopping::ShutdownReport;
 use tokio::{sync::watch, task::JoinHandle};
 
-use crate::{Error, IntoPayload, QueueName, Receipt, Result, transport::Transport};
+use crate::{Error, Headers, IntoPayload, QueueName, Receipt, Result, Topic, transport::Transport};
 
 /// A client of one exchange: publish, subscribe, look and repair. Clones are cheap and share it.
 ///
@@ -51,6 +57,7 @@ struct Inner {
     publisher: Arc<SharedPublisher>,
     publisher_task: Mutex<Option<JoinHandle<u64>>>,
     subscriptions: Mutex<Subscriptions>,
+    requests: requesting::Requests,
     /// The subscription that last fetched something.
     last_busy: AtomicU64,
     shutdown: OnceLock<stopping::Shutdown>,
@@ -63,20 +70,29 @@ struct Subscriptions {
     by_id: BTreeMap<u64, Arc<SharedSubscriber>>,
     added: u64,
     closed: bool,
+    /// For [`Health::ended`].
+    failed: Vec<(QueueName, Error)>,
 }
 
 impl Subscriptions {
-    /// Adds what `make` makes of the new consumer's id.
+    fn remove(&mut self, id: u64) {
+        self.failed.extend(self.by_id.remove(&id).and_then(|it| it.failure()));
+        self.failed.drain(..self.failed.len().saturating_sub(64));
+    }
+
+    /// Adds what `make` makes of the new consumer's id. One that is not listed is the bus's own: nothing
+    /// waits for it, and it serves handlers until the bus is closed.
     fn add(
         &mut self,
+        is_listed: bool,
         make: impl FnOnce(u64) -> SharedSubscriber,
     ) -> Result<(u64, Arc<SharedSubscriber>)> {
-        if self.closed {
+        if self.closed && is_listed {
             return Err(Error::closed());
         }
         self.added += 1;
         let subscriber = Arc::new(make(self.added));
-        self.by_id.insert(self.added, Arc::clone(&subscriber));
+        self.by_id.extend(is_listed.then(|| (self.added, Arc::clone(&subscriber))));
         Ok((self.added, subscriber))
     }
 }
@@ -97,12 +113,13 @@ impl Bus {
         tokio::spawn(reconnecting::drive(Arc::clone(&connection)));
         let publisher_task =
             Mutex::new(Some(tokio::spawn(publishing::drive(Arc::clone(&publisher)))));
-        let (subscriptions, last_busy, shutdown, hurry) = Default::default();
+        let (subscriptions, requests, last_busy, shutdown, hurry) = Default::default();
         let inner = Inner {
             connection,
             publisher,
             publisher_task,
             subscriptions,
+            requests,
             last_busy,
             shutdown,
             hurry,
@@ -119,7 +136,18 @@ impl Bus {
     /// Publishes that are in flight together share round trips, so for speed over a network keep many
     /// in flight, or use [`publish_all`](Self::publish_all).
     pub fn publish(&self, topic: impl AsRef<str>, body: impl IntoPayload) -> Publish<'_> {
-        Publish::new(&self.inner.publisher, Outgoing::new(topic, body))
+        self.send(Outgoing::new(topic, body))
+    }
+
+    #[inline]
+    fn send(&self, message: Outgoing) -> Publish<'_> {
+        Publish::new(&self.inner.publisher, message)
+    }
+
+    /// Has `hook` change the headers of every later message from this bus and its clones, requests and
+    /// replies included. It runs in the task that publishes, after the hooks before it.
+    pub fn on_publish(&self, hook: impl Fn(&Topic, &mut Headers) + Send + Sync + 'static) {
+        self.inner.publisher.add_hook(Arc::new(hook));
     }
 
     /// Publishes many messages in order, and answers for each. One that fails stops no other. If they
@@ -163,6 +191,13 @@ impl Bus {
 
     fn subscribers(&self) -> Vec<Arc<SharedSubscriber>> {
         self.inner.subscriptions.lock().by_id.values().cloned().collect()
+    }
+}
+
+/// As [`Bus::new`], for a transport that is chosen at run time.
+impl From<Box<dyn Transport>> for Bus {
+    fn from(transport: Box<dyn Transport>) -> Self {
+        Self::on(transport)
     }
 }
 

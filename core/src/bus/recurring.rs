@@ -40,8 +40,9 @@ impl Bus {
         &self,
         name: &str,
         ticks: Ticks,
-        message: Outgoing,
+        mut message: Outgoing,
     ) -> Result<Recurring> {
+        self.inner.publisher.run_hooks(&mut message);
         let (template, now) = (message.seal()?.publication, self.clock().await?);
         let mut machine = Recurrence::new(now, name, ticks, template)?;
         while !machine.is_scheduled() {

@@ -140,6 +140,30 @@ macro_rules! __conformance_scenarios {
                 what_one_cannot_decode_goes_to_another
                 what_nobody_decodes_in_time_is_a_dead_letter
             ]
+            handlers: [
+                each_message_goes_to_the_first_handler_that_matches
+                a_batch_goes_when_it_is_full
+                a_batch_goes_when_its_wait_is_over
+                a_batch_that_is_not_full_goes_at_a_shutdown
+                a_batch_fills_from_one_partition_or_many
+                a_handler_can_fail_single_members_of_a_batch
+                a_batch_that_fails_is_retried_whole_and_in_order
+                one_bad_member_of_a_batch_takes_no_neighbour_with_it
+                a_batch_that_is_split_keeps_its_order
+                what_expires_while_a_batch_fills_is_left_out
+                handlers_that_make_no_sense_are_refused
+                a_hook_adds_headers_to_every_publish
+                health_names_the_subscriptions_that_have_ended
+            ]
+            requests: [
+                each_request_gets_its_own_reply
+                a_request_that_nobody_could_answer_fails_at_once
+                a_request_expires_at_its_timeout
+                the_last_error_of_a_replier_comes_back
+                late_replies_are_dropped_and_counted
+                any_client_can_take_part_in_a_request
+                a_handler_can_finish_its_request_during_a_shutdown
+            ]
             stopping: [
                 stop_consuming_drains_private_queues_and_hands_back_the_rest
                 shutdown_lets_a_handler_finish_and_publish

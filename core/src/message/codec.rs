@@ -49,7 +49,8 @@ impl<T: Serialize + ?Sized> IntoPayload for &T {
         // Human-readable mode writes a UUID or an address as text, which any language can read.
         let mut encoder =
             rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable();
-        self.serialize(&mut encoder).map_err(|cause| unencodable::<T>("MessagePack", &cause))?;
+        self.serialize(&mut encoder)
+            .map_err(|cause| unencodable::<T>("MessagePack", cause.into()))?;
         let bytes = if bytes.spilled() { bytes.into_boxed_slice() } else { bytes[..].into() };
         Ok((ContentType::MESSAGE_PACK, bytes.into()))
     }
@@ -58,7 +59,7 @@ impl<T: Serialize + ?Sized> IntoPayload for &T {
 impl<T: Serialize> IntoPayload for Json<T> {
     fn into_payload(self) -> Result<(ContentType, Bytes)> {
         let bytes =
-            serde_json::to_vec(&self.0).map_err(|cause| unencodable::<T>("JSON", &cause))?;
+            serde_json::to_vec(&self.0).map_err(|cause| unencodable::<T>("JSON", cause.into()))?;
         Ok((ContentType::JSON, bytes.into_boxed_slice().into()))
     }
 }
@@ -93,32 +94,34 @@ impl<T: DeserializeOwned> FromPayload for T {
         let decoded = if content_type.is_message_pack() {
             from_message_pack(payload)
         } else if content_type.is_json() {
-            serde_json::from_slice(payload).map_err(|cause| cause.to_string())
+            serde_json::from_slice(payload).map_err(Cause::from)
         } else {
-            Err("only MessagePack and JSON are decoded; receive it as `Message<Raw>`".to_owned())
+            Err("only MessagePack and JSON are decoded; receive it as `Message<Raw>`".into())
         };
         decoded.map_err(|cause| {
             let target = type_name::<T>();
             let message =
                 format!("cannot decode the {content_type:?} payload as {target}: {cause}");
-            Error::new(ErrorKind::Codec, message)
+            Error::new(ErrorKind::Codec, message).with_source(cause)
         })
     }
 }
 
-fn unencodable<T: ?Sized>(format: &str, cause: &dyn std::error::Error) -> Error {
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+fn unencodable<T: ?Sized>(format: &str, cause: Cause) -> Error {
     let message = format!("cannot encode {} as {format}: {cause}", type_name::<T>());
-    Error::new(ErrorKind::Codec, message)
+    Error::new(ErrorKind::Codec, message).with_source(cause)
 }
 
-fn from_message_pack<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
+fn from_message_pack<T: DeserializeOwned>(payload: &[u8]) -> Result<T, Cause> {
     check_nesting(payload)?;
     let mut decoder = rmp_serde::Deserializer::from_read_ref(payload).with_human_readable();
-    let value = T::deserialize(&mut decoder).map_err(|cause| cause.to_string())?;
+    let value = T::deserialize(&mut decoder)?;
     // The decoder does not tell its position, so this asks it for one more plain value.
     match <()>::deserialize(&mut decoder) {
         Err(DecodeError::InvalidMarkerRead(_)) => Ok(value),
-        _ => Err("more bytes follow the value".to_owned()),
+        _ => Err("more bytes follow the value".into()),
     }
 }
 

@@ -6,7 +6,10 @@ mod envelope;
 mod id;
 mod meter;
 
-use std::ops::Deref;
+use std::{
+    ops::Deref,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 pub use codec::{FromPayload, IntoPayload, Json, Raw};
 pub use content_type::ContentType;
@@ -14,7 +17,7 @@ pub use envelope::{Envelope, Headers};
 pub use id::MessageId;
 pub(crate) use meter::Meter;
 
-use crate::Result;
+use crate::{HandlerError, Result};
 
 /// A received message with its payload decoded as `T`.
 ///
@@ -34,6 +37,42 @@ impl<T> Message<T> {
     {
         let body = envelope.decode()?;
         Ok(Self { envelope, body, deliveries, attempt })
+    }
+
+    /// The same for a handler.
+    #[inline]
+    pub(crate) fn open_to_handle(
+        envelope: Envelope,
+        deliveries: u32,
+        attempt: u32,
+    ) -> Result<Self, HandlerError>
+    where
+        T: FromPayload,
+    {
+        match catch_unwind(AssertUnwindSafe(|| Self::open(envelope, deliveries, attempt))) {
+            Ok(opened) => opened.map_err(|cause| HandlerError::from(cause).undecodable()),
+            Err(panic) => {
+                Err(HandlerError::from(format!("decoding {}", HandlerError::from_panic(&*panic)))
+                    .undecodable())
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn reopen<U: FromPayload>(self) -> Result<Message<U>, HandlerError> {
+        Message::open_to_handle(self.envelope, self.deliveries, self.attempt)
+    }
+
+    /// The same message on this [`attempt`](Self::attempt), for a test.
+    #[must_use]
+    pub fn with_attempt(self, attempt: u32) -> Self {
+        Self { attempt, ..self }
+    }
+
+    /// The same message with this count of [`deliveries`](Self::deliveries), for a test.
+    #[must_use]
+    pub fn with_deliveries(self, deliveries: u32) -> Self {
+        Self { deliveries, ..self }
     }
 
     /// The decoded payload.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Subscriber, calls::Stop};
 use crate::{
-    HandlerStats,
+    HandlerError, HandlerResult, HandlerStats,
     notice::Notice,
     worker::{Attempt, Ending},
 };
@@ -88,6 +88,42 @@ impl Subscriber {
             self.stats().record(elapsed, failed);
         }
         pause
+    }
+
+    /// Whether this failure would make the attempt's message a dead letter.
+    pub(crate) fn is_final(&self, attempt: &Attempt, error: &HandlerError) -> bool {
+        self.worker.is_final(attempt, error)
+    }
+
+    /// Adds to a batch what there is for it. Returns how many messages it then has.
+    pub fn gather(&mut self, now: Instant, batch: &mut Vec<Attempt>) -> usize {
+        self.worker.gather(now, batch)
+    }
+
+    /// Takes out of a batch what has expired or was taken back while it waited.
+    pub fn drop_stale(&mut self, now: Instant, batch: &mut Vec<Attempt>) {
+        self.worker.drop_stale(now, batch);
+    }
+
+    /// Gives each message of a batch an attempt of its own.
+    pub(crate) fn separate(&mut self, batch: Vec<Attempt>) -> Vec<Attempt> {
+        self.worker.separate(batch)
+    }
+
+    /// Ends a batch that took its handler `elapsed`. What is to run again now goes onto the stack of `parts`.
+    pub fn finish_batch(
+        &mut self,
+        now: Instant,
+        batch: Vec<Attempt>,
+        result: HandlerResult,
+        elapsed: Duration,
+        parts: &mut Vec<Vec<Attempt>>,
+    ) {
+        let messages = batch.iter().map(Attempt::count).sum::<usize>().max(1);
+        self.ended += 1;
+        self.stats().record(elapsed, result.is_err());
+        self.worker.observe_batch(elapsed, messages as u64);
+        self.worker.finish_batch(now, batch, result, parts);
     }
 
     /// Notes how long a stream's reader took over a message, which sets the prefetch.

@@ -81,7 +81,7 @@ impl Subscriber {
         Self {
             ended: 0,
             stats: None,
-            has_handler: options.concurrency.is_some(),
+            has_handler: options.concurrency.is_some() || options.batch.is_some(),
             has_kept_deferred: false,
             consumer,
             undeclared: declarations,
@@ -116,6 +116,11 @@ impl Subscriber {
     /// An error if it ended unasked.
     pub fn result(&self) -> Result<()> {
         self.result.clone()
+    }
+
+    /// The same, but only if it had started.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.result().err().filter(|_| self.session.is_some())
     }
 
     /// Whether it has nothing to run, to retry or to report.
@@ -216,8 +221,8 @@ impl Subscriber {
             self.leasing_since = Some(now);
             return Some(Call::Confirm(self.queue().clone()));
         }
-        let running = self.worker.running();
-        match self.stop? {
+        let (stop, running) = (self.stop?, self.worker.running_messages());
+        match stop {
             _ if self.task == Task::Detach => Some(Call::Detach),
             Stop::Now if self.worker.is_resting() => {
                 self.task = Task::Detach;

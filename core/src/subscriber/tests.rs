@@ -18,6 +18,7 @@ impl Client {
     fn with_two_messages(queue: &str) -> Self {
         let queue: QueueName = queue.parse().unwrap();
         let options = WorkerOptions {
+            batch: None,
             concurrency: Some(1),
             prefetch: Some(2),
             retry: Retry::attempts(1).into(),

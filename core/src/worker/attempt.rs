@@ -1,9 +1,7 @@
 //! A message that has been started, and those that may follow it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use super::schedule::Job;
-use crate::{Envelope, FromPayload, HandlerError, Message, handler_error::Pause, transport::Run};
+use crate::{Envelope, FromPayload, HandlerError, Message, transport::Run};
 
 /// A job that has been started, to be given back when it ends.
 ///
@@ -65,13 +63,19 @@ impl Attempt {
     /// Decodes the message at hand. Trying again could not mend a failure here.
     #[inline]
     pub(crate) fn open<T: FromPayload>(&self) -> Result<Message<T>, HandlerError> {
-        let open = || Message::open(self.message().clone(), self.deliveries(), self.number());
-        match catch_unwind(AssertUnwindSafe(open)) {
-            Ok(opened) => opened.map_err(|cause| undecodable(cause.into())),
-            Err(panic) => {
-                Err(undecodable(format!("decoding {}", HandlerError::from_panic(&*panic)).into()))
-            }
-        }
+        Message::open_to_handle(self.message().clone(), self.deliveries(), self.number())
+    }
+
+    /// How many messages it has, its followers included.
+    pub fn count(&self) -> usize {
+        1 + self.followers.as_ref().map_or(0, Run::len) as usize
+    }
+
+    /// All of those.
+    pub fn messages(&self) -> impl Iterator<Item = &Envelope> {
+        let followers =
+            self.followers.iter().flat_map(|run| (0..run.len() as usize).map(|it| run.message(it)));
+        std::iter::once(&self.job.delivery.message).chain(followers)
     }
 
     /// Makes the message at hand its job, and gives up the followers behind that.
@@ -83,9 +87,4 @@ impl Attempt {
         let mut followers = self.followers.take()?;
         (passed == 0 || followers.split_front(passed).is_some()).then_some(followers)
     }
-}
-
-#[cold]
-fn undecodable(error: HandlerError) -> HandlerError {
-    HandlerError { is_permanent: true, pause: Some(Pause::Undecodable), ..error }
 }

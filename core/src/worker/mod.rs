@@ -2,6 +2,7 @@
 //! much to fetch, and what to tell the backend.
 
 mod attempt;
+mod batching;
 mod options;
 mod pace;
 mod postponing;
@@ -147,7 +148,9 @@ impl Worker {
 
     /// Whether nothing may pass a message that waits here.
     fn keeps_line(&self) -> bool {
-        self.is_serial() || (self.options.concurrency.is_none() && self.is_single_active)
+        let is_in_order =
+            self.is_single_active || (self.options.batch.is_some() && !self.is_partitioned());
+        self.is_serial() || (self.options.concurrency.is_none() && is_in_order)
     }
 
     /// Takes in messages that have no keys.
@@ -168,7 +171,13 @@ impl Worker {
         }
     }
 
+    #[inline]
     pub(crate) fn start(&mut self, now: Instant) -> Option<Attempt> {
+        self.start_with(now, if self.is_one_by_one() { self.pace.followers() } else { 0 })
+    }
+
+    /// Starts a job, and up to so many followers.
+    fn start_with(&mut self, now: Instant, followers: u64) -> Option<Attempt> {
         if let Some(slot) = self.yielded.take() {
             self.running.make_idle(slot as usize);
             let key = self.running.get_mut(slot as usize).and_then(|running| running.key.take());
@@ -192,11 +201,7 @@ impl Worker {
         let bytes = job.delivery.message.size();
         self.quiet_since = None;
         job.attempts = job.attempts.saturating_add(1);
-        let most = if self.is_one_by_one() && !self.schedule.has_keys() {
-            self.pace.followers()
-        } else {
-            0
-        };
+        let most = if self.schedule.has_keys() { 0 } else { followers };
         let followers = self.schedule.pop_followers(&job, most);
         let tags =
             TagRange { first: job.delivery.tag, len: 1 + followers.as_ref().map_or(0, Run::len) };
@@ -227,8 +232,8 @@ impl Worker {
         }
         let passed = TagRange { first: attempt.job.delivery.tag, len: attempt.passed as u64 };
         let unstarted = attempt.take_unstarted();
-        if let Some(running) = self.running.get_mut(attempt.slot).filter(|it| it.is_ours()) {
-            running.tags = attempt.job.delivery.tag.into();
+        if self.running.get(attempt.slot).is_some_and(running::Entry::is_ours) {
+            self.running.narrow(attempt.slot, attempt.job.delivery.tag);
             if passed.len > 0 {
                 self.report.outcomes.push(passed, Verdict::Ack);
             }
@@ -278,8 +283,7 @@ impl Worker {
     ) -> Option<Duration> {
         self.narrow(&mut attempt);
         let Attempt { mut job, slot, .. } = attempt;
-        let running = self.running.remove(slot)?;
-        self.yielded.take_if(|yielded| *yielded as usize == slot);
+        let running = self.leave_slot(slot)?;
         job.key = running.key;
         let mut waits = None;
         match ending {
@@ -307,6 +311,25 @@ impl Worker {
             self.is_stalled = false;
         }
         waits.map(|(Waits::Here(pause) | Waits::InQueue(pause))| pause)
+    }
+
+    #[inline]
+    fn leave_slot(&mut self, slot: usize) -> Option<running::Entry> {
+        self.yielded.take_if(|yielded| *yielded as usize == slot);
+        self.running.remove(slot)
+    }
+
+    /// Whether this failure would make the attempt's message a dead letter.
+    pub(crate) fn is_final(&self, attempt: &Attempt, error: &HandlerError) -> bool {
+        let is_put_off = match error.pause {
+            Some(Pause::Undecodable) => self.options.defers_undecodable.is_some(),
+            pause => matches!(pause, Some(Pause::Snooze(_))),
+        };
+        let is_last =
+            || self.options.retry.pause_after(attempt.number(), &mut Rng::with_seed(0)).is_none();
+        self.running.get(attempt.slot).is_some_and(running::Entry::is_ours)
+            && !is_put_off
+            && (error.is_permanent || is_last())
     }
 
     fn give_back(&mut self, now: Instant, tag: Tag, verdict: Verdict) {
@@ -357,6 +380,11 @@ impl Worker {
         self.running.len()
     }
 
+    /// The same in messages.
+    pub(crate) fn running_messages(&self) -> usize {
+        self.running.iter().map(|it| it.tags.len as usize).sum()
+    }
+
     /// The jobs that are yet to run, or to run again.
     pub(crate) fn waiting(&self) -> usize {
         self.schedule.runnable() + self.schedule.blocked()
@@ -390,9 +418,10 @@ impl Worker {
     pub(crate) fn abort(&mut self) -> usize {
         self.intake = Intake::Aborted;
         self.hand_back();
-        let aborted = self.running.len();
+        let is_batch = self.options.batch.is_some();
+        let aborted = if is_batch { self.running_messages() } else { self.running.len() };
         // Only the attempt itself knows which of its followers it has passed, and it does not wait.
-        for slot in self.running.slots(|running| running.tags.len == 1) {
+        for slot in self.running.slots(|running| running.tags.len == 1 || is_batch) {
             self.running.remove(slot);
         }
         aborted

@@ -8,6 +8,8 @@ use crate::{Error, Result, retry::RetryPolicy};
 pub struct WorkerOptions {
     /// `None` for a stream, whose reader takes as many as it likes.
     pub concurrency: Option<usize>,
+    /// For a batch handler, which takes messages as a stream's reader does: how many at a time.
+    pub batch: Option<u16>,
     pub prefetch: Option<usize>,
     pub retry: RetryPolicy,
     pub keyed: bool,

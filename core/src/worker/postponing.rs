@@ -93,7 +93,7 @@ impl Worker {
     }
 
     /// Has the job wait here. Says whether it can, or went back because the worker is paused or closed.
-    fn keep(&mut self, job: Job, due: Instant) -> bool {
+    pub(super) fn keep(&mut self, job: Job, due: Instant) -> bool {
         if self.intake >= Intake::Paused {
             self.tell(job.delivery.tag, Verdict::Release);
             return false;

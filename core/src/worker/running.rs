@@ -2,7 +2,7 @@
 
 use slab::Slab;
 
-use crate::transport::TagRange;
+use crate::transport::{Tag, TagRange};
 
 #[derive(Debug)]
 pub(super) struct Entry {
@@ -29,6 +29,10 @@ impl Entry {
     pub(super) fn is_ours(&self) -> bool {
         self.state < State::Disowned
     }
+
+    fn idle_followers(&self) -> u32 {
+        if self.state == State::Idle { self.tags.len as u32 - 1 } else { 0 }
+    }
 }
 
 /// Each is known by its slot.
@@ -38,6 +42,8 @@ pub(super) struct Running {
     bytes: u64,
     busy: u32,
     idle: u32,
+    /// The followers of those that are idle.
+    idle_followers: u32,
 }
 
 impl Running {
@@ -54,8 +60,17 @@ impl Running {
         self.busy > 0
     }
 
+    /// How many messages are idle.
     pub(super) fn idle(&self) -> usize {
-        self.idle as usize
+        (self.idle + self.idle_followers) as usize
+    }
+
+    /// Leaves an entry its first message alone.
+    pub(super) fn narrow(&mut self, slot: usize, tag: Tag) {
+        if let Some(entry) = self.entries.get_mut(slot) {
+            self.idle_followers -= entry.idle_followers();
+            entry.tags = tag.into();
+        }
     }
 
     #[inline]
@@ -71,15 +86,16 @@ impl Running {
         self.entries.get(slot)
     }
 
-    /// Its state and bytes must stay as they are.
+    /// Its state, tags and bytes must stay as they are.
     pub(super) fn get_mut(&mut self, slot: usize) -> Option<&mut Entry> {
         self.entries.get_mut(slot)
     }
 
-    /// Takes in one that is busy.
     #[inline]
     pub(super) fn insert(&mut self, entry: Entry) -> usize {
-        (self.bytes, self.busy) = (self.bytes + entry.bytes, self.busy + 1);
+        self.bytes += entry.bytes;
+        self.busy += u32::from(entry.state == State::Busy);
+        self.idle += u32::from(entry.state == State::Idle);
         self.entries.insert(entry)
     }
 
@@ -89,6 +105,7 @@ impl Running {
         self.bytes -= entry.bytes;
         self.busy -= u32::from(entry.state == State::Busy);
         self.idle -= u32::from(entry.state == State::Idle);
+        self.idle_followers -= entry.idle_followers();
         Some(entry)
     }
 
@@ -99,12 +116,13 @@ impl Running {
     pub(super) fn make_idle(&mut self, slot: usize) {
         if let Some(entry) = self.entries.get_mut(slot).filter(|entry| entry.state == State::Busy) {
             (entry.state, self.busy, self.idle) = (State::Idle, self.busy - 1, self.idle + 1);
+            self.idle_followers += entry.idle_followers();
         }
     }
 
     /// Moves all on to `state`, which is [`State::Disowned`] or later.
     pub(super) fn disown(&mut self, state: State) {
         self.entries.iter_mut().for_each(|(_, entry)| entry.state = entry.state.max(state));
-        (self.busy, self.idle) = (0, 0);
+        (self.busy, self.idle, self.idle_followers) = (0, 0, 0);
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct Job {
 
 impl Job {
     #[inline]
-    fn new(delivery: RawDelivery) -> Self {
+    pub(super) fn new(delivery: RawDelivery) -> Self {
         let mut job = Self { delivery, key: None, attempts: 0, has_run: false };
         job.attempts = job.failure().map_or(0, |failure| failure.attempts);
         job

@@ -11,6 +11,7 @@ fn worker(concurrency: usize, keyed: bool) -> Worker {
     let concurrency = Some(concurrency);
     Worker::new(
         WorkerOptions {
+            batch: None,
             concurrency,
             prefetch: None,
             retry,

@@ -14,10 +14,12 @@ const STALL: Duration = Duration::from_secs(1);
 impl Worker {
     pub(crate) fn window(&self) -> Window {
         let paced = || {
+            // One batch is fetched while another runs.
             let slots =
-                self.options.concurrency.unwrap_or(self.running.len() + usize::from(self.hungry));
+                self.options.batch.map(|size| 2 * usize::from(size)).or(self.options.concurrency);
+            let most = self.most_paced().max(slots.unwrap_or(0)).min(limits::MAX_PREFETCH);
+            let slots = slots.unwrap_or(self.running.len() + usize::from(self.hungry));
             let blocked = if self.is_serial() { 0 } else { self.schedule.blocked() };
-            let most = self.most_paced().max(self.options.concurrency.unwrap_or(0));
             let messages = (slots + blocked + self.pace.lookahead()).min(most);
             // A reader that gathers a batch may have one busy partition, which gets only its share.
             let gathers = self.running.len() > 0 && self.is_starved_stream();
@@ -87,6 +89,11 @@ impl Worker {
         {
             self.rewind();
         }
+    }
+
+    /// The same for a batch, whose time is shared by all its messages.
+    pub(crate) fn observe_batch(&mut self, elapsed: Duration, messages: u64) {
+        self.pace.observe_each(elapsed.div_f64(messages as f64), messages, 1, self.most_paced());
     }
 
     /// Does what is due, and returns when more is.

@@ -1,5 +1,6 @@
 //! A publisher or a consumer: core's machines, with drivers that need no runtime.
 
+mod batches;
 mod connecting;
 mod endpoint;
 mod following;

@@ -18,7 +18,10 @@ use dotroute_core::{
     transport::{Answer, Command, ConsumerSpec, Query, Run, Window, queue_not_found},
 };
 
-use super::endpoint::{Context, Endpoint, Inbox, Waiter};
+use super::{
+    batches::BatchHandler,
+    endpoint::{Context, Endpoint, Inbox, Waiter},
+};
 use crate::{
     plan::{LIVENESS, MILLISECOND},
     queues, timed,
@@ -44,6 +47,7 @@ pub(super) struct Subscription {
     running: Vec<Handler>,
     /// When it ends, and how.
     timed_handler: Option<(Time, Attempt, Ending)>,
+    batches: Option<BatchHandler>,
     /// When it last got deliveries.
     received: Time,
     /// The last state that was written down.
@@ -76,11 +80,14 @@ impl Subscription {
         let is_concurrent = queue == Some(Queue::Shared)
             || is_keyed
             || (queue == Some(Queue::Partitioned) && world.one_in(2));
+        let is_batched = queue.is_some() && !is_keyed && world.one_in(4);
+        let batch = is_batched.then(|| world.rng.u16(1..=16));
         let options = WorkerOptions {
+            batch,
             defers_undecodable: None,
             liveness: Duration::from_micros(LIVENESS),
-            concurrency: Some(if is_concurrent { 4 } else { 1 }),
-            prefetch: world.one_in(2).then(|| world.rng.usize(1..=64)),
+            concurrency: batch.is_none().then_some(if is_concurrent { 4 } else { 1 }),
+            prefetch: world.one_in(2).then(|| world.rng.usize(batch.map_or(1, usize::from)..=64)),
             retry: retry.into(),
             keyed: is_keyed,
             shared: !declaration.queue.is_private() && !is_keyed,
@@ -100,6 +107,7 @@ impl Subscription {
             window,
             running,
             timed_handler: None,
+            batches: batch.map(BatchHandler::new),
             received: 0,
             state,
             has_ended,
@@ -174,12 +182,17 @@ impl Subscription {
             }
         }
         self.pass_on_effects(connection);
-        let deadlines = deadline.into_iter().chain(self.machine.next_due());
+        let deadlines = deadline.into_iter().chain(
+            self.machine
+                .next_due()
+                .filter(|_| self.batches.as_ref().is_none_or(BatchHandler::is_gathering)),
+        );
         let ends = self
             .running
             .iter()
             .map(|handler| handler.ends)
-            .chain(self.timed_handler.as_ref().map(|it| it.0));
+            .chain(self.timed_handler.as_ref().map(|it| it.0))
+            .chain(self.batches.as_ref().and_then(BatchHandler::deadline));
         Ok(deadlines.map(|deadline| cx.world.time_of(deadline)).chain(ends).min())
     }
 
@@ -263,6 +276,9 @@ impl Subscription {
     /// Ends the handlers whose time has come, and starts all that may.
     fn run_handlers(&mut self, world: &mut World) -> Result<()> {
         let Some(queue) = self.queue else { return self.run_timed_handlers(world) };
+        if let Some(batches) = &mut self.batches {
+            return batches.run(&mut self.machine, world, self.process, queue);
+        }
         loop {
             if let Some(place) =
                 self.running.iter().position(|it| self.machine.is_aborted(&it.attempt))

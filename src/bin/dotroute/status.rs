@@ -22,6 +22,12 @@ pub(crate) fn of(result: anyhow::Result<()>) -> ExitCode {
         Some(Exit::Usage(_)) => ExitCode::from(WRONG_USAGE),
         None => ExitCode::FAILURE,
     };
-    terminal::note(format_args!("error: {error:#}"));
+    // The library's own errors have said what their sources would.
+    let own = error.chain().position(|cause| cause.is::<dotroute::Error>());
+    let causes = error.chain().take(own.map_or(usize::MAX, |own| own + 1));
+    terminal::note(format_args!(
+        "error: {}",
+        Vec::from_iter(causes.map(ToString::to_string)).join(": ")
+    ));
     status
 }

@@ -10,6 +10,10 @@ use crate::format::LATEST_FORMAT;
 
 /// Explains an error from the server at `endpoint`, to a call about `queue`.
 pub(crate) fn explain(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Error {
+    describe(error, endpoint, queue).with_source(error.clone())
+}
+
+fn describe(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Error {
     use ErrorKind::{
         Backend, BackendFull, Disconnected, InvalidInput, Unauthorized, Unavailable, Unsupported,
     };

@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     convert::Infallible,
-    fmt::Display,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -105,9 +104,10 @@ impl HubConnection {
     }
 
     /// Gives the connection up, fails whatever waits on it, and returns the first cause.
-    pub(super) fn lose(&self, cause: impl Display) -> Error {
+    pub(super) fn lose(&self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+        let cause = cause.into();
         let message = format!("lost the connection to the hub at {}: {cause}", self.hub);
-        let error = Error::new(ErrorKind::Disconnected, message);
+        let error = Error::new(ErrorKind::Disconnected, message).with_source(cause);
         if self.lost.set(error.clone()).is_ok() {
             self.writer.lock().take();
             self.calls.lock().unanswered.clear();
@@ -156,7 +156,7 @@ impl HubConnection {
                     silence += period;
                     // Half the limit leaves the other half for resuming the session.
                     if silence > liveness / 2 {
-                        return Err(self.lose(format_args!("it was silent for {:?}", liveness / 2)));
+                        return Err(self.lose(format!("it was silent for {:?}", liveness / 2)));
                     } else if !writer.is_busy() {
                         self.send(NO_CALL, &Request::Heartbeat)?;
                     }

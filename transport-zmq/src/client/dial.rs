@@ -56,7 +56,8 @@ async fn greet(
     }
 }
 
-fn unreachable(hub: &str, cause: impl std::fmt::Display) -> Error {
+fn unreachable(hub: &str, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    let cause = cause.into();
     Error::new(
         ErrorKind::Disconnected,
         format!(
@@ -64,4 +65,5 @@ fn unreachable(hub: &str, cause: impl std::fmt::Display) -> Error {
              (`dotroute hub`) with room for another connection"
         ),
     )
+    .with_source(cause)
 }

@@ -10,7 +10,7 @@ use crate::{
     contenders::{Contender, Transport},
     measurements::distance::ROUND_TRIP,
     reading::Metric,
-    trial::{FleetTrial, Index, TimeTrial, Trial},
+    trial::{FleetTrial, Index, ServiceTrial, TimeTrial, Trial},
     workload::{MIB, Workload},
 };
 
@@ -147,6 +147,7 @@ fn of_transport(transport: Transport) -> Vec<Case> {
     ];
     cases.extend(time(transport));
     cases.extend(fleet(transport));
+    cases.extend(service(transport));
     if transport != Transport::Memory {
         let churn = Row::new("p99", Metric::P99Nanoseconds, Trial::PublishUnderChurn(transport));
         let restore = Row::new("1,000 queues", Metric::Nanoseconds, Trial::Restore(transport));
@@ -323,6 +324,30 @@ fn fleet(transport: Transport) -> [Case; 5] {
         Case::new(group, "urgent", [urgent]),
         Case::new(group, "rate", limited),
         Case::new(group, "suspects", suspects),
+    ]
+}
+
+fn service(transport: Transport) -> [Case; 3] {
+    let (group, of) = (transport.name(), |trial| Trial::Service(transport, trial));
+    let rate = |detail, trial, least| {
+        Row::new(detail, Metric::DeliveriesPerSecond, of(trial))
+            .beside("handle", of(ServiceTrial::Handle))
+            .target(AtLeast(least))
+    };
+    let mut request = Row::new("p50", Metric::P50Nanoseconds, of(ServiceTrial::Request));
+    if transport != Transport::Memory {
+        let target = (transport == Transport::Hub).then_some(AtMost(2.0));
+        request = request.beside(Contender::CoreNats.name(), Trial::NatsRequest).target(target);
+    }
+    let growth = Row::new("growth a request", Metric::Bytes, of(ServiceTrial::TimedOutRequests));
+    [
+        Case::new(
+            group,
+            "handlers",
+            [rate("on", ServiceTrial::On, 0.85), rate("handle_batch", ServiceTrial::Batches, 1.0)],
+        ),
+        Case::new(group, "request", [request]),
+        Case::new(group, "timeouts", [growth.target(Under(1.0))]),
     ]
 }
 

@@ -52,8 +52,16 @@ impl Job {
             Trial::Fleet(transport, trial) => {
                 crate::measurements::fleet::measure(trial, transport, url, length).await
             }
+            #[cfg(feature = "latest")]
+            Trial::Service(transport, trial) => {
+                crate::measurements::service::measure(trial, transport, url, length).await
+            }
+            #[cfg(feature = "latest")]
+            Trial::NatsRequest => crate::measurements::service::nats_request(url, length).await,
             #[cfg(not(feature = "latest"))]
-            Trial::Time(..) | Trial::Fleet(..) => anyhow::bail!("this build leaves it out"),
+            Trial::Time(..) | Trial::Fleet(..) | Trial::Service(..) | Trial::NatsRequest => {
+                anyhow::bail!("this build leaves it out")
+            }
         }
     }
 }

@@ -38,6 +38,17 @@ pub(crate) enum Trial {
     Churn,
     Time(Transport, TimeTrial),
     Fleet(Transport, FleetTrial),
+    Service(Transport, ServiceTrial),
+    NatsRequest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum ServiceTrial {
+    Handle,
+    On,
+    Batches,
+    Request,
+    TimedOutRequests,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -83,7 +94,9 @@ impl Trial {
             | Self::Copies { transport, .. }
             | Self::Time(transport, _)
             | Self::Fleet(transport, _)
+            | Self::Service(transport, _)
             | Self::PublishUnderChurn(transport) => transport.server(),
+            Self::NatsRequest => Contender::CoreNats.server(),
             _ => None,
         }
     }
@@ -95,7 +108,9 @@ impl Trial {
             | Self::Instructions(contender, _)
             | Self::Latency(contender) => contender.is_heavy(),
             Self::Matching { index, .. } => index == Index::Zenoh,
-            Self::Time(..) | Self::Fleet(..) => return cfg!(feature = "latest"),
+            Self::Time(..) | Self::Fleet(..) | Self::Service(..) | Self::NatsRequest => {
+                return cfg!(feature = "latest");
+            }
             _ => false,
         };
         cfg!(feature = "all-peers") || !is_heavy

@@ -10,6 +10,7 @@ use std::{
 use futures::TryFutureExt;
 
 use super::{
+    dispatch::{AnyHandler, Wrapper, erase},
     driver::{Driver, KeyFn},
     runner::Runner,
     shared::{SharedSubscriber, StopOnDrop},
@@ -31,20 +32,23 @@ const NAMED_QUEUE_ATTEMPTS: u32 = 5;
 
 /// A queue and how to consume it, from [`Bus::subscribe`] or [`Bus::queue`].
 ///
-/// It ends in [`handle`](Self::handle), [`handle_with`](Self::handle_with), [`stream`](Self::stream)
-/// or [`declare`](Self::declare), which also report any mistake made on the way. Once one of those
+/// It ends in [`handle`](Self::handle), [`start`](Self::start), [`handle_batch`](Self::handle_batch),
+/// [`reply`](Self::reply), [`stream`](Self::stream) or [`declare`](Self::declare), which also report any mistake made on the way. Once one of those
 /// has returned, every publish from any client is routed by the queue's bindings.
-#[must_use = "end it with `handle`, `handle_with`, `stream` or `declare`"]
+#[must_use = "end it with `handle`, `start`, `stream`, `declare` or the like"]
 pub struct QueueBuilder {
-    bus: Bus,
-    declaration: Result<Declaration>,
+    pub(super) bus: Bus,
+    pub(super) declaration: Result<Declaration>,
     consumer_name: Option<String>,
-    prefetch: Option<usize>,
-    concurrency: Option<usize>,
+    pub(super) prefetch: Option<usize>,
+    pub(super) concurrency: Option<usize>,
     retry: Option<Retry>,
-    timeout: Option<Duration>,
-    key: Option<KeyFn>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) key: Option<KeyFn>,
     defers_undecodable: Option<Duration>,
+    pub(super) routes: Vec<(Pattern, AnyHandler)>,
+    /// The innermost first.
+    pub(super) layers: Vec<Wrapper>,
 }
 
 /// The queue. These belong to it, and so hold for all its consumers.
@@ -60,6 +64,8 @@ impl QueueBuilder {
             timeout: None,
             key: None,
             defers_undecodable: None,
+            routes: Vec::new(),
+            layers: Vec::new(),
         }
     }
 
@@ -215,12 +221,39 @@ impl QueueBuilder {
     pub async fn handle<T, F, H>(self, handler: H) -> Result<Subscription>
     where
         H: Fn(Message<T>) -> F + Send + Sync + 'static,
+        F: Future<Output = HandlerResult> + Send + 'static, // For another error type, use `fallible`.
+        T: FromPayload + Send + 'static,
+    {
+        self.run_in_layers(handler, None).await
+    }
+
+    /// See [`Runner::replier`].
+    pub(super) async fn run_in_layers<T, F, H>(
+        mut self,
+        handler: H,
+        replier: Option<Bus>,
+    ) -> Result<Subscription>
+    where
+        H: Fn(Message<T>) -> F + Send + Sync + 'static,
+        F: Future<Output = HandlerResult> + Send + 'static,
+        T: FromPayload + Send + 'static,
+    {
+        if self.layers.is_empty() {
+            return self.run(handler, replier).await;
+        }
+        let handler = self.layers.drain(..).fold(erase(handler), |inner, wrap| wrap(inner));
+        self.run(handler, replier).await
+    }
+
+    async fn run<T, F, H>(self, handler: H, replier: Option<Bus>) -> Result<Subscription>
+    where
+        H: Fn(Message<T>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
         T: FromPayload + Send + 'static,
     {
         let (concurrency, timeout) = (self.concurrency.unwrap_or(1), self.timeout);
-        let subscription = self.start(Some(concurrency)).await?;
-        let runner = Runner { subscriber: Arc::clone(&subscription.0), handler, timeout };
+        let subscription = self.attach(Reader::Handlers(concurrency)).await?;
+        let runner = Runner { subscriber: Arc::clone(&subscription.0), handler, timeout, replier };
         let task = match concurrency {
             1 => tokio::spawn(runner.one_at_a_time()),
             _ => tokio::spawn(runner.concurrently()),
@@ -245,7 +278,12 @@ impl QueueBuilder {
     /// Gives the messages as a stream, for the caller to settle.
     pub async fn stream<T: FromPayload>(self) -> Result<Deliveries<T>> {
         self.refuse_handler_options("a stream")?;
-        self.start(None).await.map(Deliveries::new)
+        self.attach(Reader::Stream).await.map(Deliveries::new)
+    }
+
+    /// The stream of the replies to this bus's requests.
+    pub(in crate::bus) async fn inbox(self) -> Result<Deliveries> {
+        self.attach(Reader::Inbox).await.map(Deliveries::new)
     }
 
     /// Creates or changes a named queue, which then keeps messages until someone consumes it.
@@ -271,16 +309,27 @@ impl QueueBuilder {
             || self.retry.is_some()
             || self.timeout.is_some()
             || self.key.is_some()
+            || !(self.routes.is_empty() && self.layers.is_empty())
         {
             return Err(Error::invalid(format!(
-                "`concurrency`, `retry`, `timeout` and `order_by` govern a handler, not {what}; \
+                "`concurrency`, `retry`, `timeout`, `order_by`, `on` and `layer` govern a handler, not {what}; \
                  remove them, or end with `handle`"
             )));
         }
         Ok(())
     }
 
-    async fn start(self, concurrency: Option<usize>) -> Result<Subscription> {
+    pub(super) async fn attach(self, reader: Reader) -> Result<Subscription> {
+        if !self.routes.is_empty() {
+            return Err(Error::invalid(
+                "after `on`, end with `start`; for all other topics, add `on(\"#\", …)`",
+            ));
+        }
+        let (concurrency, batch) = match reader {
+            Reader::Handlers(concurrency) => (Some(concurrency), None),
+            Reader::Batches(size) => (None, Some(size)),
+            Reader::Stream | Reader::Inbox => (None, None),
+        };
         let Self {
             bus, declaration, consumer_name, prefetch, retry, key, defers_undecodable, ..
         } = self;
@@ -300,13 +349,18 @@ impl QueueBuilder {
             let spec = QueueSpec { single_active: Some(true), ..QueueSpec::default() };
             declarations.push(Declaration::new(queue.clone(), spec));
         }
-        let attempts = if named && concurrency.is_some() { NAMED_QUEUE_ATTEMPTS } else { 1 };
+        let attempts = if named && (concurrency.is_some() || batch.is_some()) {
+            NAMED_QUEUE_ATTEMPTS
+        } else {
+            1
+        };
         let retry = retry.unwrap_or(Retry::attempts(attempts));
         retry.check()?;
         let (retry, liveness) = (retry.into(), connection.transport.settings().liveness());
         let shared = named && !keyed;
         let options = WorkerOptions {
             concurrency,
+            batch,
             prefetch,
             retry,
             keyed,
@@ -319,22 +373,37 @@ impl QueueBuilder {
 
         let subscribe = async {
             connection.up().await?;
-            let (id, subscriber) = bus.inner.subscriptions.lock().add(|id| {
+            let is_listed = !matches!(reader, Reader::Inbox);
+            let (id, subscriber) = bus.inner.subscriptions.lock().add(is_listed, |id| {
                 let consumer = ConsumerSpec::new(queue, id, name);
                 let machine = Subscriber::new(declarations, consumer, options, fastrand::u64(..));
                 SharedSubscriber::new(machine, Arc::clone(&connection))
             })?;
             // The driver does the rest, so that it can clean up if this call is dropped.
             let mut unless_started = StopOnDrop(Some(Arc::clone(&subscriber)));
+            let inner = Arc::clone(&bus.inner);
             let driver =
                 Driver { bus, id, subscriber: Arc::clone(&subscriber), key, consumer: None };
             tokio::spawn(Box::new(driver).run());
             subscriber.reached(Phase::Consuming).await?;
             unless_started.0 = None;
+            inner.subscriptions.lock().failed.retain(|(queue, _)| *queue != subscriber.queue);
             Ok(Subscription(subscriber))
         };
         connection.in_time("subscribing", subscribe).await
     }
+}
+
+/// What takes a subscription's messages.
+#[derive(Clone, Copy)]
+pub(super) enum Reader {
+    /// So many at a time.
+    Handlers(usize),
+    /// A handler of so many messages.
+    Batches(u16),
+    Stream,
+    /// The bus itself.
+    Inbox,
 }
 
 fn check_count(what: &str, count: Option<usize>) -> Result<()> {

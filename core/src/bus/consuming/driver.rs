@@ -129,7 +129,7 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.consumer = None;
-        self.bus.inner.subscriptions.lock().by_id.remove(&self.id);
+        self.bus.inner.subscriptions.lock().remove(self.id);
         self.update(Subscriber::driver_ended);
     }
 }

@@ -3,14 +3,21 @@
 //! Each subscription's machine is [`shared`] by two sides. A [`driver`] task makes its calls to the
 //! transport. A [`runner`] task calls the handler, or else the user polls a [`stream`].
 
+mod batching;
 mod builder;
+mod dispatch;
 mod driver;
+#[cfg(feature = "tower")]
+mod layers;
+mod replying;
 mod runner;
 mod shared;
 mod stream;
 mod subscription;
 
 pub use builder::QueueBuilder;
+#[cfg(feature = "tower")]
+pub use layers::{HandlerService, layered, service};
 pub(super) use shared::SharedSubscriber;
 pub use stream::{Deliveries, Delivery};
 pub use subscription::Subscription;

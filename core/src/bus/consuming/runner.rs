@@ -10,12 +10,14 @@ use std::{
 };
 
 use tokio::{task::JoinSet, time::timeout_at};
+use tracing::Span;
 
-use super::shared::SharedSubscriber;
+use super::{replying::send_failure, shared::SharedSubscriber};
 use crate::{
-    FromPayload, HandlerError, HandlerResult, Message,
+    Bus, FromPayload, HandlerError, HandlerResult, Message,
     bus::connection::now,
     limits,
+    spans::{self, ProcessSpan},
     worker::{Attempt, Ending},
 };
 
@@ -27,10 +29,14 @@ const TURN_ATTEMPTS: u32 = 64;
 /// it is read after each, in case the process stood still for so long that others have its messages.
 const UNTIMED_FOLLOWERS: usize = 32;
 
+pub(super) const ABORTED: &str = "aborted, since its message was taken back";
+
 pub(super) struct Runner<H> {
     pub(super) subscriber: Arc<SharedSubscriber>,
     pub(super) handler: H,
     pub(super) timeout: Option<Duration>,
+    /// If it answers requests: the bus on which to tell them of a last failure.
+    pub(super) replier: Option<Bus>,
 }
 
 impl<H> Runner<H> {
@@ -118,10 +124,13 @@ impl<H> Runner<H> {
         F: Future<Output = HandlerResult>,
         T: FromPayload,
     {
-        let mut handling = pin!(None);
+        let (mut handling, queue) = (pin!(None), &self.subscriber.queue);
+        let (mut span, mut process) = (Span::none(), ProcessSpan::default());
         let at_once = poll_fn(|cx| {
             loop {
-                let poll = without_panic(|| {
+                span = spans::of_handler(queue, attempt.message(), attempt.number());
+                process = ProcessSpan::begin(queue, attempt.message(), attempt.number());
+                let poll = within(&span, &process, || {
                     handling.set(Some((self.handler)(attempt.open()?)));
                     poll_handler(handling.as_mut(), cx)
                 });
@@ -129,6 +138,7 @@ impl<H> Runner<H> {
                 if !(is_done && self.may_go_on(&attempt, began) && attempt.pass()) {
                     return Poll::Ready(poll);
                 }
+                process.end(&Ok(()));
             }
         });
         let result = match at_once.await {
@@ -137,17 +147,25 @@ impl<H> Runner<H> {
                 if attempt.has_followers() {
                     self.subscriber.narrow(&mut attempt);
                 }
-                let rest = poll_fn(|cx| without_panic(|| poll_handler(handling.as_mut(), cx)));
+                let rest =
+                    poll_fn(|cx| within(&span, &process, || poll_handler(handling.as_mut(), cx)));
                 tokio::select! {
                     biased;
-                    () = self.subscriber.aborted(&attempt) => Err("aborted, since its message was taken back".into()),
-                    result = self.in_time(rest, began) => result,
+                    () = self.subscriber.aborted(&attempt) => Err(ABORTED.into()),
+                    result = in_time(rest, began, self.timeout) => result,
                 }
             }
         };
         // A handler that timed out is dropped before its message can run again.
         let dropped = catch_unwind(AssertUnwindSafe(|| handling.set(None)));
         let result = result.and(dropped.map_err(|panic| HandlerError::from_panic(&*panic)));
+        if let (Some(bus), Err(error)) = (&self.replier, &result)
+            && self.subscriber.read(|machine| machine.is_final(&attempt, error))
+        {
+            let mut sending = Box::pin(send_failure(bus, attempt.message(), error));
+            poll_fn(|cx| process.within(|| sending.as_mut().poll(cx))).await;
+        }
+        process.end(&result);
         let ended = now();
         self.conclude(attempt, result, began, ended);
         ended
@@ -162,29 +180,34 @@ impl<H> Runner<H> {
                 || attempt.passed() % UNTIMED_FOLLOWERS == UNTIMED_FOLLOWERS - 1)
                 || now() < began + TURN)
     }
+}
 
-    async fn in_time(
-        &self,
-        handling: impl Future<Output = HandlerResult>,
-        began: Instant,
-    ) -> HandlerResult {
-        let Some(limit) = self.timeout else { return handling.await };
-        let deadline = began + limit.min(limits::LONGEST_WAIT);
-        let result = timeout_at(deadline.into(), handling).await;
-        result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
-    }
+pub(super) async fn in_time(
+    handling: impl Future<Output = HandlerResult>,
+    began: Instant,
+    limit: Option<Duration>,
+) -> HandlerResult {
+    let Some(limit) = limit else { return handling.await };
+    let deadline = began + limit.min(limits::LONGEST_WAIT);
+    let result = timeout_at(deadline.into(), handling).await;
+    result.unwrap_or_else(|_| Err(format!("the handler timed out after {limit:?}").into()))
 }
 
 #[inline]
-fn poll_handler<F: Future<Output = HandlerResult>>(
+pub(super) fn poll_handler<F: Future<Output = HandlerResult>>(
     handling: Pin<&mut Option<F>>,
     cx: &mut Context<'_>,
 ) -> Poll<HandlerResult> {
     handling.as_pin_mut().map_or(Poll::Pending, |handling| handling.poll(cx))
 }
 
+/// Polls a handler in its spans, and turns a panic into its error.
 #[inline]
-fn without_panic(poll: impl FnOnce() -> Poll<HandlerResult>) -> Poll<HandlerResult> {
-    catch_unwind(AssertUnwindSafe(poll))
+pub(super) fn within(
+    span: &Span,
+    process: &ProcessSpan,
+    poll: impl FnOnce() -> Poll<HandlerResult>,
+) -> Poll<HandlerResult> {
+    catch_unwind(AssertUnwindSafe(|| process.within(|| span.in_scope(poll))))
         .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))))
 }

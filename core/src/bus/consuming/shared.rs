@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use crate::{
-    QueueName, Result,
+    Error, QueueName, Result,
     bus::{connection::SharedConnection, signal::wait_until},
     subscriber::{Phase, Stop, Subscriber},
     worker::{Attempt, Ending},
@@ -135,6 +135,13 @@ impl SharedSubscriber {
         })
     }
 
+    /// Changes the machine in a way that its driver has to hear of.
+    pub(super) fn update_for_driver<R>(&self, change: impl FnOnce(&mut Subscriber) -> R) -> R {
+        let result = self.update(change);
+        self.wake_driver.notify_one();
+        result
+    }
+
     /// See [`Subscriber::may_go_on`].
     #[inline]
     pub(super) fn may_go_on(&self) -> bool {
@@ -181,6 +188,11 @@ impl SharedSubscriber {
         self.wake_driver.notify_one();
         self.runner.get().inspect(|runner| runner.abort());
         aborted
+    }
+
+    /// Its queue and the cause, if it had started and has ended unasked.
+    pub(in crate::bus) fn failure(&self) -> Option<(QueueName, Error)> {
+        self.read(Subscriber::failure).map(|cause| (self.queue.clone(), cause))
     }
 
     /// Waits for `phase`, and says whether the subscription had failed by then.

@@ -1,6 +1,7 @@
 //! The way of a message from its publisher to the transport.
 
 mod driver;
+mod hooks;
 mod outgoing;
 mod publish;
 mod shared;

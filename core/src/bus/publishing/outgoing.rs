@@ -8,7 +8,8 @@ use std::{
 use compact_str::{CompactString, format_compact};
 
 use crate::{
-    Bytes, ContentType, Envelope, Error, Headers, IntoPayload, MessageId, QueueName, Result, Topic,
+    Bytes, ContentType, Envelope, Error, FromPayload, Headers, IntoPayload, Message, MessageId,
+    QueueName, Result, Topic,
     duration::{check_delay, check_lifetime},
     publisher::PublishRequest,
     transport::{Publication, Timestamp, Timing},
@@ -135,6 +136,34 @@ impl Outgoing {
     /// publish of a duplicate succeeds, and its [receipt](crate::Receipt::duplicates) says so.
     pub fn once(self, window: Duration) -> Self {
         self.timed(|timing| check_lifetime("a window", window).map(|it| timing.once = Some(it)))
+    }
+
+    /// The message as a handler would get it on its first attempt, to call one in a test.
+    ///
+    /// ```
+    /// # use dotroute_core::{Message, Outgoing};
+    /// let order = Outgoing::new("order.created", &7).id("order-7").header("tenant", "acme");
+    /// let order: Message<u32> = order.into_message()?.with_attempt(3);
+    /// assert_eq!((*order.body(), order.header("tenant"), order.attempt()), (7, Some("acme"), 3));
+    /// # Ok::<(), dotroute_core::Error>(())
+    /// ```
+    pub fn into_message<T: FromPayload>(self) -> Result<Message<T>> {
+        Message::open(self.seal()?.publication.message, 1, 1)
+    }
+
+    /// Lets `change` see its topic and change its headers, unless it is a mistake already.
+    pub(in crate::bus) fn change_headers<R>(
+        &mut self,
+        change: impl FnOnce(&Topic, &mut Headers) -> R,
+    ) -> Option<R> {
+        let Parts { topic, extras, .. } = self.0.as_mut().ok()?;
+        let mut headers =
+            extras.as_mut().map(|it| std::mem::take(&mut it.headers)).unwrap_or_default();
+        let result = change(topic, &mut headers);
+        if !headers.is_empty() {
+            extras.get_or_insert_default().headers = headers;
+        }
+        Some(result)
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use super::{
     outgoing::Outgoing,
     shared::{PendingAnswer, SharedPublisher, Started},
 };
-use crate::{Receipt, Result};
+use crate::{Receipt, Result, spans::SendSpan};
 
 /// A publish: add to the message, then await it. Nothing is sent before the first poll.
 ///
@@ -22,7 +22,7 @@ use crate::{Receipt, Result};
 pub struct Publish<'bus> {
     publisher: &'bus SharedPublisher,
     unsent: Option<Outgoing>,
-    answer: Option<PendingAnswer>,
+    answer: Option<(PendingAnswer, SendSpan)>,
 }
 
 impl<'bus> Publish<'bus> {
@@ -94,12 +94,15 @@ impl Future for Publish<'_> {
             ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
         }
         if let Some(message) = self.unsent.take() {
-            match self.publisher.start(message.seal()?) {
-                Started::Stored(receipt) => return Poll::Ready(Ok(receipt)),
-                Started::Pending(answer) => self.answer = Some(answer),
+            let (request, span) = self.publisher.seal(message)?;
+            match self.publisher.start(request) {
+                Started::Stored(receipt) => return Poll::Ready(span.end(Ok(receipt))),
+                Started::Pending(answer) => self.answer = Some((answer, span)),
             }
         }
-        self.answer.as_mut().map_or(Poll::Pending, |answer| answer.poll_unpin(cx))
+        self.answer
+            .as_mut()
+            .map_or(Poll::Pending, |(answer, span)| answer.poll_unpin(cx).map(|it| span.end(it)))
     }
 }
 

@@ -13,7 +13,10 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::outgoing::Outgoing;
+use super::{
+    hooks::{Hook, Hooks},
+    outgoing::Outgoing,
+};
 use crate::{
     Error, QueueName, Receipt, Result,
     bus::{
@@ -22,6 +25,7 @@ use crate::{
     },
     limits,
     publisher::{Caller, PublishRequest, Publisher},
+    spans::SendSpan,
     transport::Capability,
     transport::Routing,
 };
@@ -56,6 +60,7 @@ pub(in crate::bus) struct SharedPublisher {
     machine: Mutex<Publisher<AnswerSender>>,
     /// A copy of the machine's, which spares a publish in memory the lock.
     is_idle: AtomicBool,
+    hooks: Hooks,
     pub(super) wake_driver: Notify,
     /// Notified by the driver when the backend has seen every publish.
     pub(super) progress: Notify,
@@ -68,6 +73,7 @@ impl SharedPublisher {
             connection,
             machine: Mutex::new(Publisher::new(timeout, limits::BATCH_MESSAGES, fastrand::u64(..))),
             is_idle: AtomicBool::new(true),
+            hooks: Hooks::default(),
             wake_driver: Notify::new(),
             progress: Notify::new(),
         }
@@ -94,6 +100,23 @@ impl SharedPublisher {
         if self.update(change) {
             self.wake_driver.notify_one();
         }
+    }
+
+    pub(in crate::bus) fn add_hook(&self, hook: Hook) {
+        self.hooks.add(hook);
+    }
+
+    /// Gives a message the headers that all get, and finishes it.
+    #[inline]
+    pub(super) fn seal(&self, mut message: Outgoing) -> Result<(PublishRequest, SendSpan)> {
+        self.run_hooks(&mut message);
+        let span = SendSpan::IS_RECORDED.then(|| message.change_headers(SendSpan::begin)).flatten();
+        Ok((message.seal()?, span.unwrap_or_default()))
+    }
+
+    #[inline]
+    pub(in crate::bus) fn run_hooks(&self, message: &mut Outgoing) {
+        self.hooks.run(message);
     }
 
     #[inline]
@@ -140,17 +163,20 @@ impl SharedPublisher {
             if answers.len() % limits::BATCH_MESSAGES == limits::BATCH_MESSAGES - 1 {
                 tokio::task::yield_now().await;
             }
-            answers.push(message.seal().map(|request| {
+            answers.push(self.seal(message).map(|(request, span)| {
                 let (caller, answer) = oneshot::channel();
                 requests.push((request, caller));
-                PendingAnswer(answer)
+                (PendingAnswer(answer), span)
             }));
         }
         self.update(|machine| machine.push_all(now(), requests));
         self.wake_driver.notify_one();
         let mut receipts = Vec::with_capacity(answers.len());
         for answer in answers {
-            receipts.push(async { answer?.await }.await);
+            receipts.push(match answer {
+                Ok((answer, span)) => span.end(answer.await),
+                Err(mistake) => Err(mistake),
+            });
         }
         receipts
     }

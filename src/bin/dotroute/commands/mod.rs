@@ -15,6 +15,7 @@ mod publish;
 mod reading;
 mod remove;
 mod republish;
+mod request;
 mod route;
 mod stats;
 mod tail;
@@ -37,6 +38,7 @@ pub(crate) enum Command {
 #[derive(Subcommand)]
 pub(crate) enum OnBus {
     Publish(publish::Publish),
+    Request(request::Ask),
     Cancel(cancel::Cancel),
     Tail(tail::Tail),
     Declare(declare::Declare),
@@ -88,6 +90,7 @@ impl OnBus {
             Self::Republish(command) => command.run(bus, out, signals).await,
             Self::Dashboard(command) => command.run(bus, out, signals).await,
 
+            Self::Request(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Cancel(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Declare(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Peek(command) => signals.interrupt(command.run(bus, out)).await,

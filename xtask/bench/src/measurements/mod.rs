@@ -8,4 +8,6 @@ pub(crate) mod footprint;
 pub(crate) mod growth;
 pub(crate) mod matching;
 #[cfg(feature = "latest")]
+pub(crate) mod service;
+#[cfg(feature = "latest")]
 pub(crate) mod timing;

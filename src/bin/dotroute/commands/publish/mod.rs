@@ -3,23 +3,17 @@
 mod bulk;
 mod lines;
 
-use std::{
-    ffi::OsString,
-    io::{IsTerminal, stdin},
-};
+use std::ffi::OsString;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dotroute::{
-    Bus, ContentType, Envelope, Error, MessageId, Outgoing, QueueName, Topic, limits::PAYLOAD_BYTES,
-};
-use serde_json::{json, value::RawValue};
-use tokio::io::AsyncReadExt;
+use dotroute::{Bus, ContentType, Envelope, Error, MessageId, Outgoing, QueueName, Topic};
+use serde_json::json;
 
 use crate::{
     exit::Exit,
     format::{
-        message_pack,
         options::MessageOptions,
+        payload,
         text::{counted, listed, route_command},
     },
     output::Output,
@@ -53,7 +47,7 @@ pub(crate) struct Publish {
     #[arg(long, value_name = "TYPE", value_parser = ContentType::new)]
     content_type: Option<ContentType>,
     /// Set a header. May be repeated
-    #[arg(long = "header", short = 'H', value_name = "K=V", value_parser = pair)]
+    #[arg(long = "header", short = 'H', value_name = "K=V", value_parser = payload::header)]
     headers: Vec<(String, String)>,
     /// The message's id [default: a random UUID]
     #[arg(long, conflicts_with = "jsonl", value_parser = MessageId::new)]
@@ -72,11 +66,6 @@ pub(crate) struct Publish {
     /// With --jsonl, report a bad line and go on, instead of stopping
     #[arg(long)]
     skip_bad: bool,
-}
-
-fn pair(text: &str) -> Result<(String, String)> {
-    let (name, value) = text.split_once('=').context("write it like source=shop")?;
-    Ok((name.to_owned(), value.to_owned()))
 }
 
 impl Publish {
@@ -108,7 +97,8 @@ impl Publish {
 
     async fn publish_one(&self, bus: &Bus, out: &mut Output) -> Result<()> {
         let topic = self.topic()?;
-        let (content_type, payload) = self.encode(self.read_payload().await?)?;
+        let (content_type, payload) =
+            payload::read(self.payload.as_deref(), self.content_type.clone()).await?;
         let message = Envelope::new(
             self.id.clone().unwrap_or_else(MessageId::generate),
             topic.clone(),
@@ -138,44 +128,6 @@ impl Publish {
             format_args!("published to {}{remark}", counted(queues as u64, "queue")),
             &json!({ "id": receipt.id(), "topic": topic, "queues": queues, "caught": caught, "duplicates": receipt.duplicates() }),
         )
-    }
-
-    async fn read_payload(&self) -> Result<Vec<u8>> {
-        if let Some(argument) = &self.payload {
-            return Ok(argument.clone().into_encoded_bytes());
-        }
-        if stdin().is_terminal() {
-            terminal::note("type the payload, and end it with Ctrl-D");
-        }
-        let mut payload = Vec::new();
-        let mut input = tokio::io::stdin().take(PAYLOAD_BYTES as u64 + 1);
-        input.read_to_end(&mut payload).await.context("cannot read standard input")?;
-        ensure!(
-            payload.len() <= PAYLOAD_BYTES,
-            "the payload is over the limit of {PAYLOAD_BYTES} bytes; \
-             store large data elsewhere and publish a reference to it"
-        );
-        Ok(payload)
-    }
-
-    fn encode(&self, payload: Vec<u8>) -> Result<(ContentType, Vec<u8>)> {
-        let text = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&payload);
-        // A lone digit from a pipe is the only input that is both JSON and MessagePack.
-        let is_message_pack = self.payload.is_none() && payload.len() == 1;
-        Ok(match (self.content_type.clone(), serde_json::from_slice::<&RawValue>(text)) {
-            (None, Ok(_)) => (ContentType::JSON, text.to_vec()),
-            (None, Err(error)) => {
-                if matches!(text.trim_ascii_start().first(), Some(b'{' | b'[')) {
-                    terminal::warn(format_args!("sending bytes, because it is not JSON: {error}"));
-                }
-                (ContentType::BYTES, payload)
-            }
-            (Some(stated), Ok(_)) if stated.is_json() => (stated, text.to_vec()),
-            (Some(stated), Ok(json)) if stated.is_message_pack() && !is_message_pack => {
-                (stated, message_pack::from_json(json.get())?)
-            }
-            (Some(stated), _) => (stated, payload),
-        })
     }
 
     fn outgoing(&self, message: &Envelope, options: &MessageOptions) -> Outgoing {

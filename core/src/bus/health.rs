@@ -1,0 +1,37 @@
+//! What a bus knows of itself, for a readiness probe.
+
+use super::Bus;
+use crate::{Error, QueueName, connection::Status};
+
+/// The state of one bus, from [`Bus::health`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Health {
+    /// Why it is not connected, unless it is.
+    pub disconnected: Option<Error>,
+    /// The last 64 subscriptions that ended unasked, each with the cause. One is forgotten when its queue
+    /// is subscribed to again.
+    pub ended: Vec<(QueueName, Error)>,
+}
+
+impl Health {
+    /// Whether it is connected, and has lost no subscription.
+    pub fn is_ready(&self) -> bool {
+        self.disconnected.is_none() && self.ended.is_empty()
+    }
+}
+
+impl Bus {
+    /// Whether this bus is connected, and which of its subscriptions have failed. It asks the backend
+    /// nothing, and so answers at once.
+    pub fn health(&self) -> Health {
+        let disconnected = match self.inner.connection.status() {
+            Status::Up(_) => None,
+            Status::Down(cause) | Status::Closed(cause) => Some(cause),
+        };
+        let subscriptions = self.inner.subscriptions.lock();
+        // One that has failed is listed until its last handler returns.
+        let ending = subscriptions.by_id.values().filter_map(|it| it.failure());
+        Health { disconnected, ended: subscriptions.failed.iter().cloned().chain(ending).collect() }
+    }
+}
