@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use crate::{bench, cycles, fuzz, javascript, no_io, python};
+use crate::{bench, compat::LIBRARIES, cycles, fuzz, javascript, no_io, python};
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
@@ -14,7 +14,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     cycles::check(sh, &["Cargo.toml", bench::MANIFEST, fuzz::MANIFEST])?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
-    cmd!(sh, "cargo doc --locked --workspace --lib --all-features --no-deps")
+    cmd!(sh, "cargo doc --locked --workspace --all-features {LIBRARIES...}")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
     check_other_workspaces(sh)?;
@@ -46,15 +46,15 @@ fn check_each_feature_alone(sh: &Shell) -> Result<()> {
     let metadata: Value =
         cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?.parse()?;
     let packages = metadata["packages"].as_array().context("cargo metadata lists no packages")?;
-    for package in packages.iter().filter(|package| package["publish"].is_null()) {
-        let name = package["name"].as_str().context("a package has no name")?;
-        let features =
-            package["features"].as_object().context("a package has no features table")?;
-        let named = features.keys().map(String::as_str).filter(|feature| *feature != "default");
-        for feature in named.chain([""]) {
-            cmd!(sh, "cargo clippy --locked -p {name} --no-default-features --features={feature} -- -D warnings")
-                .run()?;
-        }
+    let facade = packages.iter().find(|package| package["name"] == "dotroute");
+    let features = facade.and_then(|it| it["features"].as_object()).context("no features")?;
+    let named = features.keys().map(String::as_str).filter(|feature| *feature != "default");
+    let of_facade = named.chain([""]).map(|feature| ("dotroute", feature));
+    // Those lint the crates behind each feature too, which leaves these.
+    let others = [("dotroute-core", "conformance"), ("dotroute-testkit", "")];
+    for (name, feature) in of_facade.chain(others) {
+        cmd!(sh, "cargo clippy --locked -p {name} --no-default-features --features={feature} -- -D warnings")
+            .run()?;
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ use xshell::Shell;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Run every test, installing what is missing.
-    Test,
+    Test(test::Test),
     /// Test transports against real servers, which are started and stopped for each test.
     Integration(integration::Integration),
     /// Check against the release: its API, examples, stored data, frames, clients and hub.
@@ -51,7 +51,7 @@ fn main() -> anyhow::Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match task {
-        Task::Test => test::run(&sh),
+        Task::Test(test) => test.run(&sh),
         Task::Integration(integration) => integration.run(&sh),
         Task::Compat(compat) => compat.run(&sh),
         Task::Chaos(chaos) => chaos.run(&sh),

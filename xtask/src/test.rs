@@ -1,23 +1,55 @@
 //! `cargo xtask test`
 
-use anyhow::Result;
+use std::thread;
+
+use anyhow::{Result, anyhow, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{browser, compat, promtool, python, redis_server};
 
-/// Runs every test once, those of `integration` and `compat` and the short fault run among them.
-pub(crate) fn run(sh: &Shell) -> Result<()> {
-    // Most of them wait on servers, so more of them than there are cores can run at once.
-    let threads = (2 * std::thread::available_parallelism()?.get()).min(16).to_string();
-    let _redis = sh.push_env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?);
-    let compat = compat::Prepared::new(sh)?;
-    cmd!(sh, "cargo test --locked --workspace --all-features --no-fail-fast")
-        .args(["--", "--include-ignored", "--test-threads", &threads])
-        .envs(compat.variables())
-        .env("DOTROUTE_CHROMIUM", browser::find_or_install(sh)?)
-        .env("DOTROUTE_PROMTOOL", promtool::find_or_install(sh)?)
-        .env("DOTROUTE_PYTHON", python::with_pyzmq(sh)?)
-        .env_remove("DOTROUTE_REDIS_URL")
-        .run()?;
-    compat.test_release_examples(sh)
+#[derive(clap::Args)]
+pub(crate) struct Test {
+    /// Do `lint` too, with the processor time that the running tests leave.
+    #[arg(long)]
+    and_lint: bool,
+}
+
+impl Test {
+    /// Runs every test once, those of `integration` and `compat` and the short fault run among them.
+    pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
+        // Most of them wait on servers, so more of them than there are cores can run at once.
+        let threads = (2 * thread::available_parallelism()?.get()).min(16).to_string();
+        let _redis = sh.push_env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?);
+        let compat = compat::Prepared::new(sh)?;
+        let release_examples = compat.release_examples(sh)?;
+        let cargo_test = || cmd!(sh, "cargo test --locked --workspace --all-features");
+        cargo_test().arg("--no-run").run()?;
+        let tests = cargo_test()
+            .args(["--no-fail-fast", "--", "--include-ignored", "--test-threads", &threads])
+            .envs(compat.variables())
+            .env("DOTROUTE_CHROMIUM", browser::find_or_install(sh)?)
+            .env("DOTROUTE_PROMTOOL", promtool::find_or_install(sh)?)
+            .env("DOTROUTE_PYTHON", python::with_pyzmq(sh)?)
+            .env_remove("DOTROUTE_REDIS_URL");
+
+        let lint = self.and_lint.then(|| thread::spawn(lint_at_low_priority));
+        let tested = tests.run().and_then(|()| release_examples.run());
+        let linted = lint.map_or(Ok(Ok(())), thread::JoinHandle::join);
+        tested?;
+        linted.map_err(|_| anyhow!("the lint panicked"))?
+    }
+}
+
+/// Its output comes in one piece, at its end.
+fn lint_at_low_priority() -> Result<()> {
+    let (sh, xtask) = (Shell::new()?, std::env::current_exe()?);
+    let output = cmd!(sh, "nice -n 19 {xtask} lint").ignore_status().output()?;
+    let [out, log] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    eprintln!("{out}{log}");
+    ensure!(output.status.success(), "`cargo xtask lint` failed:\n{out}{}", last_lines(&log));
+    Ok(())
+}
+
+fn last_lines(log: &str) -> &str {
+    &log[log.rmatch_indices('\n').nth(60).map_or(0, |(start, _)| start)..]
 }

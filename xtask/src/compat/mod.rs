@@ -8,12 +8,14 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 use release_workspace::ReleaseWorkspace;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::redis_server;
 
 /// The selection of `cargo xtask test`. Any other would compile dependencies with other features.
 const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
+/// With an example, cargo takes the features of dev-dependencies, and so shares its work with clippy.
+pub(crate) const LIBRARIES: [&str; 3] = ["--lib", "--example=orders", "--no-deps"];
 const FRAMES: &str = "transport-zmq/tests/protocol-1-frames.txt";
 
 #[derive(Args)]
@@ -36,7 +38,7 @@ impl Compat {
             .envs(prepared.variables())
             .run()?;
         test_frames(sh)?;
-        prepared.test_release_examples(sh)
+        Ok(prepared.release_examples(sh)?.run()?)
     }
 }
 
@@ -59,10 +61,10 @@ impl Prepared {
         [("DOTROUTE_RELEASE_PEER", &self.peer), ("DOTROUTE_RUSTDOC_JSON", &self.rustdoc_json)]
     }
 
-    /// Runs the release's `tests/examples.rs`, which includes the tests inside its examples.
-    pub(crate) fn test_release_examples(&self, sh: &Shell) -> Result<()> {
+    /// Builds the release's `tests/examples.rs`, which includes the tests inside its examples.
+    pub(crate) fn release_examples<'a>(&self, sh: &'a Shell) -> Result<Cmd<'a>> {
         let tests = self.workspace.build_example_tests(sh)?;
-        Ok(cmd!(sh, "{tests} --include-ignored --test-threads=4").run()?)
+        Ok(cmd!(sh, "{tests} --include-ignored --test-threads=4"))
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use super::EVERYTHING;
+use super::{EVERYTHING, LIBRARIES};
 
 /// Only rustdoc may see the variable: build scripts watch it, and would compile everything again.
 const WRAPPER: &str = "#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc \"$@\"\n";
@@ -27,7 +27,7 @@ pub(super) fn write(sh: &Shell, target: &Path, options: &[&str]) -> Result<PathB
             sh.remove_path(file)?;
         }
     }
-    cmd!(sh, "cargo doc {options...} {EVERYTHING...} --lib --no-deps --target-dir {target}")
+    cmd!(sh, "cargo doc {options...} {EVERYTHING...} {LIBRARIES...} --target-dir {target}")
         .env("RUSTDOC", wrapper)
         .env("RUSTDOCFLAGS", "-Z unstable-options --output-format json")
         .run()?;
