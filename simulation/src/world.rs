@@ -111,7 +111,15 @@ impl World {
     }
 
     pub(crate) fn record(&mut self, process: ProcessId, record: Record) {
+        self.record_together(process, [record]);
+    }
+
+    pub(crate) fn record_together(
+        &mut self,
+        process: ProcessId,
+        records: impl IntoIterator<Item = Record>,
+    ) {
         let time = self.unique_time();
-        self.history.push(Entry(time, process, record));
+        self.history.extend(records.into_iter().map(|record| Entry(time, process, record)));
     }
 }

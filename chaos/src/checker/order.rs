@@ -31,7 +31,9 @@ fn check_overlaps(facts: &Facts, outcomes: &[(&Key, &Outcome)], summary: &mut Su
     );
     all.sort_by_key(|&(key, it)| (it.began, key));
     for [(key, first), (other, second)] in all.array_windows().copied() {
+        let is_one_batch = (first.by, first.ended) == (second.by, second.ended);
         if second.began < first.ended
+            && !is_one_batch
             && !lost_session(facts, first, second.began)
             && !lost_session(facts, second, first.began)
         {

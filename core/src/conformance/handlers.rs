@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::fleet::bus_with;
 use super::world::{Seen, World, millis, numbers, publish, queue_stats, quickly, refusal, until};
 use crate::{
     Bus, ErrorKind, HandlerError, HandlerResult, Message, Outgoing, PartitionBy, QueueBuilder,
-    Result, Retry, failed_members, permanent,
+    Result, Retry, failed_members, permanent, transport::Capability,
 };
 
 const NEVER: Duration = Duration::from_secs(3_600);
@@ -99,7 +100,7 @@ pub(super) async fn a_batch_that_is_not_full_goes_at_a_shutdown(world: &World) -
 }
 
 pub(super) async fn a_batch_fills_from_one_partition_or_many(world: &World) -> Result<()> {
-    let bus = world.bus().await?;
+    let Some(bus) = bus_with(world, Capability::Lanes).await? else { return Ok(()) };
     let queue = bus.queue("q").bind("a").partitions(16, PartitionBy::Key);
     let seen = batches(queue, (300, NEVER), |_| Ok(())).await?;
     let keyed =
@@ -149,7 +150,8 @@ pub(super) async fn a_batch_that_fails_is_retried_whole_and_in_order(world: &Wor
 pub(super) async fn one_bad_member_of_a_batch_takes_no_neighbour_with_it(
     world: &World,
 ) -> Result<()> {
-    for retry in [quickly(2), Retry::ladder([millis(1)])] {
+    let stored = world.has(Capability::Scheduling).await?.then(|| Retry::ladder([millis(1)]));
+    for retry in [quickly(2)].into_iter().chain(stored) {
         let bus = filled(world, 64).await?;
         let judge = |batch: &[Message<u32>]| {
             assert!(!has(batch, 50), "it panics");
@@ -184,7 +186,7 @@ pub(super) async fn a_batch_that_is_split_keeps_its_order(world: &World) -> Resu
 }
 
 pub(super) async fn what_expires_while_a_batch_fills_is_left_out(world: &World) -> Result<()> {
-    let bus = world.bus().await?;
+    let Some(bus) = bus_with(world, Capability::Scheduling).await? else { return Ok(()) };
     let seen = batches(bus.queue("q").bind("a"), (10, millis(600)), |_| Ok(())).await?;
     bus.publish("a", &0).ttl(millis(300)).await?;
     bus.publish("a", &1).await?;
@@ -199,7 +201,7 @@ pub(super) async fn handlers_that_make_no_sense_are_refused(world: &World) -> Re
     refusal(queue().start().await, invalid, "add one with `on`");
     refusal(queue().on("a", one).handle(one).await, invalid, "end with `start`");
     refusal(queue().on("a", one).declare().await, invalid, "govern a handler");
-    refusal(queue().on("a".repeat(300), one).start().await, invalid, "255");
+    refusal(queue().on("a".repeat(300), one).start().await, ErrorKind::TooLarge, "255");
     refusal(batches(queue(), (0, NEVER), |_| Ok(())).await, invalid, "choose 1 to");
     refusal(batches(queue().prefetch(5), (6, NEVER), |_| Ok(())).await, invalid, "never fill");
     refusal(
@@ -230,7 +232,7 @@ pub(super) async fn a_hook_adds_headers_to_every_publish(world: &World) -> Resul
 
 pub(super) async fn health_names_the_subscriptions_that_have_ended(world: &World) -> Result<()> {
     let bus = world.bus().await?;
-    let subscribe = || bus.queue("q").handle(|_: Message| async { Ok(()) });
+    let subscribe = || bus.queue("q").bind("a").handle(|_: Message| async { Ok(()) });
     subscribe().await?.unsubscribe().await?;
     let subscription = subscribe().await?;
     assert!(bus.health().is_ready());

@@ -2,19 +2,32 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::{FutureExt, future::try_join_all};
 
 use super::world::{Gate, Seen, World, millis, next, patiently, quickly, refusal, until};
-use crate::{ErrorKind, HandlerError, Json, Message, Outgoing, Result};
+use crate::{Bus, ErrorKind, HandlerError, Json, Message, Outgoing, Result, transport::Capability};
 
 async fn double(number: Message<u32>) -> Result<u32, HandlerError> {
     Ok(2 * number.body())
 }
 
+/// A request expires, so a backend that keeps no time must refuse it.
+async fn is_refused(world: &World) -> Result<bool> {
+    let is_refused = !world.has(Capability::Scheduling).await?;
+    if is_refused {
+        refusal(world.bus().await?.request::<u32>("a", &1).await, ErrorKind::Unsupported, "expiry");
+    }
+    Ok(is_refused)
+}
+
 pub(super) async fn each_request_gets_its_own_reply(world: &World) -> Result<()> {
+    if is_refused(world).await? {
+        return Ok(());
+    }
     let askers = [world.bus().await?, world.bus().await?];
-    for _ in 0..2 {
-        world.bus().await?.queue("q").bind("double").concurrency(4).reply(double).await?;
+    let repliers = [world.bus().await?, world.bus().await?];
+    for replier in &repliers {
+        replier.queue("q").bind("double").concurrency(4).reply(double).await?;
     }
     let ask =
         async |number: u32| askers[number as usize % 2].request::<u32>("double", &number).await;
@@ -22,6 +35,8 @@ pub(super) async fn each_request_gets_its_own_reply(world: &World) -> Result<()>
     assert!(replies.iter().map(|it| *it.body()).eq((0..600).step_by(2)));
     assert!(askers[0].request::<u32>("double", Json(1)).await?.content_type().is_json());
 
+    // A client may report its publishes late, but does so before it asks for stats.
+    try_join_all(repliers.iter().chain(&askers).map(Bus::stats)).await?;
     let stats = askers[0].stats().await?;
     assert_eq!(stats.queues.iter().filter(|it| it.name.is_private()).count(), 2);
     assert_eq!((stats.published(), stats.unrouted()), (301, 0));
@@ -29,6 +44,9 @@ pub(super) async fn each_request_gets_its_own_reply(world: &World) -> Result<()>
 }
 
 pub(super) async fn a_request_that_nobody_could_answer_fails_at_once(world: &World) -> Result<()> {
+    if is_refused(world).await? {
+        return Ok(());
+    }
     let bus = world.bus().await?;
     let ask = || bus.request::<u32>("a", &1).timeout(Duration::from_secs(3_600));
     refusal(ask().await, ErrorKind::Unrouted, "\"a\"");
@@ -40,6 +58,9 @@ pub(super) async fn a_request_that_nobody_could_answer_fails_at_once(world: &Wor
 }
 
 pub(super) async fn a_request_expires_at_its_timeout(world: &World) -> Result<()> {
+    if is_refused(world).await? {
+        return Ok(());
+    }
     let bus = world.bus().await?;
     bus.queue("q").bind("a").declare().await?;
     refusal(
@@ -51,6 +72,9 @@ pub(super) async fn a_request_expires_at_its_timeout(world: &World) -> Result<()
 }
 
 pub(super) async fn the_last_error_of_a_replier_comes_back(world: &World) -> Result<()> {
+    if is_refused(world).await? {
+        return Ok(());
+    }
     let bus = world.bus().await?;
     let reply = |needs: Message<u32>| async move {
         let attempt = needs.attempt();
@@ -69,6 +93,9 @@ pub(super) async fn late_replies_are_dropped_and_counted(world: &World) -> Resul
         seen.push(*number.body());
         gate.pass().await;
         Ok(*number.body())
+    }
+    if is_refused(world).await? {
+        return Ok(());
     }
     let (bus, gone, seen, gate) =
         (world.bus().await?, world.bus().await?, Seen::new(), Gate::default());
@@ -89,6 +116,9 @@ pub(super) async fn late_replies_are_dropped_and_counted(world: &World) -> Resul
 }
 
 pub(super) async fn any_client_can_take_part_in_a_request(world: &World) -> Result<()> {
+    if is_refused(world).await? {
+        return Ok(());
+    }
     let (bus, other) = (world.bus().await?, world.bus().await?);
     let mut requests = other.subscribe("by-hand").stream::<u32>().await?;
     let answer = async {
@@ -105,7 +135,7 @@ pub(super) async fn any_client_can_take_part_in_a_request(world: &World) -> Resu
     assert_eq!(*reply.body(), 5);
 
     bus.subscribe("double").reply(double).await?;
-    let mut replies = other.queue("replies").stream::<u32>().await?;
+    let mut replies = other.queue("replies").capacity(10).stream::<u32>().await?;
     other.publish("double", &3).await?;
     other.publish("double", &4).id("r-1").header("reply-to", "replies").await?;
     let reply = next(&mut replies).await?;
@@ -117,21 +147,21 @@ pub(super) async fn any_client_can_take_part_in_a_request(world: &World) -> Resu
 pub(super) async fn a_handler_can_finish_its_request_during_a_shutdown(
     world: &World,
 ) -> Result<()> {
-    async fn ask(
-        (bus, seen, gate): (crate::Bus, Seen<u32>, Gate),
-        number: Message<u32>,
-    ) -> Result<()> {
+    async fn ask((bus, seen, gate): (Bus, Seen<u32>, Gate), number: Message<u32>) -> Result<()> {
         seen.push(0);
         gate.pass().await;
         seen.push(bus.request("double", number.body()).await?.into_body());
         Ok(())
+    }
+    if is_refused(world).await? {
+        return Ok(());
     }
     world.bus().await?.subscribe("double").reply(double).await?;
     let (bus, seen, gate) = (world.bus().await?, Seen::new(), Gate::default());
     bus.queue("q").bind("a").handle_with((bus.clone(), seen.clone(), gate.clone()), ask).await?;
     bus.publish("a", &4).await?;
     seen.at_least(1).await;
-    bus.stop_consuming().await?;
+    assert!(bus.shutdown(Duration::from_secs(3_600)).now_or_never().is_none());
     gate.open();
     patiently("the shutdown", bus.shutdown(Duration::from_secs(3_600))).await?;
     assert_eq!(seen.all(), [0, 8]);

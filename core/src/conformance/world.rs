@@ -9,7 +9,8 @@ use tokio::sync::watch;
 use super::Backend;
 use crate::{
     Bus, Error, ErrorKind, Event, Events, HandlerResult, Message, QueueBuilder, QueueStats, Result,
-    Retry, Subscription, transport::Transport,
+    Retry, Subscription,
+    transport::{Capability, Transport},
 };
 
 /// How long a condition may take to come true. Only a failing scenario waits this long.
@@ -40,6 +41,12 @@ impl World {
     /// A new client, without a bus.
     pub(super) async fn transport(&self) -> Result<Box<dyn Transport>> {
         self.backend.connect(&format!("exchange={}", self.exchanges[0])).await
+    }
+
+    pub(super) async fn has(&self, capability: Capability) -> Result<bool> {
+        let transport = self.transport().await?;
+        let has = transport.capabilities().contains(capability);
+        transport.close().await.map(|()| has)
     }
 
     /// A new client.

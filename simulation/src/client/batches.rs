@@ -126,11 +126,12 @@ fn write(
     if members.iter().any(|(key, it)| key.behavior() == Behavior::FailsOnce && it.number() == 1) {
         return Ok(Err("not yet".into()));
     }
-    for (&(key, attempt), &began) in members.iter().zip(began) {
-        world.record(
-            process,
-            Record::Handled { queue, key, deliveries: attempt.deliveries(), began },
-        );
-    }
+    let handled = members.iter().zip(began).map(|(&(key, attempt), &began)| Record::Handled {
+        queue,
+        key,
+        deliveries: attempt.deliveries(),
+        began,
+    });
+    world.record_together(process, handled);
     Ok(if is_poisoned { Err(permanent("poison").into()) } else { Ok(()) })
 }

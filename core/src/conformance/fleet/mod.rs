@@ -19,10 +19,8 @@ const HOUR: Duration = Duration::from_secs(3_600);
 
 /// A client with the queue `q` bound to `a`, if the backend has this capability. If not, this checks that
 /// what needs it is refused with nothing stored.
-async fn bus_with(world: &World, capability: Capability) -> Result<Option<Bus>> {
-    let (bus, transport) = (world.bus().await?, world.transport().await?);
-    let is_capable = transport.capabilities().contains(capability);
-    transport.close().await?;
+pub(super) async fn bus_with(world: &World, capability: Capability) -> Result<Option<Bus>> {
+    let (bus, is_capable) = (world.bus().await?, world.has(capability).await?);
     bus.queue("q").bind("a").declare().await?;
     if is_capable {
         return Ok(Some(bus));

@@ -19,9 +19,7 @@ const HOUR: Duration = Duration::from_secs(3_600);
 /// A client with the queue `q` bound to `a`, if the backend keeps time. If not, this checks that all of
 /// that is refused with nothing stored, and that plain publishes go on.
 async fn timed_bus(world: &World) -> Result<Option<Bus>> {
-    let (bus, transport) = (world.bus().await?, world.transport().await?);
-    let keeps_time = transport.capabilities().contains(Capability::Scheduling);
-    transport.close().await?;
+    let (bus, keeps_time) = (world.bus().await?, world.has(Capability::Scheduling).await?);
     bus.queue("q").bind("a").declare().await?;
     if keeps_time {
         return Ok(Some(bus));
