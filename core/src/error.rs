@@ -113,6 +113,13 @@ impl Error {
         self
     }
 
+    /// Another error of its kind, with its source.
+    pub(crate) fn reworded(&self, message: String) -> Self {
+        let mut error = Self::new(self.kind(), message);
+        Arc::make_mut(&mut error.0).source = self.0.source.clone();
+        error
+    }
+
     pub(crate) fn attach(mut self, attachment: impl Attachment) -> Self {
         Arc::make_mut(&mut self.0).attachment = Some(Arc::new(attachment));
         self

@@ -40,6 +40,11 @@ impl HandlerError {
         format!("panicked: {}", text.unwrap_or("with no message")).into()
     }
 
+    /// Whether it is an empty list of a batch's failed members.
+    pub(crate) fn names_no_member(&self) -> bool {
+        self.members.as_ref().is_some_and(|members| members.is_empty())
+    }
+
     /// Trying again could not mend it, though another consumer might.
     #[cold]
     pub(crate) fn undecodable(self) -> Self {

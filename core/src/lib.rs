@@ -93,6 +93,6 @@ pub mod internal {
         recurrence::{Recurrence, RecurrenceStep, Ticks, sleep_towards},
         server::{ConnectionId, Server, protocol},
         subscriber::{Call, Effect, Phase, Returned, Stop, Subscriber, SubscriberStep},
-        worker::{Attempt, Ending, WorkerOptions},
+        worker::{Attempt, Ending, Gathered, WorkerOptions},
     };
 }

@@ -163,7 +163,9 @@ impl SharedConnection {
     pub(super) async fn manage(&self, command: &Command) -> Result<u64> {
         let interrupted = || match self.status() {
             Status::Up(_) => Error::new(ErrorKind::Disconnected, "the connection was lost"),
-            Status::Down(cause) => Error::new(ErrorKind::Disconnected, cause.to_string()),
+            Status::Down(cause) => {
+                Error::new(ErrorKind::Disconnected, cause.to_string()).with_source(cause)
+            }
             Status::Closed(cause) => cause,
         };
         let once = async {
@@ -173,10 +175,9 @@ impl SharedConnection {
             answer.ok_or_else(interrupted)?
         };
         self.in_time("the command", once).await.map_err(|error| match error.kind() {
-            kind @ (ErrorKind::Disconnected | ErrorKind::Timeout) => Error::new(
-                kind,
-                format!("{error}; the command may have been carried out, so check the stats"),
-            ),
+            ErrorKind::Disconnected | ErrorKind::Timeout => error.reworded(format!(
+                "{error}; the command may have been carried out, so check the stats"
+            )),
             _ => error,
         })
     }

@@ -10,7 +10,7 @@ pub struct Health {
     /// Why it is not connected, unless it is.
     pub disconnected: Option<Error>,
     /// The last 64 subscriptions that ended unasked, each with the cause. One is forgotten when its queue
-    /// is subscribed to again.
+    /// is subscribed to again. A stream of a private queue is left out, since its reader gets the error.
     pub ended: Vec<(QueueName, Error)>,
 }
 
@@ -31,7 +31,7 @@ impl Bus {
         };
         let subscriptions = self.inner.subscriptions.lock();
         // One that has failed is listed until its last handler returns.
-        let ending = subscriptions.by_id.values().filter_map(|it| it.failure());
+        let ending = subscriptions.by_id.keys().filter_map(|&id| subscriptions.failure_of(id));
         Health { disconnected, ended: subscriptions.failed.iter().cloned().chain(ending).collect() }
     }
 }

@@ -75,8 +75,15 @@ struct Subscriptions {
 }
 
 impl Subscriptions {
+    /// How a subscription has failed, unless a later one has taken its place.
+    fn failure_of(&self, id: u64) -> Option<(QueueName, Error)> {
+        let failure = self.by_id.get(&id)?.failure()?;
+        self.by_id.range(id + 1..).all(|(_, later)| later.queue != failure.0).then_some(failure)
+    }
+
     fn remove(&mut self, id: u64) {
-        self.failed.extend(self.by_id.remove(&id).and_then(|it| it.failure()));
+        self.failed.extend(self.failure_of(id));
+        self.by_id.remove(&id);
         self.failed.drain(..self.failed.len().saturating_sub(64));
     }
 

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::timeout};
 
-use super::{Bus, Deliveries, Outgoing, QueueBuilder};
+use super::{Bus, Deliveries, Outgoing, QueueBuilder, connection::now};
 use crate::{
     Envelope, Error, ErrorKind, FromPayload, IntoPayload, Message, MessageId, Overflow, QueueName,
     Raw, Result, limits,
@@ -17,8 +17,9 @@ use crate::{
 pub(super) const REPLY_TO: &str = "reply-to";
 /// The id of the request that a reply answers.
 pub(super) const CORRELATION_ID: &str = "correlation-id";
-/// If a reply has it, the payload is the text of an error.
+/// If it is [`FAILED`], the reply's payload is the text of an error.
 pub(super) const REPLY_STATUS: &str = "reply-status";
+pub(super) const FAILED: &str = "error";
 
 /// The queue keeps its bus alive, so it goes when it has been unused for this long.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
@@ -170,21 +171,40 @@ impl<R: FromPayload> Request<'_, R> {
             state.inbox.clone()
         };
         let _waiting = Waiting(requests, &id);
-        let asking = async {
+        let (message, mut refusal) = (message.id(&id).expiring_in(now(), limit).mandatory(), None);
+        let publishing = async {
             let inbox = if let Some(inbox) = inbox { inbox } else { Box::pin(bus.inbox()).await? };
-            let message = message.id(&id).header(REPLY_TO, inbox.as_str()).ttl(limit).mandatory();
-            if bus.send(message).await?.queues() == 0 {
-                let cause =
-                    format!("no queue is bound for the request {topic:?}; start its replier");
-                return Err(Error::new(ErrorKind::Unrouted, cause));
+            match bus.send(message.header(REPLY_TO, inbox.as_str())).await {
+                Ok(receipt) if receipt.queues() == 0 => {
+                    let cause =
+                        format!("no queue is bound for the request {topic:?}; start its replier");
+                    return Err(Error::new(ErrorKind::Unrouted, cause));
+                }
+                // The replier may be among the queues that took it.
+                Err(error) if error.receipt().is_some_and(|it| it.queues() > 0) => {
+                    refusal = Some(error)
+                }
+                published => drop(published?),
             }
-            reply.await.unwrap_or_else(|_| Err(Error::closed()))
+            Ok(())
         };
-        let reply = timeout(limit.min(limits::LONGEST_WAIT), asking).await.unwrap_or_else(|_| {
-            let cause = format!("the request {topic:?} had no reply in {limit:?}; check that its replier runs, or allow it longer");
+        // The reply can come while the publish still waits for room in another queue.
+        let asking = async {
+            tokio::select! {
+                biased;
+                Err(error) = publishing => Err(error),
+                reply = reply => reply.unwrap_or_else(|_| Err(Error::closed())),
+            }
+        };
+        let reply = timeout(limit, asking).await.unwrap_or_else(|_| {
+            let advice = refusal
+                .map_or("check that its replier runs, or allow it longer".to_owned(), |it| {
+                    it.to_string()
+                });
+            let cause = format!("the request {topic:?} had no reply in {limit:?}; {advice}");
             Err(Error::new(ErrorKind::Timeout, cause).perhaps_stored())
         })?;
-        if reply.header(REPLY_STATUS).is_some() {
+        if reply.header(REPLY_STATUS) == Some(FAILED) {
             let reason = reply
                 .decode()
                 .unwrap_or_else(|_| String::from_utf8_lossy(reply.payload()).into_owned());

@@ -136,6 +136,7 @@ macro_rules! __conformance_scenarios {
                 a_suspect_is_alone_only_until_its_handler_returns
                 a_suspect_does_not_wait_for_a_long_handler
                 a_stream_gets_whole_batches_of_suspects
+                suspects_are_cleared_by_a_batch_handler_and_wait_for_no_full_batch
                 a_killer_among_cleared_suspects_still_dies_alone
                 what_one_cannot_decode_goes_to_another
                 what_nobody_decodes_in_time_is_a_dead_letter
@@ -145,6 +146,8 @@ macro_rules! __conformance_scenarios {
                 a_batch_goes_when_it_is_full
                 a_batch_goes_when_its_wait_is_over
                 a_batch_that_is_not_full_goes_at_a_shutdown
+                the_last_batch_of_a_private_queue_is_retried
+                a_pause_takes_back_a_batch_that_is_filling
                 a_batch_fills_from_one_partition_or_many
                 a_handler_can_fail_single_members_of_a_batch
                 a_batch_that_fails_is_retried_whole_and_in_order
@@ -158,6 +161,7 @@ macro_rules! __conformance_scenarios {
             requests: [
                 each_request_gets_its_own_reply
                 a_request_that_nobody_could_answer_fails_at_once
+                another_queue_that_is_full_fails_no_request
                 a_request_expires_at_its_timeout
                 the_last_error_of_a_replier_comes_back
                 late_replies_are_dropped_and_counted

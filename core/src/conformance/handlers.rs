@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::fleet::bus_with;
-use super::world::{Seen, World, millis, numbers, publish, queue_stats, quickly, refusal, until};
+use super::world::{
+    Seen, World, millis, numbers, patiently, publish, queue_stats, quickly, refusal, until,
+};
 use crate::{
     Bus, ErrorKind, HandlerError, HandlerResult, Message, Outgoing, PartitionBy, QueueBuilder,
     Result, Retry, failed_members, permanent, transport::Capability,
@@ -96,6 +98,30 @@ pub(super) async fn a_batch_that_is_not_full_goes_at_a_shutdown(world: &World) -
     publish(&other, "a", 0..3).await?;
     bus.shutdown(NEVER).await?;
     assert_eq!(seen.all().concat(), numbers(0..3));
+    Ok(())
+}
+
+pub(super) async fn the_last_batch_of_a_private_queue_is_retried(world: &World) -> Result<()> {
+    let bus = world.bus().await?;
+    let judge =
+        |batch: &[Message<u32>]| if batch[0].attempt() < 3 { Err("down".into()) } else { Ok(()) };
+    let seen = batches(bus.subscribe("a").retry(quickly(3)), (100, NEVER), judge).await?;
+    publish(&bus, "a", 0..3).await?;
+    patiently("its end", bus.stop_consuming()).await?;
+    assert_eq!(seen.all().concat(), numbers(0..3).repeat(3));
+    Ok(())
+}
+
+pub(super) async fn a_pause_takes_back_a_batch_that_is_filling(world: &World) -> Result<()> {
+    let Some(bus) = bus_with(world, Capability::FlowControl).await? else { return Ok(()) };
+    let seen = batches(bus.queue("q"), (4, NEVER), |_| Ok(())).await?;
+    publish(&bus, "a", 0..3).await?;
+    until(&bus, "q", |queue| queue.in_flight == 3).await?;
+    bus.pause("q").await?;
+    until(&bus, "q", |queue| queue.ready == 3).await?;
+    bus.resume("q").await?;
+    publish(&bus, "a", 3..4).await?;
+    assert_eq!(seen.at_least(1).await, [numbers(0..4)]);
     Ok(())
 }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 use futures::{FutureExt, future::try_join_all};
 
 use super::world::{Gate, Seen, World, millis, next, patiently, quickly, refusal, until};
-use crate::{Bus, ErrorKind, HandlerError, Json, Message, Outgoing, Result, transport::Capability};
+use crate::{
+    Bus, ErrorKind, HandlerError, Json, Message, Outgoing, Overflow, Result, transport::Capability,
+};
 
 async fn double(number: Message<u32>) -> Result<u32, HandlerError> {
     Ok(2 * number.body())
@@ -54,6 +56,21 @@ pub(super) async fn a_request_that_nobody_could_answer_fails_at_once(world: &Wor
     bus.queue("strays").catch_unrouted(true).declare().await?;
     refusal(ask().await, ErrorKind::Unrouted, "\"a\"");
     refusal(ask().timeout(Duration::ZERO).await, ErrorKind::InvalidInput, "timeout");
+    Ok(())
+}
+
+pub(super) async fn another_queue_that_is_full_fails_no_request(world: &World) -> Result<()> {
+    if is_refused(world).await? {
+        return Ok(());
+    }
+    let bus = world.bus().await?;
+    bus.subscribe("double").reply(double).await?;
+    for overflow in [Overflow::Reject, Overflow::Wait] {
+        bus.queue("audit").bind("#").capacity(1).overflow(overflow).declare().await?;
+        for number in 0..2 {
+            assert_eq!(*bus.request::<u32>("double", &number).await?.body(), 2 * number);
+        }
+    }
     Ok(())
 }
 

@@ -240,6 +240,17 @@ impl<C: Caller> Publisher<C> {
     }
 }
 
+/// Shortens each `ttl` that has been running since before now. One that is over expires in its queues.
+pub(super) fn with_time_left(mut batch: Arc<Batch>, now: Instant) -> Arc<Batch> {
+    if batch.messages.iter().flat_map(|it| &it.timing).any(|timing| timing.expires.is_some()) {
+        for timing in Arc::make_mut(&mut batch).messages.iter_mut().flat_map(|it| &mut it.timing) {
+            let left = timing.expires.map(|at| (at - now).max(Duration::from_micros(1)));
+            timing.ttl = left.or(timing.ttl);
+        }
+    }
+    batch
+}
+
 /// Which messages an error is about, given the size of the batch's `first`. The others go again.
 fn least_size_to_fail(error: &Error, first: u64) -> u64 {
     match error.kind() {

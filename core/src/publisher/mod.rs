@@ -20,7 +20,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flight::{Contents, InFlight};
+use flight::{Contents, InFlight, with_time_left};
 pub use pending::Caller;
 use pending::{Answers, Expiry, PendingPublish};
 use remarks::Remarks;
@@ -193,7 +193,7 @@ impl<C: Caller> Publisher<C> {
             return wait(Some(until));
         }
         if let Some(batch) = self.resend(now, connected).or_else(|| self.send(now, connected)) {
-            return PublisherStep::Send(batch);
+            return PublisherStep::Send(with_time_left(batch, now));
         }
         match self.in_flight.front() {
             Some(first) if first.answer.is_some() => wait(Some(now)),

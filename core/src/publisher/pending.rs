@@ -118,7 +118,7 @@ impl<C: Caller> PendingPublish<C> {
             Some(receipt) if receipt.is_anywhere() => "the other queues have the message",
             _ => "the message was not stored",
         };
-        let mut error = Error::new(cause.kind(), format!("{cause}; {fate}"));
+        let mut error = cause.reworded(format!("{cause}; {fate}"));
         if may_be_stored {
             error = error.perhaps_stored();
         }

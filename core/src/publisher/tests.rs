@@ -281,6 +281,21 @@ fn a_timeout_waits_a_moment_for_the_answer_to_a_held_batch() {
 }
 
 #[test]
+fn a_ttl_that_is_running_is_shorter_each_time_that_it_is_sent() {
+    let (mut client, mut request) =
+        (Client::new(Capabilities::all()), request(1, &bytes::Bytes::new()));
+    request.publication.timing.get_or_insert_default().expires = Some(client.now + TIMEOUT / 2);
+    client.publisher.push(client.now, request, Number(1));
+    for (number, left) in [(1, TIMEOUT / 4), (2, Duration::from_micros(1))] {
+        client.now += TIMEOUT / 4;
+        client.connect(number, Capabilities::all());
+        let step = client.publisher.next(client.now, &client.status);
+        let PublisherStep::Send(batch) = step else { panic!("{step:?}") };
+        assert_eq!(batch.messages[0].timing.as_ref().unwrap().ttl, Some(left));
+    }
+}
+
+#[test]
 fn past_the_hold_an_unrouted_publish_is_not_confirmed() {
     let mut client = Client::new(Capabilities::default());
     client.publish(1..=2);

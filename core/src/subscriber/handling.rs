@@ -6,7 +6,7 @@ use super::{Subscriber, calls::Stop};
 use crate::{
     HandlerError, HandlerResult, HandlerStats,
     notice::Notice,
-    worker::{Attempt, Ending},
+    worker::{Attempt, Ending, Gathered},
 };
 
 impl Subscriber {
@@ -15,9 +15,9 @@ impl Subscriber {
         self.worker.start(now)
     }
 
-    /// Whether [`start`](Self::start) has a message, retries aside.
-    pub(crate) fn can_start(&self) -> bool {
-        self.worker.can_start()
+    /// Whether [`start`](Self::start) has a message, retries aside, or a batch has news.
+    pub(crate) fn has_news_for_reader(&self) -> bool {
+        self.worker.can_start() || self.worker.has_news_for_batch()
     }
 
     /// Whether starting a message can make room to fetch another.
@@ -36,7 +36,7 @@ impl Subscriber {
 
     /// Whether it has messages to run, now or after a pause.
     pub(crate) fn has_work(&self) -> bool {
-        self.worker.waiting() > 0
+        self.worker.waiting() > 0 || self.worker.has_waiting_batch()
     }
 
     /// When [`start`](Self::start) will have a retry.
@@ -95,14 +95,14 @@ impl Subscriber {
         self.worker.is_final(attempt, error)
     }
 
-    /// Adds to a batch what there is for it. Returns how many messages it then has.
-    pub fn gather(&mut self, now: Instant, batch: &mut Vec<Attempt>) -> usize {
+    /// Adds to a batch what there is for it.
+    pub fn gather(&mut self, now: Instant, batch: &mut Vec<Attempt>) -> Gathered {
         self.worker.gather(now, batch)
     }
 
-    /// Takes out of a batch what has expired or was taken back while it waited.
-    pub fn drop_stale(&mut self, now: Instant, batch: &mut Vec<Attempt>) {
-        self.worker.drop_stale(now, batch);
+    /// Takes out of a batch what must not run, and says whether the rest may start now.
+    pub fn may_start_batch(&mut self, now: Instant, batch: &mut Vec<Attempt>) -> bool {
+        self.worker.may_start_batch(now, batch)
     }
 
     /// Gives each message of a batch an attempt of its own.

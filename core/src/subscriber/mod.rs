@@ -118,9 +118,10 @@ impl Subscriber {
         self.result.clone()
     }
 
-    /// The same, but only if it had started.
+    /// The same, but only if it had started. A private stream is its reader's business alone.
     pub(crate) fn failure(&self) -> Option<Error> {
-        self.result().err().filter(|_| self.session.is_some())
+        let is_private_stream = self.queue().is_private() && !self.has_handler;
+        self.result().err().filter(|_| self.session.is_some() && !is_private_stream)
     }
 
     /// Whether it has nothing to run, to retry or to report.

@@ -24,6 +24,9 @@ pub struct Timing {
     /// It expires so long after it is first due, unless its queue's time is shorter.
     #[serde(with = "duration", skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Duration>,
+    /// If its `ttl` is to end at this time by the publisher's clock, whenever it is sent.
+    #[serde(skip)]
+    pub(crate) expires: Option<Instant>,
     /// A queue skips it if it has a scheduled copy with its id, or remembers that id. One that takes it
     /// remembers the id for so long after it is due.
     #[serde(with = "duration", skip_serializing_if = "Option::is_none")]

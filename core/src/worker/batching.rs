@@ -2,12 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Attempt, Ending, Worker, running, schedule::Job};
-use crate::{HandlerError, HandlerResult, handler_error::Pause};
+use super::{Attempt, Ending, Intake, Worker, running, schedule::Job};
+use crate::{HandlerError, HandlerResult, handler_error::Pause, limits, transport::Verdict};
+
+/// How far a batch has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gathered {
+    Nothing,
+    Part,
+    /// It is full, or has suspects, which nothing follows until it has run.
+    All,
+}
 
 impl Worker {
-    /// Adds to a batch what there is for it. Returns how many messages it then has.
-    pub(crate) fn gather(&mut self, now: Instant, batch: &mut Vec<Attempt>) -> usize {
+    /// Adds to a batch what there is for it.
+    pub(crate) fn gather(&mut self, now: Instant, batch: &mut Vec<Attempt>) -> Gathered {
+        if self.intake == Intake::Paused {
+            self.drop_stale(now, batch);
+        }
         let size = self.options.batch.map_or(1, usize::from);
         let mut count = batch.iter().map(Attempt::count).sum::<usize>();
         while count < size
@@ -16,25 +28,54 @@ impl Worker {
             count += attempt.count();
             batch.push(attempt);
         }
-        count
+        let is_suspect = |it: &Attempt| it.deliveries() >= limits::ALONE_FROM_DELIVERY;
+        match count {
+            0 => Gathered::Nothing,
+            _ if count < size && !batch.iter().any(is_suspect) => Gathered::Part,
+            _ => Gathered::All,
+        }
     }
 
-    /// Takes out of a batch what has expired or was taken back while it waited.
-    pub(crate) fn drop_stale(&mut self, now: Instant, batch: &mut Vec<Attempt>) {
+    /// Says whether what is left of a batch may start now. If not, it is to be asked again when it
+    /// [has news](Self::has_news_for_batch).
+    pub(crate) fn may_start_batch(&mut self, now: Instant, batch: &mut Vec<Attempt>) -> bool {
+        self.drop_stale(now, batch);
+        self.has_waiting_batch = !batch.is_empty();
+        self.check_session(now);
+        self.has_waiting_batch &= self.is_in_doubt();
+        !self.has_waiting_batch
+    }
+
+    /// Whether a batch that has not started has to go back, or need wait no longer.
+    #[inline]
+    pub(crate) fn has_news_for_batch(&self) -> bool {
+        self.options.batch.is_some()
+            && ((self.intake == Intake::Paused && self.running() > 0)
+                || (self.has_waiting_batch && !(self.is_in_doubt() && self.running.are_all_ours())))
+    }
+
+    pub(crate) fn has_waiting_batch(&self) -> bool {
+        self.has_waiting_batch
+    }
+
+    /// Takes out of a batch what has expired or was taken back while it waited, and all in a pause.
+    fn drop_stale(&mut self, now: Instant, batch: &mut Vec<Attempt>) {
         batch.retain_mut(|attempt| {
             let is_ours = self.running.get(attempt.slot).is_some_and(running::Entry::is_ours);
             let has_expired = attempt.job.expires().is_some_and(|it| it <= now);
-            if let Some(entry) =
-                (!is_ours || has_expired).then(|| self.leave_slot(attempt.slot)).flatten()
-            {
-                attempt.job.key = entry.key;
-                if is_ours {
-                    self.expire(&attempt.job);
-                } else {
-                    entry.key.into_iter().for_each(|key| self.schedule.advance(key));
-                }
+            let stays = is_ours && !has_expired && self.intake != Intake::Paused;
+            let Some(entry) = (!stays).then(|| self.leave_slot(attempt.slot)).flatten() else {
+                return stays;
+            };
+            attempt.job.key = entry.key;
+            if is_ours && has_expired {
+                self.expire(&attempt.job);
+                return false;
+            } else if is_ours {
+                self.report.outcomes.push(entry.tags, Verdict::Release);
             }
-            is_ours && !has_expired
+            entry.key.into_iter().for_each(|key| self.schedule.advance(key));
+            false
         });
     }
 

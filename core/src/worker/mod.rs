@@ -17,6 +17,7 @@ mod window;
 use std::time::{Duration, Instant};
 
 pub use attempt::Attempt;
+pub use batching::Gathered;
 use fastrand::Rng;
 pub use options::WorkerOptions;
 use pace::Pace;
@@ -105,6 +106,8 @@ pub(crate) struct Worker {
     is_stalled: bool,
     /// Whether a stream's reader asked for a message and got none.
     hungry: bool,
+    /// Whether a batch is to start as soon as its session is confirmed.
+    has_waiting_batch: bool,
     is_single_active: bool,
     report: Report,
     jitter: Rng,
@@ -126,6 +129,7 @@ impl Worker {
             waiting_since: None,
             is_stalled: false,
             hungry: false,
+            has_waiting_batch: false,
             is_single_active: false,
             report: Report::default(),
             jitter: Rng::with_seed(seed),
@@ -179,7 +183,10 @@ impl Worker {
     /// Starts a job, and up to so many followers.
     fn start_with(&mut self, now: Instant, followers: u64) -> Option<Attempt> {
         if let Some(slot) = self.yielded.take() {
-            self.running.make_idle(slot as usize);
+            // No handler has seen the members of a batch yet, so they clear no suspicion.
+            if self.options.batch.is_none() {
+                self.running.make_idle(slot as usize);
+            }
             let key = self.running.get_mut(slot as usize).and_then(|running| running.key.take());
             key.into_iter().for_each(|key| self.schedule.advance(key));
         }

@@ -29,10 +29,6 @@ impl Entry {
     pub(super) fn is_ours(&self) -> bool {
         self.state < State::Disowned
     }
-
-    fn idle_followers(&self) -> u32 {
-        if self.state == State::Idle { self.tags.len as u32 - 1 } else { 0 }
-    }
 }
 
 /// Each is known by its slot.
@@ -42,8 +38,6 @@ pub(super) struct Running {
     bytes: u64,
     busy: u32,
     idle: u32,
-    /// The followers of those that are idle.
-    idle_followers: u32,
 }
 
 impl Running {
@@ -60,17 +54,8 @@ impl Running {
         self.busy > 0
     }
 
-    /// How many messages are idle.
     pub(super) fn idle(&self) -> usize {
-        (self.idle + self.idle_followers) as usize
-    }
-
-    /// Leaves an entry its first message alone.
-    pub(super) fn narrow(&mut self, slot: usize, tag: Tag) {
-        if let Some(entry) = self.entries.get_mut(slot) {
-            self.idle_followers -= entry.idle_followers();
-            entry.tags = tag.into();
-        }
+        self.idle as usize
     }
 
     #[inline]
@@ -86,16 +71,23 @@ impl Running {
         self.entries.get(slot)
     }
 
-    /// Its state, tags and bytes must stay as they are.
+    /// Leaves an entry its first message alone.
+    pub(super) fn narrow(&mut self, slot: usize, tag: Tag) {
+        if let Some(entry) = self.entries.get_mut(slot) {
+            entry.tags = tag.into();
+        }
+    }
+
+    /// Its state and bytes must stay as they are.
     pub(super) fn get_mut(&mut self, slot: usize) -> Option<&mut Entry> {
         self.entries.get_mut(slot)
     }
 
+    /// Takes in one that is not idle.
     #[inline]
     pub(super) fn insert(&mut self, entry: Entry) -> usize {
         self.bytes += entry.bytes;
         self.busy += u32::from(entry.state == State::Busy);
-        self.idle += u32::from(entry.state == State::Idle);
         self.entries.insert(entry)
     }
 
@@ -105,7 +97,6 @@ impl Running {
         self.bytes -= entry.bytes;
         self.busy -= u32::from(entry.state == State::Busy);
         self.idle -= u32::from(entry.state == State::Idle);
-        self.idle_followers -= entry.idle_followers();
         Some(entry)
     }
 
@@ -116,13 +107,12 @@ impl Running {
     pub(super) fn make_idle(&mut self, slot: usize) {
         if let Some(entry) = self.entries.get_mut(slot).filter(|entry| entry.state == State::Busy) {
             (entry.state, self.busy, self.idle) = (State::Idle, self.busy - 1, self.idle + 1);
-            self.idle_followers += entry.idle_followers();
         }
     }
 
     /// Moves all on to `state`, which is [`State::Disowned`] or later.
     pub(super) fn disown(&mut self, state: State) {
         self.entries.iter_mut().for_each(|(_, entry)| entry.state = entry.state.max(state));
-        (self.busy, self.idle, self.idle_followers) = (0, 0, 0);
+        (self.busy, self.idle) = (0, 0);
     }
 }

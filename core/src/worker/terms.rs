@@ -86,7 +86,8 @@ impl Worker {
     pub(super) fn check_session(&mut self, now: Instant) -> Option<Instant> {
         let partitioned = self.partitioned.as_mut()?;
         let stale_at = partitioned.confirmed_at.map(|at| at + self.options.liveness / 3);
-        let (stale_at, has_ready) = (stale_at.filter(|&at| now < at), self.schedule.has_ready(now));
+        let stale_at = stale_at.filter(|&at| now < at);
+        let has_ready = self.has_waiting_batch || self.schedule.has_ready(now);
         partitioned.is_in_doubt = has_ready && stale_at.is_none();
         stale_at.filter(|_| has_ready)
     }

@@ -9,7 +9,7 @@ use dotroute_chaos::{
 };
 use dotroute_core::{
     HandlerResult,
-    internal::{Attempt, Subscriber},
+    internal::{Attempt, Gathered, Subscriber},
     permanent,
 };
 
@@ -19,7 +19,6 @@ const WAIT: Time = 5 * MILLISECOND;
 const WORK: Time = 10 * MILLISECOND;
 
 pub(super) struct BatchHandler {
-    size: usize,
     state: State,
     batch: Vec<Attempt>,
     parts: Vec<Vec<Attempt>>,
@@ -29,6 +28,8 @@ enum State {
     Gathering {
         until: Option<Time>,
     },
+    /// For its session to be confirmed.
+    Waiting,
     /// With a time for each message, since the checker orders them by that.
     Running {
         began: Vec<Time>,
@@ -37,13 +38,8 @@ enum State {
 }
 
 impl BatchHandler {
-    pub(super) fn new(size: u16) -> Self {
-        Self {
-            size: size.into(),
-            state: State::Gathering { until: None },
-            batch: Vec::new(),
-            parts: Vec::new(),
-        }
+    pub(super) fn new() -> Self {
+        Self { state: State::Gathering { until: None }, batch: Vec::new(), parts: Vec::new() }
     }
 
     pub(super) fn is_gathering(&self) -> bool {
@@ -53,6 +49,7 @@ impl BatchHandler {
     pub(super) fn deadline(&self) -> Option<Time> {
         match self.state {
             State::Gathering { until } => until,
+            State::Waiting => None,
             State::Running { until, .. } => Some(until),
         }
     }
@@ -67,12 +64,14 @@ impl BatchHandler {
         loop {
             match &mut self.state {
                 State::Gathering { until } => {
-                    let count = machine.gather(world.instant(), &mut self.batch);
-                    *until = until.or((count > 0).then_some(world.now + WAIT));
-                    if count < self.size && until.is_none_or(|until| world.now < until) {
+                    let gathered = machine.gather(world.instant(), &mut self.batch);
+                    *until =
+                        (gathered == Gathered::Part).then(|| until.unwrap_or(world.now + WAIT));
+                    if gathered != Gathered::All && until.is_none_or(|until| world.now < until) {
                         return Ok(());
                     }
                 }
+                State::Waiting => {}
                 State::Running { began, until } => {
                     let result = if self.batch.iter().any(|it| machine.is_aborted(it)) {
                         Err("aborted".into())
@@ -86,23 +85,25 @@ impl BatchHandler {
                     machine.finish_batch(world.instant(), batch, result, elapsed, &mut self.parts);
                 }
             }
-            self.begin(machine, world);
+            self.state = self.begin(machine, world);
+            if matches!(self.state, State::Waiting) {
+                return Ok(());
+            }
         }
     }
 
     /// Starts on the batch that has gathered, or on the next part of one.
-    fn begin(&mut self, machine: &mut Subscriber, world: &mut World) {
-        machine.drop_stale(world.instant(), &mut self.batch);
-        while self.batch.is_empty() {
-            let Some(part) = self.parts.pop() else {
-                self.state = State::Gathering { until: None };
-                return;
-            };
+    fn begin(&mut self, machine: &mut Subscriber, world: &mut World) -> State {
+        while machine.may_start_batch(world.instant(), &mut self.batch) {
+            if !self.batch.is_empty() {
+                let began =
+                    self.batch.iter().flat_map(Attempt::messages).map(|_| world.unique_time());
+                return State::Running { began: began.collect(), until: world.now + WORK };
+            }
+            let Some(part) = self.parts.pop() else { return State::Gathering { until: None } };
             self.batch = part;
-            machine.drop_stale(world.instant(), &mut self.batch);
         }
-        let began = self.batch.iter().flat_map(Attempt::messages).map(|_| world.unique_time());
-        self.state = State::Running { began: began.collect(), until: world.now + WORK };
+        State::Waiting
     }
 }
 

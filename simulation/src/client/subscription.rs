@@ -107,7 +107,7 @@ impl Subscription {
             window,
             running,
             timed_handler: None,
-            batches: batch.map(BatchHandler::new),
+            batches: batch.map(|_| BatchHandler::new()),
             received: 0,
             state,
             has_ended,

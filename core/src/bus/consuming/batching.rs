@@ -21,7 +21,7 @@ use crate::{
     bus::connection::{now, sleep_until_some},
     limits,
     spans::{self, ProcessSpan},
-    worker::{Attempt, Ending},
+    worker::{Attempt, Ending, Gathered},
 };
 
 /// Batches.
@@ -45,7 +45,7 @@ impl QueueBuilder {
         let (reader, timeout) = (self.check_batch(size)?, self.timeout);
         let subscription = self.attach(reader).await?;
         let (subscriber, wait) = (Arc::clone(&subscription.0), wait.min(limits::LONGEST_WAIT));
-        let task = tokio::spawn(BatchRunner { subscriber, handler, size, wait, timeout }.run());
+        let task = tokio::spawn(BatchRunner { subscriber, handler, wait, timeout }.run());
         subscription.0.runner.get_or_init(|| task.abort_handle());
         Ok(subscription)
     }
@@ -90,7 +90,6 @@ impl QueueBuilder {
 struct BatchRunner<H> {
     subscriber: Arc<SharedSubscriber>,
     handler: H,
-    size: usize,
     wait: Duration,
     timeout: Option<Duration>,
 }
@@ -115,17 +114,18 @@ impl<H> BatchRunner<H> {
     async fn gather(&self) -> Option<Vec<Attempt>> {
         let (mut batch, mut deadline) = (Vec::new(), None);
         loop {
-            let count =
+            let gathered =
                 self.subscriber.update_for_driver(|machine| machine.gather(now(), &mut batch));
-            deadline = deadline.or((count > 0).then(|| now() + self.wait));
-            let has_more = count < self.size
+            deadline =
+                (gathered == Gathered::Part).then(|| deadline.unwrap_or_else(|| now() + self.wait));
+            let has_more = gathered != Gathered::All
                 && tokio::select! {
                     biased;
                     has_more = self.subscriber.has_more() => has_more,
                     () = sleep_until_some(deadline) => false,
                 };
             if !has_more {
-                return (count > 0).then_some(batch);
+                return (gathered != Gathered::Nothing).then_some(batch);
             }
         }
     }
@@ -163,13 +163,15 @@ impl<H> BatchRunner<H> {
         F: Future<Output = HandlerResult>,
         T: FromPayload,
     {
-        let (subscriber, began) = (&self.subscriber, now());
-        subscriber.update_for_driver(|machine| machine.drop_stale(began, &mut batch));
-        let messages = self.open(&mut batch);
+        let subscriber = &self.subscriber;
+        while !subscriber.update_for_driver(|machine| machine.may_start_batch(now(), &mut batch)) {
+            subscriber.has_more().await;
+        }
+        let (began, messages) = (now(), self.open(&mut batch));
         let Some(first) = batch.first() else { return };
         let (queue, count) = (&subscriber.queue, messages.len());
-        let span = spans::of_batch_handler(queue, count);
         let process = ProcessSpan::begin_batch(queue, messages.iter().map(|message| &**message));
+        let span = process.within(|| spans::of_batch_handler(queue, count));
         let (mut messages, mut handling) = (Some(messages), pin!(None));
         let handled = poll_fn(|cx| {
             within(&span, &process, || {
@@ -184,12 +186,12 @@ impl<H> BatchRunner<H> {
             result = in_time(handled, began, self.timeout) => result,
             () = subscriber.aborted(first) => Err(ABORTED.into()),
         };
+        let result =
+            result.or_else(|error| if error.names_no_member() { Ok(()) } else { Err(error) });
         let dropped = catch_unwind(AssertUnwindSafe(|| handling.set(None)));
         let result = result.and(dropped.map_err(|panic| HandlerError::from_panic(&*panic)));
         process.end(&result);
-        if let Err(HandlerError { reason, members, .. }) = &result
-            && members.as_ref().is_none_or(|members| !members.is_empty())
-        {
+        if let Err(HandlerError { reason, .. }) = &result {
             tracing::warn!(?queue, messages = count, ?reason, "the batch handler failed");
         }
         let ended = now();

@@ -1,13 +1,15 @@
 //! A handler whose result goes back to whoever sent the request.
 
-use futures::TryFutureExt;
+use std::panic::AssertUnwindSafe;
+
+use futures::{FutureExt, TryFutureExt};
 use serde::Serialize;
 
 use super::{QueueBuilder, Subscription};
 use crate::{
     Bus, Envelope, ErrorKind, Failure, FromPayload, HandlerError, IntoPayload, Json, Message,
     Outgoing, Result,
-    bus::requesting::{CORRELATION_ID, REPLY_STATUS, REPLY_TO},
+    bus::requesting::{CORRELATION_ID, FAILED, REPLY_STATUS, REPLY_TO},
 };
 
 /// Requests.
@@ -32,7 +34,11 @@ impl QueueBuilder {
             let encoded = handler(message).map_ok(encode);
             async move {
                 let payload = encoded.await?.map_err(crate::permanent)?;
-                Ok(send(&bus, &request, Outgoing::new(request.topic(), payload)).await?)
+                let sent = send(&bus, &request, Outgoing::new(request.topic(), payload)).await;
+                sent.map_err(|error| match error.kind() {
+                    ErrorKind::TooLarge | ErrorKind::InvalidInput => crate::permanent(error).into(),
+                    _ => error.into(),
+                })
             }
         };
         self.run_in_layers(answer, replier).await
@@ -68,8 +74,10 @@ async fn send(bus: &Bus, request: &Envelope, reply: Outgoing) -> Result<()> {
 
 pub(super) async fn send_failure(bus: &Bus, request: &Envelope, error: &HandlerError) {
     let reason = Json(Failure::new(&error.reason, 0).reason);
-    let reply = Outgoing::new(request.topic(), reason).header(REPLY_STATUS, "error");
-    if let Err(cause) = send(bus, request, reply).await {
+    let reply = Outgoing::new(request.topic(), reason).header(REPLY_STATUS, FAILED);
+    // It runs the program's hooks.
+    let sent = AssertUnwindSafe(send(bus, request, reply).err_into()).catch_unwind().await;
+    if let Err(cause) = sent.unwrap_or_else(|panic| Err(HandlerError::from_panic(&*panic))) {
         tracing::warn!(id = ?request.id(), %cause, "cannot tell a requester that its request failed");
     }
 }

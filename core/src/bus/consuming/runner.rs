@@ -128,8 +128,10 @@ impl<H> Runner<H> {
         let (mut span, mut process) = (Span::none(), ProcessSpan::default());
         let at_once = poll_fn(|cx| {
             loop {
-                span = spans::of_handler(queue, attempt.message(), attempt.number());
                 process = ProcessSpan::begin(queue, attempt.message(), attempt.number());
+                // A layer that exports `tracing`'s spans takes the current context for their parent.
+                span = process
+                    .within(|| spans::of_handler(queue, attempt.message(), attempt.number()));
                 let poll = within(&span, &process, || {
                     handling.set(Some((self.handler)(attempt.open()?)));
                     poll_handler(handling.as_mut(), cx)

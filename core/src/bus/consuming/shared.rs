@@ -70,8 +70,9 @@ impl SharedSubscriber {
         self.may_go_on.store(state.machine.may_go_on(), Ordering::Relaxed);
         let has_advanced = state.machine.phase() != phase;
         let State { machine, reader } = &mut *state;
-        let reader =
-            reader.take_if(|_| has_advanced || machine.can_start() || machine.next_due() != due);
+        let reader = reader.take_if(|_| {
+            has_advanced || machine.has_news_for_reader() || machine.next_due() != due
+        });
         drop(state);
         reader.into_iter().for_each(Waker::wake);
         if has_advanced {
@@ -103,10 +104,10 @@ impl SharedSubscriber {
         timer: &mut Option<Pin<Box<Sleep>>>,
     ) -> Poll<bool> {
         let mut state = self.state.lock();
-        if state.machine.can_start() {
+        if state.machine.has_news_for_reader() {
             return Poll::Ready(true);
         }
-        if state.machine.phase() >= Phase::Ending {
+        if state.machine.phase() >= Phase::Ending && !state.machine.has_work() {
             return Poll::Ready(false);
         }
         state.reader = Some(cx.waker().clone());

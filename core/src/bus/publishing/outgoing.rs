@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use compact_str::{CompactString, format_compact};
@@ -130,6 +130,14 @@ impl Outgoing {
     /// shorter. No handler starts on it after that.
     pub fn ttl(self, ttl: Duration) -> Self {
         self.timed(|timing| check_lifetime("a ttl", ttl).map(|ttl| timing.ttl = Some(ttl)))
+    }
+
+    /// Like [`ttl`](Self::ttl), but counted from `now`, however long it then takes to store.
+    pub(in crate::bus) fn expiring_in(self, now: Instant, ttl: Duration) -> Self {
+        self.ttl(ttl).timed(|timing| {
+            timing.expires = Some(now + ttl);
+            Ok(())
+        })
     }
 
     /// Has each queue take its [`id`](Self::id) only once, from now until `window` after it is due. The

@@ -57,6 +57,20 @@ pub(crate) async fn a_stream_gets_whole_batches_of_suspects(world: &World) -> Re
     Ok(())
 }
 
+pub(crate) async fn suspects_are_cleared_by_a_batch_handler_and_wait_for_no_full_batch(
+    world: &World,
+) -> Result<()> {
+    let Some(bus) = with_suspects(world, 7).await? else { return Ok(()) };
+    let (seen, note) = (Seen::new(), async |seen: Seen<usize>, batch: Vec<Message>| {
+        seen.push(batch.len());
+        crate::HandlerResult::Ok(())
+    });
+    bus.queue("q").handle_batch_with(100, HOUR, seen.clone(), note).await?;
+    bus.idle().await?;
+    assert_eq!(seen.all(), [1, 2, 4]);
+    Ok(())
+}
+
 pub(crate) async fn a_killer_among_cleared_suspects_still_dies_alone(world: &World) -> Result<()> {
     const KILLER: u32 = 40;
     let Some(bus) = with_suspects(world, 100).await? else { return Ok(()) };
