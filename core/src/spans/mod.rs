@@ -7,13 +7,19 @@ mod unrecorded;
 
 #[cfg(feature = "opentelemetry")]
 pub(crate) use recorded::{ProcessSpan, SendSpan};
-use tracing::{Span, info_span};
+use tracing::{Span, info_span, level_filters::LevelFilter};
 #[cfg(not(feature = "opentelemetry"))]
 pub(crate) use unrecorded::{ProcessSpan, SendSpan};
 
 use crate::{Envelope, QueueName};
 
+/// Even a span that nobody wants costs as much as a quick handler's call.
 #[inline]
+pub(crate) fn are_wanted() -> bool {
+    LevelFilter::current() >= LevelFilter::INFO
+}
+
+#[inline(never)]
 pub(crate) fn of_handler(queue: &QueueName, message: &Envelope, attempt: u32) -> Span {
     info_span!("handle", ?queue, topic = ?message.topic(), id = ?message.id(), attempt)
 }

@@ -174,7 +174,7 @@ impl<H> BatchRunner<H> {
         let span = process.within(|| spans::of_batch_handler(queue, count));
         let (mut messages, mut handling) = (Some(messages), pin!(None));
         let handled = poll_fn(|cx| {
-            within(&span, &process, || {
+            within(Some(&span), &process, || {
                 if let Some(messages) = messages.take() {
                     handling.set(Some((self.handler)(messages)));
                 }

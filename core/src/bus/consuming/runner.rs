@@ -125,14 +125,18 @@ impl<H> Runner<H> {
         T: FromPayload,
     {
         let (mut handling, queue) = (pin!(None), &self.subscriber.queue);
-        let (mut span, mut process) = (Span::none(), ProcessSpan::default());
+        let (mut span, mut process) = (None, ProcessSpan::default());
         let at_once = poll_fn(|cx| {
             loop {
                 process = ProcessSpan::begin(queue, attempt.message(), attempt.number());
                 // A layer that exports `tracing`'s spans takes the current context for their parent.
-                span = process
-                    .within(|| spans::of_handler(queue, attempt.message(), attempt.number()));
-                let poll = within(&span, &process, || {
+                if spans::are_wanted() {
+                    span =
+                        Some(process.within(|| {
+                            spans::of_handler(queue, attempt.message(), attempt.number())
+                        }));
+                }
+                let poll = within(span.as_ref(), &process, || {
                     handling.set(Some((self.handler)(attempt.open()?)));
                     poll_handler(handling.as_mut(), cx)
                 });
@@ -149,8 +153,9 @@ impl<H> Runner<H> {
                 if attempt.has_followers() {
                     self.subscriber.narrow(&mut attempt);
                 }
-                let rest =
-                    poll_fn(|cx| within(&span, &process, || poll_handler(handling.as_mut(), cx)));
+                let rest = poll_fn(|cx| {
+                    within(span.as_ref(), &process, || poll_handler(handling.as_mut(), cx))
+                });
                 tokio::select! {
                     biased;
                     () = self.subscriber.aborted(&attempt) => Err(ABORTED.into()),
@@ -206,10 +211,14 @@ pub(super) fn poll_handler<F: Future<Output = HandlerResult>>(
 /// Polls a handler in its spans, and turns a panic into its error.
 #[inline]
 pub(super) fn within(
-    span: &Span,
+    span: Option<&Span>,
     process: &ProcessSpan,
     poll: impl FnOnce() -> Poll<HandlerResult>,
 ) -> Poll<HandlerResult> {
-    catch_unwind(AssertUnwindSafe(|| process.within(|| span.in_scope(poll))))
+    let in_span = || {
+        let _entered = span.map(Span::enter);
+        poll()
+    };
+    catch_unwind(AssertUnwindSafe(|| process.within(in_span)))
         .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))))
 }

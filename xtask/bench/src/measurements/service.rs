@@ -35,7 +35,7 @@ pub(crate) async fn measure(
                 .bind(PATTERN)
                 .reply(|text: Message<String>| async { Ok(text.into_body()) })
                 .await?;
-            let ask = async || Ok(client.request::<String>(TOPIC, TEXT).await?.body() == TEXT);
+            let ask = || async { Ok(client.request::<String>(TOPIC, TEXT).await?.body() == TEXT) };
             (Metric::P50Nanoseconds, median_time(length, ask).await?)
         }
         ServiceTrial::TimedOutRequests => (Metric::Bytes, timed_out(&bus).await?),
@@ -59,12 +59,15 @@ pub(crate) async fn nats_request(url: &str, length: Duration) -> Result<Reading>
     });
     // This follows the subscription on its connection, so afterwards the server has that.
     itself.request(TOPIC, Bytes::new()).await?;
-    let ask = async || Ok(client.request(TOPIC, TEXT.into()).await?.payload == TEXT);
+    let ask = || async { Ok(client.request(TOPIC, TEXT.into()).await?.payload == TEXT) };
     Ok([(Metric::P50Nanoseconds, median_time(length, ask).await?)].into())
 }
 
 /// `ask` says whether the reply was right.
-async fn median_time(length: Duration, ask: impl AsyncFn() -> Result<bool>) -> Result<f64> {
+async fn median_time<F: Future<Output = Result<bool>>>(
+    length: Duration,
+    ask: impl Fn() -> F,
+) -> Result<f64> {
     const WARM_UP: usize = 200;
     let (first, mut times) = (Instant::now(), Vec::new());
     while first.elapsed() < length || times.len() < WARM_UP + 1_000 {
@@ -136,7 +139,7 @@ async fn pipe(
 async fn timed_out(bus: &Bus) -> Result<f64> {
     const REQUESTS: usize = 1_000_000;
     bus.queue(QUEUE).bind(PATTERN).capacity(1_000).overflow(Overflow::DropOldest).declare().await?;
-    let ask = async |_| {
+    let ask = |_| async {
         let reply = bus.request::<String>(TOPIC, TEXT).timeout(Duration::from_millis(20)).await;
         ensure!(
             reply.as_ref().is_err_and(|it| it.kind() == ErrorKind::Timeout),
