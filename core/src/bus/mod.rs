@@ -70,6 +70,8 @@ struct Subscriptions {
     by_id: BTreeMap<u64, Arc<SharedSubscriber>>,
     added: u64,
     closed: bool,
+    /// The one for replies, which is not among those.
+    inbox: Option<Arc<SharedSubscriber>>,
     /// For [`Health::ended`].
     failed: Vec<(QueueName, Error)>,
 }
@@ -99,7 +101,11 @@ impl Subscriptions {
         }
         self.added += 1;
         let subscriber = Arc::new(make(self.added));
-        self.by_id.extend(is_listed.then(|| (self.added, Arc::clone(&subscriber))));
+        if is_listed {
+            self.by_id.insert(self.added, Arc::clone(&subscriber));
+        } else {
+            self.inbox = Some(Arc::clone(&subscriber));
+        }
         Ok((self.added, subscriber))
     }
 }

@@ -156,7 +156,9 @@ impl Bus {
 
         let aborted = subscribers.iter().map(|subscriber| subscriber.abort()).sum();
         publisher.close();
-        let settled = join_all(subscribers.iter().map(|subscriber| subscriber.finished()));
+        let inbox = self.inner.subscriptions.lock().inbox.take().inspect(|it| it.stop(Stop::Now));
+        let settled =
+            join_all(subscribers.iter().chain(&inbox).map(|subscriber| subscriber.finished()));
         let grace = Instant::now() + GRACE;
         let (settled, _) =
             tokio::join!(timeout_at(grace, settled), timeout_at(grace, publisher.sent()));

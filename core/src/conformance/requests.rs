@@ -42,6 +42,9 @@ pub(super) async fn each_request_gets_its_own_reply(world: &World) -> Result<()>
     let stats = askers[0].stats().await?;
     assert_eq!(stats.queues.iter().filter(|it| it.name.is_private()).count(), 2);
     assert_eq!((stats.published(), stats.unrouted()), (301, 0));
+    askers[1].request::<u32>("double", &1).await?;
+    assert!(askers[1].shutdown(Duration::from_secs(60)).await?.is_clean());
+    assert_eq!(askers[0].stats().await?.queues.len(), 2);
     Ok(())
 }
 

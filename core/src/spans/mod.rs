@@ -6,24 +6,60 @@ mod recorded;
 mod unrecorded;
 
 #[cfg(feature = "opentelemetry")]
-pub(crate) use recorded::{ProcessSpan, SendSpan};
+use recorded::ProcessSpan;
+#[cfg(feature = "opentelemetry")]
+pub(crate) use recorded::SendSpan;
 use tracing::{Span, info_span, level_filters::LevelFilter};
 #[cfg(not(feature = "opentelemetry"))]
-pub(crate) use unrecorded::{ProcessSpan, SendSpan};
+use unrecorded::ProcessSpan;
+#[cfg(not(feature = "opentelemetry"))]
+pub(crate) use unrecorded::SendSpan;
 
-use crate::{Envelope, QueueName};
+use crate::{Envelope, HandlerResult, QueueName};
 
-/// Even a span that nobody wants costs as much as a quick handler's call.
-#[inline]
-pub(crate) fn are_wanted() -> bool {
-    LevelFilter::current() >= LevelFilter::INFO
-}
+/// Those of one call of a handler.
+#[derive(Default)]
+pub(crate) struct Spans(Option<(ProcessSpan, Span)>);
 
-#[inline(never)]
-pub(crate) fn of_handler(queue: &QueueName, message: &Envelope, attempt: u32) -> Span {
-    info_span!("handle", ?queue, topic = ?message.topic(), id = ?message.id(), attempt)
-}
+impl Spans {
+    /// Even spans that nobody wants cost as much as a quick handler's call.
+    #[inline]
+    pub(crate) fn are_wanted() -> bool {
+        SendSpan::IS_RECORDED || LevelFilter::current() >= LevelFilter::INFO
+    }
 
-pub(crate) fn of_batch_handler(queue: &QueueName, messages: usize) -> Span {
-    info_span!("handle_batch", ?queue, messages)
+    pub(crate) fn of_handler(queue: &QueueName, message: &Envelope, attempt: u32) -> Self {
+        Self::of(
+            ProcessSpan::begin(queue, message, attempt),
+            || info_span!("handle", ?queue, topic = ?message.topic(), id = ?message.id(), attempt),
+        )
+    }
+
+    pub(crate) fn of_batch_handler<'a>(
+        queue: &QueueName,
+        batch: impl ExactSizeIterator<Item = &'a Envelope>,
+    ) -> Self {
+        let messages = batch.len();
+        Self::of(ProcessSpan::begin_batch(queue, batch), || {
+            info_span!("handle_batch", ?queue, messages)
+        })
+    }
+
+    /// A layer that exports `tracing`'s spans takes the current context for their parent.
+    fn of(process: ProcessSpan, span: impl FnOnce() -> Span) -> Self {
+        let span = process.within(span);
+        Self(Some((process, span)))
+    }
+
+    pub(crate) fn within<R>(&self, work: impl FnOnce() -> R) -> R {
+        match &self.0 {
+            Some((process, span)) => process.within(|| span.in_scope(work)),
+            None => work(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn end(&self, result: &HandlerResult) {
+        self.0.iter().for_each(|(process, _)| process.end(result));
+    }
 }

@@ -104,7 +104,6 @@ impl SendSpan {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct ProcessSpan(Context);
 
 impl ProcessSpan {

@@ -18,7 +18,6 @@ impl SendSpan {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct ProcessSpan(());
 
 impl ProcessSpan {

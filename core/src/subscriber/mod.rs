@@ -5,6 +5,7 @@
 
 mod calls;
 mod handling;
+mod report_delay;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use calls::{Call, Effect, Phase, Returned, Stop, SubscriberStep};
 use fastrand::Rng;
+use report_delay::ReportDelay;
 
 use crate::{
     Error, ErrorKind, Event, HandlerStats, QueueName, QueueSpec, Result,
@@ -48,6 +50,8 @@ pub struct Subscriber {
     attached_on: Option<u64>,
     /// What the backend has been sent, or is about to be, and has not confirmed.
     unconfirmed: Report,
+    /// Boxed, because an idle subscription pays for its size.
+    report_delay: Option<Box<ReportDelay>>,
     /// The window that the backend has, unless it may have news.
     window: Option<Window>,
     leasing_since: Option<Instant>,
@@ -93,6 +97,7 @@ impl Subscriber {
             session: None,
             attached_on: None,
             unconfirmed: Report::default(),
+            report_delay: None,
             window: None,
             leasing_since: None,
             is_unbound: false,
@@ -103,6 +108,11 @@ impl Subscriber {
             discarded: 0,
             effects: Vec::new(),
         }
+    }
+
+    /// Has it report its outcomes only now and then, which suits a queue that nobody else reads.
+    pub(crate) fn delay_reports(&mut self) {
+        self.report_delay = Some(Box::default());
     }
 
     pub fn queue(&self) -> &QueueName {
@@ -165,6 +175,8 @@ impl Subscriber {
             (_, Some(connected)) if self.attached_on == Some(connected.number) => {
                 let deadline = self.worker.advance(now);
                 let call = self.next_when_attached(now, connected);
+                let report_at = self.report_delay.as_ref().and_then(|it| it.until());
+                let deadline = deadline.into_iter().chain(report_at).min();
                 call.map_or(SubscriberStep::Listen(deadline), SubscriberStep::Call)
             }
             (_, Some(connected)) => match self.next_to_attach(connected) {
@@ -202,7 +214,11 @@ impl Subscriber {
             let unbinding = Declaration { queue: self.queue().clone(), spec, exact: true };
             return Some(Call::Declare(Box::new(unbinding)));
         }
-        self.worker.take_report(&mut self.unconfirmed);
+        let is_delayed =
+            self.report_delay.as_mut().is_some_and(|it| it.applies(now, self.worker.unreported()));
+        if !is_delayed || self.stop.is_some() {
+            self.worker.take_report(&mut self.unconfirmed);
+        }
         if let Err(cause) = connected
             .capabilities
             .allow(Capability::Scheduling.when(!self.unconfirmed.notes.is_empty()))

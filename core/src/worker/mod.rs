@@ -367,6 +367,11 @@ impl Worker {
         !self.report.outcomes.is_empty()
     }
 
+    /// How many messages that report is about.
+    pub(crate) fn unreported(&self) -> u64 {
+        self.report.outcomes.ranges().iter().map(|(tags, _)| tags.len).sum()
+    }
+
     /// Adds what is new to `report`.
     pub(crate) fn take_report(&mut self, report: &mut Report) {
         report.outcomes.append(&mut self.report.outcomes);

@@ -13,14 +13,14 @@ use futures::TryFutureExt;
 use super::{
     QueueBuilder, Subscription,
     builder::Reader,
-    runner::{ABORTED, in_time, poll_handler, within},
+    runner::{ABORTED, in_time, poll_handler, without_panic},
     shared::SharedSubscriber,
 };
 use crate::{
     Error, FromPayload, HandlerError, HandlerResult, Message, Result,
     bus::connection::{now, sleep_until_some},
     limits,
-    spans::{self, ProcessSpan},
+    spans::Spans,
     worker::{Attempt, Ending, Gathered},
 };
 
@@ -170,15 +170,16 @@ impl<H> BatchRunner<H> {
         let (began, messages) = (now(), self.open(&mut batch));
         let Some(first) = batch.first() else { return };
         let (queue, count) = (&subscriber.queue, messages.len());
-        let process = ProcessSpan::begin_batch(queue, messages.iter().map(|message| &**message));
-        let span = process.within(|| spans::of_batch_handler(queue, count));
+        let spans = Spans::of_batch_handler(queue, messages.iter().map(|message| &**message));
         let (mut messages, mut handling) = (Some(messages), pin!(None));
         let handled = poll_fn(|cx| {
-            within(Some(&span), &process, || {
-                if let Some(messages) = messages.take() {
-                    handling.set(Some((self.handler)(messages)));
-                }
-                poll_handler(handling.as_mut(), cx)
+            without_panic(|| {
+                spans.within(|| {
+                    if let Some(messages) = messages.take() {
+                        handling.set(Some((self.handler)(messages)));
+                    }
+                    poll_handler(handling.as_mut(), cx)
+                })
             })
         });
         let result = tokio::select! {
@@ -190,7 +191,7 @@ impl<H> BatchRunner<H> {
             result.or_else(|error| if error.names_no_member() { Ok(()) } else { Err(error) });
         let dropped = catch_unwind(AssertUnwindSafe(|| handling.set(None)));
         let result = result.and(dropped.map_err(|panic| HandlerError::from_panic(&*panic)));
-        process.end(&result);
+        spans.end(&result);
         if let Err(HandlerError { reason, .. }) = &result {
             tracing::warn!(?queue, messages = count, ?reason, "the batch handler failed");
         }

@@ -376,7 +376,11 @@ impl QueueBuilder {
             let is_listed = !matches!(reader, Reader::Inbox);
             let (id, subscriber) = bus.inner.subscriptions.lock().add(is_listed, |id| {
                 let consumer = ConsumerSpec::new(queue, id, name);
-                let machine = Subscriber::new(declarations, consumer, options, fastrand::u64(..));
+                let mut machine =
+                    Subscriber::new(declarations, consumer, options, fastrand::u64(..));
+                if !is_listed {
+                    machine.delay_reports();
+                }
                 SharedSubscriber::new(machine, Arc::clone(&connection))
             })?;
             // The driver does the rest, so that it can clean up if this call is dropped.

@@ -10,14 +10,13 @@ use std::{
 };
 
 use tokio::{task::JoinSet, time::timeout_at};
-use tracing::Span;
 
 use super::{replying::send_failure, shared::SharedSubscriber};
 use crate::{
     Bus, FromPayload, HandlerError, HandlerResult, Message,
     bus::connection::now,
     limits,
-    spans::{self, ProcessSpan},
+    spans::Spans,
     worker::{Attempt, Ending},
 };
 
@@ -125,26 +124,25 @@ impl<H> Runner<H> {
         T: FromPayload,
     {
         let (mut handling, queue) = (pin!(None), &self.subscriber.queue);
-        let (mut span, mut process) = (None, ProcessSpan::default());
+        let mut spans = Spans::default();
+        let has_spans = Spans::are_wanted();
         let at_once = poll_fn(|cx| {
             loop {
-                process = ProcessSpan::begin(queue, attempt.message(), attempt.number());
-                // A layer that exports `tracing`'s spans takes the current context for their parent.
-                if spans::are_wanted() {
-                    span =
-                        Some(process.within(|| {
-                            spans::of_handler(queue, attempt.message(), attempt.number())
-                        }));
-                }
-                let poll = within(span.as_ref(), &process, || {
+                let begin = || {
                     handling.set(Some((self.handler)(attempt.open()?)));
                     poll_handler(handling.as_mut(), cx)
-                });
+                };
+                let poll = if has_spans {
+                    spans = Spans::of_handler(queue, attempt.message(), attempt.number());
+                    without_panic(|| spans.within(begin))
+                } else {
+                    without_panic(begin)
+                };
                 let is_done = matches!(poll, Poll::Ready(Ok(())));
                 if !(is_done && self.may_go_on(&attempt, began) && attempt.pass()) {
                     return Poll::Ready(poll);
                 }
-                process.end(&Ok(()));
+                spans.end(&Ok(()));
             }
         });
         let result = match at_once.await {
@@ -154,7 +152,7 @@ impl<H> Runner<H> {
                     self.subscriber.narrow(&mut attempt);
                 }
                 let rest = poll_fn(|cx| {
-                    within(span.as_ref(), &process, || poll_handler(handling.as_mut(), cx))
+                    without_panic(|| spans.within(|| poll_handler(handling.as_mut(), cx)))
                 });
                 tokio::select! {
                     biased;
@@ -170,9 +168,9 @@ impl<H> Runner<H> {
             && self.subscriber.read(|machine| machine.is_final(&attempt, error))
         {
             let mut sending = Box::pin(send_failure(bus, attempt.message(), error));
-            poll_fn(|cx| process.within(|| sending.as_mut().poll(cx))).await;
+            poll_fn(|cx| spans.within(|| sending.as_mut().poll(cx))).await;
         }
-        process.end(&result);
+        spans.end(&result);
         let ended = now();
         self.conclude(attempt, result, began, ended);
         ended
@@ -208,17 +206,8 @@ pub(super) fn poll_handler<F: Future<Output = HandlerResult>>(
     handling.as_pin_mut().map_or(Poll::Pending, |handling| handling.poll(cx))
 }
 
-/// Polls a handler in its spans, and turns a panic into its error.
 #[inline]
-pub(super) fn within(
-    span: Option<&Span>,
-    process: &ProcessSpan,
-    poll: impl FnOnce() -> Poll<HandlerResult>,
-) -> Poll<HandlerResult> {
-    let in_span = || {
-        let _entered = span.map(Span::enter);
-        poll()
-    };
-    catch_unwind(AssertUnwindSafe(|| process.within(in_span)))
+pub(super) fn without_panic(poll: impl FnOnce() -> Poll<HandlerResult>) -> Poll<HandlerResult> {
+    catch_unwind(AssertUnwindSafe(poll))
         .unwrap_or_else(|panic| Poll::Ready(Err(HandlerError::from_panic(&*panic))))
 }
