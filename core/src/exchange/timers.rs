@@ -19,6 +19,7 @@ impl Timers {
         self.by_time.is_empty()
     }
 
+    #[inline]
     pub(super) fn first(&self) -> Option<Timestamp> {
         self.by_time.first().map(|&(time, _)| time)
     }

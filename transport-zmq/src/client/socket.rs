@@ -156,14 +156,24 @@ impl Reader {
         }
         let missing = self.guard.arriving().saturating_sub(self.buffer.len());
         self.buffer.reserve(missing.clamp(READ_BYTES.0, READ_BYTES.1));
-        loop {
+        let before = self.buffer.len();
+        while self.buffer.len() == before {
             on_stream!(&*self.stream, it => it.readable().await)?;
-            match on_stream!(&*self.stream, it => it.try_read_buf(&mut self.buffer)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Ok(0) => return Err(io::Error::other("the other end hung up")),
-                read => return read.map(drop),
+            let read = || match on_stream!(&*self.stream, it => it.try_read_buf(&mut self.buffer))?
+            {
+                0 => Err(io::Error::other("the other end hung up")),
+                // A read that leaves room has emptied the socket, which saves a call to find that out.
+                _ if self.buffer.len() < self.buffer.capacity() => {
+                    Err(io::ErrorKind::WouldBlock.into())
+                }
+                _ => Ok(()),
+            };
+            match on_stream!(&*self.stream, it => it.try_io(Interest::READABLE, read)) {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                _ => {}
             }
         }
+        Ok(())
     }
 
     pub(super) async fn next(&mut self) -> io::Result<Bytes> {

@@ -27,11 +27,12 @@ impl Hooks {
     }
 
     #[inline]
+    pub(super) fn has_any(&self) -> bool {
+        self.has_any.load(Ordering::Acquire)
+    }
+
     pub(super) fn run(&self, message: &mut Outgoing) {
-        if self.has_any.load(Ordering::Acquire) {
-            let all = Arc::clone(&self.all.lock());
-            message
-                .change_headers(|topic, headers| all.iter().for_each(|hook| hook(topic, headers)));
-        }
+        let all = Arc::clone(&self.all.lock());
+        message.change_headers(|topic, headers| all.iter().for_each(|hook| hook(topic, headers)));
     }
 }

@@ -174,7 +174,7 @@ impl Outgoing {
         Some(result)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::bus) fn seal(self) -> Result<PublishRequest> {
         let Parts { topic, content_type, payload, extras, mandatory } = self.0?;
         let publication = match extras {

@@ -108,13 +108,20 @@ impl SharedPublisher {
 
     /// Gives a message the headers that all get, and finishes it.
     #[inline]
-    pub(super) fn seal(&self, mut message: Outgoing) -> Result<(PublishRequest, SendSpan)> {
+    pub(super) fn seal(&self, message: Outgoing) -> Result<(PublishRequest, SendSpan)> {
+        if self.hooks.has_any() || SendSpan::IS_RECORDED {
+            return self.seal_with_headers(message);
+        }
+        Ok((message.seal()?, SendSpan::default()))
+    }
+
+    #[inline(never)]
+    fn seal_with_headers(&self, mut message: Outgoing) -> Result<(PublishRequest, SendSpan)> {
         self.run_hooks(&mut message);
         let span = SendSpan::IS_RECORDED.then(|| message.change_headers(SendSpan::begin)).flatten();
         Ok((message.seal()?, span.unwrap_or_default()))
     }
 
-    #[inline]
     pub(in crate::bus) fn run_hooks(&self, message: &mut Outgoing) {
         self.hooks.run(message);
     }
