@@ -183,6 +183,7 @@ impl<C: Caller> Publisher<C> {
         let deadline = self.expire(now, status);
         self.conclude_batches(now);
         self.waiting.tidy(&mut self.answers);
+        self.unsent.forget_withdrawn();
         let wait =
             |also: Option<Instant>| PublisherStep::Wait(deadline.into_iter().chain(also).min());
         let Some(connected) = status.connected().filter(|_| !self.is_flushed()) else {

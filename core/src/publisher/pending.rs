@@ -64,6 +64,12 @@ impl<C: Caller> PendingPublish<C> {
         self.caller.as_ref().is_some_and(Caller::has_left)
     }
 
+    /// Whether it is a request that nobody waits for, and so is better not sent.
+    pub(super) fn is_withdrawn(&self) -> bool {
+        let timing = &self.request.publication.timing;
+        timing.as_ref().is_some_and(|it| it.expires.is_some()) && self.is_abandoned()
+    }
+
     pub(super) fn awaited_queues(&self) -> impl Iterator<Item = &QueueName> {
         self.wait.iter().flat_map(|wait| wait.routing.awaited_queues())
     }

@@ -296,6 +296,17 @@ fn a_ttl_that_is_running_is_shorter_each_time_that_it_is_sent() {
 }
 
 #[test]
+fn a_request_that_nobody_waits_for_is_not_sent() {
+    let mut client = Client::new(Capabilities::all());
+    for number in [101, 102] {
+        let mut request = request(number, &bytes::Bytes::new());
+        request.publication.timing.get_or_insert_default().expires = Some(client.now + TIMEOUT);
+        client.publisher.push(client.now, request, Number(number));
+    }
+    assert_eq!(client.sent(), [(1, None, vec![102])]);
+}
+
+#[test]
 fn past_the_hold_an_unrouted_publish_is_not_confirmed() {
     let mut client = Client::new(Capabilities::default());
     client.publish(1..=2);

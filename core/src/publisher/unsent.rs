@@ -149,6 +149,15 @@ impl<C: Caller> Unsent<C> {
         (batch, bytes)
     }
 
+    /// Forgets the oldest for as long as they are withdrawn, so that those do not pile up.
+    pub(super) fn forget_withdrawn(&mut self) {
+        for line in [&mut self.returned, &mut self.single] {
+            while let Some(publish) = line.pop_front_if(|first| first.is_withdrawn()) {
+                (self.messages, self.bytes) = (self.messages - 1, self.bytes - publish.size());
+            }
+        }
+    }
+
     pub(super) fn expire(&mut self, expiry: &mut Expiry<'_, C>) {
         let mut forget = |publish: &PendingPublish<C>| {
             (self.messages, self.bytes) = (self.messages - 1, self.bytes - publish.size());
