@@ -202,7 +202,9 @@ impl Broker {
     ) -> Option<Routing> {
         let is_plain = self.plain == Some(session.exchange);
         let exchange = self.exchanges.unlimited(session.exchange).filter(|_| !is_plain)?;
-        Some(exchange.publish_one(now, publication))
+        let mut routing = exchange.publish_one(now, publication);
+        routing.has_ample_room = exchange.has_ample_room();
+        Some(routing)
     }
 
     fn store(

@@ -121,6 +121,11 @@ impl Exchange {
         self.queues.begin_batch(blocked);
     }
 
+    #[inline]
+    pub(crate) fn has_ample_room(&self) -> bool {
+        self.queues.has_ample_room()
+    }
+
     /// Routes and stores the next message of the batch that was begun.
     #[inline]
     pub(crate) fn store(&mut self, now: Timestamp, publication: &Publication) -> Routing {

@@ -14,7 +14,7 @@ use super::{
     topic_counts::TopicCounts,
 };
 use crate::{
-    Envelope, QueueName, QueueSpec,
+    Envelope, QueueName, QueueSpec, limits,
     transport::{FullQueue, Publication, Routing, Tag, Timestamp, run::OpenRun},
 };
 
@@ -142,6 +142,16 @@ impl Queues {
 
     pub(super) fn timers(&self) -> &Timers {
         &self.effects.timers
+    }
+
+    /// Whether the open run's queues have room for a [long turn](limits::LONG_TURN) of small messages.
+    #[inline]
+    pub(super) fn has_ample_room(&self) -> bool {
+        const SMALL_BYTES: u64 = 1_024;
+        let Open { run, room, .. } = &self.open;
+        run.len() + limits::LONG_TURN <= room.messages
+            && run.bytes() + limits::LONG_TURN * SMALL_BYTES <= room.bytes
+            && run.bytes() <= run.len() * SMALL_BYTES
     }
 
     /// Begins a batch, in which the queues that are `blocked` have refused a copy already.

@@ -83,6 +83,9 @@ pub struct Routing {
     /// The queues that skipped it because of [`Timing::once`], observers left out.
     #[serde(skip_serializing_if = "is_zero")]
     pub duplicates: u32,
+    /// Whether it was stored at once, and its queues could take a long turn of such publishes.
+    #[serde(skip)]
+    pub(crate) has_ample_room: bool,
 }
 
 impl Routing {

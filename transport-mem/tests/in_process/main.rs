@@ -93,6 +93,19 @@ async fn a_tight_publish_loop_lets_workers_run_on_one_thread() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn such_a_loop_does_not_overrun_a_small_queue() -> Result<()> {
+    for capacity in [300, 600, 1_000] {
+        let bus = connect("mem://");
+        let queue = bus.subscribe("a").capacity(capacity).prefetch(1_000);
+        queue.handle_with(Arc::default(), count).await?;
+        for number in 0..10_000 {
+            bus.publish("a", &number).await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_wakes_while_idle() -> Result<()> {
     let bus = connect("mem://");
     bus.queue("q").bind("a").handle_with(Arc::default(), count).await?;

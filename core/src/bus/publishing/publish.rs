@@ -89,7 +89,7 @@ impl Future for Publish<'_> {
     type Output = Result<Receipt>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.unsent.is_some() {
+        if self.unsent.is_some() && self.publisher.spends_budget() {
             // A publish in memory never waits, so a loop of them must be made to yield to workers.
             ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
         }

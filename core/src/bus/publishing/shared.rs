@@ -4,7 +4,7 @@ use std::{
     pin::Pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU8, Ordering},
     },
     task::{Context, Poll},
 };
@@ -29,6 +29,9 @@ use crate::{
     transport::Capability,
     transport::Routing,
 };
+
+/// How many publishes follow each that spends budget, in a [long turn](limits::LONG_TURN).
+const UNBUDGETED: u8 = 3;
 
 type AnswerSender = oneshot::Sender<Result<Receipt>>;
 
@@ -60,6 +63,8 @@ pub(in crate::bus) struct SharedPublisher {
     machine: Mutex<Publisher<AnswerSender>>,
     /// A copy of the machine's, which spares a publish in memory the lock.
     is_idle: AtomicBool,
+    /// How many more publishes spend none of their task's budget. Races only move a yield.
+    unbudgeted: AtomicU8,
     hooks: Hooks,
     pub(super) wake_driver: Notify,
     /// Notified by the driver when the backend has seen every publish.
@@ -73,6 +78,7 @@ impl SharedPublisher {
             connection,
             machine: Mutex::new(Publisher::new(timeout, limits::BATCH_MESSAGES, fastrand::u64(..))),
             is_idle: AtomicBool::new(true),
+            unbudgeted: AtomicU8::new(0),
             hooks: Hooks::default(),
             wake_driver: Notify::new(),
             progress: Notify::new(),
@@ -126,6 +132,18 @@ impl SharedPublisher {
         self.hooks.run(message);
     }
 
+    /// Each turn costs a wake-up and a lease, so turns are longer while no queue is near full.
+    #[inline]
+    pub(super) fn spends_budget(&self) -> bool {
+        self.unbudgeted.load(Ordering::Relaxed) == 0
+    }
+
+    #[inline]
+    fn note_room(&self, is_ample: bool) {
+        let left = self.unbudgeted.load(Ordering::Relaxed).checked_sub(1).unwrap_or(UNBUDGETED);
+        self.unbudgeted.store(if is_ample { left } else { 0 }, Ordering::Relaxed);
+    }
+
     #[inline]
     pub(super) fn start(&self, request: PublishRequest) -> Started {
         // Only the machine refuses what the backend cannot do.
@@ -139,6 +157,7 @@ impl SharedPublisher {
             .flatten()
         {
             Some(routing) if routing.is_plain() => {
+                self.note_room(routing.has_ample_room);
                 Started::Stored(Receipt::new(request.publication.message, routing))
             }
             routing => Started::Pending(self.push(request, routing)),
@@ -147,6 +166,7 @@ impl SharedPublisher {
 
     #[inline(never)]
     fn push(&self, request: PublishRequest, routing: Option<Routing>) -> PendingAnswer {
+        self.note_room(false);
         let ((caller, answer), now) = (oneshot::channel(), now());
         self.update_and_wake(|machine| match routing {
             Some(routing) => machine.push_routed(now, request, routing, caller),
