@@ -7,19 +7,15 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::timeout};
 
-use super::{Bus, Deliveries, Outgoing, QueueBuilder, connection::now};
+use super::{
+    Bus, Deliveries, Outgoing, QueueBuilder,
+    connection::now,
+    reply_headers::{CORRELATION_ID, FAILED, REPLY_STATUS, REPLY_TO},
+};
 use crate::{
     Envelope, Error, ErrorKind, FromPayload, IntoPayload, Message, MessageId, Overflow, QueueName,
     Raw, Result, limits,
 };
-
-/// The queue that a request's reply is offered to.
-pub(super) const REPLY_TO: &str = "reply-to";
-/// The id of the request that a reply answers.
-pub(super) const CORRELATION_ID: &str = "correlation-id";
-/// If it is [`FAILED`], the reply's payload is the text of an error.
-pub(super) const REPLY_STATUS: &str = "reply-status";
-pub(super) const FAILED: &str = "error";
 
 /// The queue keeps its bus alive, so it goes when it has been unused for this long.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);

@@ -111,7 +111,7 @@ impl Subscriber {
     }
 
     /// Has it report its outcomes only now and then, which suits a queue that nobody else reads.
-    pub(crate) fn delay_reports(&mut self) {
+    pub fn delay_reports(&mut self) {
         self.report_delay = Some(Box::default());
     }
 

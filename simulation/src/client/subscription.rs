@@ -93,7 +93,11 @@ impl Subscription {
             shared: !declaration.queue.is_private() && !is_keyed,
         };
         let consumer = ConsumerSpec::new(declaration.queue.clone(), id, process.to_string());
-        let machine = Subscriber::new(vec![declaration], consumer, options, world.rng.u64(..));
+        let mut machine = Subscriber::new(vec![declaration], consumer, options, world.rng.u64(..));
+        // As the queue for replies does.
+        if machine.queue().is_private() && world.one_in(4) {
+            machine.delay_reports();
+        }
         let (call, called_in, window, running, has_ended) = Default::default();
         let state = SubscriptionState::Subscribing;
         let mut this = Self {

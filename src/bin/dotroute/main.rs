@@ -6,6 +6,7 @@ mod exit;
 mod format;
 mod logging;
 mod output;
+mod payload;
 mod signals;
 mod status;
 mod terminal;

@@ -10,7 +10,7 @@ use std::{
 use futures::TryFutureExt;
 
 use super::{
-    dispatch::{AnyHandler, Wrapper, erase},
+    any_handler::{AnyHandler, Wrapper, erase},
     driver::{Driver, KeyFn},
     runner::Runner,
     shared::{SharedSubscriber, StopOnDrop},

@@ -6,29 +6,14 @@ use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::{QueueBuilder, Subscription};
+use super::{
+    QueueBuilder, Subscription,
+    any_handler::{AnyHandler, erase},
+};
 use crate::{Error, FromPayload, HandlerError, HandlerResult, Message, Pattern, Result, Topic};
 
 /// For so many topics it is remembered which handler they have.
 const REMEMBERED_TOPICS: usize = 1_024;
-
-/// A handler that decodes its message itself.
-pub(super) type AnyHandler =
-    Box<dyn Fn(Message) -> BoxFuture<'static, HandlerResult> + Send + Sync>;
-/// Puts a layer around one.
-pub(super) type Wrapper = Box<dyn FnOnce(AnyHandler) -> AnyHandler + Send + Sync>;
-
-pub(super) fn erase<T, F, H>(handler: H) -> AnyHandler
-where
-    H: Fn(Message<T>) -> F + Send + Sync + 'static,
-    F: Future<Output = HandlerResult> + Send + 'static,
-    T: FromPayload,
-{
-    Box::new(move |message| match message.reopen() {
-        Ok(message) => handler(message).boxed(),
-        Err(error) => ready(Err(error)).boxed(),
-    })
-}
 
 /// A handler for each pattern.
 impl QueueBuilder {

@@ -3,12 +3,14 @@
 //! Each subscription's machine is [`shared`] by two sides. A [`driver`] task makes its calls to the
 //! transport. A [`runner`] task calls the handler, or else the user polls a [`stream`].
 
+mod any_handler;
 mod batching;
 mod builder;
 mod dispatch;
 mod driver;
 #[cfg(feature = "tower")]
 mod layers;
+mod replies;
 mod replying;
 mod runner;
 mod shared;

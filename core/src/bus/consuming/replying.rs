@@ -1,20 +1,16 @@
 //! A handler whose result goes back to whoever sent the request.
 
-use std::panic::AssertUnwindSafe;
-
-use futures::{FutureExt, TryFutureExt};
+use futures::TryFutureExt;
 use serde::Serialize;
 
-use super::{QueueBuilder, Subscription};
+use super::{QueueBuilder, Subscription, replies::send};
 use crate::{
-    Bus, Envelope, ErrorKind, Failure, FromPayload, HandlerError, IntoPayload, Json, Message,
-    Outgoing, Result,
-    bus::requesting::{CORRELATION_ID, FAILED, REPLY_STATUS, REPLY_TO},
+    Envelope, ErrorKind, FromPayload, HandlerError, IntoPayload, Json, Message, Outgoing, Result,
 };
 
 /// Requests.
 impl QueueBuilder {
-    /// Runs `handler` for each [request](Bus::request), as [`handle`](Self::handle) does, and sends back
+    /// Runs `handler` for each [request](crate::Bus::request), as [`handle`](Self::handle) does, and sends back
     /// what it returns: as JSON if the request was, and otherwise as MessagePack. When a request becomes a
     /// dead letter through its handler, the error is sent back.
     pub async fn reply<T, R, F, H>(self, handler: H) -> Result<Subscription>
@@ -56,28 +52,5 @@ impl QueueBuilder {
         E: Into<HandlerError> + 'static,
     {
         self.reply(move |message| handler(state.clone(), message).err_into()).await
-    }
-}
-
-/// It is no fault if nobody asked for a reply, or the asker has gone.
-async fn send(bus: &Bus, request: &Envelope, reply: Outgoing) -> Result<()> {
-    let Some(queue) = request.header(REPLY_TO) else { return Ok(()) };
-    let reply = reply.to_queue(queue).header(CORRELATION_ID, request.id().to_string());
-    match bus.send(reply).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            tracing::debug!(id = ?request.id(), "a reply was dropped, since its requester has gone");
-            Ok(())
-        }
-        sent => sent.map(drop),
-    }
-}
-
-pub(super) async fn send_failure(bus: &Bus, request: &Envelope, error: &HandlerError) {
-    let reason = Json(Failure::new(&error.reason, 0).reason);
-    let reply = Outgoing::new(request.topic(), reason).header(REPLY_STATUS, FAILED);
-    // It runs the program's hooks.
-    let sent = AssertUnwindSafe(send(bus, request, reply).err_into()).catch_unwind().await;
-    if let Err(cause) = sent.unwrap_or_else(|panic| Err(HandlerError::from_panic(&*panic))) {
-        tracing::warn!(id = ?request.id(), %cause, "cannot tell a requester that its request failed");
     }
 }

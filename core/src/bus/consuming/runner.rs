@@ -11,7 +11,7 @@ use std::{
 
 use tokio::{task::JoinSet, time::timeout_at};
 
-use super::{replying::send_failure, shared::SharedSubscriber};
+use super::{replies::send_failure, shared::SharedSubscriber};
 use crate::{
     Bus, FromPayload, HandlerError, HandlerResult, Message,
     bus::connection::now,

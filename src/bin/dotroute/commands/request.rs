@@ -6,8 +6,9 @@ use anyhow::{Result, anyhow};
 use dotroute::{Bus, Bytes, ContentType, ErrorKind, Message, Request, Topic};
 
 use crate::{
-    format::{message, payload, text::route_command, timing::lifetime},
+    format::{message, text::route_command, timing::lifetime},
     output::Output,
+    payload,
 };
 
 /// Publish a request, and print its reply

@@ -4,7 +4,6 @@ pub(crate) mod json_line;
 pub(crate) mod message;
 pub(crate) mod message_pack;
 pub(crate) mod options;
-pub(crate) mod payload;
 pub(crate) mod table;
 pub(crate) mod text;
 pub(crate) mod timing;

@@ -13,10 +13,10 @@ use crate::{
     exit::Exit,
     format::{
         options::MessageOptions,
-        payload,
         text::{counted, listed, route_command},
     },
     output::Output,
+    payload,
     signals::Signals,
     terminal,
 };

@@ -10,8 +10,7 @@ use dotroute::{ContentType, limits::PAYLOAD_BYTES};
 use serde_json::value::RawValue;
 use tokio::io::AsyncReadExt;
 
-use super::message_pack;
-use crate::terminal;
+use crate::{format::message_pack, terminal};
 
 pub(crate) fn header(text: &str) -> Result<(String, String)> {
     let (name, value) = text.split_once('=').context("write it like source=shop")?;
