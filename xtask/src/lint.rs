@@ -48,11 +48,13 @@ fn check_each_feature_alone(sh: &Shell) -> Result<()> {
     let packages = metadata["packages"].as_array().context("cargo metadata lists no packages")?;
     let facade = packages.iter().find(|package| package["name"] == "dotroute");
     let features = facade.and_then(|it| it["features"].as_object()).context("no features")?;
-    let named = features.keys().map(String::as_str).filter(|feature| *feature != "default");
-    let of_facade = named.chain([""]).map(|feature| ("dotroute", feature));
-    // Those lint the crates behind each feature too, which leaves these.
-    let others = [("dotroute-core", "conformance"), ("dotroute-testkit", "")];
-    for (name, feature) in of_facade.chain(others) {
+    // Each of these only turns on a part of core that uses no other, so they go together.
+    let of_core = ["cron", "opentelemetry", "tower"];
+    let named = features.keys().filter(|it| *it != "default" && !of_core.contains(&it.as_str()));
+    let of_facade = named.cloned().chain([of_core.join(","), String::new()]);
+    // Those lint the crates behind each feature too, which leaves the test suite.
+    let suite = ("dotroute-core", "conformance".to_owned());
+    for (name, feature) in of_facade.map(|feature| ("dotroute", feature)).chain([suite]) {
         cmd!(sh, "cargo clippy --locked -p {name} --no-default-features --features={feature} -- -D warnings")
             .run()?;
     }

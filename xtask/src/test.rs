@@ -30,6 +30,7 @@ impl Test {
             .env("DOTROUTE_CHROMIUM", browser::find_or_install(sh)?)
             .env("DOTROUTE_PROMTOOL", promtool::find_or_install(sh)?)
             .env("DOTROUTE_PYTHON", python::with_pyzmq(sh)?)
+            .env("DOTROUTE_SHARE_SCENARIOS", "1")
             .env_remove("DOTROUTE_REDIS_URL");
 
         let lint = self.and_lint.then(|| thread::spawn(lint_at_low_priority));

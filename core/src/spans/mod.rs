@@ -46,20 +46,20 @@ impl Spans {
     }
 
     /// A layer that exports `tracing`'s spans takes the current context for their parent.
-    fn of(process: ProcessSpan, span: impl FnOnce() -> Span) -> Self {
-        let span = process.within(span);
-        Self(Some((process, span)))
+    fn of(recorded: ProcessSpan, span: impl FnOnce() -> Span) -> Self {
+        let span = recorded.within(span);
+        Self(Some((recorded, span)))
     }
 
     pub(crate) fn within<R>(&self, work: impl FnOnce() -> R) -> R {
         match &self.0 {
-            Some((process, span)) => process.within(|| span.in_scope(work)),
+            Some((recorded, span)) => recorded.within(|| span.in_scope(work)),
             None => work(),
         }
     }
 
     #[inline]
     pub(crate) fn end(&self, result: &HandlerResult) {
-        self.0.iter().for_each(|(process, _)| process.end(result));
+        self.0.iter().for_each(|(recorded, _)| recorded.end(result));
     }
 }

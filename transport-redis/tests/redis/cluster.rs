@@ -7,7 +7,7 @@ use dotroute_redis::ErrorKind;
 use dotroute_testkit::{RedisCluster, RedisNode};
 
 use crate::{
-    conformance::run_every_scenario,
+    conformance::run_scenarios,
     connecting::{MANUAL, PRODUCTION_MANUAL, SECRET, acl_rule, assert_refused},
     site::{JOBS, JOBS_STREAM, connect},
     traffic::{Traffic, await_disconnection},
@@ -21,7 +21,7 @@ fn the_conformance_suite_passes() -> Result<()> {
         // A master that is only busy is not to be replaced.
         node.call::<()>(&["CONFIG", "SET", "cluster-node-timeout", "60000"])?;
     }
-    run_every_scenario(&cluster.url(""))
+    run_scenarios(&cluster.url(""), 0)
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

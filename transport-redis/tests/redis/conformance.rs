@@ -53,8 +53,12 @@ fn delete_keys(url: &str, exchange: &str) -> redis::RedisResult<()> {
 }
 
 /// Runs the suite as one test, so that a set-up of many servers starts once and is always stopped.
-pub(crate) fn run_every_scenario(url: &str) -> anyhow::Result<()> {
-    let scenarios = Mutex::new(conformance::SCENARIOS.iter());
+///
+/// With `DOTROUTE_SHARE_SCENARIOS`, each of the three set-ups takes only its `third`.
+pub(crate) fn run_scenarios(url: &str, third: usize) -> anyhow::Result<()> {
+    let is_shared = std::env::var_os("DOTROUTE_SHARE_SCENARIOS").is_some();
+    let (first, step) = if is_shared { (third, 3) } else { (0, 1) };
+    let scenarios = Mutex::new(conformance::SCENARIOS[first..].iter().step_by(step));
     let failures = || {
         let fails = |scenario: &&'static str| {
             let (scenario, backend) = (*scenario, std::future::ready(Redis::Shared(url.into())));

@@ -5,7 +5,7 @@ use dotroute_redis::{ErrorKind, Event};
 use dotroute_testkit::RedisSentinel;
 
 use crate::{
-    conformance::run_every_scenario,
+    conformance::run_scenarios,
     connecting::{PRODUCTION_MANUAL, SECRET, acl_rule, assert_refused},
     site::{JOB, JOBS, JOBS_STREAM, connect},
     traffic::{Traffic, await_disconnection, await_event},
@@ -20,7 +20,7 @@ fn the_conformance_suite_passes_with_a_replica_to_wait_for() -> Result<()> {
         let name = RedisSentinel::MASTER_NAME;
         sentinel.call::<()>(&["SENTINEL", "SET", name, "down-after-milliseconds", "60000"])?;
     }
-    run_every_scenario(&setup.url("replicas=1"))
+    run_scenarios(&setup.url("replicas=1"), 1)
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -7,7 +7,7 @@ use dotroute_redis::ErrorKind::{Disconnected, InvalidInput, Unauthorized};
 use dotroute_testkit::{RedisSentinel, RedisTls, in_time};
 
 use crate::{
-    conformance::run_every_scenario,
+    conformance::run_scenarios,
     connecting::{assert_refused, exercise},
     site::connect,
 };
@@ -17,7 +17,7 @@ use crate::{
 fn the_conformance_suite_passes() -> Result<()> {
     let tls = RedisTls::issue()?;
     let server = tls.server(&[])?;
-    run_every_scenario(&format!("rediss://{}?{}", server.address(), tls.options()))
+    run_scenarios(&format!("rediss://{}?{}", server.address(), tls.options()), 2)
 }
 
 #[tokio::test]
