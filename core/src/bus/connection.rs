@@ -55,9 +55,10 @@ impl SharedConnection {
         let mut machine = self.machine.lock();
         let result = change(&mut machine);
         let notices = machine.take_notices();
-        // A lapse is announced before anyone can act on the connection that follows it.
-        notices.iter().filter_map(Notice::event).for_each(|event| self.events.send(event.clone()));
         self.status.send_if_modified(|status| {
+            // Under the status's lock, so that nobody who knows of either can miss the other.
+            let events = notices.iter().filter_map(Notice::event);
+            events.for_each(|event| self.events.send(event.clone()));
             let before = std::mem::replace(status, machine.status().clone());
             let stage = |of: &Status| (of.connected().map(|it| it.number), of.is_closed());
             stage(&before) != stage(status)

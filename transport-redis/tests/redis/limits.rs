@@ -107,11 +107,13 @@ async fn a_server_that_takes_no_writes_can_be_read_and_ends_no_session() -> Resu
     for reader in [&bus, &newcomer] {
         assert_eq!(reader.stats().await?.queues[0].in_flight, 1);
     }
-    let error = newcomer.publish(JOB, &2).await.err().context("it was stored")?;
-    assert!(
-        error.to_string().contains("min-replicas-to-write") && !error.may_be_stored(),
-        "{error}"
-    );
+    // On a machine that stalls, a timeout can fall on an attempt whose refusal has yet to come.
+    let is_surely_refused = async || {
+        let error = newcomer.publish(JOB, &2).await.err().context("it was stored")?;
+        assert!(error.to_string().contains("min-replicas-to-write"), "{error}");
+        Ok(!error.may_be_stored())
+    };
+    eventually("a publish that is known not to be stored", is_surely_refused).await?;
 
     site.tell(&["CONFIG", "SET", "min-replicas-to-write", "0"])?;
     newcomer.publish(JOB, &3).await?;

@@ -31,11 +31,12 @@ impl Driver {
         let mut calls: Vec<(u64, BoxFuture<'_, BatchAnswer>)> = Vec::new();
         loop {
             tokio::task::coop::consume_budget().await;
-            let status = statuses.borrow_and_update().clone();
             let uploaded = connection.transport.last_upload();
-            let (step, is_sent) = publisher.update(|machine| {
+            let (step, is_sent, status) = publisher.update(|machine| {
+                // Under the lock, so that no publish meets a status from before it began.
+                let status = statuses.borrow_and_update().clone();
                 uploaded.into_iter().for_each(|at| machine.uploaded(at));
-                (machine.next(now(), &status), machine.is_sent())
+                (machine.next(now(), &status), machine.is_sent(), status)
             });
             if is_sent {
                 publisher.progress.notify_waiters();
