@@ -6,7 +6,29 @@ use xshell::{Shell, cmd};
 
 use crate::{bench, compat::LIBRARIES, cycles, fuzz, javascript, no_io, python};
 
-pub(crate) fn run(sh: &Shell) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Part {
+    /// All that can use what the tests have built.
+    Workspace,
+    /// The benchmark, the fuzz targets, and each feature alone.
+    OtherBuilds,
+}
+
+pub(crate) fn run(sh: &Shell, part: Option<Part>) -> Result<()> {
+    if part != Some(Part::OtherBuilds) {
+        check_workspace(sh)?;
+    }
+    if part != Some(Part::Workspace) {
+        let target = sh.var("CARGO_TARGET_DIR").unwrap_or_else(|_| "target".to_owned());
+        // Of its own, so that these builds and those of the tests need not take turns.
+        let _target = sh.push_env("CARGO_TARGET_DIR", format!("{target}/lint"));
+        check_other_workspaces(sh)?;
+        check_each_feature_alone(sh)?;
+    }
+    Ok(())
+}
+
+fn check_workspace(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     for manifest in [bench::MANIFEST, fuzz::MANIFEST] {
         cmd!(sh, "cargo fmt --check --manifest-path {manifest}").run()?;
@@ -17,20 +39,14 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo doc --locked --workspace --all-features {LIBRARIES...}")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
-    check_other_workspaces(sh)?;
-    check_each_feature_alone(sh)?;
     check_default_build_is_light(sh)?;
     python::lint(sh)?;
     javascript::lint(sh)?;
     no_io::check(sh)
 }
 
-/// They use the main target directory, to share the dependencies that are the same.
 fn check_other_workspaces(sh: &Shell) -> Result<()> {
-    let target = sh.var("CARGO_TARGET_DIR").unwrap_or_else(|_| "target".to_owned());
-    let clippy = |manifest: &str| {
-        cmd!(sh, "cargo clippy --locked --manifest-path {manifest} --target-dir {target}")
-    };
+    let clippy = |manifest: &str| cmd!(sh, "cargo clippy --locked --manifest-path {manifest}");
     clippy(bench::MANIFEST).args(["--all-targets", "--", "-D", "warnings"]).run()?;
     // Naming the target keeps the flag away from build scripts, and so lets those be shared.
     let host = cmd!(sh, "rustc --print host-tuple").read()?;

@@ -37,7 +37,10 @@ enum Task {
     Simulate(simulate::Simulate),
     /// Check formatting, module cycles, clippy, the docs, each feature alone, the Python, and that
     /// core does no I/O.
-    Lint,
+    Lint {
+        /// Do only this part.
+        part: Option<lint::Part>,
+    },
     /// Measure dotroute beside its peers, and print the ratios.
     Bench(bench::Bench),
     /// Fuzz what dotroute parses itself. It needs Linux and a C++ compiler.
@@ -58,7 +61,7 @@ fn main() -> anyhow::Result<()> {
         Task::Simulate(simulate) => simulate.run(&sh),
         Task::Fuzz(fuzz) => fuzz.run(&sh),
         Task::Install => install::run(&sh),
-        Task::Lint => lint::run(&sh),
+        Task::Lint { part } => lint::run(&sh, part),
         Task::Bench(bench) => bench.run(&sh),
     }
 }

@@ -1,6 +1,10 @@
 //! `cargo xtask test`
 
-use std::thread;
+use std::{
+    ffi::OsString,
+    path::Path,
+    thread::{self, JoinHandle},
+};
 
 use anyhow::{Result, anyhow, ensure};
 use xshell::{Shell, cmd};
@@ -9,7 +13,7 @@ use crate::{browser, compat, promtool, python, redis_server};
 
 #[derive(clap::Args)]
 pub(crate) struct Test {
-    /// Do `lint` too, with the processor time that the running tests leave.
+    /// Do `lint` too, with the processor time that the builds and tests leave.
     #[arg(long)]
     and_lint: bool,
 }
@@ -19,7 +23,12 @@ impl Test {
     pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
         // Most of them wait on servers, so more of them than there are cores can run at once.
         let threads = (2 * thread::available_parallelism()?.get()).min(16).to_string();
+        let lint = |part| self.and_lint.then(|| thread::spawn(move || lint_at_low_priority(part)));
+        let other_builds = lint("other-builds");
         let _redis = sh.push_env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?);
+        let root = sh.current_dir();
+        let installing = thread::spawn(move || install_programs(&root));
+
         let compat = compat::Prepared::new(sh)?;
         let release_examples = compat.release_examples(sh)?;
         let cargo_test = || cmd!(sh, "cargo test --locked --workspace --all-features");
@@ -27,24 +36,37 @@ impl Test {
         let tests = cargo_test()
             .args(["--no-fail-fast", "--", "--include-ignored", "--test-threads", &threads])
             .envs(compat.variables())
-            .env("DOTROUTE_CHROMIUM", browser::find_or_install(sh)?)
-            .env("DOTROUTE_PROMTOOL", promtool::find_or_install(sh)?)
-            .env("DOTROUTE_PYTHON", python::with_pyzmq(sh)?)
+            .envs(join(installing)?)
             .env("DOTROUTE_SHARE_SCENARIOS", "1")
             .env_remove("DOTROUTE_REDIS_URL");
 
-        let lint = self.and_lint.then(|| thread::spawn(lint_at_low_priority));
+        let workspace = lint("workspace");
         let tested = tests.run().and_then(|()| release_examples.run());
-        let linted = lint.map_or(Ok(Ok(())), thread::JoinHandle::join);
+        let linted = [workspace, other_builds].map(|lint| lint.map_or(Ok(()), join));
         tested?;
-        linted.map_err(|_| anyhow!("the lint panicked"))?
+        linted.into_iter().collect()
     }
 }
 
+fn join<T>(thread: JoinHandle<Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| anyhow!("a thread panicked"))?
+}
+
+/// Returns the variables that tell the tests where they are.
+fn install_programs(root: &Path) -> Result<[(&'static str, OsString); 3]> {
+    let sh = Shell::new()?;
+    sh.change_dir(root);
+    Ok([
+        ("DOTROUTE_CHROMIUM", browser::find_or_install(&sh)?.into()),
+        ("DOTROUTE_PROMTOOL", promtool::find_or_install(&sh)?.into()),
+        ("DOTROUTE_PYTHON", python::with_pyzmq(&sh)?.into()),
+    ])
+}
+
 /// Its output comes in one piece, at its end.
-fn lint_at_low_priority() -> Result<()> {
+fn lint_at_low_priority(part: &str) -> Result<()> {
     let (sh, xtask) = (Shell::new()?, std::env::current_exe()?);
-    let output = cmd!(sh, "nice -n 19 {xtask} lint").ignore_status().output()?;
+    let output = cmd!(sh, "nice -n 19 {xtask} lint {part}").ignore_status().output()?;
     let [out, log] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     eprintln!("{out}{log}");
     ensure!(output.status.success(), "`cargo xtask lint` failed:\n{out}{}", last_lines(&log));
