@@ -187,3 +187,52 @@ async fn a_bus_can_be_made_of_a_boxed_transport() -> Result<()> {
     assert_eq!(Bus::from(transport).publish("a", &0).await?.queues(), 0);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_is_too_large_fails_its_request_at_once() -> Result<()> {
+    let bus = dotroute::connect("mem://").await?;
+    let huge = |_: Message| async { Ok("x".repeat(dotroute::limits::PAYLOAD_BYTES)) };
+    bus.queue("q").bind("a").reply(huge).await?;
+    let error = bus.request::<String>("a", &0).await.unwrap_err();
+    assert!(error.to_string().contains("over the limit"), "{error}");
+    assert_eq!(dead(&bus).await?[0].1, 1);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_that_panics_on_replies_leaves_the_replier_running() -> Result<()> {
+    let (asker, bus) =
+        (dotroute::connect("mem://hook").await?, dotroute::connect("mem://hook").await?);
+    bus.on_publish(|topic, _| assert!(*topic != *"bad", "the hook failed"));
+    bus.queue("q").bind("*").retry(Retry::attempts(1)).reply(take_seconds).await?;
+    let error = asker.request::<()>("bad", &0).await.unwrap_err();
+    assert_eq!(error.kind(), dotroute::ErrorKind::Timeout, "{error}");
+    asker.request::<()>("good", &0).await?;
+    assert!(dead(&bus).await?[0].2.contains("the hook failed"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn subscribing_again_at_once_restores_the_health() -> Result<()> {
+    let bus = dotroute::connect("mem://").await?;
+    let subscribe = || bus.queue("q").bind("a").handle(take_seconds);
+    let first = subscribe().await?;
+    bus.delete("q").await?;
+    let (ended, second) = tokio::join!(first.finished(), subscribe());
+    assert!(ended.is_err() && second.is_ok());
+    assert!(bus.health().is_ready(), "{:?}", bus.health());
+    Ok(())
+}
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask test`"]
+async fn a_failed_publish_keeps_the_source_of_its_cause() -> Result<()> {
+    use dotroute_testkit::{RedisServer, Server, call_redis};
+    let server = RedisServer::start(&[])?;
+    let bus = dotroute::connect(server.url(server.address(), "")).await?;
+    call_redis::<()>(server.address(), &["CONFIG", "SET", "maxmemory", "1"])?;
+    let error = bus.publish("a", &0).await.unwrap_err();
+    assert!(error.source().is_some_and(|it| it.to_string().contains("maxmemory")), "{error:?}");
+    Ok(())
+}

@@ -34,6 +34,8 @@ mod rate;
 mod receipt;
 #[doc(hidden)]
 mod recurrence;
+#[doc(hidden)]
+mod requester;
 mod retry;
 mod scheduled;
 #[doc(hidden)]
@@ -91,6 +93,7 @@ pub mod internal {
         notice::Notice,
         publisher::{Caller, PublishRequest, Publisher, PublisherStep},
         recurrence::{Recurrence, RecurrenceStep, Ticks, sleep_towards},
+        requester::{CORRELATION_ID, FAILED, PendingRequest, REPLY_STATUS, REPLY_TO, Requester},
         server::{ConnectionId, Server, protocol},
         subscriber::{Call, Effect, Phase, Returned, Stop, Subscriber, SubscriberStep},
         worker::{Attempt, Ending, Gathered, WorkerOptions},

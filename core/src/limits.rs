@@ -81,5 +81,5 @@ pub(crate) const LONGEST_WAIT: Duration = LONGEST_DELAY;
 /// A message that a consumer reports as expired goes back to its queue if it has longer than this to live.
 pub const EXPIRY_TOLERANCE: Duration = Duration::from_secs(1);
 
-/// The most publishes that a loop makes in memory before other tasks run: four times tokio's budget.
+/// The most publishes that a loop makes in memory before other tasks run.
 pub(crate) const LONG_TURN: u64 = 512;

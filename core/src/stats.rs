@@ -28,6 +28,9 @@ pub struct Stats {
     /// was given one.
     #[serde(skip)]
     pub url: Option<String>,
+    /// The [late replies](crate::Bus::late_replies) of the bus that asked. No other knows of them.
+    #[serde(skip)]
+    pub late_replies: u64,
 }
 
 impl Stats {

@@ -36,6 +36,7 @@ impl Auditor {
         for queue in &stats.queues {
             ensure!(queue.adds_up(), "the counters do not add up: {queue:?}");
         }
+        ensure!(stats.topic(queues::REPLIED).is_none(), "a reply was counted as a publish");
         for queue in NAMED {
             let Some(stats) = stats.queue(queue.to_string()) else { continue };
             let before = world
@@ -119,14 +120,20 @@ impl Auditor {
                     enqueued: counters.enqueued,
                     unaccounted: counters.dropped + counters.purged + counters.dead_dropped,
                 },
-                None if stats.name == *timed::QUEUE && stats.depth() + stats.scheduled == 0 => {
+                None if [timed::QUEUE, queues::ASKED].contains(&stats.name.as_str())
+                    && stats.depth() + stats.scheduled == 0 =>
+                {
                     continue;
                 }
                 _ => Record::LeftBehind(format!("{stats:?}")),
             };
             world.record(SUPERVISOR, record);
         }
-        if world.plan.is_timed { world.ledger.conclude() } else { Ok(()) }
+        if !world.plan.is_timed {
+            return Ok(());
+        }
+        ensure!(world.replies > 0, "no request had a reply");
+        world.ledger.conclude()
     }
 
     /// Leaves room for a few messages at most.

@@ -1,6 +1,6 @@
 //! What a seed decides about a whole run. Runs differ widely, since each mix hides some bugs.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use dotroute_chaos::history::{SECOND, Time};
 use fastrand::Rng;
@@ -12,6 +12,8 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
 pub(crate) const FAULTY_TIME: Time = 60 * SECOND;
 /// How long publishing goes on after that.
 pub(crate) const RECOVERY_TIME: Time = 10 * SECOND;
+/// By then every client is back, and the dead ones have lapsed.
+pub(crate) const CALM: Range<Time> = FAULTY_TIME + 6 * SECOND..FAULTY_TIME + RECOVERY_TIME;
 /// How long the queues then have to drain.
 pub(crate) const DRAIN_TIME: Time = 60 * SECOND;
 
@@ -26,7 +28,7 @@ pub(crate) struct Plan {
     /// So few that one burst makes several batches in flight.
     pub(crate) batch_messages: usize,
     pub(crate) narrow_capacity: u64,
-    /// Whether it has the timed and the partitioned queue. If not, some hubs and clients stand for the
+    /// Whether it has requests, and the timed and the partitioned queue. If not, some hubs and clients stand for the
     /// first release.
     pub(crate) is_timed: bool,
     /// The timed queue's.

@@ -9,6 +9,10 @@ use dotroute_core::{
 
 use crate::plan::Plan;
 
+/// The topic of requests and the name of their queue, and the topic of replies.
+pub(crate) const ASKED: &str = "asked";
+pub(crate) const REPLIED: &str = "replied";
+
 pub(crate) fn named(plan: &Plan) -> impl Iterator<Item = Queue> {
     NAMED.into_iter().filter(|&queue| queue != Queue::Partitioned || plan.is_timed)
 }

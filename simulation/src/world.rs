@@ -51,6 +51,8 @@ pub(crate) struct World {
     pub(crate) rng: Rng,
     pub(crate) history: Vec<Entry>,
     pub(crate) ledger: Ledger,
+    /// How many requests have had their reply.
+    pub(crate) replies: u64,
     origin: Instant,
     /// By time, and then in the order in which they were scheduled.
     events: BTreeMap<(Time, u64), Event>,
@@ -62,7 +64,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let (plan, history, events) = (Plan::new(&mut rng), Vec::new(), BTreeMap::new());
         let (ledger, origin) = (Ledger::default(), Instant::now());
-        Self { plan, now: 0, rng, history, ledger, origin, events, scheduled: 0 }
+        Self { plan, now: 0, rng, history, ledger, replies: 0, origin, events, scheduled: 0 }
     }
 
     pub(crate) fn instant(&self) -> Instant {

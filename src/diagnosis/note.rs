@@ -22,8 +22,8 @@ pub struct Note {
 }
 
 impl Note {
-    /// One of `empty`, `state_lost`, `paused`, `rate_limited`, `catching_up`, `retrying`, `expiring` and
-    /// `large_partition`. More may come.
+    /// One of `empty`, `state_lost`, `late_replies`, `paused`, `rate_limited`, `catching_up`, `retrying`,
+    /// `expiring` and `large_partition`. More may come.
     pub fn kind(&self) -> &str {
         self.kind
     }
@@ -51,7 +51,8 @@ impl Note {
 /// The states of the exchange, and then those of each queue.
 pub fn notes(stats: &Stats) -> Vec<Note> {
     let commands = Commands::of(stats);
-    let mut notes = Vec::from_iter(empty(stats, commands).into_iter().chain(state_lost(stats)));
+    let general = [empty(stats, commands), state_lost(stats), late_replies(stats)];
+    let mut notes = Vec::from_iter(general.into_iter().flatten());
     for queue in &stats.queues {
         let found =
             [waiting(queue, commands), retrying(queue), expiring(queue), large_partition(queue)];
@@ -80,6 +81,16 @@ fn empty(stats: &Stats, commands: Commands<'_>) -> Option<Note> {
 fn state_lost(stats: &Stats) -> Option<Note> {
     let ago = age(stats.state_lost.filter(|&ago| ago >= LOSS_IS_NEWS_FOR)?);
     Some(Note::new("state_lost", format!("The backend last lost state {ago} ago.")))
+}
+
+fn late_replies(stats: &Stats) -> Option<Note> {
+    (stats.late_replies > 0).then(|| {
+        let text = format!(
+            "This process has dropped {} that came after its request's timeout, or after another reply.",
+            count(stats.late_replies, "message")
+        );
+        Note::new("late_replies", text)
+    })
 }
 
 fn waiting(queue: &QueueStats, commands: Commands<'_>) -> Option<Note> {

@@ -285,3 +285,11 @@ fn a_shell_reads_back_the_names_in_a_command() {
     let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
     assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("peek|--|{}|", names.join("|")));
 }
+
+#[test]
+fn late_replies_are_a_note() {
+    let mut stats = Stats::default();
+    stats.late_replies = 3;
+    let late = notes(&stats).into_iter().find(|note| note.kind() == "late_replies").unwrap();
+    assert!(late.text().contains("dropped 3 messages"), "{late:?}");
+}

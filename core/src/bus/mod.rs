@@ -12,7 +12,6 @@ mod publishing;
 mod reconnecting;
 #[cfg(any(feature = "cron", feature = "conformance"))]
 mod recurring;
-mod reply_headers;
 mod requesting;
 mod signal;
 mod stopping;

@@ -21,6 +21,7 @@ impl Bus {
         // For a backend that does not keep the time.
         let found = connection.update(|machine| machine.status().connected()?.state_lost);
         stats.state_lost = stats.state_lost.or(found.map(|at| now() - at));
+        stats.late_replies = self.late_replies();
         stats.url = connection.transport.settings().url.clone();
         Ok(stats)
     }

@@ -3,18 +3,14 @@
 use std::{fmt, marker::PhantomData, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture};
-use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::timeout};
 
-use super::{
-    Bus, Deliveries, Outgoing, QueueBuilder,
-    connection::now,
-    reply_headers::{CORRELATION_ID, FAILED, REPLY_STATUS, REPLY_TO},
-};
+use super::{Bus, Deliveries, Outgoing, QueueBuilder, connection::now};
 use crate::{
-    Envelope, Error, ErrorKind, FromPayload, IntoPayload, Message, MessageId, Overflow, QueueName,
-    Raw, Result, limits,
+    Envelope, Error, FromPayload, IntoPayload, Message, MessageId, Overflow, QueueName, Raw,
+    Result, limits,
+    requester::{PendingRequest, REPLY_TO, Requester},
 };
 
 /// The queue keeps its bus alive, so it goes when it has been unused for this long.
@@ -22,17 +18,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Requests {
-    state: Mutex<State>,
+    machine: Mutex<Requester<oneshot::Sender<Result<Envelope>>>>,
     opening: tokio::sync::Mutex<()>,
-}
-
-#[derive(Default)]
-struct State {
-    inbox: Option<QueueName>,
-    /// An entry lasts only as long as the future of its request.
-    waiting: HashMap<String, oneshot::Sender<Result<Envelope>>>,
-    has_asked: bool,
-    late: u64,
 }
 
 /// Stops waiting for a reply when it is dropped.
@@ -40,11 +27,7 @@ struct Waiting<'a>(&'a Requests, &'a str);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        let waiting = &mut self.0.state.lock().waiting;
-        waiting.remove(self.1);
-        if waiting.is_empty() {
-            waiting.shrink_to(64);
-        }
+        self.0.machine.lock().forget(self.1);
     }
 }
 
@@ -62,8 +45,8 @@ pub struct Request<'bus, R = Raw> {
 impl Bus {
     /// Publishes a message, and waits for the first [reply](QueueBuilder::reply) to it.
     ///
-    /// It fails at once with [`ErrorKind::Unrouted`] if no queue is bound for `topic`, and with
-    /// [`ErrorKind::ReplierFailed`] once the handler has. Otherwise it fails at its
+    /// It fails at once with [`Unrouted`](crate::ErrorKind::Unrouted) if no queue is bound for `topic`, and with
+    /// [`ReplierFailed`](crate::ErrorKind::ReplierFailed) once the handler has. Otherwise it fails at its
     /// [`timeout`](Request::timeout), when the message also expires.
     pub fn request<R: FromPayload>(
         &self,
@@ -84,13 +67,13 @@ impl Bus {
     /// How many replies this bus has dropped because nobody waited for them: those that came after the
     /// timeout, and any after the first.
     pub fn late_replies(&self) -> u64 {
-        self.inner.requests.state.lock().late
+        self.inner.requests.machine.lock().late()
     }
 
     async fn inbox(&self) -> Result<QueueName> {
         let requests = &self.inner.requests;
         let _opening = requests.opening.lock().await;
-        if let Some(inbox) = requests.state.lock().inbox.clone() {
+        if let Some(inbox) = requests.machine.lock().inbox().cloned() {
             return Ok(inbox);
         }
         let (name, client) =
@@ -101,7 +84,7 @@ impl Bus {
         let queue =
             queue.consumer_name(format!("replies to {client}")).prefetch(limits::PACED_PREFETCH);
         let replies = queue.inbox().await?;
-        requests.state.lock().inbox = Some(name.clone());
+        requests.machine.lock().open_inbox(name.clone());
         tokio::spawn(self.clone().take_replies(replies));
         Ok(name)
     }
@@ -109,25 +92,21 @@ impl Bus {
     async fn take_replies(self, mut replies: Deliveries) {
         loop {
             let next = timeout(IDLE_LIMIT, replies.next()).await;
-            let mut state = self.inner.requests.state.lock();
-            match next.map(|next| next.unwrap_or_else(|| Err(Error::closed()))) {
-                Ok(Ok(reply)) => {
-                    let waiting =
-                        reply.header(CORRELATION_ID).and_then(|id| state.waiting.remove(id));
-                    let is_taken =
-                        waiting.is_some_and(|it| it.send(Ok(Envelope::clone(&reply))).is_ok());
-                    state.late += u64::from(!is_taken);
+            let mut machine = self.inner.requests.machine.lock();
+            let (callers, answer) = match next {
+                Ok(Some(Ok(reply))) => {
+                    let (caller, answer) = (machine.caller_of(&reply), Envelope::clone(&reply));
                     reply.ack();
+                    (Vec::from_iter(caller), Ok(answer))
                 }
-                Err(_) if std::mem::take(&mut state.has_asked) || !state.waiting.is_empty() => {}
-                ended => {
-                    if let Ok(Err(cause)) = ended {
-                        // One that has gone needs no answer.
-                        state.waiting.drain().for_each(|(_, it)| drop(it.send(Err(cause.clone()))));
-                    }
-                    state.inbox = None;
-                    return;
-                }
+                Err(_) if machine.take_use() => continue,
+                Ok(Some(Err(cause))) => (machine.close_inbox(), Err(cause)),
+                Ok(None) | Err(_) => (machine.close_inbox(), Err(Error::closed())),
+            };
+            // One that has gone needs no answer.
+            callers.into_iter().for_each(|caller| drop(caller.send(answer.clone())));
+            if answer.is_err() {
+                return;
             }
         }
     }
@@ -159,30 +138,17 @@ impl<R: FromPayload> Request<'_, R> {
         crate::duration::check_lifetime("a timeout", limit)?;
         let (id, (sender, reply), requests) =
             (MessageId::generate().to_string(), oneshot::channel(), &bus.inner.requests);
-        // First, so that the queue cannot go for being unused.
         let inbox = {
-            let mut state = requests.state.lock();
-            state.waiting.insert(id.clone(), sender);
-            state.has_asked = true;
-            state.inbox.clone()
+            let mut machine = requests.machine.lock();
+            machine.expect(id.clone(), sender);
+            machine.inbox().cloned()
         };
         let _waiting = Waiting(requests, &id);
-        let (message, mut refusal) = (message.id(&id).expiring_in(now(), limit).mandatory(), None);
+        let message = message.id(&id).expiring_in(now(), limit).mandatory();
+        let mut request = PendingRequest::new(topic, limit);
         let publishing = async {
             let inbox = if let Some(inbox) = inbox { inbox } else { Box::pin(bus.inbox()).await? };
-            match bus.send(message.header(REPLY_TO, inbox.as_str())).await {
-                Ok(receipt) if receipt.queues() == 0 => {
-                    let cause =
-                        format!("no queue is bound for the request {topic:?}; start its replier");
-                    return Err(Error::new(ErrorKind::Unrouted, cause));
-                }
-                // The replier may be among the queues that took it.
-                Err(error) if error.receipt().is_some_and(|it| it.queues() > 0) => {
-                    refusal = Some(error)
-                }
-                published => drop(published?),
-            }
-            Ok(())
+            request.published(bus.send(message.header(REPLY_TO, inbox.as_str())).await)
         };
         // The reply can come while the publish still waits for room in another queue.
         let asking = async {
@@ -192,24 +158,8 @@ impl<R: FromPayload> Request<'_, R> {
                 reply = reply => reply.unwrap_or_else(|_| Err(Error::closed())),
             }
         };
-        let reply = timeout(limit, asking).await.unwrap_or_else(|_| {
-            let advice = refusal
-                .map_or("check that its replier runs, or allow it longer".to_owned(), |it| {
-                    it.to_string()
-                });
-            let cause = format!("the request {topic:?} had no reply in {limit:?}; {advice}");
-            Err(Error::new(ErrorKind::Timeout, cause).perhaps_stored())
-        })?;
-        if reply.header(REPLY_STATUS) == Some(FAILED) {
-            let reason = reply
-                .decode()
-                .unwrap_or_else(|_| String::from_utf8_lossy(reply.payload()).into_owned());
-            return Err(Error::new(
-                ErrorKind::ReplierFailed,
-                format!("the request {topic:?} failed: {reason}"),
-            ));
-        }
-        Message::open(reply, 1, 1)
+        let reply = timeout(limit, asking).await.map_err(|_| request.timed_out())??;
+        Message::open(request.replied(reply)?, 1, 1)
     }
 }
 

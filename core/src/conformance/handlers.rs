@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fleet::bus_with;
 use super::world::{
-    Seen, World, millis, numbers, patiently, publish, queue_stats, quickly, refusal, until,
+    Seen, World, dead, millis, numbers, patiently, publish, queue_stats, quickly, refusal, until,
 };
 use crate::{
     Bus, ErrorKind, HandlerError, HandlerResult, Message, Outgoing, PartitionBy, QueueBuilder,
@@ -65,10 +65,6 @@ async fn filled(world: &World, count: u32) -> Result<Bus> {
     bus.queue("q").bind("a").declare().await?;
     publish(&bus, "a", 0..count).await?;
     Ok(bus)
-}
-
-async fn dead(bus: &Bus) -> Result<Vec<u32>> {
-    bus.dead_letters("q").list(100).await?.iter().map(|it| it.message.decode()).collect()
 }
 
 fn has(batch: &[Message<u32>], number: u32) -> bool {
@@ -157,7 +153,7 @@ pub(super) async fn a_handler_can_fail_single_members_of_a_batch(world: &World) 
     });
     let seen = seen.await?;
     bus.idle().await?;
-    assert_eq!((seen.all(), dead(&bus).await?), (vec![numbers(0..6), vec![4]], vec![1]));
+    assert_eq!((seen.all(), dead(&bus, "q").await?), (vec![numbers(0..6), vec![4]], vec![1]));
     assert_eq!(queue_stats(&bus, "q").await?.counters.acked, 5);
     Ok(())
 }
@@ -207,7 +203,7 @@ pub(super) async fn a_batch_that_is_split_keeps_its_order(world: &World) -> Resu
     bus.idle().await?;
     let mut done: Vec<_> = seen.all().into_iter().filter(|batch| !batch.contains(&7)).collect();
     assert_eq!(done.remove(0)[0], 0, "the first of those failed");
-    assert_eq!((done.concat(), dead(&bus).await?), (numbers(0..7), vec![7]));
+    assert_eq!((done.concat(), dead(&bus, "q").await?), (numbers(0..7), vec![7]));
     Ok(())
 }
 

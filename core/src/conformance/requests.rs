@@ -131,7 +131,8 @@ pub(super) async fn late_replies_are_dropped_and_counted(world: &World) -> Resul
     until(&bus, "q", |queue| queue.counters.acked == 2).await?;
 
     assert_eq!(*bus.request::<u32>("a", &3).await?.body(), 3);
-    assert_eq!((bus.late_replies(), bus.stats().await?.unrouted()), (1, 0));
+    let stats = bus.stats().await?;
+    assert_eq!((bus.late_replies(), stats.late_replies, stats.unrouted()), (1, 1, 0));
     Ok(())
 }
 

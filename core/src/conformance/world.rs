@@ -252,3 +252,8 @@ pub(super) fn refusal<T>(result: Result<T>, kind: ErrorKind, mention: &str) -> E
     assert!(error.to_string().contains(mention), "{mention:?} is missing from: {error}");
     error
 }
+
+/// The numbers in a queue's dead letters.
+pub(super) async fn dead(bus: &Bus, queue: &str) -> Result<Vec<u32>> {
+    bus.dead_letters(queue).list(usize::MAX).await?.iter().map(|it| it.message.decode()).collect()
+}

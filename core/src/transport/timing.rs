@@ -37,6 +37,12 @@ pub struct Timing {
 }
 
 impl Timing {
+    /// Gives it a `ttl` that counts from `now`, however long it then takes to store.
+    #[doc(hidden)]
+    pub fn expire_in(&mut self, now: Instant, ttl: Duration) {
+        (self.ttl, self.expires) = (Some(ttl), Some(now + ttl));
+    }
+
     pub(crate) fn due(&self, now: Timestamp) -> Timestamp {
         now.plus(self.delay.unwrap_or_default()).max(self.at.unwrap_or_default())
     }

@@ -326,19 +326,6 @@ impl Worker {
         self.running.remove(slot)
     }
 
-    /// Whether this failure would make the attempt's message a dead letter.
-    pub(crate) fn is_final(&self, attempt: &Attempt, error: &HandlerError) -> bool {
-        let is_put_off = match error.pause {
-            Some(Pause::Undecodable) => self.options.defers_undecodable.is_some(),
-            pause => matches!(pause, Some(Pause::Snooze(_))),
-        };
-        let is_last =
-            || self.options.retry.pause_after(attempt.number(), &mut Rng::with_seed(0)).is_none();
-        self.running.get(attempt.slot).is_some_and(running::Entry::is_ours)
-            && !is_put_off
-            && (error.is_permanent || is_last())
-    }
-
     fn give_back(&mut self, now: Instant, tag: Tag, verdict: Verdict) {
         if self.intake == Intake::Open {
             self.throttling.note_release(now, &mut self.jitter);

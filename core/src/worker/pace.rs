@@ -32,18 +32,15 @@ impl Pace {
         // What is far more than was expected of them was probably all spent on one.
         let elapsed = nanos(elapsed);
         let sample = (elapsed / messages).max(elapsed.saturating_sub(10 * TOGETHER_NANOS));
-        self.observe_each(Duration::from_nanos(sample), messages, slots, most);
+        self.take_sample(sample, messages, slots, most);
     }
 
-    /// The same, where `each` took about that long.
-    pub(super) fn observe_each(
-        &mut self,
-        each: Duration,
-        messages: u64,
-        slots: usize,
-        most: usize,
-    ) {
-        let sample = nanos(each);
+    /// The same for one call of a batch handler.
+    pub(super) fn observe_batch(&mut self, elapsed: Duration, messages: u64, most: usize) {
+        self.take_sample(nanos(elapsed) / messages, messages, 1, most);
+    }
+
+    fn take_sample(&mut self, sample: u64, messages: u64, slots: usize, most: usize) {
         let average = self.nanos_each.map_or(sample, |average| average - average / 8 + sample / 8);
         self.nanos_each = Some(average);
         // One more for each message doubles the window each round, so one lucky message earns little.

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Intake, Note, Report, Worker, schedule::Job};
+use fastrand::Rng;
+
+use super::{Attempt, Intake, Note, Report, Worker, WorkerOptions, running::Entry, schedule::Job};
 use crate::{
     Failure, HandlerError,
     handler_error::Pause,
@@ -10,6 +12,17 @@ use crate::{
 };
 
 const LONGEST_FIRST_PAUSE: Duration = Duration::from_millis(250);
+
+/// The pause before the next attempt, if there is to be one.
+fn retry_pause(
+    options: &WorkerOptions,
+    attempts: u32,
+    error: &HandlerError,
+    jitter: &mut Rng,
+) -> Option<Duration> {
+    let usual = options.retry.pause_after(attempts, jitter).filter(|_| !error.is_permanent)?;
+    Some(if let Some(Pause::RetryAfter(named)) = error.pause { named } else { usual })
+}
 
 /// Where a job went that is to run again, and for how long.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +32,18 @@ pub(super) enum Waits {
 }
 
 impl Worker {
+    /// Whether this failure would make the attempt's message a dead letter.
+    pub(crate) fn is_final(&self, attempt: &Attempt, error: &HandlerError) -> bool {
+        let is_put_off = match error.pause {
+            Some(Pause::Undecodable) => self.options.defers_undecodable.is_some(),
+            pause => matches!(pause, Some(Pause::Snooze(_))),
+        };
+        let jitter = &mut Rng::with_seed(0);
+        self.running.get(attempt.slot).is_some_and(Entry::is_ours)
+            && !is_put_off
+            && retry_pause(&self.options, attempt.number(), error, jitter).is_none()
+    }
+
     #[cold]
     pub(super) fn fail(
         &mut self,
@@ -34,14 +59,9 @@ impl Worker {
             return self.defer_as(now, job, deferral);
         }
         let failure = Failure::new(&error.reason, job.attempts);
-        let pause = self.options.retry.pause_after(job.attempts, &mut self.jitter);
-        let pause = match (pause.filter(|_| !error.is_permanent), error.pause) {
-            (Some(_), Some(Pause::RetryAfter(named))) => named,
-            (Some(pause), _) => pause,
-            (None, _) => {
-                self.dead_letter(job.delivery, failure);
-                return None;
-            }
+        let Some(pause) = retry_pause(&self.options, job.attempts, error, &mut self.jitter) else {
+            self.dead_letter(job.delivery, failure);
+            return None;
         };
         job.delivery.history.get_or_insert_default().failure = Some(failure);
         if self.options.retry.is_stored {

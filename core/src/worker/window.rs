@@ -93,7 +93,7 @@ impl Worker {
 
     /// The same for a batch, whose time is shared by all its messages.
     pub(crate) fn observe_batch(&mut self, elapsed: Duration, messages: u64) {
-        self.pace.observe_each(elapsed.div_f64(messages as f64), messages, 1, self.most_paced());
+        self.pace.observe_batch(elapsed, messages, self.most_paced());
     }
 
     /// Does what is due, and returns when more is.

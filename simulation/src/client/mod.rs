@@ -5,6 +5,7 @@ mod connecting;
 mod endpoint;
 mod following;
 mod publishing;
+mod requests;
 mod subscription;
 mod timing;
 
@@ -24,8 +25,9 @@ use dotroute_core::{
 pub(crate) use endpoint::Context;
 use endpoint::{News, Waiter};
 use following::Following;
-use publishing::Publishing;
-use subscription::Subscription;
+use publishing::{Publishing, Sender};
+use requests::{Asking, Replying};
+use subscription::{Source, Subscription};
 use timing::Timed;
 
 use crate::{
@@ -52,6 +54,8 @@ pub(crate) struct Client {
     following: Following,
     publishing: Publishing,
     timed: Option<Timed>,
+    asking: Asking,
+    replying: Replying,
     subscriptions: BTreeMap<u64, Subscription>,
     last_subscription: u64,
     /// The private queue that comes and goes, and when it next does either.
@@ -74,6 +78,8 @@ impl Client {
             following: Following::default(),
             publishing: Publishing::new(cx.world, process),
             timed: None,
+            asking: Asking::default(),
+            replying: Replying::default(),
             subscriptions: BTreeMap::new(),
             last_subscription: 0,
             temporary: None,
@@ -84,10 +90,11 @@ impl Client {
         let plan = cx.world.plan;
         if role == Role::Consumer {
             for queue in queues::named(&plan).chain([Queue::Private(process, 0)]) {
-                client.subscribe(cx.world, Some(queue))?;
+                client.subscribe(cx.world, Source::Workload(queue))?;
             }
             if plan.is_timed {
-                client.subscribe(cx.world, None)?;
+                client.subscribe(cx.world, Source::Timed)?;
+                client.subscribe(cx.world, Source::Requests)?;
             }
         } else {
             client.undeclared = queues::named(&plan)
@@ -96,6 +103,7 @@ impl Client {
             if plan.is_timed {
                 client.undeclared.push(timed::declaration(&plan)?);
                 client.timed = Some(Timed::new(cx.world)?);
+                client.subscribe(cx.world, Source::Replies)?;
             }
         }
         client.drive(cx)?;
@@ -111,7 +119,7 @@ impl Client {
     }
 
     pub(crate) fn is_flushed(&self) -> bool {
-        self.publishing.is_flushed()
+        self.publishing.is_flushed() && self.asking.is_done()
     }
 
     /// What it would restore a queue as, if it can follow what others do to that.
@@ -119,10 +127,10 @@ impl Client {
         self.connecting.machine.as_ref().filter(|_| self.following.is_possible)?.declared.get(queue)
     }
 
-    fn subscribe(&mut self, world: &mut World, queue: Option<Queue>) -> Result<u64> {
+    fn subscribe(&mut self, world: &mut World, source: Source) -> Result<u64> {
         self.last_subscription += 1;
         let id = self.last_subscription;
-        self.subscriptions.insert(id, Subscription::new(world, self.process, id, queue)?);
+        self.subscriptions.insert(id, Subscription::new(world, self.process, id, source)?);
         Ok(id)
     }
 
@@ -237,28 +245,19 @@ impl Client {
             if let Some(endpoint) = endpoint {
                 self.following.drive(cx, connection, endpoint)?;
             }
-            let mut timed =
-                self.timed.as_mut().filter(|_| is_working && self.undeclared.is_empty());
-            let status = connection.status();
-            loop {
-                if let Some(timed) = &mut timed {
-                    note(Some(timed.drive(cx, status, endpoint.as_mut(), &mut self.publishing)?));
-                }
-                note(self.publishing.drive(cx, status, endpoint.as_mut())?);
-                match timed.as_mut().zip(self.publishing.tick_answer.take()) {
-                    Some((timed, answer)) => timed.answered(cx.world, answer),
-                    None => break,
-                }
-            }
-            for subscription in self.subscriptions.values_mut() {
-                note(subscription.drive(cx, connection, endpoint.as_mut())?);
+        }
+        let is_ticking = is_working && self.undeclared.is_empty();
+        loop {
+            note(self.drive_messages(cx, is_ticking)?);
+            if !self.pass_on_answers(cx.world)? {
+                break;
             }
         }
         let ended = Vec::from_iter(
             self.subscriptions.extract_if(.., |_, subscription| subscription.has_ended),
         );
         if ended.iter().any(|(_, subscription)| subscription.was_evicted()) && !self.is_stopping {
-            self.subscribe(cx.world, None)?;
+            self.subscribe(cx.world, Source::Timed)?;
             first = Some(cx.world.now);
         }
         if let Some(time) = first.filter(|&time| self.wakes_at.is_none_or(|set| time < set)) {
@@ -266,6 +265,53 @@ impl Client {
             cx.world.schedule(time, Event::Wake(self.process));
         }
         Ok(())
+    }
+
+    /// Drives all that consumes or publishes, and returns the first deadline.
+    fn drive_messages(&mut self, cx: &mut Context<'_>, is_ticking: bool) -> Result<Option<Time>> {
+        let Connecting { machine: Some(connection), endpoint, .. } = &mut self.connecting else {
+            return Ok(None);
+        };
+        let (publishing, mut deadlines) = (&mut self.publishing, Vec::new());
+        for subscription in self.subscriptions.values_mut() {
+            deadlines.push(subscription.drive(cx, connection, endpoint.as_mut())?);
+            let machine = &mut subscription.machine;
+            match subscription.source {
+                Source::Requests => self.replying.drive(cx.world, machine, publishing)?,
+                Source::Replies => {
+                    deadlines.push(self.asking.drive(cx.world, machine, publishing)?)
+                }
+                _ => continue,
+            }
+            deadlines.push(subscription.drive(cx, connection, endpoint.as_mut())?);
+        }
+        let status = connection.status();
+        if let Some(timed) = self.timed.as_mut().filter(|_| is_ticking) {
+            deadlines.push(Some(timed.drive(cx, status, endpoint.as_mut(), publishing)?));
+        }
+        deadlines.push(publishing.drive(cx, status, endpoint.as_mut())?);
+        Ok(deadlines.into_iter().flatten().min())
+    }
+
+    /// Says whether there were any.
+    fn pass_on_answers(&mut self, world: &mut World) -> Result<bool> {
+        let answers = std::mem::take(&mut self.publishing.answers);
+        let has_any = !answers.is_empty();
+        for (sender, answer) in answers {
+            match sender {
+                Sender::Request(id, _) => self.asking.published(world, &id, answer)?,
+                Sender::Reply => {
+                    let mut all = self.subscriptions.values_mut();
+                    let requests = all.find(|it| it.source == Source::Requests);
+                    let requests = &mut requests.context("nobody replies")?.machine;
+                    self.replying.published(world, requests, answer)?;
+                }
+                _ => {
+                    self.timed.as_mut().context("nothing recurs")?.answered(world, answer.map(drop))
+                }
+            }
+        }
+        Ok(has_any)
     }
 
     /// Makes or ends the temporary private queue if that is due, and returns when it next is.
@@ -276,7 +322,7 @@ impl Client {
                 Some(subscription) => subscription.stop(world),
                 None => {
                     let queue = Queue::Private(self.process, self.last_subscription as u32);
-                    self.temporary = Some(self.subscribe(world, Some(queue))?);
+                    self.temporary = Some(self.subscribe(world, Source::Workload(queue))?);
                 }
             }
         }

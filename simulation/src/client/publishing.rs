@@ -1,13 +1,14 @@
 //! Publishes bursts through the real [`Publisher`], without waiting for the last one's answers.
 
-use std::collections::BTreeMap;
+use std::{cell::Cell, collections::BTreeMap, rc::Rc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use dotroute_chaos::{
     history::{Answer, ProcessId, Record, Time},
     workload::Key,
 };
 use dotroute_core::{
+    Receipt,
     internal::{
         Caller, PublishRequest, Publisher, PublisherStep, Status,
         protocol::{Reply, Request},
@@ -29,11 +30,14 @@ pub(super) enum Sender {
     Burst(u32),
     Timed,
     Recurrence,
+    /// With its id, and whether it has ended.
+    Request(String, Rc<Cell<bool>>),
+    Reply,
 }
 
 impl Caller for Sender {
     fn has_left(&self) -> bool {
-        false
+        matches!(self, Self::Request(_, has_left) if has_left.get())
     }
 }
 
@@ -44,14 +48,15 @@ pub(super) struct Publishing {
     next_burst: Time,
     /// The answers so far of each unfinished burst, by its first number.
     bursts: BTreeMap<u32, Vec<Option<Answer>>>,
-    pub(super) tick_answer: Option<dotroute_core::Result<()>>,
+    /// For the senders that are not this.
+    pub(super) answers: Vec<(Sender, dotroute_core::Result<Receipt>)>,
 }
 
 impl Publishing {
     pub(super) fn new(world: &mut World, process: ProcessId) -> Self {
         let machine = Publisher::new(TIMEOUT, world.plan.batch_messages, world.rng.u64(..));
-        let (bursts, tick_answer) = Default::default();
-        Self { process, machine, next_number: 0, next_burst: world.now, bursts, tick_answer }
+        let (bursts, answers) = Default::default();
+        Self { process, machine, next_number: 0, next_burst: world.now, bursts, answers }
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -124,23 +129,24 @@ impl Publishing {
                     endpoint.call(cx, Waiter::Batch(batch.sequence), request);
                 }
                 (PublisherStep::Wait(deadline), _) => break deadline,
-                (step, _) => anyhow::bail!("the publisher cannot {step:?} while it is {status:?}"),
+                (step, _) => bail!("the publisher cannot {step:?} while it is {status:?}"),
             }
         };
         self.machine.take_notices();
         for (sender, result) in self.machine.take_answers() {
-            if let Err(error) = &result {
-                ensure!(error.is_transient(), "a publish failed with {error:?}");
-            }
             match (&sender, &result) {
+                (Sender::Request(..) | Sender::Reply, _) => {}
+                (_, Err(error)) if !error.is_transient() => {
+                    bail!("a publish failed with {error:?}")
+                }
                 (&Sender::Burst(number), _) => {
                     self.note(cx.world, number, result.as_ref().err())?
                 }
                 (_, Ok(receipt)) => cx.world.ledger.confirmed(cx.world.now, receipt)?,
                 (_, Err(_)) => {}
             }
-            if matches!(sender, Sender::Recurrence) {
-                self.tick_answer = Some(result.map(drop));
+            if !matches!(sender, Sender::Burst(_) | Sender::Timed) {
+                self.answers.push((sender, result));
             }
         }
         Ok(deadline.map(|deadline| cx.world.time_of(deadline)))
@@ -156,7 +162,7 @@ impl Publishing {
             if error.may_be_stored() { Answer::Unsure } else { Answer::Refused }
         });
         let burst = self.bursts.range_mut(..=number).next_back();
-        let Some((&first, burst)) = burst else { anyhow::bail!("{number} was answered twice") };
+        let Some((&first, burst)) = burst else { bail!("{number} was answered twice") };
         let slot = burst.get_mut((number - first) as usize).map(|slot| slot.replace(answer));
         ensure!(slot == Some(None), "{number} was answered twice");
         if let Some(answers) = burst.iter().copied().collect() {

@@ -21,6 +21,7 @@ use dotroute_core::{
 use super::{
     batches::BatchHandler,
     endpoint::{Context, Endpoint, Inbox, Waiter},
+    requests,
 };
 use crate::{
     plan::{LIVENESS, MILLISECOND},
@@ -31,12 +32,20 @@ use crate::{
 const SLOW_HANDLER: Time = 50 * MILLISECOND;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
+/// What a subscription reads. Its client handles requests and replies.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Workload(Queue),
+    Timed,
+    Requests,
+    Replies,
+}
+
 pub(super) struct Subscription {
     process: ProcessId,
     id: u64,
-    /// `None` for the timed workload's.
-    queue: Option<Queue>,
-    machine: Subscriber,
+    pub(super) source: Source,
+    pub(super) machine: Subscriber,
     is_keyed: bool,
     /// The call that is under way, and the connection that it was made on.
     call: Option<(Call, Arc<Connected>)>,
@@ -66,16 +75,19 @@ impl Subscription {
         world: &mut World,
         process: ProcessId,
         id: u64,
-        queue: Option<Queue>,
+        source: Source,
     ) -> Result<Self> {
+        let queue = if let Source::Workload(queue) = source { Some(queue) } else { None };
         // With one key for all, a keyed subscription must keep the queue's whole order.
         let is_keyed = queue == Some(Queue::Ordered) && world.one_in(3);
-        let (declaration, retry) = match queue {
-            Some(queue) => (
+        let (declaration, retry) = match source {
+            Source::Workload(queue) => (
                 queues::declaration(queue, &world.plan)?,
                 Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE),
             ),
-            None => (timed::declaration(&world.plan)?, timed::retry()),
+            Source::Timed => (timed::declaration(&world.plan)?, timed::retry()),
+            Source::Requests => (requests::declaration()?, Retry::forever()),
+            Source::Replies => (requests::inbox(process)?, Retry::attempts(1)),
         };
         let is_concurrent = queue == Some(Queue::Shared)
             || is_keyed
@@ -94,8 +106,7 @@ impl Subscription {
         };
         let consumer = ConsumerSpec::new(declaration.queue.clone(), id, process.to_string());
         let mut machine = Subscriber::new(vec![declaration], consumer, options, world.rng.u64(..));
-        // As the queue for replies does.
-        if machine.queue().is_private() && world.one_in(4) {
+        if source == Source::Replies || (machine.queue().is_private() && world.one_in(4)) {
             machine.delay_reports();
         }
         let (call, called_in, window, running, has_ended) = Default::default();
@@ -103,7 +114,7 @@ impl Subscription {
         let mut this = Self {
             process,
             id,
-            queue,
+            source,
             machine,
             is_keyed,
             call,
@@ -122,13 +133,13 @@ impl Subscription {
 
     fn enter(&mut self, world: &mut World, state: SubscriptionState) {
         self.state = state;
-        if let Some(queue) = self.queue.filter(|queue| queue.is_private()) {
+        if let Source::Workload(queue @ Queue::Private(..)) = self.source {
             world.record(self.process, Record::Subscription { queue, state });
         }
     }
 
     pub(super) fn was_evicted(&self) -> bool {
-        self.queue.is_none()
+        self.source == Source::Timed
             && self.machine.result().is_err_and(|cause| cause.kind() == ErrorKind::Evicted)
     }
 
@@ -279,7 +290,11 @@ impl Subscription {
 
     /// Ends the handlers whose time has come, and starts all that may.
     fn run_handlers(&mut self, world: &mut World) -> Result<()> {
-        let Some(queue) = self.queue else { return self.run_timed_handlers(world) };
+        let queue = match self.source {
+            Source::Workload(queue) => queue,
+            Source::Timed => return self.run_timed_handlers(world),
+            Source::Requests | Source::Replies => return Ok(()),
+        };
         if let Some(batches) = &mut self.batches {
             return batches.run(&mut self.machine, world, self.process, queue);
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use dotroute_chaos::history::{SECOND, Time};
+use dotroute_chaos::history::Time;
 use dotroute_core::{
     Failure, MessageId, Receipt,
     internal::{Attempt, Ending},
@@ -11,7 +11,7 @@ use dotroute_core::{
 };
 
 use super::{LADDER, TICK_PERIOD};
-use crate::plan::{FAULTY_TIME, MILLISECOND, RECOVERY_TIME};
+use crate::plan::{CALM, MILLISECOND};
 
 const ATTEMPTS: u32 = LADDER.len() as u32 + 1;
 const SNOOZE: Time = 200 * MILLISECOND;
@@ -158,8 +158,7 @@ impl Ledger {
             let is_over = entry.is_finished || entry.is_cancelled || entry.may_be_lost;
             ensure!(is_over, "{id} was lost: {entry:?}");
         }
-        let calm = FAULTY_TIME + 6 * SECOND..FAULTY_TIME + RECOVERY_TIME;
-        for tick in calm.step_by(TICK_PERIOD as usize) {
+        for tick in CALM.step_by(TICK_PERIOD as usize) {
             let has_come = self.entries.values().any(|it| it.order.at == tick && it.is_finished);
             ensure!(has_come, "the tick at {tick} is missing");
         }

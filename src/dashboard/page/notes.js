@@ -6,6 +6,7 @@ import { button, html, prose } from "./dom.js";
 const LABELS = {
   empty: "Empty",
   state_lost: "State lost",
+  late_replies: "Late replies",
   paused: "Paused",
   rate_limited: "Rate-limited",
   catching_up: "Catching up",

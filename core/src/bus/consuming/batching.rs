@@ -1,19 +1,13 @@
 //! A handler that takes many messages at once, and the task that calls it.
 
-use std::{
-    future::poll_fn,
-    panic::{AssertUnwindSafe, catch_unwind},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use futures::TryFutureExt;
 
 use super::{
     QueueBuilder, Subscription,
     builder::Reader,
-    runner::{ABORTED, in_time, poll_handler, without_panic},
+    runner::{ABORTED, drop_handler, in_time, poll_handler, without_panic},
     shared::SharedSubscriber,
 };
 use crate::{
@@ -189,8 +183,7 @@ impl<H> BatchRunner<H> {
         };
         let result =
             result.or_else(|error| if error.names_no_member() { Ok(()) } else { Err(error) });
-        let dropped = catch_unwind(AssertUnwindSafe(|| handling.set(None)));
-        let result = result.and(dropped.map_err(|panic| HandlerError::from_panic(&*panic)));
+        let result = result.and(drop_handler(handling));
         spans.end(&result);
         if let Err(HandlerError { reason, .. }) = &result {
             tracing::warn!(?queue, messages = count, ?reason, "the batch handler failed");

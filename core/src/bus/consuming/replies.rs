@@ -6,7 +6,7 @@ use futures::{FutureExt, TryFutureExt};
 
 use crate::{
     Bus, Envelope, ErrorKind, Failure, HandlerError, Json, Outgoing, Result,
-    bus::reply_headers::{CORRELATION_ID, FAILED, REPLY_STATUS, REPLY_TO},
+    requester::{CORRELATION_ID, FAILED, REPLY_STATUS, REPLY_TO},
 };
 
 /// It is no fault if nobody asked for a reply, or the asker has gone.

@@ -161,9 +161,7 @@ impl<H> Runner<H> {
                 }
             }
         };
-        // A handler that timed out is dropped before its message can run again.
-        let dropped = catch_unwind(AssertUnwindSafe(|| handling.set(None)));
-        let result = result.and(dropped.map_err(|panic| HandlerError::from_panic(&*panic)));
+        let result = result.and(drop_handler(handling));
         if let (Some(bus), Err(error)) = (&self.replier, &result)
             && self.subscriber.read(|machine| machine.is_final(&attempt, error))
         {
@@ -204,6 +202,13 @@ pub(super) fn poll_handler<F: Future<Output = HandlerResult>>(
     cx: &mut Context<'_>,
 ) -> Poll<HandlerResult> {
     handling.as_pin_mut().map_or(Poll::Pending, |handling| handling.poll(cx))
+}
+
+/// A handler that timed out is dropped before its message can run again.
+#[inline]
+pub(super) fn drop_handler<F>(mut handling: Pin<&mut Option<F>>) -> HandlerResult {
+    catch_unwind(AssertUnwindSafe(|| handling.set(None)))
+        .map_err(|panic| HandlerError::from_panic(&*panic))
 }
 
 #[inline]

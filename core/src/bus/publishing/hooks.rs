@@ -32,6 +32,9 @@ impl Hooks {
     }
 
     pub(super) fn run(&self, message: &mut Outgoing) {
+        if !self.has_any() {
+            return;
+        }
         let all = Arc::clone(&self.all.lock());
         message.change_headers(|topic, headers| all.iter().for_each(|hook| hook(topic, headers)));
     }

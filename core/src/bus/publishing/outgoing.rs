@@ -134,10 +134,7 @@ impl Outgoing {
 
     /// Like [`ttl`](Self::ttl), but counted from `now`, however long it then takes to store.
     pub(in crate::bus) fn expiring_in(self, now: Instant, ttl: Duration) -> Self {
-        self.ttl(ttl).timed(|timing| {
-            timing.expires = Some(now + ttl);
-            Ok(())
-        })
+        self.timed(|timing| check_lifetime("a ttl", ttl).map(|ttl| timing.expire_in(now, ttl)))
     }
 
     /// Has each queue take its [`id`](Self::id) only once, from now until `window` after it is due. The

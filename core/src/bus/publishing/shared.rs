@@ -30,8 +30,10 @@ use crate::{
     transport::Routing,
 };
 
-/// How many publishes follow each that spends budget, in a [long turn](limits::LONG_TURN).
-const UNBUDGETED: u8 = 3;
+/// How often tokio lets a task spend budget before it must yield.
+const TASK_BUDGET: u64 = 128;
+/// How many publishes follow each that spends budget, in a long turn.
+const UNBUDGETED: u8 = (limits::LONG_TURN / TASK_BUDGET - 1) as u8;
 
 type AnswerSender = oneshot::Sender<Result<Receipt>>;
 

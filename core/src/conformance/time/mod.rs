@@ -51,7 +51,3 @@ async fn timed_bus(world: &World) -> Result<Option<Bus>> {
 async fn scheduled(bus: &Bus, queue: &str) -> Result<Vec<u32>> {
     bus.scheduled(queue, usize::MAX).await?.iter().map(|it| it.message.decode()).collect()
 }
-
-async fn dead(bus: &Bus, queue: &str) -> Result<Vec<u32>> {
-    bus.dead_letters(queue).list(usize::MAX).await?.iter().map(|it| it.message.decode()).collect()
-}

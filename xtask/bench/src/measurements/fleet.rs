@@ -12,6 +12,7 @@ use dotroute::{
 use futures::StreamExt;
 use tokio::time::sleep;
 
+use super::bursts;
 use crate::{
     contenders::{
         Transport,
@@ -77,7 +78,6 @@ async fn pipe(
     partitions: Option<u32>,
     length: Duration,
 ) -> Result<f64> {
-    const BURST: usize = 100_000;
     let (counter, publisher) = (Arc::<Counter>::default(), dotroute::connect(url).await?);
     let queue = partitions
         .into_iter()
@@ -87,27 +87,16 @@ async fn pipe(
         let key = partitions.map(|_| mark(&payload) % ACCOUNTS);
         key.into_iter().fold(publisher.publish(TOPIC, payload), |publish, key| publish.key(key))
     };
-    let burst = async || {
-        let payloads = Workload::PIPE.payloads(BURST);
-        counter.expect(&payloads);
-        let began = Instant::now();
-        if transport == Transport::Memory {
-            for payload in payloads {
-                publish(payload).await?;
-            }
-        } else {
-            keep_in_flight(IN_FLIGHT, payloads, publish).await?;
+    let publish_all = |payloads: Vec<Bytes>| async move {
+        if transport != Transport::Memory {
+            return Ok(keep_in_flight(IN_FLIGHT, payloads, publish).await?);
         }
-        counter.complete().await?;
-        bus.idle().await?;
-        anyhow::Ok(began.elapsed())
+        for payload in payloads {
+            publish(payload).await?;
+        }
+        Ok(())
     };
-    burst().await?;
-    let (mut timed, mut messages) = (Duration::ZERO, 0);
-    while timed < length {
-        (timed, messages) = (timed + burst().await?, messages + BURST);
-    }
-    counter.check().map(|()| messages as f64 / timed.as_secs_f64())
+    bursts::rate(bus, &counter, length, publish_all).await
 }
 
 /// The rate of so many consumers of 64 partitions, each with one slow handler.

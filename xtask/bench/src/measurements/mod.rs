@@ -1,5 +1,7 @@
 //! How each figure is taken. One of these runs in a process of its own.
 
+#[cfg(feature = "latest")]
+mod bursts;
 pub(crate) mod distance;
 #[cfg(feature = "latest")]
 pub(crate) mod fleet;

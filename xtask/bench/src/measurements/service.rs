@@ -9,13 +9,13 @@ use anyhow::{Context, Result, ensure};
 use dotroute::{Bus, Bytes, ErrorKind, HandlerResult, Message, Overflow};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::footprint::resident_bytes;
+use super::{bursts, footprint::resident_bytes};
 use crate::{
     contenders::{Transport, dotroute::publish_each},
     counter::Counter,
     reading::{Metric, Reading},
     trial::ServiceTrial,
-    workload::{IN_FLIGHT, NATS_PATTERN, PATTERN, TOPIC, Workload},
+    workload::{IN_FLIGHT, NATS_PATTERN, PATTERN, TOPIC},
 };
 
 const QUEUE: &str = "service";
@@ -88,7 +88,6 @@ async fn pipe(
     in_flight: usize,
     length: Duration,
 ) -> Result<f64> {
-    const BURST: usize = 100_000;
     async fn one(counter: Arc<Counter>, message: Message) -> HandlerResult {
         counter.receive(message.payload());
         Ok(())
@@ -115,24 +114,10 @@ async fn pipe(
         }
         _ => queue.handle_with(Arc::clone(&counter), one).await?,
     };
-    let burst = async || {
-        let payloads = Workload::PIPE.payloads(BURST);
-        counter.expect(&payloads);
-        let began = Instant::now();
+    let publish = |payloads: Vec<Bytes>| {
         publish_each(publisher, topics.iter().map(String::as_str).cycle().zip(payloads), in_flight)
-            .await?;
-        counter.complete().await?;
-        bus.idle().await?;
-        anyhow::Ok(began.elapsed())
     };
-    burst().await?;
-    let (mut timed, mut deliveries) = (Duration::ZERO, 0);
-    while timed < length {
-        timed += burst().await?;
-        deliveries += BURST;
-    }
-    counter.check()?;
-    Ok(deliveries as f64 / timed.as_secs_f64())
+    bursts::rate(bus, &counter, length, publish).await
 }
 
 /// Nobody consumes the queue, which keeps only the last thousand.
