@@ -8,6 +8,7 @@ use dotroute_core::{Bus, Error, ErrorKind, Result, transport::Address};
 /// | --- | --- | --- |
 /// | `mem://` | a new one in this process | `mem`, on by default |
 /// | `mem://NAME` | the one of that name in this process | `mem` |
+/// | `file:///ABSOLUTE/PATH`, `file://RELATIVE/PATH` | one in this process, kept in that directory, with the option `sync` | `file` |
 /// | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` | in Redis or Valkey | `redis` |
 /// | `redis+unix:///PATH` | the same, over a Unix socket | `redis` |
 /// | `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/MASTER_NAME` | on the master that these sentinels name | `redis` |
@@ -30,6 +31,8 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
     match scheme.as_str() {
         #[cfg(feature = "mem")]
         "mem" => dotroute_mem::MemTransport::connect(url).map(Bus::new),
+        #[cfg(feature = "file")]
+        "file" => dotroute_file::FileTransport::connect(url).await.map(Bus::new),
         #[cfg(feature = "redis")]
         redis if is_redis(redis) => {
             dotroute_redis::RedisTransport::connect(url).await.map(Bus::new)
@@ -47,12 +50,13 @@ fn is_redis(scheme: &str) -> bool {
 
 fn unavailable(scheme: &str) -> Error {
     let feature = match scheme {
-        "mem" => "mem",
+        "mem" | "file" => scheme,
         redis if is_redis(redis) => "redis",
         "zmq" | "zmq+ipc" => "zmq",
         _ => {
-            let cause =
-                format!("{scheme}:// is not a known scheme; use mem://, redis:// or zmq://");
+            let cause = format!(
+                "{scheme}:// is not a known scheme; use mem://, file://, redis:// or zmq://"
+            );
             return Error::new(ErrorKind::InvalidInput, cause);
         }
     };

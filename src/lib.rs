@@ -32,6 +32,8 @@ pub mod metrics;
 
 pub use connect::connect;
 pub use dotroute_core::*;
+#[cfg(feature = "file")]
+pub use dotroute_file::{FileTransport, SyncMode};
 #[cfg(feature = "mem")]
 pub use dotroute_mem::MemTransport;
 #[cfg(feature = "redis")]
@@ -61,6 +63,9 @@ mod manual {
     #[cfg(feature = "zmq")]
     #[doc = include_str!("../docs/zeromq.md")]
     struct ZeroMq;
+    #[cfg(all(feature = "file", feature = "zmq"))]
+    #[doc = include_str!("../docs/disk.md")]
+    struct Disk;
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;
     #[doc = include_str!("../docs/redis-production.md")]

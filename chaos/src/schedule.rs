@@ -21,6 +21,15 @@ pub enum Setup {
     Cluster,
     /// The ZeroMQ hub.
     Hub,
+    /// The hub with a store on disk.
+    DurableHub,
+}
+
+impl Setup {
+    /// Whether its server is a hub.
+    pub fn is_hub(self) -> bool {
+        matches!(self, Self::Hub | Self::DurableHub)
+    }
 }
 
 /// A run's settings.
@@ -149,6 +158,7 @@ impl Plan {
             Setup::Sentinel => &[Restart, FailOver, KillOtherNode],
             Setup::Cluster => &[Restart, FailOver, KillOtherNode, MoveSlot],
             Setup::Hub => &[Wipe],
+            Setup::DurableHub => &[Restart],
         };
         let servers = [&[Freeze, FillMemory, ChurnBindings], particular].concat();
         let mut families = [
@@ -187,7 +197,8 @@ fn inject(fault: Fault, rng: &mut Rng) -> Injection {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let setup = format!("{:?}", self.setup).to_lowercase();
+        let setup = self.setup.to_possible_value().unwrap_or_default();
+        let setup = setup.get_name();
         let minutes = self.length.as_secs_f64() / 60.0;
         write!(f, "--setup {setup} --seed {} --minutes {minutes}", self.seed)
     }
@@ -236,8 +247,13 @@ mod tests {
 
     #[test]
     fn a_few_minutes_have_every_fault_of_the_setup() {
-        let kinds =
-            [(Setup::Redis, 15), (Setup::Sentinel, 16), (Setup::Cluster, 17), (Setup::Hub, 14)];
+        let kinds = [
+            (Setup::Redis, 15),
+            (Setup::Sentinel, 16),
+            (Setup::Cluster, 17),
+            (Setup::Hub, 14),
+            (Setup::DurableHub, 14),
+        ];
         for (setup, count) in kinds {
             let injections = rounds(setup, 1).into_iter().flat_map(|round| round.injections);
             assert_eq!(

@@ -25,3 +25,9 @@ fn redis_keeps_its_promises() {
 fn the_hub_keeps_its_promises() {
     passes("hub");
 }
+
+#[test]
+#[ignore = "takes twenty seconds"]
+fn the_durable_hub_keeps_its_promises() {
+    passes("durable-hub");
+}

@@ -21,6 +21,8 @@ pub mod exchange;
 mod handler_error;
 mod handler_stats;
 #[doc(hidden)]
+mod journal;
+#[doc(hidden)]
 mod lanes;
 pub mod limits;
 mod message;
@@ -79,16 +81,22 @@ pub use rate::Rate;
 pub use receipt::Receipt;
 pub use retry::Retry;
 pub use scheduled::Scheduled;
-pub use stats::{ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Stats, TopicStats};
+pub use stats::{
+    ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Stats, StoreStats, TopicStats,
+};
 
 /// The state machines, for the transports and the simulation of this workspace. Any release can
 /// change them.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        broker::{BroadcastLog, Broker, BrokerLimits, Chunk, Now, Routings, SessionId},
+        broker::{
+            BroadcastLog, Broker, BrokerLimits, Changes, Chunk, ExchangeId, Now, Routings,
+            SessionId,
+        },
         connection::{Connected, Connection, ConnectionStep, RestoreCall, Status},
         exchange::{deferred::Deferred, operating::Progress},
+        journal::{Journal, Loader, MemoryTables, Table, Tables},
         lanes::LaneRule,
         notice::Notice,
         publisher::{Caller, PublishRequest, Publisher, PublisherStep},

@@ -62,6 +62,8 @@ pub const COUNTED_TOPICS: usize = 1_024;
 pub const LATEST_UNROUTED: usize = 16;
 /// The longest pause between two attempts to reconnect.
 pub const RECONNECT_PERIOD: Duration = Duration::from_secs(1);
+/// After a restart, clients need this long to come back and bind their queues again.
+pub(crate) const TIME_TO_RETURN: Duration = RECONNECT_PERIOD.saturating_mul(2);
 /// The longest that one client holds up all publishes while it restores its queues.
 pub const RESTORE_HOLD: Duration = Duration::from_secs(10);
 

@@ -24,6 +24,9 @@ pub struct Stats {
     /// How long ago a client found that the backend had [lost state](crate::Event::StateLost).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state_lost: Option<Duration>,
+    /// The store on disk, if dotroute keeps one for this exchange and its neighbours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store: Option<StoreStats>,
     /// The exchange's URL [without secrets](crate::transport::Address::without_secrets), if the bus
     /// was given one.
     #[serde(skip)]
@@ -56,6 +59,25 @@ impl Stats {
         let row = self.topics.iter().find(|row| row.topic == topic.as_ref());
         row.map(|row| row.publishes)
     }
+}
+
+/// The store of a `file://` URL, or of a hub with a data directory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct StoreStats {
+    /// The size of its files.
+    pub bytes: u64,
+    /// Roughly the bytes of further messages that its disk has room for.
+    pub room: u64,
+    /// Whether a commit survives a power cut, and not only the process.
+    pub is_synced: bool,
+    /// The commits that it has ever made.
+    pub commits: u64,
+    /// The writes that have failed since it was opened.
+    pub failures: u64,
+    /// The error of the last of those.
+    pub last_failure: Option<String>,
 }
 
 /// A count of publishes. Offers to one queue alone are not counted.
@@ -163,10 +185,7 @@ impl QueueStats {
     /// Whether every message that came in is accounted for, as it always should be:
     /// `enqueued + redriven = acked + dead_lettered + dropped + purged + ready + in_flight + scheduled`.
     pub fn adds_up(&self) -> bool {
-        let Counters { enqueued, redriven, acked, dead_lettered, dropped, purged, .. } =
-            self.counters;
-        enqueued + redriven
-            == acked + dead_lettered + dropped + purged + self.depth() + self.scheduled
+        self.counters.add_up_to(self.depth() + self.scheduled)
     }
 }
 
@@ -200,6 +219,15 @@ pub struct Counters {
     pub duplicates: u64,
     /// Ids forgotten before their window was over, to make room for newer ones.
     pub ids_forgotten: u64,
+}
+
+impl Counters {
+    /// Whether so many messages are left by them.
+    pub(crate) fn add_up_to(&self, messages: u64) -> bool {
+        let Self { enqueued, redriven, acked, dead_lettered, dropped, purged, .. } = *self;
+        let sum = |counts: &[u64]| counts.iter().copied().map(u128::from).sum::<u128>();
+        sum(&[enqueued, redriven]) == sum(&[acked, dead_lettered, dropped, purged, messages])
+    }
 }
 
 fn without_unused<S: serde::Serializer>(counters: &Counters, to: S) -> Result<S::Ok, S::Error> {

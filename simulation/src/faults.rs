@@ -8,7 +8,7 @@ use dotroute_chaos::{
         },
         Fault,
         NetworkFault::{Cut, LoseReplies, Refuse, Silence, Strand},
-        ServerFault::{FillMemory, Freeze, Wipe},
+        ServerFault::{FillMemory, Freeze, Restart, Wipe},
     },
 };
 
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Each fault, and how often it comes. The long ones are rare, or little would get done between them.
-const WEIGHTS: [(Fault, u64); 13] = [
+const WEIGHTS: [(Fault, u64); 14] = [
     (Fault::Network(Cut), 400),
     (Fault::Network(Refuse), 100),
     (Fault::Network(Silence), 200),
@@ -30,6 +30,7 @@ const WEIGHTS: [(Fault, u64); 13] = [
     (Fault::Client(FreezeConsumer), 20),
     (Fault::Client(ReplaceConsumer), 10),
     (Fault::Server(Wipe), 2),
+    (Fault::Server(Restart), 15),
     (Fault::Server(Freeze), 5),
     (Fault::Server(FillMemory), 5),
 ];

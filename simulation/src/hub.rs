@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use dotroute_chaos::history::Time;
-use dotroute_core::internal::{
-    Broker, BrokerLimits, ConnectionId, Server,
-    protocol::{NO_CALL, Reply},
+use dotroute_core::{
+    Error, ErrorKind,
+    internal::{
+        Broker, BrokerLimits, ConnectionId, Server,
+        protocol::{NO_CALL, Reply},
+    },
+    transport::RawDelivery,
 };
 
 use crate::{
+    disk::Disk,
     network::Network,
     plan::MILLISECOND,
     timed,
@@ -22,6 +27,7 @@ pub(crate) const TICK: Time = 250 * MILLISECOND;
 
 pub(crate) struct Hub {
     pub(crate) server: Server,
+    disk: Option<Disk>,
     is_old: bool,
     /// The earliest of its timers.
     wakes_at: Option<Time>,
@@ -30,12 +36,59 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn start(world: &mut World) -> Self {
+    pub(crate) fn start(world: &mut World) -> Result<Self> {
         let limits = BrokerLimits { clients: 1_024, exchanges: 1, memory: MEMORY };
-        let server = Server::new(Broker::new(Some(limits)), world.unique_time().to_string());
+        let epoch = world.unique_time().to_string();
+        let (disk, broker) = match world.plan.commit_time {
+            Some(_) => Disk::open(world, limits, &epoch).map(|(disk, it)| (Some(disk), it))?,
+            None => (None, Broker::new(Some(limits))),
+        };
+        if world.tables.is_empty() {
+            world.ledger.state_lost();
+            world.wiped = world.now;
+        }
+        let (server, is_old) = (Server::new(broker, epoch), disk.is_none() && world.choose_old());
         let (connections, sockets) = Default::default();
-        world.ledger.state_lost();
-        Self { server, is_old: world.choose_old(), wakes_at: None, connections, sockets }
+        let mut hub = Self { server, disk, is_old, wakes_at: None, connections, sockets };
+        hub.commit_all(world)?;
+        world.schedule(world.now, Event::HubTimer);
+        Ok(hub)
+    }
+
+    /// Ends the commit that is under way.
+    pub(crate) fn commit(&mut self, world: &mut World) -> Result<()> {
+        let number = self.disk.as_mut().map(|disk| disk.finish(&mut world.tables)).transpose()?;
+        number.flatten().into_iter().for_each(|number| self.server.committed(number));
+        Ok(())
+    }
+
+    /// Commits all that there is, as an operator's answer would wait for.
+    pub(crate) fn commit_all(&mut self, world: &mut World) -> Result<()> {
+        self.commit(world)?;
+        self.begin_commit(world);
+        self.commit(world)
+    }
+
+    fn begin_commit(&mut self, world: &mut World) {
+        if let Some(Disk { writing: writing @ None, .. }) = &mut self.disk {
+            *writing = self.server.take_changes(world.clocks());
+            if let Some(longest) = world.plan.commit_time.filter(|_| writing.is_some()) {
+                let time = world.within(longest);
+                world.schedule(time, Event::HubCommit);
+            }
+        }
+    }
+
+    /// It is killed, or its commit fails. Either way, that may or may not have been made.
+    pub(crate) fn crash(mut self, world: &mut World, network: &mut Network) -> Result<()> {
+        if let Some(disk) = self.disk.as_mut().filter(|_| world.one_in(2)) {
+            disk.finish(&mut world.tables)?;
+        }
+        if world.one_in(2) {
+            drop(self.server.unload(&Error::new(ErrorKind::Disconnected, "a write failed")));
+            self.transmit(world, network)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn receive(
@@ -49,7 +102,7 @@ impl Hub {
         match (frame, self.connections.get(&from).copied()) {
             (ToHub::Hello(mut hello), _) => {
                 if self.is_old {
-                    hello.capabilities = Default::default();
+                    (hello.capabilities, hello.seen) = Default::default();
                 }
                 match self.server.connect(now, &hello) {
                     Ok(connection) => {
@@ -57,7 +110,7 @@ impl Hub {
                         self.sockets.insert(connection, from);
                     }
                     Err(refusal) => {
-                        let reply = ToClient::Reply(NO_CALL, refusal.into());
+                        let reply = ToClient::Reply(NO_CALL, Box::new(refusal.into()));
                         network.send_to_client(world, from, reply);
                     }
                 }
@@ -81,7 +134,11 @@ impl Hub {
         self.server.expire(world.clocks());
         self.transmit(world, network)?;
         for &socket in self.connections.keys() {
-            network.send_to_client(world, socket, ToClient::Reply(NO_CALL, Reply::Heartbeat));
+            network.send_to_client(
+                world,
+                socket,
+                ToClient::Reply(NO_CALL, Reply::Heartbeat.into()),
+            );
         }
         Ok(())
     }
@@ -93,7 +150,8 @@ impl Hub {
         }
     }
 
-    fn transmit(&mut self, world: &mut World, network: &mut Network) -> Result<()> {
+    pub(crate) fn transmit(&mut self, world: &mut World, network: &mut Network) -> Result<()> {
+        self.begin_commit(world);
         drop(self.server.take_deferred());
         while let Some(connection) = self.server.next_woken() {
             let Some(&socket) = self.sockets.get(&connection) else { continue };
@@ -104,7 +162,11 @@ impl Hub {
                     Some(chunk) => {
                         for (call, reply) in chunk.items {
                             note_timed(world, &reply)?;
-                            network.send_to_client(world, socket, ToClient::Reply(call, reply));
+                            network.send_to_client(
+                                world,
+                                socket,
+                                ToClient::Reply(call, reply.into()),
+                            );
                         }
                     }
                     None => {
@@ -126,6 +188,11 @@ impl Hub {
 
 fn note_timed(world: &mut World, reply: &Reply) -> Result<()> {
     let Reply::Deliveries { deliveries, .. } = reply else { return Ok(()) };
-    let mut timed = deliveries.iter().filter(|it| *it.message.topic() == timed::QUEUE);
+    // One can expire while it waits for its commit, and then says so.
+    let is_alive = |it: &&RawDelivery| {
+        it.history.as_ref().and_then(|it| it.time_left).is_none_or(|it| !it.is_zero())
+    };
+    let mut timed =
+        deliveries.iter().filter(|it| *it.message.topic() == timed::QUEUE).filter(is_alive);
     timed.try_for_each(|it| world.ledger.handed_out(world.now, it.message.id()))
 }

@@ -31,6 +31,8 @@ pub(crate) struct Plan {
     /// Whether it has requests, and the timed and the partitioned queue. If not, some hubs and clients stand for the
     /// first release.
     pub(crate) is_timed: bool,
+    /// The longest that a commit takes, if the hub has a store.
+    pub(crate) commit_time: Option<Time>,
     /// The timed queue's.
     pub(crate) priorities: Option<u32>,
     pub(crate) per_second: Option<u64>,
@@ -52,6 +54,7 @@ impl Plan {
             batch_messages: one_of(&[2, 3, 5, 1_024]) as usize,
             narrow_capacity: one_of(&[1, 3, 24]),
             is_timed: one_of(&[0, 1]) == 1,
+            commit_time: Some(one_of(&[0, 0, 1, 2]) * latency).filter(|&time| time > 0),
             priorities: (one_of(&[0, 1]) == 1).then_some(3),
             per_second: (one_of(&[0, 1]) == 1).then_some(50),
             queue_ttl: Some(one_of(&[0, 0, 1, 5]) * SECOND).filter(|&ttl| ttl > 0),

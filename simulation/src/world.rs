@@ -8,7 +8,7 @@ use std::{
 use dotroute_chaos::history::{Entry, ProcessId, Record, Time};
 use dotroute_core::{
     internal::{
-        Now,
+        MemoryTables, Now,
         protocol::{Hello, Reply, Request},
     },
     transport::Timestamp,
@@ -27,7 +27,7 @@ pub(crate) enum ToHub {
 }
 
 pub(crate) enum ToClient {
-    Reply(u64, Reply),
+    Reply(u64, Box<Reply>),
     Close,
 }
 
@@ -39,6 +39,8 @@ pub(crate) enum Event {
     HubTick,
     /// Something in the hub falls due or expires.
     HubTimer,
+    /// The hub's commit is made.
+    HubCommit,
     Audit,
     Fault,
     /// The fault that this process is under is over.
@@ -53,6 +55,9 @@ pub(crate) struct World {
     pub(crate) ledger: Ledger,
     /// How many requests have had their reply.
     pub(crate) replies: u64,
+    /// What the hub's store has, and when a hub last started with nothing.
+    pub(crate) tables: MemoryTables,
+    pub(crate) wiped: Time,
     origin: Instant,
     /// By time, and then in the order in which they were scheduled.
     events: BTreeMap<(Time, u64), Event>,
@@ -64,7 +69,19 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let (plan, history, events) = (Plan::new(&mut rng), Vec::new(), BTreeMap::new());
         let (ledger, origin) = (Ledger::default(), Instant::now());
-        Self { plan, now: 0, rng, history, ledger, replies: 0, origin, events, scheduled: 0 }
+        Self {
+            plan,
+            now: 0,
+            rng,
+            history,
+            ledger,
+            replies: 0,
+            tables: MemoryTables::new(),
+            wiped: 0,
+            origin,
+            events,
+            scheduled: 0,
+        }
     }
 
     pub(crate) fn instant(&self) -> Instant {

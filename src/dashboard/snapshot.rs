@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::reasons::{self, Reason};
 use crate::{
     ConsumerStats, Counters, OnExpiry, Overflow, PartitionBy, Pattern, Publishes, QueueName,
-    QueueStats, Stats, Topic,
+    QueueStats, Stats, StoreStats, Topic,
     diagnosis::{Note, Trouble, TroubleKind},
     exchange::Matcher,
 };
@@ -22,6 +22,7 @@ pub(super) struct Snapshot<'a> {
     url: Option<&'a str>,
     /// The seconds since then.
     state_lost: Option<f64>,
+    store: Option<&'a StoreStats>,
     published: u64,
     unrouted: u64,
     other_topics: Publishes,
@@ -142,6 +143,7 @@ impl<'a> Snapshot<'a> {
             time: time.as_secs_f64(),
             url: stats.url.as_deref(),
             state_lost: stats.state_lost.map(|ago| ago.as_secs_f64()),
+            store: stats.store.as_ref(),
             notes: notes.iter().map(NoteView::new).collect(),
             published: stats.published(),
             unrouted: stats.unrouted(),

@@ -5,14 +5,15 @@ use std::{cmp::Reverse, time::Duration};
 use super::{
     command_line::Commands,
     queue_checks,
-    sentence::age,
+    sentence::{Name, age, count},
     trouble::{Trouble, TroubleKind},
     unrouted,
 };
-use crate::{Stats, TopicStats};
+use crate::{Stats, StoreStats, TopicStats};
 
 /// After this long, lost state is only a [`Note`](super::Note).
 pub(super) const LOSS_IS_NEWS_FOR: Duration = Duration::from_hours(1);
+const LEAST_ROOM: u64 = 1024 * 1024;
 
 /// All that needs a person, in order of [kind](TroubleKind). The 20 unrouted topics with the most
 /// publishes have an entry each, and the rest share one.
@@ -40,8 +41,29 @@ pub(crate) fn troubles_by<W: Ord>(
         *trouble = trouble.clone().with_command(None);
     }
     troubles.sort_by_key(Trouble::kind);
-    // It may be the cause of all the others.
-    state_lost(stats).into_iter().chain(troubles).collect()
+    // These may be the cause of all the others.
+    let store = stats.store.as_ref();
+    let general = [state_lost(stats), store.and_then(disk_full), store.and_then(write_failed)];
+    general.into_iter().flatten().chain(troubles).collect()
+}
+
+fn disk_full(store: &StoreStats) -> Option<Trouble> {
+    (store.room < LEAST_ROOM).then(|| {
+        let problem =
+            "The disk of the store is full, or nearly. Publishes that do not fit are refused.";
+        let remedy = "Free some space there, or consume or purge a backlog. Consumers go on.";
+        Trouble::new(TroubleKind::DiskFull, problem.to_owned(), remedy)
+    })
+}
+
+fn write_failed(store: &StoreStats) -> Option<Trouble> {
+    let (cause, writes) = (Name(store.last_failure.as_ref()?), count(store.failures, "write"));
+    let problem = format!(
+        "{writes} to the store failed, the last with {cause}. Nothing that was confirmed is lost, but \
+         each ended all sessions."
+    );
+    let remedy = "Check its disk. This is shown until the store is opened again.";
+    Some(Trouble::new(TroubleKind::WriteFailed, problem, remedy))
 }
 
 fn state_lost(stats: &Stats) -> Option<Trouble> {

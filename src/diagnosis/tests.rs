@@ -293,3 +293,16 @@ fn late_replies_are_a_note() {
     let late = notes(&stats).into_iter().find(|note| note.kind() == "late_replies").unwrap();
     assert!(late.text().contains("dropped 3 messages"), "{late:?}");
 }
+
+#[test]
+fn a_full_or_failing_disk_comes_first() {
+    let (mut stats, mut store) = (Stats::default(), crate::StoreStats::default());
+    stats.queues.push(queue("unbound", &[]));
+    let mut kinds = |store: &crate::StoreStats| {
+        stats.store = Some(store.clone());
+        Vec::from_iter(troubles(&stats).iter().map(Trouble::kind))
+    };
+    assert_eq!(kinds(&store), [DiskFull, NoBindings]);
+    (store.room, store.last_failure) = (u64::MAX, Some("disk I/O error".into()));
+    assert_eq!(kinds(&store), [WriteFailed, NoBindings]);
+}

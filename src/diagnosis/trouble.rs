@@ -25,6 +25,10 @@ pub enum TroubleKind {
     Overflowed,
     /// The backend lost state in the last hour. It is listed before all others.
     StateLost,
+    /// The disk of the store is full, or nearly. It is listed before all others too.
+    DiskFull,
+    /// A write to the store has failed since it was opened. So is this.
+    WriteFailed,
 }
 
 impl TroubleKind {
@@ -39,6 +43,8 @@ impl TroubleKind {
             Self::NoBindings => "no_bindings",
             Self::Overflowed => "overflowed",
             Self::StateLost => "state_lost",
+            Self::DiskFull => "disk_full",
+            Self::WriteFailed => "write_failed",
         }
     }
 }

@@ -9,6 +9,7 @@ use prometheus_client::{
 };
 
 use super::totals::{COUNTERS, HandlerRow, PublishRows, QueueRow};
+use crate::StoreStats;
 
 type Gauge = (&'static str, &'static str, fn(&QueueRow) -> u64);
 
@@ -31,6 +32,7 @@ const GAUGES: [Gauge; 11] = [
 pub(super) struct Exposition {
     /// `None` if the exchange did not answer.
     pub(super) publishes: Option<PublishRows>,
+    pub(super) store: Option<StoreStats>,
     pub(super) state_losses: u64,
     pub(super) late_replies: u64,
     pub(super) queues: BTreeMap<String, QueueRow>,
@@ -53,6 +55,9 @@ impl Collector for Exposition {
         if let Some(publishes) = &self.publishes {
             encode_publishes(&mut out, publishes)?;
         }
+        if let Some(store) = &self.store {
+            encode_store(&mut out, store)?;
+        }
         self.encode_queues(&mut out)?;
         self.encode_handlers(&mut out)
     }
@@ -74,13 +79,24 @@ fn encode_publishes(out: &mut DescriptorEncoder<'_>, rows: &PublishRows) -> fmt:
     family(out, "topic_unrouted", "Publishes that matched no queue, by topic.", "topic", unrouted)
 }
 
+fn encode_store(out: &mut DescriptorEncoder<'_>, store: &StoreStats) -> fmt::Result {
+    let count = ConstCounter::new;
+    single(out, "store_size_bytes", "The size of the store's files.", gauge(store.bytes))?;
+    single(out, "store_room_bytes", "The messages that its disk has room for.", gauge(store.room))?;
+    single(out, "store_commits", "Commits to the store.", count(store.commits))?;
+    single(out, "store_failures", "Writes to the store that failed.", count(store.failures))
+}
+
+/// The encoder refuses a gauge above `i64::MAX`, and a capacity can be any `u64`.
+fn gauge(value: u64) -> ConstGauge {
+    ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX))
+}
+
 impl Exposition {
     fn encode_queues(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let rows = || self.queues.iter().map(|(label, row)| (label.as_str(), row));
         for (name, help, of) in GAUGES {
-            // The encoder refuses a gauge above `i64::MAX`, and a capacity can be any `u64`.
-            let gauge = |row| ConstGauge::new(i64::try_from(of(row)).unwrap_or(i64::MAX));
-            family(out, name, help, "queue", rows().map(|(label, row)| (label, gauge(row))))?;
+            family(out, name, help, "queue", rows().map(|(label, row)| (label, gauge(of(row)))))?;
         }
         let ages = rows().map(|(label, row)| (label, ConstGauge::new(row.oldest.as_secs_f64())));
         let help = "The age of the oldest ready or in-flight message, or 0.";

@@ -57,6 +57,7 @@ impl Metrics {
             handlers: totals.handlers(&self.sampler.bus().handler_stats()),
             queues: stats.as_deref().map(|stats| totals.queues(stats)).unwrap_or_default(),
             publishes: stats.as_deref().map(|stats| totals.publishes(stats)),
+            store: stats.as_deref().and_then(|stats| stats.store.clone()),
             state_losses: self.sampler.state_losses(),
             late_replies: self.sampler.bus().late_replies(),
         };

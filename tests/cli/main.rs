@@ -24,6 +24,7 @@ macro_rules! on_every_backend {
 
 mod bulk;
 mod consuming;
+mod disk;
 mod fleet;
 mod invocation;
 mod managing;

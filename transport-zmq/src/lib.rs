@@ -29,6 +29,8 @@ mod zmtp;
 
 pub use client::ZmqTransport;
 pub use dotroute_core::*;
+#[cfg(feature = "file")]
+pub use dotroute_file::SyncMode;
 #[cfg(any(test, fuzzing))]
 pub use hub::fuzzing;
 pub use hub::{Hub, HubBuilder};

@@ -20,7 +20,8 @@ impl Chaos {
     pub(crate) fn run(self, sh: &Shell) -> Result<()> {
         let arguments = &self.arguments;
         let mut run = cmd!(sh, "cargo run --locked --package dotroute-chaos -- {arguments...}");
-        let needs_no_redis = ["hub", "--setup=hub", "check", "--help", "-h"];
+        let needs_no_redis =
+            ["hub", "--setup=hub", "durable-hub", "--setup=durable-hub", "check", "--help", "-h"];
         if !arguments.iter().any(|argument| needs_no_redis.contains(&argument.as_str())) {
             run = run.env(SERVER_VARIABLE, redis_server::find_or_install(sh)?);
         }

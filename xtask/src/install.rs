@@ -10,8 +10,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-const PACKAGES: [&str; 5] =
-    ["dotroute-core", "dotroute-mem", "dotroute-redis", "dotroute-zmq", "dotroute"];
+const PACKAGES: [&str; 6] = [
+    "dotroute-core",
+    "dotroute-file",
+    "dotroute-mem",
+    "dotroute-redis",
+    "dotroute-zmq",
+    "dotroute",
+];
 
 /// A first program. `CRATE` and `CONNECT` are filled in.
 const PROGRAM: &str = r#"
@@ -66,6 +72,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
 
     let backends = [
         ("mem", "mem://".to_owned(), "MemTransport::connect(&url)?"),
+        ("file", "file://data".to_owned(), "FileTransport::connect(&url).await?"),
         (
             "redis",
             format!("redis+unix://{}", redis.display()),
@@ -87,8 +94,9 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         );
         project.routes(&facade, "dotroute", "connect(url).await?", url)?;
     }
-    let packaged =
-        format!("dotroute = {{ version = \"*\", features = [\"redis\", \"zmq\"] }}\n{patches}");
+    let packaged = format!(
+        "dotroute = {{ version = \"*\", features = [\"file\", \"redis\", \"zmq\"] }}\n{patches}"
+    );
     for (_, url, _) in &backends {
         project.routes(&packaged, "dotroute", "connect(url).await?", url)?;
     }

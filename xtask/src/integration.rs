@@ -18,6 +18,7 @@ pub(crate) struct Integration {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Transport {
     Mem,
+    File,
     Redis,
     Zmq,
 }
@@ -33,6 +34,7 @@ impl Integration {
         for transport in transports {
             let tests = match (transport, &self.url) {
                 (Transport::Mem, _) => tests(sh, "conformance"),
+                (Transport::File, _) => tests(sh, "file"),
                 // The other tests kill and flush their servers.
                 (Transport::Redis, Some(url)) => {
                     tests(sh, "redis").arg("conformance::").env("DOTROUTE_REDIS_URL", url)

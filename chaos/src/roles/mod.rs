@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use dotroute_core::{Bus, Event};
 use dotroute_redis::RedisTransport;
-use dotroute_zmq::{Hub, ZmqTransport};
+use dotroute_zmq::{Hub, HubBuilder, ZmqTransport};
 use futures::StreamExt;
 use tokio::{runtime, sync::watch, time::sleep};
 
@@ -31,6 +31,7 @@ pub(crate) enum Role {
     Publisher,
     Consumer,
     Hub,
+    DurableHub,
 }
 
 /// Each line of input moves a process to the next of these, and its end to the last.
@@ -64,12 +65,16 @@ impl ChildArguments {
     pub fn run(self) -> Result<()> {
         let recorder = Recorder::begin(&self.directory, self.process, self.origin)?;
         let phases = Phases::from_input();
+        let hub = || Hub::builder().listen(&self.address).max_memory(HUB_MEMORY);
         // On one thread, events and handlers are written down in the order in which they happen.
         runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             match self.role {
                 Role::Publisher => publisher::run(&self.address, &recorder, &phases).await,
                 Role::Consumer => consumer::run(&self.address, &recorder, &phases).await,
-                Role::Hub => serve(&self.address, &recorder, &phases).await,
+                Role::Hub => serve(hub(), &recorder, &phases).await,
+                Role::DurableHub => {
+                    serve(hub().data(self.directory.join("store")), &recorder, &phases).await
+                }
             }
         })
     }
@@ -103,8 +108,8 @@ impl Phases {
     }
 }
 
-async fn serve(address: &str, recorder: &Recorder, phases: &Phases) -> Result<()> {
-    let hub = Hub::builder().listen(address).max_memory(HUB_MEMORY).start().await?;
+async fn serve(hub: HubBuilder, recorder: &Recorder, phases: &Phases) -> Result<()> {
+    let hub = hub.start().await?;
     let before = usage()?;
     recorder.write(Record::IdleUsage(before));
     println!("{READY} {}", hub.url());

@@ -141,7 +141,7 @@ impl Supervisor {
             Fault::Server(ServerFault::ChurnBindings) => {
                 self.churn = Some(self.auditor.churn(&self.runtime));
             }
-            Fault::Server(ServerFault::FillMemory) if self.setup == Setup::Hub => {
+            Fault::Server(ServerFault::FillMemory) if self.setup.is_hub() => {
                 self.runtime.block_on(self.auditor.fill_memory())?;
             }
             Fault::Server(fault) => self.servers.inject(fault, self.settled.0, victim_seed)?,
@@ -154,7 +154,7 @@ impl Supervisor {
             Fault::Client(fault) => self.clients.repair(fault, victim_seed)?,
             Fault::Network(_) => self.servers.proxies(victim_seed).for_each(Proxy::heal),
             Fault::Server(ServerFault::ChurnBindings) => {}
-            Fault::Server(ServerFault::FillMemory) if self.setup == Setup::Hub => {
+            Fault::Server(ServerFault::FillMemory) if self.setup.is_hub() => {
                 self.runtime.block_on(self.auditor.free_memory())?;
             }
             Fault::Server(fault) => self.servers.repair(fault, self.settled.0, victim_seed)?,

@@ -68,8 +68,9 @@ impl Servers {
                 let slot = cluster.slot_of(KEY_PREFIX)?;
                 Backend::Cluster(cluster, slot)
             }
-            Setup::Hub => {
-                let hub = spawner.start(Role::Hub, "127.0.0.1:0")?;
+            Setup::Hub | Setup::DurableHub => {
+                let role = if setup == Setup::Hub { Role::Hub } else { Role::DurableHub };
+                let hub = spawner.start(role, "127.0.0.1:0")?;
                 let address = hub.report()?.split_once("://").context("no URL")?.1.parse()?;
                 Backend::Hub(hub, address)
             }
@@ -139,7 +140,7 @@ impl Servers {
         victim_seed: usize,
     ) -> Result<()> {
         match (fault, &mut self.backend) {
-            (ServerFault::Wipe, Backend::Hub(hub, _)) => hub.kill()?,
+            (ServerFault::Wipe | ServerFault::Restart, Backend::Hub(hub, _)) => hub.kill()?,
             (ServerFault::Wipe | ServerFault::Restart, _) => self.process(master).kill()?,
             (ServerFault::Freeze, _) => self.process(master).freeze()?,
             (ServerFault::FillMemory, _) => self.limit_memory(master, "1")?,
@@ -173,8 +174,9 @@ impl Servers {
         victim_seed: usize,
     ) -> Result<()> {
         match (fault, &mut self.backend) {
-            (ServerFault::Wipe, Backend::Hub(hub, address)) => {
-                *hub = self.spawner.start(Role::Hub, &address.to_string())?;
+            (ServerFault::Wipe | ServerFault::Restart, Backend::Hub(hub, address)) => {
+                let role = if fault == ServerFault::Wipe { Role::Hub } else { Role::DurableHub };
+                *hub = self.spawner.start(role, &address.to_string())?;
                 hub.report()?;
             }
             (ServerFault::Wipe, Backend::Redis(server)) => {

@@ -5,6 +5,9 @@ use std::collections::VecDeque;
 use super::routings::Routings;
 use crate::{Error, Result, limits};
 
+/// A batch's sequence, its answer, and whether it was stored whole.
+pub(super) type SavedAnswer = (u64, Routings, bool);
+
 /// Oldest first.
 #[derive(Debug, Default)]
 pub(super) struct Confirmations(VecDeque<Confirmation>);
@@ -47,6 +50,21 @@ impl Confirmations {
             self.0.pop_front();
         }
         self.0.push_back(Confirmation { sequence, answer, is_whole });
+    }
+
+    /// A batch that failed has stored nothing, so after a restart it may as well be new.
+    pub(super) fn save(&self) -> Vec<SavedAnswer> {
+        let save =
+            |one: &Confirmation| Some((one.sequence, one.answer.clone().ok()?, one.is_whole));
+        self.0.iter().filter_map(save).collect()
+    }
+
+    pub(super) fn load(saved: Vec<SavedAnswer>) -> Self {
+        let mut all = Self::default();
+        for (sequence, routings, is_whole) in saved {
+            all.push(sequence, Ok(routings), is_whole);
+        }
+        all
     }
 
     /// For a batch that follows none: its client has had the answer to each before it.

@@ -10,8 +10,11 @@ use super::{
     routings::Routings,
 };
 use crate::{
-    Error, ErrorKind, Pattern, QueueName, QueueSpec, Result,
-    exchange::{ConsumerKey, Exchange, Leased},
+    Envelope, Error, ErrorKind, Pattern, QueueName, QueueSpec, Result,
+    exchange::{
+        ConsumerKey, Exchange, Leased,
+        changes::{ExchangeChanges, SavedQueue},
+    },
     limits,
     message::Meter,
     name::check_name,
@@ -42,7 +45,7 @@ const WORD_BYTES: u64 = 96;
 /// An exchange's place among the [`Exchanges`]. It is valid until the next `make_room_for` after
 /// its last user has left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ExchangeId(usize);
+pub struct ExchangeId(usize);
 
 #[derive(Debug)]
 pub(super) struct Exchanges {
@@ -52,9 +55,12 @@ pub(super) struct Exchanges {
     /// reaching the limit has it counted again.
     topology_bytes: u64,
     payloads: Meter,
+    is_durable: bool,
+    /// When a store was found to have lost state, which goes for every exchange.
+    state_lost: Option<Timestamp>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Hosted {
     name: String,
     exchange: Exchange,
@@ -70,9 +76,15 @@ fn queue_footprint(spec: &QueueSpec) -> u64 {
     QUEUE_BYTES + lanes + spec.bindings.iter().map(binding).sum::<u64>()
 }
 
+/// The message with its payload on `meter`, if that is worth it.
+fn metered(message: &Envelope, meter: Option<&Meter>) -> Option<Envelope> {
+    meter.filter(|_| message.payload().len() >= LEAST_METERED_BYTES).map(|it| message.metered(it))
+}
+
 impl Exchanges {
     pub(super) fn new(limits: Option<BrokerLimits>) -> Self {
-        Self { hosted: Slab::new(), limits, topology_bytes: 0, payloads: Meter::default() }
+        let (hosted, topology_bytes, payloads, is_durable, state_lost) = Default::default();
+        Self { hosted, limits, topology_bytes, payloads, is_durable, state_lost }
     }
 
     /// Checks that the exchange exists or can be made. One that has neither users nor queues keeps
@@ -81,7 +93,9 @@ impl Exchanges {
         check_name("exchange name", name)?;
         let limit = self.limits.map_or(usize::MAX, |limits| limits.exchanges);
         if self.hosted.len() >= limit && self.find(|hosted| hosted.name == name).is_none() {
-            let unused = self.find(|hosted| hosted.users + hosted.exchange.queues().len() == 0);
+            let unused = self.find(|Hosted { users, exchange, .. }| {
+                users + exchange.queues().len() == 0 && !exchange.has_changes()
+            });
             self.hosted.remove(unused.ok_or_else(|| {
                 full(format!(
                     "the hub has its limit of {limit} exchanges; use one of them, delete the \
@@ -95,7 +109,10 @@ impl Exchanges {
     /// Counts a user of the exchange, which is made if need be.
     pub(super) fn enter(&mut self, name: &str) -> ExchangeId {
         let place = self.find(|hosted| hosted.name == name).unwrap_or_else(|| {
-            self.hosted.insert(Hosted { name: name.to_owned(), ..Hosted::default() })
+            let exchange = if self.is_durable { Exchange::durable() } else { Exchange::default() };
+            let mut restoring = Restoring::default();
+            self.state_lost.into_iter().for_each(|time| restoring.note_lost_state(time));
+            self.hosted.insert(Hosted { name: name.to_owned(), exchange, users: 0, restoring })
         });
         self.hosted[place].users += 1;
         ExchangeId(place)
@@ -111,6 +128,14 @@ impl Exchanges {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Exchange> {
         self.hosted.iter().map(|(_, hosted)| &hosted.exchange)
+    }
+
+    pub(super) fn ids(&self) -> Vec<ExchangeId> {
+        self.hosted.iter().map(|(place, _)| ExchangeId(place)).collect()
+    }
+
+    pub(super) fn name(&self, id: ExchangeId) -> &str {
+        &self.hosted[id.0].name
     }
 
     /// The exchanges that have something to do by `now`.
@@ -152,17 +177,23 @@ impl Exchanges {
             let growth = after.saturating_sub(current.map_or(0, queue_footprint));
             self.grow_topology(limits, growth)?;
         }
-        self.get(id).declare(session, declaration)
+        let Hosted { exchange, restoring, .. } = &mut self.hosted[id.0];
+        restoring.note_declared(exchange.now(), &declaration.queue);
+        exchange.declare(session, declaration)
+    }
+
+    fn count_topology(&mut self) {
+        let count = |exchange: &Exchange| {
+            let queues = exchange.queues().map(|(_, spec)| queue_footprint(spec));
+            queues.sum::<u64>() + CONSUMER_BYTES * exchange.consumer_count() as u64
+        };
+        self.topology_bytes = self.iter().map(count).sum();
     }
 
     fn grow_topology(&mut self, limits: BrokerLimits, bytes: u64) -> Result<()> {
         let limit = limits.topology_bytes();
         if self.topology_bytes + bytes > limit {
-            let count = |exchange: &Exchange| {
-                let queues = exchange.queues().map(|(_, spec)| queue_footprint(spec));
-                queues.sum::<u64>() + CONSUMER_BYTES * exchange.consumer_count() as u64
-            };
-            self.topology_bytes = self.iter().map(count).sum();
+            self.count_topology();
         }
         if self.topology_bytes + bytes > limit {
             return Err(full(format!(
@@ -240,6 +271,7 @@ impl Exchanges {
     ) -> Result<Routings> {
         self.get(id).begin_batch(now, blocked);
         let (limit, room) = (self.max_memory(), self.room());
+        let meter = self.limits.map(|_| &self.payloads);
         let Hosted { exchange, restoring, .. } = &mut self.hosted[id.0];
         let used = |exchange: &Exchange| exchange.memory() + self.payloads.bytes();
         let (most, mut work_ends) =
@@ -250,12 +282,8 @@ impl Exchanges {
             if exchange.work() >= work_ends || used(exchange) + message.footprint() > most {
                 break;
             }
-            let is_metered =
-                self.limits.is_some() && message.payload().len() >= LEAST_METERED_BYTES;
-            let metered = is_metered.then(|| Publication {
-                message: message.metered(&self.payloads),
-                ..publication.clone()
-            });
+            let metered = metered(message, meter)
+                .map(|message| Publication { message, ..publication.clone() });
             let mut routing = exchange.store(now, metered.as_ref().unwrap_or(publication));
             work_ends = work_ends.saturating_sub(REFUSAL_WORK * routing.full.len() as u64);
             routing.incomplete = !restoring.is_empty();
@@ -286,5 +314,46 @@ impl Exchanges {
 
     fn room(&self) -> u64 {
         self.max_memory().saturating_sub(self.memory())
+    }
+}
+
+/// For a store.
+impl Exchanges {
+    pub(super) fn metered(&self, message: &Envelope) -> Option<Envelope> {
+        metered(message, self.limits.map(|_| &self.payloads))
+    }
+
+    /// No limit applies, since all of it was confirmed.
+    pub(super) fn load(
+        &mut self,
+        now: Timestamp,
+        queues: Vec<(String, SavedQueue)>,
+        awaited: Vec<(String, QueueName)>,
+    ) -> Result<()> {
+        self.is_durable = true;
+        for (exchange, queue) in queues {
+            let id = self.enter(&exchange);
+            self.leave(id);
+            self.get(id).load(now, queue)?;
+        }
+        for (exchange, queue) in awaited {
+            let id = self.enter(&exchange);
+            self.leave(id);
+            self.restoring(id).await_queue(now, queue);
+        }
+        self.count_topology();
+        Ok(())
+    }
+
+    pub(super) fn take_changes(&mut self) -> Vec<(String, ExchangeChanges)> {
+        let take = |(_, hosted): (_, &mut Hosted)| {
+            hosted.exchange.take_changes().map(|changes| (hosted.name.clone(), changes))
+        };
+        self.hosted.iter_mut().filter_map(take).collect()
+    }
+
+    pub(super) fn note_lost_state(&mut self, now: Timestamp) {
+        self.state_lost = Some(now);
+        self.hosted.iter_mut().for_each(|(_, hosted)| hosted.restoring.note_lost_state(now));
     }
 }

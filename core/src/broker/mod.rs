@@ -5,7 +5,9 @@
 
 mod broadcast;
 mod chunk;
+mod commits;
 mod confirmations;
+mod durable;
 mod exchanges;
 mod limits;
 mod restoring;
@@ -20,11 +22,15 @@ use std::{
 pub use broadcast::BroadcastLog;
 pub use chunk::Chunk;
 pub(crate) use chunk::{ITEM_BYTES, weight};
+use commits::Commits;
 use confirmations::Confirmations;
-pub(crate) use exchanges::ExchangeId;
+pub use durable::Changes;
+pub(crate) use durable::Saved;
+pub use exchanges::ExchangeId;
 use exchanges::Exchanges;
 pub use limits::BrokerLimits;
 pub use routings::Routings;
+pub(crate) use sessions::SavedClient;
 use sessions::Sessions;
 pub use sessions::{Now, SessionId};
 
@@ -50,6 +56,8 @@ pub struct Broker {
     /// The exchange that serves peers without a session.
     plain: Option<ExchangeId>,
     broadcast: BroadcastLog,
+    /// Only a broker with a store has any.
+    commits: Option<Box<Commits>>,
 }
 
 /// A [`Batch`] that is borrowed from wherever it was received.
@@ -86,6 +94,7 @@ impl Broker {
             sessions: Sessions::new(limits),
             exchanges: Exchanges::new(limits),
             plain: None,
+            commits: None,
             broadcast: BroadcastLog::new(limits.map_or(0, BrokerLimits::broadcast_bytes)),
         }
     }
@@ -96,7 +105,8 @@ impl Broker {
     }
 
     /// Resumes the session of the client whose id is in `settings`, or else begins one.
-    pub(crate) fn open_session(&mut self, now: Instant, settings: Settings) -> Result<SessionId> {
+    pub fn open_session(&mut self, now: Instant, settings: Settings) -> Result<SessionId> {
+        self.commits.as_ref().and_then(|commits| commits.failure.clone()).map_or(Ok(()), Err)?;
         if let Some(session) = self.sessions.resume(now, &settings)? {
             return Ok(session);
         }
@@ -139,6 +149,11 @@ impl Broker {
             self.exchanges.leave(session.exchange);
         }
         lapsed
+    }
+
+    /// Forgets the answers to clients that have been gone for long enough.
+    pub fn forget_lapsed(&mut self, now: Instant) {
+        self.sessions.forget_lapsed(now);
     }
 
     /// Closes the session's consumers and deletes its private queues.
@@ -189,6 +204,9 @@ impl Broker {
             && answer.as_ref().is_ok_and(|all| Routing::are_whole(all.iter(), messages.len()));
         self.sessions
             .change_confirmations(session, |it| it.push(sequence, answer.clone(), is_whole));
+        if answer.is_ok() {
+            self.sessions.save_confirmations(session);
+        }
         answer
     }
 
@@ -214,7 +232,9 @@ impl Broker {
         messages: &[Publication],
         blocked: &[QueueName],
     ) -> Result<Routings> {
+        let messages = self.commits.as_ref().map_or(Ok(messages), |it| it.fitting(messages))?;
         let routings = self.exchanges.publish(now, exchange, messages, blocked)?;
+        self.commits.iter_mut().for_each(|commits| commits.gather(&messages[..routings.len()]));
         if self.plain == Some(exchange) {
             for (Publication { message, queue, timing }, routing) in
                 messages.iter().zip(routings.iter())
@@ -255,6 +275,7 @@ impl Broker {
         if let Answer::Stats(stats) = &mut answer {
             let lost = self.exchanges.restoring(session.exchange).state_lost();
             stats.state_lost = lost.map(|at| now.since(at));
+            stats.store = self.commits.as_ref().map(|commits| commits.stats());
         }
         Ok(answer)
     }
@@ -294,6 +315,21 @@ impl Broker {
         self.exchanges.get(exchange).take_deferred()
     }
 
+    /// The consumers with news in any exchange, and what those have left to be dropped.
+    pub fn take_news(&mut self) -> (Vec<ConsumerKey>, Deferred) {
+        let (mut woken, mut deferred) = (Vec::new(), Deferred::default());
+        for id in self.exchange_ids() {
+            let exchange = self.exchanges.get(id);
+            woken.extend(std::iter::from_fn(|| exchange.pop_woken()));
+            exchange.take_deferred().into_iter().for_each(|more| deferred.append(*more));
+        }
+        (woken, deferred)
+    }
+
+    pub(crate) fn exchange_ids(&self) -> Vec<ExchangeId> {
+        self.exchanges.ids()
+    }
+
     /// The next consumer with news, and what it has leased. `None` there means that it is gone.
     pub(crate) fn next_push(
         &mut self,
@@ -329,7 +365,7 @@ impl Broker {
     }
 
     /// The same in every exchange that has something due. Returns those.
-    pub(crate) fn advance_all(&mut self, now: Timestamp) -> Vec<ExchangeId> {
+    pub fn advance_all(&mut self, now: Timestamp) -> Vec<ExchangeId> {
         let due = self.exchanges.due(now);
         due.iter().for_each(|&exchange| self.exchanges.get(exchange).advance(now));
         due

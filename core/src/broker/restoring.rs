@@ -1,9 +1,9 @@
 //! The sessions that are declaring their queues again, and what that means for publishes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Result, limits,
+    QueueName, Result, limits,
     transport::{Timestamp, held_for_restoring},
 };
 
@@ -13,6 +13,23 @@ pub(super) struct Restoring {
     sessions: BTreeMap<u64, Timestamp>,
     /// When the first of them said that state was lost.
     state_lost: Option<Timestamp>,
+    awaited: Option<Awaited>,
+}
+
+/// The private queues from before a restart that have yet to be declared again.
+#[derive(Debug)]
+struct Awaited {
+    queues: BTreeSet<QueueName>,
+    since: Timestamp,
+    last_declared: Timestamp,
+}
+
+impl Awaited {
+    fn holds(&self, now: Timestamp) -> bool {
+        !self.queues.is_empty()
+            && (self.since..self.since.plus(limits::RESTORE_HOLD)).contains(&now)
+            && now.since(self.last_declared) < limits::TIME_TO_RETURN
+    }
 }
 
 impl Restoring {
@@ -23,6 +40,19 @@ impl Restoring {
 
     pub(super) fn end(&mut self, session: u64) {
         self.sessions.remove(&session);
+    }
+
+    pub(super) fn await_queue(&mut self, now: Timestamp, queue: QueueName) {
+        let none = || Awaited { queues: BTreeSet::new(), since: now, last_declared: now };
+        self.awaited.get_or_insert_with(none).queues.insert(queue);
+    }
+
+    pub(super) fn note_declared(&mut self, now: Timestamp, queue: &QueueName) {
+        if let Some(awaited) = &mut self.awaited
+            && awaited.queues.remove(queue)
+        {
+            awaited.last_declared = now;
+        }
     }
 
     pub(super) fn note_lost_state(&mut self, now: Timestamp) {
@@ -38,8 +68,13 @@ impl Restoring {
         self.sessions.is_empty()
     }
 
-    pub(super) fn check_hold(&self, now: Timestamp) -> Result<()> {
+    pub(super) fn check_hold(&mut self, now: Timestamp) -> Result<()> {
+        self.awaited.take_if(|awaited| !awaited.holds(now));
         let holds = |&since: &Timestamp| now.since(since) < limits::RESTORE_HOLD;
-        if self.sessions.values().any(holds) { Err(held_for_restoring()) } else { Ok(()) }
+        if self.awaited.is_some() || self.sessions.values().any(holds) {
+            Err(held_for_restoring())
+        } else {
+            Ok(())
+        }
     }
 }

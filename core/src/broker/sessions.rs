@@ -5,14 +5,17 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
-    confirmations::Confirmations,
+    confirmations::{Confirmations, SavedAnswer},
     exchanges::ExchangeId,
     limits::{BrokerLimits, full},
 };
 use crate::{
     Error, Result,
     exchange::ConsumerKey,
+    limits,
     notice::Notice,
     transport::{Settings, Timestamp},
 };
@@ -65,6 +68,21 @@ struct Lapsed {
     forget_at: Instant,
 }
 
+/// What a store keeps of a client, in this form.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SavedClient {
+    answers: Vec<SavedAnswer>,
+    /// It repeats none of those batches after this.
+    pub(crate) forget_at: Timestamp,
+}
+
+/// What has happened since a store last took the changes.
+#[derive(Debug, Default)]
+struct SessionLog {
+    has_new_number: bool,
+    clients: BTreeSet<String>,
+}
+
 #[derive(Debug)]
 pub(super) struct Sessions {
     max_clients: usize,
@@ -73,13 +91,22 @@ pub(super) struct Sessions {
     by_client: BTreeMap<String, u64>,
     lapsed: BTreeMap<String, Lapsed>,
     answer_bytes: u64,
+    log: Option<SessionLog>,
 }
 
 impl Sessions {
     pub(super) fn new(limits: Option<BrokerLimits>) -> Self {
         let max_clients = limits.map_or(usize::MAX, |limits| limits.clients);
         let (by_number, by_client, lapsed) = Default::default();
-        Self { max_clients, last_number: 0, by_number, by_client, lapsed, answer_bytes: 0 }
+        Self {
+            max_clients,
+            last_number: 0,
+            by_number,
+            by_client,
+            lapsed,
+            answer_bytes: 0,
+            log: None,
+        }
     }
 
     pub(super) fn check_room_for(&self, client: &str) -> Result<()> {
@@ -118,6 +145,7 @@ impl Sessions {
         confirmations: Confirmations,
     ) -> SessionId {
         self.last_number += 1;
+        self.log.iter_mut().for_each(|log| log.has_new_number = true);
         let id = SessionId { number: self.last_number, exchange };
         self.by_number.insert(id.number, Session { id, remote, confirmations });
         id
@@ -188,13 +216,19 @@ impl Sessions {
                 self.lapsed.insert(settings.client().into(), Lapsed { confirmations, forget_at });
             }
         }
-        for (_, forgotten) in self.lapsed.extract_if(.., |_, lapsed| lapsed.forget_at <= now) {
-            self.answer_bytes -= forgotten.confirmations.weight();
-        }
+        self.forget_lapsed(now);
         lapsed
     }
 
+    pub(super) fn forget_lapsed(&mut self, now: Instant) {
+        for (client, forgotten) in self.lapsed.extract_if(.., |_, lapsed| lapsed.forget_at <= now) {
+            self.answer_bytes -= forgotten.confirmations.weight();
+            self.log.as_mut().map(|log| log.clients.insert(client));
+        }
+    }
+
     pub(super) fn forget(&mut self, id: SessionId) {
+        self.save_confirmations(id);
         self.answer_bytes -= self.remove(id).map_or(0, |(_, confirmations)| confirmations.weight());
     }
 
@@ -227,5 +261,62 @@ impl Sessions {
             return Err(full("there are too many refusals to remember; drain the full queues"));
         }
         Ok(())
+    }
+}
+
+/// For a store.
+impl Sessions {
+    /// The sessions of all that were saved have lapsed. Its first commit is due at once.
+    pub(super) fn load(&mut self, now: Now, last_number: u64, saved: Vec<(String, SavedClient)>) {
+        self.last_number = last_number;
+        self.log = Some(SessionLog { has_new_number: true, clients: BTreeSet::new() });
+        for (client, SavedClient { answers, forget_at }) in saved {
+            let (confirmations, left) = (Confirmations::load(answers), forget_at.since(now.wall));
+            self.answer_bytes += confirmations.weight();
+            let forget_at = now.instant + left.min(limits::LONGEST_WAIT);
+            self.lapsed.insert(client, Lapsed { confirmations, forget_at });
+        }
+        self.forget_lapsed(now.instant);
+    }
+
+    pub(super) fn skip_numbers_of(&mut self, earlier: &Self) {
+        self.last_number = self.last_number.max(earlier.last_number);
+    }
+
+    /// Has the next commit take the session's answers as they are then.
+    pub(super) fn save_confirmations(&mut self, id: SessionId) {
+        if let Some(log) = &mut self.log
+            && let Some(Session { remote: Some(remote), confirmations, .. }) =
+                self.by_number.get(&id.number)
+            && !confirmations.is_empty()
+        {
+            log.clients.insert(remote.settings.client().to_owned());
+        }
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        self.log.as_ref().is_some_and(|log| log.has_new_number || !log.clients.is_empty())
+    }
+
+    /// The last number, and the clients that have changed.
+    pub(super) fn take_changes(&mut self, now: Now) -> (u64, Vec<(String, Option<SavedClient>)>) {
+        let clients = self.log.as_mut().map(std::mem::take).unwrap_or_default().clients;
+        let with_state = |client: String| {
+            let saved = self.save(now, &client);
+            (client, saved)
+        };
+        (self.last_number, clients.into_iter().map(with_state).collect())
+    }
+
+    fn save(&self, now: Now, client: &str) -> Option<SavedClient> {
+        let (confirmations, left) = match self.lapsed.get(client) {
+            Some(lapsed) => (&lapsed.confirmations, lapsed.forget_at - now.instant),
+            None => {
+                let session = self.by_number.get(self.by_client.get(client)?)?;
+                let settings = &session.remote.as_ref()?.settings;
+                (&session.confirmations, settings.liveness() + settings.timeout() + ANSWER_GRACE)
+            }
+        };
+        Some(SavedClient { answers: confirmations.save(), forget_at: now.wall.plus(left) })
     }
 }

@@ -26,8 +26,6 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
-/// After lost state, other clients need this long to come back and bind their queues again.
-const HOLD: Duration = limits::RECONNECT_PERIOD.saturating_mul(2);
 const RESTORED_AT_ONCE: usize = 1_024;
 
 /// The pause after so many failures in a row to reach the backend.
@@ -262,7 +260,7 @@ impl Connection {
             Reconnection::StateLost => {
                 self.connected.epoch += 1;
                 self.connected.state_lost = Some(now);
-                self.connected.publishes_held_until = Some(now + HOLD);
+                self.connected.publishes_held_until = Some(now + limits::TIME_TO_RETURN);
                 self.notices.push(Notice::Event(Event::StateLost));
             }
         }

@@ -41,29 +41,40 @@ impl Backlog {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, now: Timestamp, message: Envelope) {
+    pub(super) fn push(&mut self, now: Timestamp, message: Envelope) -> Tag {
         if self.tail.is_full() {
             self.seal_tail();
         }
         self.load += Load::of_message(&message);
         self.tail.push(now, message);
+        Tag(self.last_place(), self.lane.into())
     }
 
-    /// Appends the messages of `run`, and shares their allocation.
-    pub(super) fn push_run(&mut self, run: &Run) {
+    /// Appends the messages of `run`, and shares their allocation. Returns the first tag.
+    pub(super) fn push_run(&mut self, run: &Run) -> Tag {
         self.seal_tail();
-        self.load += Load::of_run(run);
-        self.fresh.push_back(run.at(self.next_tag()));
-        self.last_place += run.len();
+        let first = self.next_tag();
+        self.append(run.at(first), false);
+        first
     }
 
-    /// Appends a run of one message so that it can be [removed](Self::remove_alone). Returns its tag.
-    pub(super) fn push_alone(&mut self, run: &Run) -> Tag {
+    /// Takes a run whose places are behind all others. One that `is_alone` can be
+    /// [removed](Self::remove_alone).
+    pub(super) fn append(&mut self, run: Run, is_alone: bool) {
+        self.last_place = run.tags().first.0 + run.len() - 1;
+        if is_alone {
+            return self.put_back(run);
+        }
+        self.load += Load::of_run(&run);
+        self.fresh.push_back(run);
+    }
+
+    /// Appends a run of one message alone, and returns it in its place.
+    pub(super) fn push_alone(&mut self, run: &Run) -> Run {
         self.seal_tail();
-        let tag = self.next_tag();
-        self.put_back(run.at(tag));
-        self.last_place += 1;
-        tag
+        let placed = run.at(self.next_tag());
+        self.append(placed.clone(), true);
+        placed
     }
 
     pub(super) fn remove_alone(&mut self, tag: Tag) -> Option<Run> {

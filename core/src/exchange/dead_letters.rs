@@ -1,8 +1,8 @@
 //! The dead letters of one queue.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use crate::{DeadLetter, Envelope, Failure, transport::Timestamp};
+use crate::DeadLetter;
 
 #[derive(Debug, Default)]
 pub(super) struct DeadLetters {
@@ -39,31 +39,22 @@ impl DeadLetters {
         self.footprint
     }
 
-    pub(super) fn push(
-        &mut self,
-        now: Timestamp,
-        message: Envelope,
-        failure: Failure,
-        ttl: Option<Duration>,
-    ) {
-        self.last_id += 1;
-        let mut letter = DeadLetter::new(self.last_id, message, failure, now);
-        letter.ttl = ttl;
+    /// No new letter gets an id up to `last`.
+    pub(super) fn skip_ids(&mut self, last: u64) {
+        self.last_id = self.last_id.max(last);
+    }
+
+    pub(super) fn insert(&mut self, letter: DeadLetter) {
+        self.skip_ids(letter.id);
         self.bytes += size(&letter);
         self.footprint += footprint(&letter);
         self.by_id.insert(letter.id, letter);
     }
 
-    /// Drops the oldest, but never the newest, until the rest fit. Returns how many went.
-    pub(super) fn trim(&mut self, capacity: u64, max_bytes: u64) -> u64 {
-        let before = self.len();
-        while self.len() > 1
-            && (self.len() > capacity || self.bytes > max_bytes)
-            && let Some(&oldest) = self.by_id.keys().next()
-        {
-            self.remove(oldest);
-        }
-        before - self.len()
+    /// The oldest, if they do not all fit and it is not the only one.
+    pub(super) fn excess(&self, capacity: u64, max_bytes: u64) -> Option<u64> {
+        let is_too_much = self.len() > 1 && (self.len() > capacity || self.bytes > max_bytes);
+        self.by_id.keys().next().copied().filter(|_| is_too_much)
     }
 
     pub(super) fn get(&self, id: u64) -> Option<&DeadLetter> {

@@ -5,14 +5,18 @@ use std::{
     time::Duration,
 };
 
-use crate::{Failure, timestamp::Timestamp, transport::Tag};
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, duration, timestamp::Timestamp, transport::Tag};
 
 /// Roughly what the two trees, and the backlog's, take for each message.
 const ENTRY_BYTES: u64 = 300;
 
-#[derive(Clone, Debug)]
-pub(super) struct Lifetime {
+/// Stores have it in this form.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Lifetime {
     pub(super) first_due: Timestamp,
+    #[serde(with = "duration")]
     pub(super) ttl: Option<Duration>,
     pub(super) failure: Option<Failure>,
     pub(super) undecodable_since: Option<Timestamp>,

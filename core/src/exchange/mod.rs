@@ -3,10 +3,11 @@
 //! Nothing here knows a runtime or reads a clock: time is an argument.
 
 mod backlog;
+pub(crate) mod changes;
 mod consumer;
 mod dead_letters;
 pub(crate) mod deferred;
-mod lifetimes;
+pub(crate) mod lifetimes;
 mod load;
 mod matcher;
 pub(crate) mod operating;
@@ -17,12 +18,13 @@ mod ready;
 mod recent;
 mod remembered;
 mod router;
-mod schedule;
+pub(crate) mod schedule;
 mod timers;
 mod topic_counts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use changes::{ExchangeChanges, SavedQueue};
 pub use consumer::ConsumerKey;
 use deferred::{Deferred, Garbage};
 pub use matcher::Matcher;
@@ -347,9 +349,46 @@ impl Exchange {
     }
 }
 
+/// For a store.
+impl Exchange {
+    /// One that reports the changes to its named queues.
+    pub(crate) fn durable() -> Self {
+        let mut exchange = Self::default();
+        exchange.queues.make_durable();
+        exchange
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        self.queues.has_changes()
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Option<ExchangeChanges> {
+        self.queues.take_changes()
+    }
+
+    /// Adds a queue that was saved. It fails if that contradicts itself.
+    pub(crate) fn load(&mut self, now: Timestamp, saved: SavedQueue) -> Result<()> {
+        Declaration { exact: true, ..Declaration::new(saved.name.clone(), saved.spec.clone()) }
+            .apply(None)?;
+        self.queues.load(now, saved)
+    }
+
+    /// The messages and dead letters that would go with it.
+    pub(crate) fn volatile(&mut self) -> u64 {
+        self.queues.volatile().map(|it| it.depth() + it.scheduled() + it.dead.len()).sum()
+    }
+
+    /// The time of the last call that had one.
+    pub(crate) fn now(&self) -> Timestamp {
+        self.queues.now()
+    }
+}
+
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let lost @ 1.. = self.depth() + self.scheduled() {
+        if let lost @ 1.. =
+            self.queues.volatile().map(|it| it.depth() + it.scheduled()).sum::<u64>()
+        {
             tracing::warn!(lost, "an exchange in memory has ended with messages in its queues");
         }
     }

@@ -121,7 +121,7 @@ impl Exchange {
             Command::Unbind { queue, pattern } => {
                 let mut spec = self.target(queue)?.spec().clone();
                 let was_bound = spec.bindings.remove(pattern);
-                self.queues.router().set(queue, spec, || Queue::new(queue.clone(), None));
+                self.queues.configure(queue, &spec, None);
                 Ok(was_bound.into())
             }
             Command::Pause { queue, paused } => {
@@ -150,14 +150,14 @@ impl Exchange {
                 self.change(queue, |queue| queue.redrive(now, &queue.dead.select(ids.as_deref())))
             }
             Command::PurgeDead { queue, ids: None } => {
-                let purged = self.change(queue, |queue| queue.dead.take())?;
+                let purged = self.change(queue, Queue::take_dead)?;
                 let count = purged.len();
                 self.queues.deferred().garbage.push(Garbage::DeadLetters(purged));
                 Ok(count)
             }
             Command::PurgeDead { queue, ids } => self.change(queue, |queue| {
                 let ids = queue.dead.select(ids.as_deref());
-                ids.into_iter().filter_map(|id| queue.dead.remove(id)).count() as u64
+                ids.into_iter().filter_map(|id| queue.remove_dead(id)).count() as u64
             }),
             _ => {
                 Err(Error::new(ErrorKind::Unsupported, "an exchange by itself holds no publishes"))

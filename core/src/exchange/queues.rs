@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::{
+    changes::{ExchangeChanges, ExchangeLog, SavedQueue},
     consumer::ConsumerKey,
     deferred::Deferred,
     queue::{Leased, Offered, Queue, Room},
@@ -14,7 +15,7 @@ use super::{
     topic_counts::TopicCounts,
 };
 use crate::{
-    Envelope, QueueName, QueueSpec, limits,
+    Envelope, QueueName, QueueSpec, Result, limits,
     transport::{FullQueue, Publication, Routing, Tag, Timestamp, run::OpenRun},
 };
 
@@ -61,6 +62,8 @@ struct Effects {
     /// The time of the last call that had one.
     now: Timestamp,
     timers: Timers,
+    /// Only a durable exchange has one.
+    log: Option<Box<ExchangeLog>>,
 }
 
 impl Effects {
@@ -76,6 +79,11 @@ impl Effects {
                 .get_or_insert_default()
                 .notices
                 .extend(std::mem::take(&mut queue.notices));
+        }
+        if let Some(log) = &mut self.log
+            && queue.list_as_changed()
+        {
+            log.changed.push(queue.name().clone());
         }
         if queue.is_timed() {
             self.timers.follow(self.now, queue);
@@ -316,8 +324,24 @@ impl Queues {
     }
 
     pub(super) fn configure(&mut self, name: &QueueName, spec: &QueueSpec, owner: Option<u64>) {
-        self.router().set(name, spec.clone(), || Queue::new(name.clone(), owner));
-        self.change_terms(name, |queue| queue.configure(spec));
+        let is_new_spec = self.router().get(name).is_none_or(|target| target.spec() != spec);
+        self.router.set(name, spec.clone(), || {
+            let mut queue = Queue::new(name.clone(), owner);
+            match &mut self.effects.log {
+                Some(log) if name.is_private() => {
+                    _ = log.changes.private.insert(name.clone(), true)
+                }
+                Some(_) => queue.make_durable(),
+                None => {}
+            }
+            queue
+        });
+        self.change_terms(name, |queue| {
+            queue.configure(spec);
+            if is_new_spec {
+                queue.record_new_spec();
+            }
+        });
     }
 
     pub(super) fn wake(&mut self, consumer: ConsumerKey) {
@@ -328,6 +352,11 @@ impl Queues {
     pub(super) fn remove(&mut self, name: &QueueName) -> Option<Queue> {
         let mut queue = self.router().remove(name)?;
         self.effects.timers.remove(&mut queue);
+        match &mut self.effects.log {
+            Some(log) if name.is_private() => _ = log.changes.private.insert(name.clone(), false),
+            Some(log) => log.changes.deleted.push(name.clone()),
+            None => {}
+        }
         self.effects.memory -= queue.memory();
         self.effects.woken.extend(queue.consumers());
         Some(queue)
@@ -372,5 +401,45 @@ impl Queues {
 
     pub(super) fn memory(&self) -> u64 {
         self.effects.memory + self.open.run.footprint() * self.open.slots.len() as u64
+    }
+}
+
+/// For a store.
+impl Queues {
+    pub(super) fn make_durable(&mut self) {
+        self.effects.log = Some(Box::default());
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        self.effects.log.as_ref().is_some_and(|log| !log.is_empty() || !self.open.run.is_empty())
+    }
+
+    pub(super) fn take_changes(&mut self) -> Option<ExchangeChanges> {
+        self.seal();
+        let log = std::mem::take(self.effects.log.as_deref_mut().filter(|log| !log.is_empty())?);
+        let take = |name: &QueueName| {
+            let (spec, queue) = self.router.get_mut(name)?.spec_and_state();
+            queue.take_changes(spec)
+        };
+        Some(ExchangeChanges {
+            queues: log.changed.iter().filter_map(take).collect(),
+            ..log.changes
+        })
+    }
+
+    pub(super) fn load(&mut self, now: Timestamp, saved: SavedQueue) -> Result<()> {
+        let SavedQueue { name, spec, totals, items } = saved;
+        self.effects.now = now;
+        self.router().set(&name, spec.clone(), || Queue::new(name.clone(), None));
+        let load = |queue: &mut Queue| {
+            queue.configure(&spec);
+            queue.load(now, totals, items)
+        };
+        self.change(&name, load).unwrap_or(Ok(()))
+    }
+
+    /// The queues that end with the exchange.
+    pub(super) fn volatile(&mut self) -> impl Iterator<Item = &Queue> {
+        self.router().iter().map(|target| &target.state).filter(|queue| !queue.is_durable())
     }
 }

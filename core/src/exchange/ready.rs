@@ -96,32 +96,50 @@ impl Ready {
         }
     }
 
+    /// Returns the message's tag, and the time that it was stored with.
     #[inline]
-    pub(super) fn push(&mut self, now: Timestamp, message: Envelope) {
+    pub(super) fn push(&mut self, now: Timestamp, message: Envelope) -> (Tag, Timestamp) {
         let (backlog, now) = match self {
             Self::Plain(backlog) => (backlog, now),
             Self::Lanes(lanes) => lanes.admit(now, &message),
         };
-        backlog.push(now, message);
+        (backlog.push(now, message), now)
     }
 
-    /// See [`Backlog::push_run`].
-    pub(super) fn push_run(&mut self, run: &Run) {
+    /// See [`Backlog::push_run`]. With lanes it takes nothing, since the messages go their own ways.
+    pub(super) fn push_run(&mut self, run: &Run) -> Option<Tag> {
         match self {
-            Self::Plain(backlog) => backlog.push_run(run),
-            Self::Lanes(_) => {
-                run.singles().for_each(|one| self.push(one.stored_at(), one.into_first().message))
-            }
+            Self::Plain(backlog) => Some(backlog.push_run(run)),
+            Self::Lanes(_) => None,
         }
     }
 
     /// See [`Backlog::push_alone`].
-    pub(super) fn push_alone(&mut self, now: Timestamp, message: Envelope, deliveries: u32) -> Tag {
-        let (backlog, now) = match self {
-            Self::Plain(backlog) => (backlog, now),
-            Self::Lanes(lanes) => lanes.admit(now, &message),
-        };
-        backlog.push_alone(&Run::of_one(now, message, deliveries))
+    pub(super) fn push_alone(&mut self, run: Run) -> Run {
+        match self {
+            Self::Plain(backlog) => backlog.push_alone(&run),
+            Self::Lanes(lanes) => {
+                let (backlog, now) = lanes.admit(run.stored_at(), run.message(0));
+                backlog.push_alone(&Run::of_one(now, run.message(0).clone(), run.deliveries))
+            }
+        }
+    }
+
+    pub(super) fn has_lane(&self, lane: u32) -> bool {
+        (lane as usize) < self.backlogs().len()
+    }
+
+    /// Takes a run that was saved: see [`Backlog::append`].
+    pub(super) fn restore(&mut self, run: Run, is_alone: bool) {
+        match self {
+            Self::Plain(backlog) => backlog.append(run, is_alone),
+            Self::Lanes(lanes) => {
+                lanes.load += Load::of_run(&run);
+                lanes.last_stored =
+                    run.messages().fold(lanes.last_stored, |last, it| last.max(it.1));
+                lanes.backlogs[lane_of(run.tags().first) as usize].append(run, is_alone);
+            }
+        }
     }
 
     pub(super) fn put_back(&mut self, run: Run) {

@@ -32,23 +32,17 @@ impl RememberedIds {
         id.with_str(|id| self.until.get(id)).is_some_and(|&until| until > now)
     }
 
-    pub(super) fn insert(&mut self, id: &MessageId, until: Timestamp) {
-        let id: Arc<str> = id.with_str(|id| id.into());
-        self.remove_text(&id);
+    pub(super) fn insert(&mut self, id: Arc<str>, until: Timestamp) {
+        self.remove(&id);
         self.footprint += ENTRY_BYTES + id.len() as u64;
         self.until.insert(Arc::clone(&id), until);
         self.by_end.insert((until, id));
     }
 
-    pub(super) fn remove(&mut self, id: &MessageId) {
-        id.with_str(|id| self.remove_text(id));
-    }
-
-    fn remove_text(&mut self, id: &str) {
-        if let Some((id, until)) = self.until.remove_entry(id) {
-            self.footprint -= ENTRY_BYTES + id.len() as u64;
-            self.by_end.remove(&(until, id));
-        }
+    pub(super) fn remove(&mut self, id: &str) -> Option<Arc<str>> {
+        let (id, until) = self.until.remove_entry(id)?;
+        self.footprint -= ENTRY_BYTES + id.len() as u64;
+        self.by_end.take(&(until, id)).map(|(_, id)| id)
     }
 
     /// When the first window is over.
@@ -56,20 +50,16 @@ impl RememberedIds {
         self.by_end.first().map(|&(until, _)| until)
     }
 
-    /// Forgets the id of that window.
-    pub(super) fn pop_first(&mut self) {
-        self.by_end.first().cloned().into_iter().for_each(|(_, id)| self.remove_text(&id));
+    /// The id of that window, if it is over.
+    pub(super) fn first_ended(&self, now: Timestamp) -> Option<Arc<str>> {
+        self.by_end.first().filter(|(end, _)| *end <= now).map(|(_, id)| Arc::clone(id))
     }
 
-    /// Forgets one id, and says whether that was early. Many long windows must not crowd out a short one.
-    pub(super) fn make_room(&mut self, now: Timestamp) -> bool {
-        let is_early = self.first_end().is_some_and(|end| end > now);
+    /// The id that makes room for another, with its end. Many long windows must not crowd out a short one.
+    pub(super) fn first_to_forget(&self, now: Timestamp) -> Option<(Timestamp, Arc<str>)> {
+        let first = self.by_end.first()?;
         let beyond_short = now.plus(limits::SHORT_WINDOW + Duration::from_micros(1));
         let long = self.by_end.range((beyond_short, Arc::default())..).next();
-        match long.filter(|_| is_early).cloned() {
-            Some((_, id)) => self.remove_text(&id),
-            None => self.pop_first(),
-        }
-        is_early
+        Some(long.filter(|_| first.0 > now).unwrap_or(first).clone())
     }
 }

@@ -47,6 +47,10 @@ impl<Q> Target<Q> {
     pub fn spec(&self) -> &QueueSpec {
         &self.spec
     }
+
+    pub(super) fn spec_and_state(&mut self) -> (&QueueSpec, &mut Q) {
+        (&self.spec, &mut self.state)
+    }
 }
 
 impl<Q> Default for Router<Q> {

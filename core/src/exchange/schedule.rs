@@ -7,27 +7,39 @@ use std::{
     time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{lifetimes::Lifetime, load::Load};
-use crate::{Envelope, Failure, MessageId, Scheduled, timestamp::Timestamp};
+use crate::{Envelope, Failure, MessageId, Scheduled, duration, timestamp::Timestamp};
 
 /// Roughly what the two trees take for each message.
 const ENTRY_BYTES: u64 = 100;
 
 /// A due time, and a serial that keeps stored order among equal ones.
-pub(super) type Slot = (Timestamp, u64);
+pub(crate) type Slot = (Timestamp, u64);
 
-#[derive(Debug)]
-pub(super) struct Entry {
-    pub(super) message: Envelope,
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) message: Envelope,
     /// Boxed, because a message that is only delayed has none.
-    pub(super) origin: Option<Box<Origin>>,
+    pub(crate) origin: Option<Box<Origin>>,
 }
 
-/// How a message came to be scheduled.
-#[derive(Debug)]
-pub(super) enum Origin {
-    Published { ttl: Option<Duration>, once: Option<Duration>, series: Option<MessageId> },
-    Deferred { lifetime: Lifetime, deliveries: u32 },
+/// How a message came to be scheduled. Stores have it in this form.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    Published {
+        #[serde(with = "duration")]
+        ttl: Option<Duration>,
+        #[serde(with = "duration")]
+        once: Option<Duration>,
+        series: Option<MessageId>,
+    },
+    Deferred {
+        lifetime: Lifetime,
+        deliveries: u32,
+    },
 }
 
 impl Entry {
@@ -87,9 +99,12 @@ impl Schedule {
         self.entries.first_key_value().map(|(&(due, _), _)| due)
     }
 
-    pub(super) fn insert(&mut self, due: Timestamp, entry: Entry) {
-        self.last_serial += 1;
-        let slot = (due, self.last_serial);
+    pub(super) fn next_slot(&self, due: Timestamp) -> Slot {
+        (due, self.last_serial + 1)
+    }
+
+    pub(super) fn insert_at(&mut self, slot: Slot, entry: Entry) {
+        self.last_serial = self.last_serial.max(slot.1);
         self.load += entry.load();
         if let Some(failure) = entry.failure() {
             self.retrying += 1;
@@ -107,10 +122,9 @@ impl Schedule {
         Some(entry)
     }
 
-    /// The first, if it is due, and when it was.
-    pub(super) fn pop_due(&mut self, now: Timestamp) -> Option<(Timestamp, Entry)> {
-        let (&slot, _) = self.entries.first_key_value().filter(|((due, _), _)| *due <= now)?;
-        Some((slot.0, self.remove(slot)?))
+    /// The first slot, if that is due.
+    pub(super) fn first_due(&self, now: Timestamp) -> Option<Slot> {
+        self.entries.keys().next().copied().filter(|&(due, _)| due <= now)
     }
 
     /// Those that are cancelled by this name.

@@ -231,6 +231,11 @@ impl Envelope {
         self.size() + self.overhead() - metered
     }
 
+    /// The same for its clones, and for no other message while this one lives.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// The same message, whose payload counts once on `meter` for as long as any copy lives.
     pub(crate) fn metered(&self, meter: &Meter) -> Self {
         let payload = meter.track(self.0.payload.clone());

@@ -1,5 +1,6 @@
 //! A [`Broker`] behind connections, as a synchronous state machine: requests in, replies out.
 
+mod committing;
 pub mod protocol;
 mod replies;
 mod requirements;
@@ -45,6 +46,8 @@ struct Peer {
     replies: ReplyQueue,
     /// Whether it is to hear of the next change to a named queue.
     follows_queues: bool,
+    /// Whether it is told which commit its replies depend on.
+    follows_commits: bool,
     /// The command that it is in the middle of, and the call's number.
     managing: Option<Box<(u64, Command, Progress)>>,
 }
@@ -54,6 +57,7 @@ impl Server {
     pub fn new(broker: Broker, epoch: String) -> Self {
         let (connections, by_session, woken, deferred) = Default::default();
         Self {
+            deadline: broker.next_deadline(),
             broker,
             epoch,
             last_connection: 0,
@@ -61,7 +65,6 @@ impl Server {
             by_session,
             woken,
             deferred,
-            deadline: None,
         }
     }
 
@@ -82,10 +85,13 @@ impl Server {
         self.last_connection += 1;
         let id = ConnectionId(self.last_connection);
         let capabilities = hello.capabilities.intersection(Capabilities::all());
+        let (mut replies, commit) = (ReplyQueue::default(), self.broker.awaited_commit());
+        replies.await_commit(commit);
         let peer = Peer {
             session: Some(session),
             capabilities,
-            replies: ReplyQueue::default(),
+            replies,
+            follows_commits: hello.seen.is_some(),
             follows_queues: false,
             managing: None,
         };
@@ -96,6 +102,11 @@ impl Server {
             session: session.number,
             max_request_bytes: protocol::REQUEST_BYTES,
             capabilities,
+            commit: hello.seen.as_ref().map_or(0, |_| commit),
+            continues: hello
+                .seen
+                .as_ref()
+                .is_some_and(|it| self.broker.continues(&it.epoch, it.commit)),
         };
         self.reply(id, NO_CALL, Reply::Welcome(welcome));
         Ok(id)
@@ -247,7 +258,7 @@ impl Server {
             Request::Trade { consumer, outcomes, window } => {
                 let outcomes = outcomes.into_owned().into_iter().collect();
                 let leased = broker.lease(now.wall, session, consumer, &outcomes, window);
-                self.deliver(session.consumer(consumer), leased);
+                self.deliver(now, session.consumer(consumer), leased);
                 Reply::Done
             }
             Request::Close { consumer } => {
@@ -285,7 +296,7 @@ impl Server {
 
     fn push_to_woken(&mut self, now: Now, exchange: ExchangeId) {
         while let Some((consumer, leased)) = self.broker.next_push(now.wall, exchange) {
-            self.deliver(consumer, leased);
+            self.deliver(now, consumer, leased);
         }
         if let Some(deferred) = self.broker.take_deferred_of(exchange) {
             self.deferred.append(*deferred);
@@ -300,7 +311,7 @@ impl Server {
     }
 
     /// A consumer without a connection has a closed window, so it has leased nothing.
-    fn deliver(&mut self, to: ConsumerKey, leased: Option<Leased>) {
+    fn deliver(&mut self, now: Now, to: ConsumerKey, leased: Option<Leased>) {
         let (Some(&id), consumer) = (self.by_session.get(&to.session), to.id) else { return };
         let Some(Leased { mut runs, terms }) = leased else {
             return self.reply(id, NO_CALL, Reply::Gone { consumer });
@@ -312,7 +323,9 @@ impl Server {
         }
         if !runs.is_empty() {
             fit_runs(&mut runs, capabilities);
-            self.enqueue(id, |replies| replies.push_deliveries(consumer, deliveries(runs)));
+            self.enqueue(id, |replies| {
+                replies.push_deliveries(now.instant, consumer, deliveries(runs))
+            });
         }
     }
 
@@ -321,11 +334,17 @@ impl Server {
     }
 
     fn enqueue(&mut self, to: ConnectionId, push: impl FnOnce(&mut ReplyQueue)) {
-        if let Some(peer) = self.connections.get_mut(&to) {
-            if peer.replies.is_empty() {
-                self.woken.push(to);
-            }
-            push(&mut peer.replies);
+        let Some(Peer { replies, follows_commits, .. }) = self.connections.get_mut(&to) else {
+            return;
+        };
+        let (awaited, made) = (self.broker.awaited_commit(), self.broker.last_commit());
+        let was_ready = replies.is_ready(made);
+        if replies.await_commit(awaited) && *follows_commits {
+            replies.push(NO_CALL, Reply::Commit(awaited));
+        }
+        push(replies);
+        if !was_ready && replies.is_ready(made) {
+            self.woken.push(to);
         }
     }
 
@@ -341,7 +360,8 @@ impl Server {
             self.hear(now, to);
         }
         let peer = self.connections.get_mut(&to)?;
-        (peer.session.is_some() || !peer.replies.is_empty()).then(|| peer.replies.take())
+        (peer.session.is_some() || !peer.replies.is_empty())
+            .then(|| peer.replies.take(now.instant, self.broker.last_commit()))
     }
 
     /// Whether so much waits for the connection that its requests must wait too.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::{
     Error, ErrorKind, QueueName, QueueSpec,
     broker::Routings,
+    stats::is_zero,
     transport::{
         Answer, Capabilities, Command, ConsumerSpec, Declaration, Outcome, Publication, Query,
         RawDelivery, Reconnection, Settings, Terms, Window,
@@ -41,6 +42,16 @@ pub struct Hello {
     /// What the client can use.
     #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
     pub capabilities: Capabilities,
+    /// If it can read [`Reply::Commit`]: how far it has seen the broker come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Seen>,
+}
+
+/// The epoch of a client's last welcome, and the last commit that it was told of. They are empty at first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
+    pub epoch: String,
+    pub commit: u64,
 }
 
 impl Hello {
@@ -54,6 +65,7 @@ impl Hello {
             liveness_ms: settings.liveness().as_millis() as u64,
             timeout_ms: settings.timeout().as_millis() as u64,
             capabilities: Capabilities::all(),
+            seen: Some(Seen::default()),
         }
     }
 }
@@ -69,14 +81,20 @@ pub struct Welcome {
     /// Those of the client's that the server has too.
     #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
     pub capabilities: Capabilities,
+    /// As [`Reply::Commit`].
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub commit: u64,
+    /// Whether this epoch began with all that the client has [seen](Hello::seen) of another.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub continues: bool,
 }
 
 impl Welcome {
     /// What has survived since the `last` welcome.
     pub fn since(&self, last: &Self) -> Reconnection {
-        if self.epoch != last.epoch {
+        if self.epoch != last.epoch && !self.continues {
             Reconnection::StateLost
-        } else if self.session != last.session {
+        } else if (&self.epoch, self.session) != (&last.epoch, last.session) {
             Reconnection::Lapsed
         } else {
             Reconnection::Resumed
@@ -152,6 +170,8 @@ pub enum Reply {
     },
     /// A named queue was changed or deleted. It is not said again until the client asks or declares.
     QueuesChanged,
+    /// The replies that follow may depend on this commit of the hub's store.
+    Commit(u64),
     Done,
     Declared(QueueSpec),
     Published(Routings),

@@ -1,6 +1,6 @@
 //! The replies that wait for one connection.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Instant};
 
 use super::protocol::{NO_CALL, Reply};
 use crate::{
@@ -15,21 +15,47 @@ const CONGESTED_BYTES: u64 = 1024 * 1024;
 /// Deliveries are bounded by the consumers' windows, and answers by not reading while congested.
 #[derive(Debug, Default)]
 pub(super) struct ReplyQueue {
-    replies: VecDeque<((u64, Reply), u64)>,
+    replies: VecDeque<Queued>,
     weight: u64,
+    /// What the next replies wait for.
+    awaited_commit: u64,
+}
+
+#[derive(Debug)]
+struct Queued {
+    call: u64,
+    reply: Reply,
+    weight: u64,
+    commit: u64,
+    /// For deliveries, whose time to live runs on while they wait.
+    since: Option<Instant>,
 }
 
 impl ReplyQueue {
-    pub(super) fn push(&mut self, call: u64, reply: Reply) {
-        let weight = ITEM_BYTES + contents_weight(&reply);
-        self.weight += weight;
-        self.replies.push_back(((call, reply), weight));
+    /// Has all that is pushed from now on wait for this commit. Says whether that is a new one.
+    pub(super) fn await_commit(&mut self, commit: u64) -> bool {
+        std::mem::replace(&mut self.awaited_commit, commit) < commit
     }
 
-    pub(super) fn push_deliveries(&mut self, consumer: u64, deliveries: Vec<RawDelivery>) {
+    pub(super) fn push(&mut self, call: u64, reply: Reply) {
+        self.push_since(None, call, reply);
+    }
+
+    fn push_since(&mut self, since: Option<Instant>, call: u64, reply: Reply) {
+        let weight = ITEM_BYTES + contents_weight(&reply);
+        self.weight += weight;
+        self.replies.push_back(Queued { call, reply, weight, commit: self.awaited_commit, since });
+    }
+
+    pub(super) fn push_deliveries(
+        &mut self,
+        now: Instant,
+        consumer: u64,
+        deliveries: Vec<RawDelivery>,
+    ) {
         let whole: u64 = deliveries.iter().map(|delivery| weight(&delivery.message)).sum();
         if whole <= Chunk::<RawDelivery>::BYTES {
-            return self.push(NO_CALL, Reply::Deliveries { consumer, deliveries });
+            return self.push_since(Some(now), NO_CALL, Reply::Deliveries { consumer, deliveries });
         }
         let mut weighed = deliveries.into_iter().map(|delivery| {
             let weight = weight(&delivery.message);
@@ -37,19 +63,43 @@ impl ReplyQueue {
         });
         while weighed.len() > 0 {
             let deliveries = Chunk::fill(&mut weighed).items;
-            self.push(NO_CALL, Reply::Deliveries { consumer, deliveries });
+            self.push_since(Some(now), NO_CALL, Reply::Deliveries { consumer, deliveries });
         }
     }
 
-    pub(super) fn take(&mut self) -> Chunk<(u64, Reply)> {
-        let chunk = Chunk::fill(std::iter::from_fn(|| self.replies.pop_front()));
+    /// Whether the first can go once `commit` is made.
+    pub(super) fn is_ready(&self, commit: u64) -> bool {
+        self.replies.front().is_some_and(|first| first.commit <= commit)
+    }
+
+    pub(super) fn take(&mut self, now: Instant, commit: u64) -> Chunk<(u64, Reply)> {
+        let ready =
+            std::iter::from_fn(|| self.replies.pop_front_if(|first| first.commit <= commit));
+        let chunk = Chunk::fill(ready.map(|Queued { call, mut reply, weight, since, .. }| {
+            if let (Reply::Deliveries { deliveries, .. }, Some(since)) = (&mut reply, since) {
+                let histories = deliveries.iter_mut().flat_map(|delivery| &mut delivery.history);
+                histories.for_each(|history| history.elapse(now - since));
+            }
+            ((call, reply), weight)
+        }));
         self.weight -= chunk.weight;
         chunk
     }
 
     pub(super) fn keep_only_answers(&mut self) {
-        self.replies.retain(|((call, _), _)| *call != NO_CALL);
-        self.weight = self.replies.iter().map(|(_, weight)| weight).sum();
+        self.retain(|it| it.call != NO_CALL || matches!(it.reply, Reply::Commit(_)));
+    }
+
+    /// Drops those that wait for any commit after `last`, since none will come, and lets the rest go.
+    pub(super) fn stop_awaiting(&mut self, last: u64) {
+        self.retain(|it| it.commit <= last);
+        self.replies.iter_mut().for_each(|it| it.commit = 0);
+        self.awaited_commit = 0;
+    }
+
+    fn retain(&mut self, is_kept: impl FnMut(&Queued) -> bool) {
+        self.replies.retain(is_kept);
+        self.weight = self.replies.iter().map(|it| it.weight).sum();
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -49,7 +49,7 @@ impl Address {
     pub fn without_secrets(url: &str) -> Result<String> {
         let (scheme, rest) = split_scheme(url)?;
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let is_path = location.starts_with('/');
+        let is_path = location.starts_with('/') || scheme == "file";
         let place = location.rsplit_once('@').filter(|_| !is_path).map_or(location, |(_, it)| it);
         let names_it = |pair: &&str| pair.starts_with("exchange=") || pair.starts_with("db=");
         let options = Vec::from_iter(query.split('&').filter(names_it)).join("&");
@@ -84,7 +84,7 @@ fn split_scheme(url: &str) -> Result<(String, &str)> {
             Ok((scheme.to_ascii_lowercase(), rest))
         }
         _ => Err(Error::invalid(
-            "the URL has no scheme; start it with one such as mem://, redis:// or zmq://",
+            "the URL has no scheme; start it with one such as mem://, file://, redis:// or zmq://",
         )),
     }
 }

@@ -195,7 +195,6 @@ fn stated_ids<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<u6
 /// The refusal of a batch under [`Command::Restoring`].
 #[doc(hidden)]
 pub fn held_for_restoring() -> crate::Error {
-    let cause =
-        "the backend lost its state, and holds publishes while clients restore their queues";
+    let cause = "the backend has restarted or lost its state, and holds publishes while clients restore their queues";
     crate::Error::new(crate::ErrorKind::Unavailable, cause)
 }

@@ -3,7 +3,7 @@
 //! The messages of a run lie in one shared allocation, so copying it to a queue, leasing a part of
 //! it or dropping it costs the same for one message as for hundreds.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use super::{
     consuming::{RawDelivery, Tag, TagRange},
@@ -167,6 +167,16 @@ impl Run {
     #[inline]
     pub(crate) fn message(&self, position: usize) -> &Envelope {
         &self.items()[position].message
+    }
+
+    /// Each message, and when it was stored.
+    pub(crate) fn messages(&self) -> impl Iterator<Item = (&Envelope, Timestamp)> {
+        self.items().iter().map(|item| (&item.message, item.stored_at))
+    }
+
+    /// See [`History::elapse`].
+    pub fn elapse(&mut self, time: Duration) {
+        self.history.iter_mut().for_each(|history| history.elapse(time));
     }
 
     pub(crate) fn tags(&self) -> TagRange {

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, time::Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use dotroute_chaos::history::{BusEvent, ProcessId, Record, Time};
 use dotroute_core::{
     Error, Event,
@@ -10,7 +10,7 @@ use dotroute_core::{
         Connection, ConnectionStep, Notice, RestoreCall,
         protocol::{Hello, Reply, Request, Welcome},
     },
-    transport::{Command, Settings},
+    transport::{Command, Reconnection, Settings},
 };
 
 use super::endpoint::{Context, Endpoint, Waiter, disconnected};
@@ -26,7 +26,9 @@ pub(super) struct Connecting {
     pub(super) endpoint: Option<Endpoint>,
     /// `None` until the first welcome.
     pub(super) machine: Option<Connection>,
-    last_welcome: Option<Welcome>,
+    /// With when the hub that gave it was dialled.
+    last_welcome: Option<(Welcome, Time)>,
+    dialled: Time,
     /// The call that the machine waits for, and its deadline.
     call: Option<(Pending, Instant)>,
     next_first_attempt: Time,
@@ -45,7 +47,7 @@ impl Connecting {
             .with("timeout", &format!("{TIMEOUT:?}"))?;
         let mut hello = Hello::new(process.to_string(), &settings);
         if cx.world.choose_old() {
-            hello.capabilities = Default::default();
+            (hello.capabilities, hello.seen) = Default::default();
         }
         let (endpoint, machine, last_welcome, call, next_first_attempt) = Default::default();
         Ok(Self {
@@ -55,6 +57,7 @@ impl Connecting {
             endpoint,
             machine,
             last_welcome,
+            dialled: 0,
             call,
             next_first_attempt,
         })
@@ -72,15 +75,22 @@ impl Connecting {
 
     fn dial(&mut self, cx: &mut Context<'_>) {
         self.hang_up(cx);
+        self.dialled = cx.world.now;
         self.endpoint = Some(Endpoint::dial(cx, self.process, &self.hello));
     }
 
-    pub(super) fn welcomed(&mut self, cx: &mut Context<'_>, welcome: Welcome) {
+    pub(super) fn welcomed(&mut self, cx: &mut Context<'_>, welcome: Welcome) -> Result<()> {
         let (now, capabilities) = (cx.world.instant(), welcome.capabilities);
         self.call = None;
         match self.machine.as_mut().zip(self.last_welcome.as_ref()) {
-            Some((machine, last)) => {
-                machine.reconnected(now, Ok((welcome.since(last), capabilities)))
+            Some((machine, (last, then))) => {
+                let found = welcome.since(last);
+                let may_be_lost = self.hello.seen.is_none() || cx.world.wiped >= *then;
+                ensure!(
+                    found != Reconnection::StateLost || may_be_lost,
+                    "a restart passed for lost state"
+                );
+                machine.reconnected(now, Ok((found, capabilities)));
             }
             None => {
                 let seed = cx.world.rng.u64(..);
@@ -88,7 +98,14 @@ impl Connecting {
                 cx.world.record(self.process, Record::Event(BusEvent::Connected));
             }
         }
-        self.last_welcome = Some(welcome);
+        self.hello.seen.iter_mut().for_each(|seen| seen.epoch.clone_from(&welcome.epoch));
+        self.note_commit(welcome.commit);
+        self.last_welcome = Some((welcome, self.dialled));
+        Ok(())
+    }
+
+    pub(super) fn note_commit(&mut self, number: u64) {
+        self.hello.seen.iter_mut().for_each(|seen| seen.commit = number);
     }
 
     pub(super) fn restored(&mut self, now: Instant, answer: dotroute_core::Result<Reply>) {

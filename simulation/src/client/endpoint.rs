@@ -34,6 +34,7 @@ pub(super) enum News {
     Welcome(Welcome),
     Answer(Waiter, Result<Reply>),
     QueuesChanged,
+    Commit(u64),
     Lost(Error),
 }
 
@@ -112,7 +113,7 @@ impl Endpoint {
         let ToClient::Reply(call, reply) = frame else {
             return Some(News::Lost(disconnected("the connection was closed")));
         };
-        match (self.waiters.remove(&call), reply) {
+        match (self.waiters.remove(&call), *reply) {
             (None, Reply::Welcome(welcome)) => return Some(News::Welcome(welcome)),
             (None, Reply::Failed { message, .. }) => {
                 return Some(News::Lost(disconnected(&message)));
@@ -125,6 +126,7 @@ impl Endpoint {
                 self.inboxes.get_mut(&consumer)?.terms = Some(terms)
             }
             (None, Reply::QueuesChanged) => return Some(News::QueuesChanged),
+            (None, Reply::Commit(number)) => return Some(News::Commit(number)),
             (None, _) => {}
             (Some(waiter), Reply::Failed { kind, message }) => {
                 return Some(News::Answer(waiter, Err(Error::new(kind, message))));

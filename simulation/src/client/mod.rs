@@ -166,12 +166,14 @@ impl Client {
         socket: SocketId,
         frame: ToClient,
     ) -> Result<()> {
-        let is_heartbeat = matches!(frame, ToClient::Reply(_, Reply::Heartbeat));
+        let is_heartbeat =
+            matches!(&frame, ToClient::Reply(_, it) if matches!(**it, Reply::Heartbeat));
         match self.connecting.endpoint.as_mut().and_then(|it| it.receive(socket, frame)) {
             Some(News::Welcome(welcome)) => {
                 self.following.is_possible = welcome.capabilities.contains(Capability::Restoring);
-                self.connecting.welcomed(cx, welcome);
+                self.connecting.welcomed(cx, welcome)?;
             }
+            Some(News::Commit(number)) => self.connecting.note_commit(number),
             Some(News::QueuesChanged) => {
                 self.connecting.machine.iter_mut().for_each(|it| it.declared.note_change());
             }

@@ -13,7 +13,6 @@ use crate::{
     auditor::Auditor,
     client::{Client, Role},
     faults,
-    hub::Hub,
     plan::{FAULTY_TIME, LIVENESS},
     world::Event,
 };
@@ -55,6 +54,9 @@ impl Run {
             Fault::Server(_) => true,
         };
         let mut victims: Vec<_> = match fault {
+            Fault::Server(ServerFault::Restart) if self.world.plan.commit_time.is_none() => {
+                Vec::new()
+            }
             Fault::Server(_) => {
                 self.clients.keys().all(is_fit).then_some(HUB).into_iter().collect()
             }
@@ -88,17 +90,14 @@ impl Run {
             Fault::Client(_) | Fault::Server(ServerFault::Freeze) => {
                 self.frozen.insert(victim, Vec::new());
             }
-            Fault::Server(ServerFault::Wipe) => {
-                self.hub = None;
+            Fault::Server(fault @ (ServerFault::Wipe | ServerFault::Restart)) => {
+                self.hub.take().map(|(hub, _)| hub.crash(world, &mut self.network)).transpose()?;
+                world.tables.retain(|_, _| fault == ServerFault::Restart);
                 self.network.inject(world, None, NetworkFault::Cut, until);
                 // Until its last replies have arrived, as the checker takes for granted.
                 until += 2 * world.plan.latency;
             }
-            Fault::Server(_) => {
-                if let Some((hub, auditor)) = &mut self.hub {
-                    auditor.fill_memory(world, hub.server.broker())?;
-                }
-            }
+            Fault::Server(_) => self.operate(Auditor::fill_memory)?,
         }
         self.lasting.insert(victim, (fault, since));
         self.world.schedule(until, Event::Heal(victim));
@@ -117,17 +116,16 @@ impl Run {
             // The deadline of its shutdown.
             (Fault::Client(ClientFault::ReplaceConsumer), _) => self.end(process),
             (Fault::Server(ServerFault::Wipe), _) => {
-                let mut hub = Hub::start(world);
-                let auditor = Auditor::new(hub.server.broker());
-                self.hub = Some((hub, auditor));
-                world.record(SUPERVISOR, Record::StateLoss { kind: StateLoss::Wipe, since });
+                self.start_hub()?;
+                self.world.record(SUPERVISOR, Record::StateLoss { kind: StateLoss::Wipe, since });
             }
+            (Fault::Server(ServerFault::Restart), _) => self.start_hub()?,
             (Fault::Server(ServerFault::Freeze), Some((hub, _))) => {
                 let pause = Duration::from_micros(world.now - since);
                 hub.server.broker().excuse_silence(world.instant(), pause);
             }
-            (Fault::Server(_), Some((hub, auditor))) => {
-                auditor.free_memory(world, hub.server.broker())?
+            (Fault::Server(_), _) => {
+                self.operate(|it, world, broker| it.free_memory(world, broker))?
             }
             _ => {}
         }

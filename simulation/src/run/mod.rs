@@ -10,6 +10,7 @@ use dotroute_chaos::{
     schedule::Fault,
     workload::Queue,
 };
+use dotroute_core::internal::Broker;
 
 use crate::{
     auditor::Auditor,
@@ -27,13 +28,10 @@ const HUB: ProcessId = ProcessId::MAX;
 
 /// Runs the simulation of this seed, and returns what its processes wrote down.
 pub fn simulate(seed: u64) -> Vec<Entry> {
-    let mut world = World::new(seed);
-    let mut hub = Hub::start(&mut world);
-    let auditor = Auditor::new(hub.server.broker());
     let mut run = Run {
-        world,
+        world: World::new(seed),
         network: Network::default(),
-        hub: Some((hub, auditor)),
+        hub: None,
         clients: BTreeMap::new(),
         last_connected: BTreeMap::new(),
         last_process: SUPERVISOR,
@@ -62,6 +60,7 @@ struct Run {
 
 impl Run {
     fn run(&mut self) -> Result<()> {
+        self.start_hub()?;
         let plan = self.world.plan;
         if !plan.is_timed {
             self.world.record(SUPERVISOR, Record::Omitted(Queue::Partitioned));
@@ -117,7 +116,7 @@ impl Run {
     fn handle(&mut self, event: Event) -> Result<()> {
         let process = match event {
             Event::AtClient(process, ..) | Event::Wake(process) => process,
-            Event::AtHub(..) | Event::HubTick | Event::HubTimer => HUB,
+            Event::AtHub(..) | Event::HubTick | Event::HubTimer | Event::HubCommit => HUB,
             Event::Audit | Event::Fault | Event::Heal(_) => SUPERVISOR,
         };
         if let Some(waiting) = self.frozen.get_mut(&process) {
@@ -130,32 +129,55 @@ impl Run {
                 self.with_client(process, |client, cx| client.receive(cx, socket, frame))?;
             }
             (Event::Wake(process), _) => self.with_client(process, Client::wake)?,
-            (Event::AtHub(socket, frame), Some((hub, auditor))) => {
+            (Event::AtHub(socket, frame), Some((hub, _))) => {
                 hub.receive(world, network, socket, frame)?;
                 // A small queue keeps few of them.
                 if hub.server.broker().dead_letters() > 0 {
-                    auditor.audit(world, hub.server.broker())?;
+                    self.operate(|auditor, world, broker| auditor.audit(world, broker).map(drop))?;
                 }
             }
             (Event::AtHub(socket, ToHub::Hello(_)), None) => {
                 network.send_to_client(world, socket, ToClient::Close);
             }
             (Event::HubTimer, Some((hub, _))) => hub.advance(world, network)?,
-            (Event::AtHub(..) | Event::HubTimer, None) => {}
+            (Event::HubCommit, Some((hub, _))) => {
+                hub.commit(world)?;
+                hub.transmit(world, network)?;
+            }
+            (Event::AtHub(..) | Event::HubTimer | Event::HubCommit, None) => {}
             (Event::HubTick, hub) => {
                 hub.iter_mut().try_for_each(|(hub, _)| hub.tick(world, network))?;
                 world.schedule(world.now + hub::TICK, Event::HubTick);
             }
-            (Event::Audit, hub) => {
-                if let Some((hub, auditor)) = hub {
-                    auditor.cancel_some(world, hub.server.broker())?;
-                    auditor.interfere(world, hub.server.broker())?;
-                }
+            (Event::Audit, _) => {
                 world.schedule(world.now + AUDIT_INTERVAL, Event::Audit);
+                self.operate(|auditor, world, broker| {
+                    auditor.cancel_some(world, broker)?;
+                    auditor.interfere(world, broker)
+                })?;
             }
             (Event::Fault, _) => self.next_fault()?,
             (Event::Heal(process), _) => self.heal(process)?,
         }
+        Ok(())
+    }
+
+    fn start_hub(&mut self) -> Result<()> {
+        let mut hub = Hub::start(&mut self.world)?;
+        let auditor = Auditor::new(hub.server.broker());
+        self.hub = Some((hub, auditor));
+        Ok(())
+    }
+
+    /// Lets the auditor work on the hub, if that runs.
+    fn operate(
+        &mut self,
+        work: impl FnOnce(&mut Auditor, &mut World, &mut Broker) -> Result<()>,
+    ) -> Result<()> {
+        let Some((hub, auditor)) = &mut self.hub else { return Ok(()) };
+        work(auditor, &mut self.world, hub.server.broker())?;
+        hub.commit_all(&mut self.world)?;
+        self.world.schedule(self.world.now, Event::HubTimer);
         Ok(())
     }
 

@@ -32,7 +32,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage.";
 #[derive(Parser)]
 #[command(name = "dotroute", version, after_help = EXAMPLES)]
 struct Cli {
-    /// The exchange: zmq://HOST:PORT for a hub, or redis://HOST:PORT
+    /// The exchange: zmq://HOST:PORT for a hub, redis://HOST:PORT, or file://PATH
     #[arg(long, global = true, help_heading = "Global options")]
     #[arg(env = connection::URL_VARIABLE, hide_env_values = true, default_value = connection::LOCAL_HUB)]
     url: String,

@@ -9,6 +9,8 @@ export const compact = (number) => short.format(number);
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
+export const mebibytes = (bytes) => `${count(Math.round(bytes / 2 ** 20))} MiB`;
+
 /** A rate is null until there are two samples to take it from. */
 export const rate = (perSecond) => (perSecond === null ? "–" : `${compact(perSecond)}/s`);
 

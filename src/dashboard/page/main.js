@@ -4,7 +4,7 @@ import { drawCharts } from "./charts.js";
 import { copy } from "./commands.js";
 import { drawConsumers } from "./consumers.js";
 import { html, show } from "./dom.js";
-import { plural, visible } from "./format.js";
+import { mebibytes, plural, visible } from "./format.js";
 import { History } from "./history.js";
 import { drawNotes } from "./notes.js";
 import { drawQueues } from "./queues.js";
@@ -114,7 +114,8 @@ function draw() {
     [snapshot.queues.length, "queue"],
     [consumers, "consumer"],
   ];
-  show("summary", sizes.map(([number, noun]) => plural(number, noun)).join(" · "));
+  const stored = snapshot.store ? [`${mebibytes(snapshot.store.bytes)} on disk`] : [];
+  show("summary", [...sizes.map(([number, noun]) => plural(number, noun)), ...stored].join(" · "));
   show("exchange", snapshot.url && visible(snapshot.url));
   showIfAny("troubles", drawTroubles(snapshot, view));
   showIfAny("notes", drawNotes(snapshot, view));

@@ -7,6 +7,8 @@ import { isGrowing } from "./notes.js";
 
 const KINDS = {
   state_lost: ["State lost", "bad"],
+  disk_full: ["Disk full", "bad"],
+  write_failed: ["Write failed", "warn"],
   unrouted: ["Unrouted", "bad"],
   no_consumer: ["No consumer", "bad"],
   stuck: ["Stuck", "bad"],

@@ -3,11 +3,14 @@
 use std::{
     collections::HashMap,
     convert::Infallible,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::{Duration, Instant},
 };
 
-use dotroute_core::{Error, ErrorKind, Result, transport::background};
+use dotroute_core::{Error, ErrorKind, Result, internal::protocol::Seen, transport::background};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, SetOnce, oneshot},
@@ -27,6 +30,8 @@ use crate::{
 pub(super) struct HubConnection {
     hub: String,
     pub(super) welcome: Welcome,
+    /// The last of the hub's commits that it was told of.
+    commit: AtomicU64,
     /// `None` once the connection is lost.
     writer: Mutex<Option<Arc<Writer>>>,
     calls: Mutex<Calls>,
@@ -52,6 +57,7 @@ impl HubConnection {
         let writer = Arc::new(writer);
         let connection = Arc::new(Self {
             hub,
+            commit: welcome.commit.into(),
             welcome,
             writer: Mutex::new(Some(Arc::clone(&writer))),
             calls: Mutex::default(),
@@ -97,6 +103,10 @@ impl HubConnection {
             .ok_or_else(|| self.lose("it has ended"))?
             .send(frame)
             .map_err(|cause| self.lose(cause))
+    }
+
+    pub(super) fn seen(&self) -> Seen {
+        Seen { epoch: self.welcome.epoch.clone(), commit: self.commit.load(Ordering::Acquire) }
     }
 
     pub(super) fn last_upload(&self) -> Option<Instant> {
@@ -190,6 +200,7 @@ impl HubConnection {
                 }
             }
             (NO_CALL, Reply::QueuesChanged) => self.queues_changed.notify_one(),
+            (NO_CALL, Reply::Commit(number)) => self.commit.store(number, Ordering::Release),
             (NO_CALL, _) => {}
             (call, reply) => {
                 if let Some(caller) = self.calls.lock().unanswered.remove(&call) {

@@ -153,7 +153,8 @@ impl Transport for ZmqTransport {
         }
         let old = self.connection();
         old.lose("it is being replaced");
-        let new = dial::dial(&self.endpoint, &self.hello, dial::LONGEST_ATTEMPT).await?;
+        let hello = Hello { seen: Some(old.seen()), ..self.hello.clone() };
+        let new = dial::dial(&self.endpoint, &hello, dial::LONGEST_ATTEMPT).await?;
         let reconnection = new.welcome.since(&old.welcome);
         *self.connection.lock() = new;
         Ok(reconnection)

@@ -14,7 +14,10 @@ use super::{
     net::{Listener, Port, Role},
     shared::Shared,
 };
-use crate::{endpoint, protocol};
+use crate::{
+    endpoint::{self, Endpoint},
+    protocol,
+};
 
 /// A session outlives its connection, so a hub has room for more of them.
 const SESSIONS_PER_CONNECTION: usize = 16;
@@ -38,6 +41,8 @@ pub struct HubBuilder {
     max_connections: usize,
     max_exchanges: usize,
     patience: Duration,
+    #[cfg(feature = "file")]
+    storage: super::storage::Storage,
 }
 
 impl Default for HubBuilder {
@@ -54,6 +59,8 @@ impl Default for HubBuilder {
             max_connections: 1_024,
             max_exchanges: 256,
             patience: Duration::from_secs(10),
+            #[cfg(feature = "file")]
+            storage: Default::default(),
         }
     }
 }
@@ -62,6 +69,21 @@ impl HubBuilder {
     /// Adds an address for clients. Without any, the hub listens on `127.0.0.1:7470`.
     pub fn listen(mut self, address: impl Into<String>) -> Self {
         self.listen.push(address.into());
+        self
+    }
+
+    /// Keeps the named queues in this directory, which is made if it is missing. A publish is then
+    /// confirmed only once it is there.
+    #[cfg(feature = "file")]
+    pub fn data(mut self, directory: impl Into<std::path::PathBuf>) -> Self {
+        self.storage.directory = Some(directory.into());
+        self
+    }
+
+    /// What a publish to a hub with [`data`](Self::data) survives. The default is a power cut.
+    #[cfg(feature = "file")]
+    pub fn sync(mut self, mode: dotroute_file::SyncMode) -> Self {
+        self.storage.sync = Some(mode);
         self
     }
 
@@ -133,11 +155,10 @@ impl HubBuilder {
         self
     }
 
-    /// Declares the queues and binds the addresses. Once this returns, clients can connect.
+    /// Binds the addresses, loads any store and declares the queues. Once this returns, clients can connect.
     pub async fn start(mut self) -> Result<Hub> {
-        let server = Server::new(self.broker()?, uuid::Uuid::new_v4().to_string());
+        let limits = self.limits()?;
         let token = self.token.as_deref().map(protocol::checked_token).transpose()?;
-        let shared = Arc::new(Shared::new(server, token));
         if self.listen.is_empty() {
             self.listen.push(endpoint::DEFAULT_ADDRESS.to_owned());
         }
@@ -155,8 +176,11 @@ impl HubBuilder {
             let of_role = listeners.iter().filter(move |(role, _)| *role == wanted);
             of_role.map(|(_, listener)| listener.endpoint().clone())
         };
+        let clients: Vec<_> = bound(Role::Clients).collect();
+        let (shared, committer) = self.open(limits, token, &clients[0]).await?;
         let mut hub = Hub {
-            clients: bound(Role::Clients).collect(),
+            clients,
+            committer,
             plain_in: bound(Role::PlainIn).next(),
             plain_out: bound(Role::PlainOut).next(),
             shared: Arc::clone(&shared),
@@ -171,7 +195,26 @@ impl HubBuilder {
         Ok(hub)
     }
 
-    fn broker(&self) -> Result<Broker> {
+    /// Returns what the tasks share, and what keeps any store open.
+    #[cfg_attr(not(feature = "file"), expect(unused_variables))]
+    async fn open(
+        &self,
+        limits: BrokerLimits,
+        token: Option<String>,
+        address: &Endpoint,
+    ) -> Result<(Arc<Shared>, Option<Box<dyn Send + Sync>>)> {
+        #[cfg(feature = "file")]
+        if let Some((store, broker, epoch)) =
+            self.storage.open(limits, endpoint::url(address)).await?
+        {
+            let shared = self.share(broker, epoch, token)?;
+            let committer = super::storage::start_committing(store, &shared)?;
+            return Ok((shared, Some(Box::new(committer))));
+        }
+        Ok((self.share(Broker::new(Some(limits)), uuid::Uuid::new_v4().to_string(), token)?, None))
+    }
+
+    fn limits(&self) -> Result<BrokerLimits> {
         for (option, is_zero) in [
             ("memory limit", self.max_memory == 0),
             ("connection limit", self.max_connections == 0),
@@ -182,18 +225,26 @@ impl HubBuilder {
                 return Err(invalid(format!("the hub's {option} is 0; raise it")));
             }
         }
-        let mut broker = Broker::new(Some(BrokerLimits {
+        Ok(BrokerLimits {
             clients: self.max_connections.saturating_mul(SESSIONS_PER_CONNECTION),
             exchanges: self.max_exchanges,
             memory: self.max_memory,
-        }));
+        })
+    }
+
+    fn share(
+        &self,
+        mut broker: Broker,
+        epoch: String,
+        token: Option<String>,
+    ) -> Result<Arc<Shared>> {
         for (exchange, declaration) in &self.declarations {
             broker.declare_at_start(exchange, declaration)?;
         }
         if self.plain_in.is_some() || self.plain_out.is_some() {
             broker.serve_plain(&self.plain_exchange)?;
         }
-        Ok(broker)
+        Ok(Arc::new(Shared::new(Server::new(broker, epoch), token)))
     }
 
     async fn bind(&self, role: Role, address: &str) -> Result<Listener> {

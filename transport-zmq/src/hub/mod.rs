@@ -8,6 +8,8 @@ mod builder;
 pub mod fuzzing;
 mod net;
 mod shared;
+#[cfg(feature = "file")]
+mod storage;
 #[cfg(test)]
 mod tests;
 
@@ -15,11 +17,15 @@ use std::{fmt, sync::Arc};
 
 pub use builder::HubBuilder;
 use shared::Shared;
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::watch,
+    task::{JoinSet, spawn_blocking},
+};
 
 use crate::endpoint::{self, Endpoint};
 
-/// A running server that keeps exchanges in this process's memory and serves them over ZeroMQ.
+/// A running server that keeps exchanges in this process's memory, and with the feature `file` on disk
+/// too, and serves them over ZeroMQ.
 ///
 /// It runs on the current tokio runtime until it is [shut down](Self::shutdown) or dropped.
 ///
@@ -42,6 +48,8 @@ pub struct Hub {
     /// Dropping it tells the tasks to stop.
     running: watch::Sender<()>,
     tasks: JoinSet<()>,
+    /// Dropping it makes the last commit, and unlocks the store.
+    committer: Option<Box<dyn Send + Sync>>,
 }
 
 impl Hub {
@@ -71,14 +79,16 @@ impl Hub {
     }
 
     /// Closes every connection and frees the addresses. Returns how many messages were still in
-    /// queues or dead letters, and so are lost.
+    /// queues or dead letters that no store has, and so are lost.
     pub async fn shutdown(self) -> u64 {
         drop(self.running);
         self.tasks.join_all().await;
-        let lost = self.shared.with(|server, _| {
-            let broker = server.broker();
-            broker.depth() + broker.scheduled() + broker.dead_letters()
-        });
+        if let Some(committer) = self.committer
+            && let Err(cause) = spawn_blocking(|| drop(committer)).await
+        {
+            tracing::error!(%cause, "the closing of the store was interrupted");
+        }
+        let lost = self.shared.with(|server, _| server.broker().volatile());
         if lost > 0 {
             tracing::warn!(lost, "the hub stopped with messages in its queues");
         }

@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, OnceLock},
+    thread::Thread,
     time::{Duration, Instant},
 };
 
@@ -33,6 +34,8 @@ pub(super) struct Shared {
     pub(super) broadcast_news: watch::Sender<()>,
     /// Notified when the server's next deadline comes forward.
     deadline_moved: Notify,
+    /// The thread that writes to the store, if there is one.
+    pub(super) committer: OnceLock<Thread>,
 }
 
 struct State {
@@ -51,7 +54,8 @@ pub(super) struct Admitted<'a> {
 impl Shared {
     pub(super) fn new(server: Server, token: Option<String>) -> Self {
         let state = Mutex::new(State { server, writers: HashMap::new() });
-        Self { state, token, broadcast_news: watch::Sender::new(()), deadline_moved: Notify::new() }
+        let (broadcast_news, deadline_moved, committer) = Default::default();
+        Self { state, token, broadcast_news, deadline_moved, committer }
     }
 
     /// Runs `change` under the lock, and wakes the connections that it concerns.
@@ -72,7 +76,9 @@ impl Shared {
             self.broadcast_news.send_replace(());
         }
         let deferred = state.server.take_deferred();
+        let committer = self.committer.get().filter(|_| state.server.broker().has_changes());
         drop(state);
+        committer.into_iter().for_each(Thread::unpark);
         if deferred.has_garbage()
             && let Ok(runtime) = Handle::try_current()
         {

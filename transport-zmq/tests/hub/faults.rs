@@ -1,11 +1,11 @@
 //! The fault scenarios that every network transport runs.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{io, net::SocketAddr};
 
 use dotroute_testkit::{Server, async_trait, fault_scenarios};
 use dotroute_zmq::Hub;
 
-use crate::{connect, local_hub, location};
+use crate::{connect, local_hub, location, start_again};
 
 struct HubServer {
     hub: Option<Hub>,
@@ -34,15 +34,7 @@ impl Server for HubServer {
             hub.shutdown().await;
         }
         let builder = Hub::builder().listen(self.address.to_string());
-        // A child that another test is starting holds a copy of the old socket for a moment.
-        for _ in 0..100 {
-            if let Ok(hub) = builder.clone().start().await {
-                self.hub = Some(hub);
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        self.hub = Some(builder.start().await.map_err(io::Error::other)?);
+        self.hub = Some(start_again(builder).await.map_err(io::Error::other)?);
         Ok(())
     }
 }

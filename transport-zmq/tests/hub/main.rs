@@ -4,6 +4,8 @@
 mod child;
 mod conformance;
 mod connecting;
+#[cfg(feature = "file")]
+mod durable;
 mod faults;
 #[cfg(target_os = "linux")]
 mod hostile;
@@ -20,6 +22,18 @@ fn local_hub() -> HubBuilder {
 
 async fn connect(url: &str) -> Result<Bus> {
     ZmqTransport::connect(url).await.map(Bus::new)
+}
+
+/// Starts a hub at an address that one has just left.
+async fn start_again(hub: HubBuilder) -> anyhow::Result<Hub> {
+    // A child that another test is starting holds a copy of the old socket for a moment.
+    for _ in 0..100 {
+        if let Ok(hub) = hub.clone().start().await {
+            return Ok(hub);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    Ok(hub.start().await?)
 }
 
 /// The `HOST:PORT` of a URL.

@@ -1,24 +1,28 @@
 //! One queue: what comes in, who holds it, and how it leaves.
 
+mod dead_lettering;
+mod saving;
 mod serving;
 mod timing;
 
 use std::collections::VecDeque;
 
+use saving::QueueLog;
 pub use serving::Leased;
 use serving::Partition;
 pub(super) use timing::Timed;
 
 use super::{
     backlog::Backlog,
+    changes::{Change, Item},
     consumer::{Consumer, ConsumerKey},
     dead_letters::DeadLetters,
     load::Load,
     ready::{Ready, lane_of},
 };
 use crate::{
-    Counters, Envelope, Error, ErrorKind, Failure, OnExpiry, Overflow, QueueName, QueueSpec,
-    QueueStats, Result, limits,
+    Counters, Envelope, Error, ErrorKind, OnExpiry, Overflow, QueueName, QueueSpec, QueueStats,
+    Result,
     notice::Notice,
     transport::{Capabilities, queue_not_empty},
     transport::{
@@ -76,6 +80,8 @@ pub(super) struct Queue {
     /// The last batch in which it refused a copy.
     pub(super) refused_in: u64,
     counters: Counters,
+    /// Only a durable queue has one.
+    log: Option<Box<QueueLog>>,
     /// For the exchange to collect after each change.
     pub(super) notices: Vec<Notice>,
 }
@@ -96,13 +102,14 @@ impl Queue {
             timed: None,
             refused_in: 0,
             counters: Counters::default(),
+            log: None,
             notices: Vec::new(),
         }
     }
 
     /// Refuses options that its messages or consumers rule out.
     pub(super) fn check(&self, spec: &QueueSpec) -> Result<()> {
-        if spec.lanes().as_ref() != self.ready.rule() && self.load().messages > 0 {
+        if spec.lanes().as_ref() != self.ready.rule() && self.occupancy().messages > 0 {
             return Err(queue_not_empty(&self.name));
         }
         self.consumers
@@ -145,7 +152,7 @@ impl Queue {
 
     /// What counts towards its bounds.
     #[inline]
-    fn load(&self) -> Load {
+    fn occupancy(&self) -> Load {
         self.ready.load() + self.held_and_scheduled()
     }
 
@@ -162,7 +169,7 @@ impl Queue {
 
     #[inline]
     fn has_room(&self, size: u64) -> bool {
-        let load = self.load();
+        let load = self.occupancy();
         load.messages < self.options.capacity && load.bytes + size <= self.options.max_bytes
     }
 
@@ -175,8 +182,8 @@ impl Queue {
             return Room::default();
         }
         Room {
-            messages: self.options.capacity.saturating_sub(self.load().messages),
-            bytes: self.options.max_bytes.saturating_sub(self.load().bytes),
+            messages: self.options.capacity.saturating_sub(self.occupancy().messages),
+            bytes: self.options.max_bytes.saturating_sub(self.occupancy().bytes),
         }
     }
 
@@ -217,13 +224,24 @@ impl Queue {
     #[inline]
     pub(super) fn enqueue(&mut self, now: Timestamp, message: &Envelope) {
         self.counters.enqueued += 1;
-        self.ready.push(now, message.clone());
+        self.push(now, message);
+    }
+
+    #[inline]
+    fn push(&mut self, now: Timestamp, message: &Envelope) {
+        let (tag, stored_at) = self.ready.push(now, message.clone());
+        self.record(|| {
+            Change::Added(Item::Queued(Run::of_one(stored_at, message.clone(), 0).at(tag), None))
+        });
     }
 
     /// Takes a run that it has room for.
     pub(super) fn enqueue_run(&mut self, run: &Run) {
         self.counters.enqueued += run.len();
-        self.ready.push_run(run);
+        match self.ready.push_run(run) {
+            Some(first) => self.record(|| Change::Added(Item::Queued(run.at(first), None))),
+            None => run.messages().for_each(|(message, stored_at)| self.push(stored_at, message)),
+        }
     }
 
     #[cold]
@@ -242,11 +260,11 @@ impl Queue {
         }
         // First, since it may have the lowest priority itself.
         self.take(now, copy);
-        while (self.load().messages > self.options.capacity
-            || self.load().bytes > self.options.max_bytes)
+        while (self.occupancy().messages > self.options.capacity
+            || self.occupancy().bytes > self.options.max_bytes)
             && let Some(oldest) = self.ready.first_to_drop().and_then(|tag| self.ready.remove(tag))
         {
-            self.take_lifetime(&oldest);
+            self.dequeue(&oldest);
             self.counters.dropped += 1;
         }
     }
@@ -255,21 +273,8 @@ impl Queue {
     pub(super) fn purge(&mut self) -> (u64, Ready, Option<Box<Timed>>) {
         let count = self.ready.load().messages + self.scheduled();
         self.counters.purged += count;
+        self.record(|| Change::Purged);
         (count, self.ready.replace(self.ready.rule().cloned().as_ref()), self.purge_timed())
-    }
-
-    pub(super) fn redrive(&mut self, now: Timestamp, ids: &[u64]) -> u64 {
-        let before = self.counters.redriven;
-        for &id in ids {
-            if self.dead.get(id).is_some_and(|letter| !self.has_room(letter.message.size())) {
-                break;
-            }
-            if let Some(letter) = self.dead.remove(id) {
-                self.counters.redriven += 1;
-                self.push_with_ttl(now, letter.message, letter.ttl);
-            }
-        }
-        self.counters.redriven - before
     }
 
     pub(super) fn consumers(&self) -> impl ExactSizeIterator<Item = ConsumerKey> {
@@ -312,17 +317,6 @@ impl Queue {
         held
     }
 
-    fn abandon(&mut self, now: Timestamp, run: Run) {
-        if run.deliveries < limits::MAX_DELIVERIES {
-            return self.put_back(run);
-        }
-        for abandoned in run.to_deliveries() {
-            let (queue, id) = (self.name.clone(), abandoned.message.id().clone());
-            self.notices.push(Notice::Abandoned { queue, id });
-        }
-        self.dead_letter(now, &run, &Failure::abandoned());
-    }
-
     pub(super) fn settle(
         &mut self,
         now: Timestamp,
@@ -359,7 +353,7 @@ impl Queue {
         }
         match verdict {
             Verdict::Ack => {
-                self.take_lifetime(&run);
+                self.dequeue(&run);
                 self.counters.acked += run.len();
             }
             Verdict::Defer(deferral) => self.defer(now, &run, deferral),
@@ -373,26 +367,8 @@ impl Queue {
     fn release(&mut self, mut run: Run) {
         self.counters.released += run.len();
         run.deliveries -= 1;
+        self.record(|| Change::Delivered(run.tags(), run.deliveries));
         self.put_back(run);
-    }
-
-    #[cold]
-    fn dead_letter(&mut self, now: Timestamp, run: &Run, failure: &Failure) {
-        let (before, ttl) =
-            (self.counters.dead_dropped, self.take_lifetime(run).and_then(|it| it.ttl));
-        for delivery in run.to_deliveries() {
-            self.counters.dead_lettered += 1;
-            // Made anew, because one from a remote client may have skipped the length limit.
-            self.dead.push(
-                now,
-                delivery.message,
-                Failure::new(&failure.reason, failure.attempts),
-                ttl,
-            );
-            self.counters.dead_dropped +=
-                self.dead.trim(self.options.dead_capacity, self.options.max_bytes);
-        }
-        self.notices.extend(Notice::dead_dropped(&self.name, before, self.counters.dead_dropped));
     }
 
     pub(super) fn stats(&self, now: Timestamp, spec: &QueueSpec) -> QueueStats {
@@ -407,7 +383,7 @@ impl Queue {
             largest_partition: self.largest_partition(),
             ready: self.ready.load().messages,
             in_flight: self.in_flight.messages,
-            bytes: self.load().bytes,
+            bytes: self.occupancy().bytes,
             oldest: oldest.map(|stored_at| now.since(stored_at)),
             dead: self.dead.len(),
             counters: self.counters,

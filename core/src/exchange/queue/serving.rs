@@ -4,7 +4,7 @@ use std::{iter::StepBy, ops::Range};
 
 use super::Queue;
 use crate::{
-    exchange::{consumer::ConsumerKey, load::Load},
+    exchange::{changes::Change, consumer::ConsumerKey, load::Load},
     lanes::LaneRule,
     transport::{Run, Terms, Timestamp},
 };
@@ -145,6 +145,7 @@ impl Queue {
         let mut run = self.ready.pop(lane, |head| most.min(head.len_within(bytes)))?;
         run.compact();
         run.deliveries += 1;
+        self.record(|| Change::Delivered(run.tags(), run.deliveries));
         let load = Load::of_run(&run);
         self.in_flight += load;
         if let Some(partition) = self.partitions.get_mut(lane as usize) {

@@ -1,11 +1,12 @@
 //! What time does to a queue: messages fall due and expire, and ids are remembered and forgotten.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::Queue;
 use crate::{
     Envelope, Failure, MessageId, OnExpiry, QueueStats, Rate, Scheduled,
     exchange::{
+        changes::{Change, Item},
         lifetimes::{Lifetime, Lifetimes},
         load::Load,
         pacing::Pacing,
@@ -24,9 +25,9 @@ const FORGETTING_DELAY: Duration = Duration::from_secs(1);
 #[derive(Debug, Default)]
 pub(in crate::exchange) struct Timed {
     ttl: Option<Duration>,
-    schedule: Schedule,
+    pub(super) schedule: Schedule,
     lifetimes: Lifetimes,
-    ids: RememberedIds,
+    pub(super) ids: RememberedIds,
     pacing: Option<Pacing>,
     timer: Option<Timestamp>,
 }
@@ -50,7 +51,7 @@ impl Timed {
         }
     }
 
-    fn watch(&mut self, tag: Tag, lifetime: Lifetime) {
+    pub(super) fn watch(&mut self, tag: Tag, lifetime: Lifetime) {
         let end = lifetime.end(self.ttl);
         self.lifetimes.insert(tag, lifetime, end);
     }
@@ -58,7 +59,7 @@ impl Timed {
 
 /// Coming in.
 impl Queue {
-    fn timed(&mut self) -> &mut Timed {
+    pub(super) fn timed(&mut self) -> &mut Timed {
         self.timed.get_or_insert_default()
     }
 
@@ -88,15 +89,26 @@ impl Queue {
             .then(|| Box::new(Origin::Published { ttl, once, series }));
         let entry = Entry { message: message.clone(), origin };
         if due > now {
-            self.timed().schedule.insert(due, entry);
+            self.schedule(due, entry);
         } else {
             self.make_ready(now, due, entry);
         }
     }
 
+    fn schedule(&mut self, due: Timestamp, entry: Entry) {
+        let slot = self.timed().schedule.next_slot(due);
+        self.record(|| Change::Added(Item::Scheduled(slot, entry.clone())));
+        self.timed().schedule.insert_at(slot, entry);
+    }
+
+    fn unschedule(&mut self, slot: Slot) -> Option<Entry> {
+        self.record(|| Change::Unscheduled(slot.1));
+        self.timed().schedule.remove(slot)
+    }
+
     fn make_ready(&mut self, now: Timestamp, due: Timestamp, Entry { message, origin }: Entry) {
         match origin.map(|origin| *origin) {
-            None => self.ready.push(due, message),
+            None => self.push(due, &message),
             Some(Origin::Published { ttl, once, .. }) => {
                 if let Some(window) = once {
                     self.remember(now, message.id(), due.plus(window));
@@ -104,8 +116,7 @@ impl Queue {
                 self.push_with_ttl(due, message, ttl);
             }
             Some(Origin::Deferred { lifetime, deliveries }) => {
-                let tag = self.ready.push_alone(due, message, deliveries);
-                self.timed().watch(tag, lifetime);
+                self.push_alone(Run::of_one(due, message, deliveries), lifetime);
             }
         }
     }
@@ -117,21 +128,41 @@ impl Queue {
         ttl: Option<Duration>,
     ) {
         if ttl.is_none() {
-            return self.ready.push(due, message);
+            return self.push(due, &message);
         }
-        let tag = self.ready.push_alone(due, message, 0);
-        self.timed().watch(tag, Lifetime::new(due, ttl));
+        self.push_alone(Run::of_one(due, message, 0), Lifetime::new(due, ttl));
+    }
+
+    fn push_alone(&mut self, run: Run, lifetime: Lifetime) {
+        let run = self.ready.push_alone(run);
+        let tag = run.tags().first;
+        self.record(|| Change::Added(Item::Queued(run, Some(Box::new(lifetime.clone())))));
+        self.timed().watch(tag, lifetime);
     }
 
     fn remember(&mut self, now: Timestamp, id: &MessageId, until: Timestamp) {
-        let (most, ids) = (self.options.id_capacity, &mut self.timed.get_or_insert_default().ids);
-        ids.remove(id);
-        let is_early = ids.len() >= most && ids.make_room(now);
-        ids.insert(id, until);
-        if is_early {
+        let (id, most) = (id.with_str(|id| Arc::<str>::from(id)), self.options.id_capacity);
+        self.forget(&id);
+        let ids = &self.timed().ids;
+        if ids.len() >= most
+            && let Some((end, other)) = ids.first_to_forget(now)
+        {
+            self.forget(&other);
             let before = self.counters.ids_forgotten;
-            self.counters.ids_forgotten += 1;
-            self.notices.extend(Notice::ids_forgotten(&self.name, before, before + 1));
+            self.counters.ids_forgotten += u64::from(end > now);
+            self.notices.extend(Notice::ids_forgotten(
+                &self.name,
+                before,
+                self.counters.ids_forgotten,
+            ));
+        }
+        self.record(|| Change::Added(Item::Remembered(Arc::clone(&id), until)));
+        self.timed().ids.insert(id, until);
+    }
+
+    fn forget(&mut self, id: &str) {
+        if let Some(id) = self.timed().ids.remove(id) {
+            self.record(|| Change::Forgotten(id));
         }
     }
 }
@@ -167,9 +198,16 @@ impl Queue {
             .then(|| Box::new(History { failure, time_left, expires: None, undecodable_for }))
     }
 
-    /// For a run that leaves the queue. One with a lifetime has no other message.
+    /// For a run that is neither ready nor held from now on.
     #[inline]
-    pub(super) fn take_lifetime(&mut self, run: &Run) -> Option<Lifetime> {
+    pub(super) fn dequeue(&mut self, run: &Run) -> Option<Lifetime> {
+        self.record(|| Change::Dequeued(run.tags()));
+        self.take_lifetime(run)
+    }
+
+    /// A run with a lifetime has no other message.
+    #[inline]
+    fn take_lifetime(&mut self, run: &Run) -> Option<Lifetime> {
         self.timed.as_mut()?.lifetimes.remove(run.tags().first)
     }
 
@@ -187,19 +225,18 @@ impl Queue {
             (deferral.undecodable, Deferral::new(deferral.pause(), deferral.failure.as_ref()));
         let due = now.plus(deferral.pause());
         for one in run.singles() {
-            let (timed, tag) = (self.timed(), one.tags().first);
-            if timed.end_of(tag, one.stored_at()).is_some_and(|end| end <= due) {
+            if self.timed().end_of(one.tags().first, one.stored_at()).is_some_and(|end| end <= due)
+            {
                 self.expire(now, &one, deferral.failure.as_ref());
                 continue;
             }
-            let mut lifetime =
-                timed.lifetimes.remove(tag).unwrap_or(Lifetime::new(one.stored_at(), None));
+            let mut lifetime = self.dequeue(&one).unwrap_or(Lifetime::new(one.stored_at(), None));
             lifetime.failure.clone_from(&deferral.failure);
             lifetime.undecodable_since =
                 lifetime.undecodable_since.or(Some(now)).filter(|_| is_undecodable);
             let origin =
                 Some(Box::new(Origin::Deferred { lifetime, deliveries: one.deliveries - 1 }));
-            timed.schedule.insert(due, Entry { message: one.into_first().message, origin });
+            self.schedule(due, Entry { message: one.into_first().message, origin });
         }
     }
 
@@ -219,7 +256,7 @@ impl Queue {
         self.counters.expired += run.len();
         self.notices.extend(Notice::expired(&self.name, before, self.counters.expired));
         if self.options.on_expiry == OnExpiry::Drop {
-            self.take_lifetime(run);
+            self.dequeue(run);
             self.counters.dropped += run.len();
             return;
         }
@@ -236,11 +273,13 @@ impl Queue {
         most: usize,
         chosen: impl Fn(Timestamp, &Entry) -> bool,
     ) -> u64 {
-        let Timed { schedule, ids, .. } = self.timed();
-        let found = schedule.named(name).filter(|((due, _), entry)| chosen(*due, entry));
+        let found =
+            self.timed().schedule.named(name).filter(|((due, _), entry)| chosen(*due, entry));
         let slots = Vec::from_iter(found.map(|(slot, _)| slot).take(most));
-        for entry in slots.iter().filter_map(|&slot| schedule.remove(slot)) {
-            ids.remove(entry.message.id());
+        for &slot in &slots {
+            if let Some(entry) = self.unschedule(slot) {
+                entry.message.id().with_str(|id| self.forget(id));
+            }
         }
         self.counters.purged += slots.len() as u64;
         slots.len() as u64
@@ -248,19 +287,19 @@ impl Queue {
 
     /// Takes out the schedule, the ids, and what is known of the ready messages.
     pub(super) fn purge_timed(&mut self) -> Option<Box<Timed>> {
-        let timed = self.timed.as_mut()?;
-        let (schedule, mut lifetimes) =
-            (std::mem::take(&mut timed.schedule), std::mem::take(&mut timed.lifetimes));
-        for held in self.consumers.iter().flat_map(|consumer| consumer.leased()) {
-            let tag = held.tags().first;
-            lifetimes.remove(tag).into_iter().for_each(|it| timed.watch(tag, it));
-        }
-        Some(Box::new(Timed {
-            schedule,
-            lifetimes,
+        let mut purged = self.timed.as_mut().map(|timed| Timed {
+            schedule: std::mem::take(&mut timed.schedule),
+            lifetimes: std::mem::take(&mut timed.lifetimes),
             ids: std::mem::take(&mut timed.ids),
             ..Timed::default()
-        }))
+        });
+        for held in Vec::from_iter(self.consumers.iter().flat_map(|it| it.leased()).cloned()) {
+            let tag = held.tags().first;
+            let lifetime = purged.as_mut().and_then(|purged| purged.lifetimes.remove(tag));
+            self.record(|| Change::Added(Item::Queued(held, lifetime.clone().map(Box::new))));
+            lifetime.into_iter().for_each(|it| self.timed().watch(tag, it));
+        }
+        purged.map(Box::new)
     }
 }
 
@@ -323,10 +362,10 @@ impl Queue {
             self.ready.remove(tag).into_iter().for_each(|run| self.expire(now, &run, None));
         } else if let Some((_, tag)) = self.timed().lifetimes.first_end().filter(|it| it.0 <= now) {
             self.check_lifetime(now, tag);
-        } else if let Some((due, entry)) = self.timed().schedule.pop_due(now) {
-            self.make_ready(now, due, entry);
-        } else if self.timed().ids.first_end().is_some_and(|end| end <= now) {
-            self.timed().ids.pop_first();
+        } else if let Some(slot) = self.timed().schedule.first_due(now) {
+            self.unschedule(slot).into_iter().for_each(|entry| self.make_ready(now, slot.0, entry));
+        } else if let Some(id) = self.timed().ids.first_ended(now) {
+            self.forget(&id);
         } else {
             return false;
         }

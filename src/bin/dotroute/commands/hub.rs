@@ -7,17 +7,18 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
-use dotroute::{HubBuilder, QueueName, transport::Declaration};
+use dotroute::{HubBuilder, QueueName, SyncMode, transport::Declaration};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::declare::QueueOptions;
 use crate::{output::Output, signals::Signals, terminal};
 
-/// Serve exchanges from memory, over ZeroMQ
+/// Serve exchanges over ZeroMQ, from memory or from disk
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   dotroute hub
+  dotroute hub --data /var/lib/dotroute
   DOTROUTE_TOKEN=$(cat token) dotroute hub --listen 0.0.0.0:7470 --declare queues.toml
 
 The file of --declare has a table for each queue, with the options of `dotroute declare`:
@@ -25,11 +26,18 @@ The file of --declare has a table for each queue, with the options of `dotroute 
   bindings = ["order.*.eu.#"]
   capacity = 100000
 
-It prints its URL, and then `ready` on standard error. Its messages are lost when it stops."#)]
+It prints its URL, and then `ready` on standard error. Without --data, its messages are lost
+when it stops."#)]
 pub(crate) struct Hub {
     /// Where clients connect; port 0 picks a free one. May be repeated, and may be ipc://PATH
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:7470")]
     listen: Vec<String>,
+    /// Keep the named queues in this directory, which is made if it is missing
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    /// What a confirmed publish survives: with full a power cut, with normal the process [default: full]
+    #[arg(long, value_name = "full|normal", requires = "data")]
+    sync: Option<SyncMode>,
     /// Admit only clients whose URL has ?token= with this text. It travels unencrypted
     #[arg(long, env = "DOTROUTE_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -81,6 +89,8 @@ impl Hub {
             .allow_unauthenticated(self.allow_unauthenticated)
             .max_memory(self.max_memory.as_u64());
         hub = self.listen.into_iter().fold(hub, HubBuilder::listen);
+        hub = self.data.into_iter().fold(hub, HubBuilder::data);
+        hub = self.sync.into_iter().fold(hub, HubBuilder::sync);
         hub = self.max_connections.into_iter().fold(hub, HubBuilder::max_connections);
         hub = self.max_exchanges.into_iter().fold(hub, HubBuilder::max_exchanges);
         hub = self.token.into_iter().fold(hub, HubBuilder::token);

@@ -3,9 +3,10 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use dotroute::{
     Bus, ConsumerStats, Counters, OnExpiry, Overflow, PartitionBy, Pattern, Publishes, QueueName,
-    QueueStats, Topic, TopicStats,
+    QueueStats, StoreStats, Topic, TopicStats,
     diagnosis::{error_line, notes, troubles},
 };
 use serde::Serialize;
@@ -38,6 +39,7 @@ pub(crate) struct Stats {
 struct StatsJson<'a> {
     url: Option<&'a str>,
     state_lost_seconds: Option<f64>,
+    store: Option<&'a StoreStats>,
     published: u64,
     unrouted: u64,
     topics: Vec<TopicJson<'a>>,
@@ -158,6 +160,7 @@ impl Stats {
             return out.object(&StatsJson {
                 url,
                 state_lost_seconds: stats.state_lost.map(|ago| ago.as_secs_f64()),
+                store: stats.store.as_ref(),
                 published: stats.published(),
                 unrouted: stats.unrouted(),
                 topics: topics.collect(),
@@ -173,6 +176,11 @@ impl Stats {
         let (published, unrouted) = (stats.published(), stats.unrouted());
         out.line(format_args!("{published} published, {unrouted} unrouted, {queues}"));
         url.iter().for_each(|url| out.line(format_args!("in {}", printable(url))));
+        if let Some(StoreStats { bytes, room, is_synced, .. }) = stats.store {
+            let (bytes, room, sync) =
+                (ByteSize(bytes), ByteSize(room), if is_synced { "full" } else { "normal" });
+            out.line(format_args!("{bytes} on disk, with room for {room} more; sync {sync}"));
+        }
         let sections = [
             queue_table(&stats.queues),
             time_table(&stats.queues),
