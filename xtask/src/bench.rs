@@ -60,7 +60,7 @@ impl Bench {
         if !has("--list") {
             let cases = cmd!(sh, "{program} {arguments...} --list").read()?;
             let has_group = |group| cases.lines().any(|case| case.starts_with(group));
-            if has_group("redis/") {
+            if has_group("redis/") || has_group("disk/") {
                 run = run.env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?);
             }
             if has_group("instructions/") {
@@ -104,6 +104,9 @@ fn export(sh: &Shell, revision: &str) -> Result<PathBuf> {
     // With their times, so that cargo compiles only what has changed.
     let parts = ["Cargo.toml", "Cargo.lock", "src"].map(|part| format!("{WORKSPACE}/{part}"));
     cmd!(sh, "cp -Rp {parts...} {copy}").quiet().run()?;
+    // Cargo refuses a feature that the revision lacks, even if it is off.
+    let manifest = copy.join("Cargo.toml");
+    sh.write_file(&manifest, sh.read_file(&manifest)?.replace("\"dotroute/file\", ", ""))?;
     Ok(tree)
 }
 

@@ -10,7 +10,7 @@ use crate::{
     contenders::{Contender, Transport},
     measurements::distance::ROUND_TRIP,
     reading::Metric,
-    trial::{FleetTrial, Index, ServiceTrial, TimeTrial, Trial},
+    trial::{DiskTrial, Durability, FleetTrial, Index, ServiceTrial, TimeTrial, Trial},
     workload::{MIB, Workload},
 };
 
@@ -122,6 +122,7 @@ pub(crate) fn select(wanted: &[String]) -> Result<Vec<Case>> {
         // What version 0.1.0 takes: working by the run must cost nothing where runs are short.
         instructions("short-runs", Workload::SHORT_RUNS, 3_900.0),
     ]);
+    cases.extend(disk());
     cases.extend([matcher(100, 4.0), matcher(10_000, 4.0), matcher(1_000_000, 10.0), footprint()]);
     for name in wanted {
         let is_known = cases.iter().any(|case| case.answers_to(name));
@@ -348,6 +349,51 @@ fn service(transport: Transport) -> [Case; 3] {
         ),
         Case::new(group, "request", [request]),
         Case::new(group, "timeouts", [growth.target(Under(1.0))]),
+    ]
+}
+
+fn disk() -> [Case; 5] {
+    use Contender::*;
+    use Durability::{PowerCut, Process};
+    let pipe = |detail, ours, peer: Contender| {
+        let of = |contender| Trial::Throughput(contender, Workload::PIPE);
+        Row::new(detail, Metric::DeliveriesPerSecond, of(ours)).beside(peer.name(), of(peer))
+    };
+    let normal = [
+        pipe("hub", DurableHub(Process), JetStreamOnFile).target(AtLeast(2.0)),
+        pipe("file://", File(Process), JetStreamOnFile),
+    ];
+    let full = [
+        pipe("hub", DurableHub(PowerCut), DurableRabbitMq).target(AHEAD),
+        pipe("hub", DurableHub(PowerCut), SyncedRedisByHand).target(AHEAD),
+        pipe("hub", DurableHub(PowerCut), OnSyncedRedis).target(AHEAD),
+        pipe("file://", File(PowerCut), DurableRabbitMq),
+    ];
+    let single = [Process, PowerCut].map(|it| {
+        [("file://", DiskTrial::Publish), ("hub", DiskTrial::HubPublish)].map(|(name, trial)| {
+            Row::new(
+                format!("{name}, {}, p50", it.sync()),
+                Metric::P50Nanoseconds,
+                Trial::Disk(it, trial),
+            )
+            .beside("a SQLite insert", Trial::Disk(it, DiskTrial::BareInsert))
+        })
+    });
+    let of = |messages| Trial::Disk(PowerCut, DiskTrial::Backlog { messages });
+    let opening = || Row::new("opening a million", Metric::Nanoseconds, of(1_000_000));
+    let backlog = [
+        opening().target(Under(3e9)),
+        opening().beside("itself at 100,000", of(100_000)).target(AtMost(12.0)),
+        Row::new("left once drained", Metric::Bytes, of(1_000_000))
+            .target(Under(20.0 * MIB as f64)),
+    ];
+    let steady = Row::new("growth", Metric::Bytes, Trial::Disk(PowerCut, DiskTrial::Steady));
+    [
+        Case::new("disk", "normal", normal),
+        Case::new("disk", "full", full),
+        Case::new("disk", "single", Vec::from_iter(single.into_iter().flatten())),
+        Case::new("disk", "backlog", backlog),
+        Case::new("disk", "steady", [steady.target(Under(MIB as f64))]),
     ]
 }
 

@@ -58,8 +58,16 @@ impl Job {
             }
             #[cfg(feature = "latest")]
             Trial::NatsRequest => crate::measurements::service::nats_request(url, length).await,
+            #[cfg(feature = "latest")]
+            Trial::Disk(durability, trial) => {
+                crate::measurements::disk::measure(trial, durability, url, length).await
+            }
             #[cfg(not(feature = "latest"))]
-            Trial::Time(..) | Trial::Fleet(..) | Trial::Service(..) | Trial::NatsRequest => {
+            Trial::Disk(..)
+            | Trial::Time(..)
+            | Trial::Fleet(..)
+            | Trial::Service(..)
+            | Trial::NatsRequest => {
                 anyhow::bail!("this build leaves it out")
             }
         }

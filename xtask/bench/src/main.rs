@@ -38,7 +38,7 @@ struct Arguments {
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// About how long one measurement lasts.
-    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..=3_600_000))]
     millis: u64,
     /// Print JSON, with the reading of every round.
     #[arg(long, conflicts_with = "markdown")]
@@ -59,13 +59,16 @@ struct Arguments {
     /// Be the hub.
     #[arg(long, hide = true)]
     hub: bool,
+    /// Keep its queues in the current directory.
+    #[arg(long, hide = true)]
+    sync: Option<String>,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if arguments.hub {
-        return servers::serve_hub().await;
+        return servers::serve_hub(arguments.sync.as_deref()).await;
     }
     if let Some(job) = &arguments.job {
         let job: Job = serde_json::from_str(job)?;

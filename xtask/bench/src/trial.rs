@@ -40,6 +40,37 @@ pub(crate) enum Trial {
     Fleet(Transport, FleetTrial),
     Service(Transport, ServiceTrial),
     NatsRequest,
+    Disk(Durability, DiskTrial),
+}
+
+/// What a confirmed publish survives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Durability {
+    Process,
+    PowerCut,
+}
+
+impl Durability {
+    /// The setting of dotroute and of SQLite.
+    pub(crate) fn sync(self) -> &'static str {
+        match self {
+            Self::Process => "normal",
+            Self::PowerCut => "full",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum DiskTrial {
+    /// One at a time, in this process or through a hub.
+    Publish,
+    HubPublish,
+    BareInsert,
+    /// How long it takes to open, and what is left once it is drained.
+    Backlog {
+        messages: usize,
+    },
+    Steady,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -96,6 +127,8 @@ impl Trial {
             | Self::Fleet(transport, _)
             | Self::Service(transport, _)
             | Self::PublishUnderChurn(transport) => transport.server(),
+            Self::Disk(it, DiskTrial::HubPublish) => Some(Kind::DurableHub(it)),
+            Self::Disk(it, _) => Some(Kind::File(it)),
             Self::NatsRequest => Contender::CoreNats.server(),
             _ => None,
         }
@@ -104,6 +137,9 @@ impl Trial {
     /// Whether this build has the code for it.
     pub(crate) fn is_built(self) -> bool {
         let is_heavy = match self {
+            Self::Throughput(Contender::DurableHub(_) | Contender::File(_), _) | Self::Disk(..) => {
+                return cfg!(feature = "latest");
+            }
             Self::Throughput(contender, _)
             | Self::Instructions(contender, _)
             | Self::Latency(contender) => contender.is_heavy(),

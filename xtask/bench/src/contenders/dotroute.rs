@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc};
 use anyhow::{Result, ensure};
 use dotroute::{Bus, Bytes, Message, QueueBuilder, Subscription, transport::async_trait};
 
-use super::{Route, Transport, keep_in_flight};
+use super::{Contender, Route, Transport, keep_in_flight};
 use crate::{
     counter::Counter,
     workload::{Order, Workload},
@@ -22,7 +22,7 @@ pub(super) struct Dotroute {
 }
 
 pub(super) async fn open(
-    transport: Transport,
+    contender: Contender,
     url: &str,
     workload: Workload,
     counters: &[Arc<Counter>],
@@ -30,7 +30,11 @@ pub(super) async fn open(
     let subscribers = dotroute::connect(url).await?;
     bind_unrelated(&subscribers, workload.unrelated_bindings).await?;
     for (subscriber, counter) in counters.iter().enumerate() {
-        let queue = subscribers.subscribe(workload.pattern(subscriber));
+        let queue = match (contender, workload.pattern(subscriber)) {
+            (Contender::Dotroute(_), pattern) => subscribers.subscribe(pattern),
+            // Only a named queue is kept on disk.
+            (_, pattern) => subscribers.queue(format!("subscriber-{subscriber}")).bind(pattern),
+        };
         if workload.typed {
             count_orders_into(queue, counter).await?;
         } else {
@@ -45,7 +49,8 @@ pub(super) async fn open(
     let reached = subscribers.route(topics[0].as_str()).await?.len();
     ensure!(reached == workload.copies(), "the topic reaches {reached} queues");
 
-    let window = if transport == Transport::Memory { 1 } else { workload.window() };
+    let window =
+        if contender == Contender::Dotroute(Transport::Memory) { 1 } else { workload.window() };
     Ok(Dotroute { publishers, subscribers, topics, typed: workload.typed, window })
 }
 

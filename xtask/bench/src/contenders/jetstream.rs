@@ -1,4 +1,4 @@
-//! NATS JetStream: one stream in memory, and a pull consumer for each subscriber.
+//! NATS JetStream: one stream, and a pull consumer for each subscriber.
 
 use std::sync::Arc;
 
@@ -27,13 +27,17 @@ pub(super) struct JetStream {
     consumers: Vec<PullConsumer>,
 }
 
-pub(super) async fn open(url: &str, counters: &[Arc<Counter>]) -> Result<JetStream> {
+pub(super) async fn open(
+    url: &str,
+    counters: &[Arc<Counter>],
+    is_durable: bool,
+) -> Result<JetStream> {
     let subscribers = jetstream::new(async_nats::connect(url).await?);
     let stream = subscribers
         .create_stream(stream::Config {
             name: "orders".to_owned(),
             subjects: vec![NATS_PATTERN.to_owned()],
-            storage: StorageType::Memory,
+            storage: if is_durable { StorageType::File } else { StorageType::Memory },
             ..Default::default()
         })
         .await?;
@@ -46,7 +50,7 @@ pub(super) async fn open(url: &str, counters: &[Arc<Counter>]) -> Result<JetStre
                 // One acknowledgement covers all before it, which is the cheapest kind.
                 ack_policy: AckPolicy::All,
                 max_ack_pending: -1,
-                memory_storage: true,
+                memory_storage: !is_durable,
                 ..Default::default()
             })
             .await?;

@@ -19,7 +19,7 @@ use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
 
-use crate::{counter::Counter, servers::Kind, workload::Workload};
+use crate::{counter::Counter, servers::Kind, trial::Durability, workload::Workload};
 
 /// Publishers that are connected to subscribers, each of which hands every message to its counter.
 #[async_trait]
@@ -49,6 +49,13 @@ pub(crate) enum Contender {
     CoreNats,
     JetStream,
     RabbitMq,
+    // These keep their messages on disk.
+    DurableHub(Durability),
+    File(Durability),
+    OnSyncedRedis,
+    SyncedRedisByHand,
+    JetStreamOnFile,
+    DurableRabbitMq,
 }
 
 impl Transport {
@@ -83,7 +90,11 @@ impl Transport {
 impl Contender {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Dotroute(_) => "dotroute",
+            Self::Dotroute(_) | Self::DurableHub(_) | Self::File(_) => "dotroute",
+            Self::OnSyncedRedis => "dotroute on Redis, appendfsync always",
+            Self::SyncedRedisByHand => "redis-rs by hand, appendfsync always",
+            Self::JetStreamOnFile => "JetStream, file storage",
+            Self::DurableRabbitMq => "RabbitMQ, durable",
             Self::Channels => "tokio mpsc",
             Self::Ruststream => "ruststream",
             Self::RedisByHand => "redis-rs by hand",
@@ -100,14 +111,24 @@ impl Contender {
             Self::Dotroute(transport) => transport.server(),
             Self::Channels | Self::Ruststream => None,
             Self::RedisByHand | Self::RuststreamFred | Self::Shove => Some(Kind::Redis),
-            Self::CoreNats | Self::JetStream => Some(Kind::Nats),
-            Self::RabbitMq => Some(Kind::RabbitMq),
+            Self::DurableHub(it) => Some(Kind::DurableHub(it)),
+            Self::File(it) => Some(Kind::File(it)),
+            Self::OnSyncedRedis | Self::SyncedRedisByHand => Some(Kind::SyncedRedis),
+            Self::CoreNats | Self::JetStream | Self::JetStreamOnFile => Some(Kind::Nats),
+            Self::RabbitMq | Self::DurableRabbitMq => Some(Kind::RabbitMq),
         }
     }
 
     /// Whether it needs the feature `all-peers`.
     pub(crate) fn is_heavy(self) -> bool {
-        matches!(self, Self::Ruststream | Self::RuststreamFred | Self::Shove | Self::RabbitMq)
+        matches!(
+            self,
+            Self::Ruststream
+                | Self::RuststreamFred
+                | Self::Shove
+                | Self::RabbitMq
+                | Self::DurableRabbitMq
+        )
     }
 
     pub(crate) async fn open(
@@ -117,13 +138,17 @@ impl Contender {
         counters: &[Arc<Counter>],
     ) -> Result<Arc<dyn Route>> {
         Ok(match self {
-            Self::Dotroute(transport) => {
-                Arc::new(dotroute::open(transport, url, workload, counters).await?)
+            Self::Dotroute(_) | Self::DurableHub(_) | Self::File(_) | Self::OnSyncedRedis => {
+                Arc::new(dotroute::open(self, url, workload, counters).await?)
             }
             Self::Channels => Arc::new(channels::open(workload, counters)),
-            Self::RedisByHand => Arc::new(redis::open(url, workload, counters).await?),
+            Self::RedisByHand | Self::SyncedRedisByHand => {
+                Arc::new(redis::open(url, workload, counters).await?)
+            }
             Self::CoreNats => Arc::new(nats::open(url, workload, counters).await?),
-            Self::JetStream => Arc::new(jetstream::open(url, counters).await?),
+            Self::JetStream | Self::JetStreamOnFile => {
+                Arc::new(jetstream::open(url, counters, self != Self::JetStream).await?)
+            }
             #[cfg(feature = "all-peers")]
             Self::Ruststream => Arc::new(ruststream::in_memory(counters).await?),
             #[cfg(feature = "all-peers")]
@@ -131,7 +156,9 @@ impl Contender {
             #[cfg(feature = "all-peers")]
             Self::Shove => Arc::new(shove::open(url, counters).await?),
             #[cfg(feature = "all-peers")]
-            Self::RabbitMq => Arc::new(rabbitmq::open(url, counters).await?),
+            Self::RabbitMq | Self::DurableRabbitMq => {
+                Arc::new(rabbitmq::open(url, counters, self != Self::RabbitMq).await?)
+            }
             #[cfg(not(feature = "all-peers"))]
             _ => anyhow::bail!("{} is not in this build", self.name()),
         })

@@ -1,4 +1,4 @@
-//! RabbitMQ through lapin: a topic exchange, transient messages and classic queues.
+//! RabbitMQ through lapin: a topic exchange and classic queues.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use dotroute::{Bytes, transport::async_trait};
 use futures::StreamExt;
 use lapin::{
-    Channel, Connection, ConnectionProperties, Consumer,
+    BasicProperties, Channel, Connection, ConnectionProperties, Consumer,
     options::{BasicAckOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
@@ -18,25 +18,34 @@ use crate::{
 };
 
 const EXCHANGE: &str = "amq.topic";
+const PERSISTENT: u8 = 2;
 const PREFETCH: u16 = 1_000;
 
 pub(super) struct RabbitMq {
     publisher: Channel,
+    properties: BasicProperties,
     subscribers: Vec<Channel>,
     _connections: [Connection; 2],
 }
 
-pub(super) async fn open(url: &str, counters: &[Arc<Counter>]) -> Result<RabbitMq> {
+pub(super) async fn open(
+    url: &str,
+    counters: &[Arc<Counter>],
+    is_durable: bool,
+) -> Result<RabbitMq> {
     let connect = || Connection::connect(url, ConnectionProperties::default());
     let (publishing, consuming) = (connect().await?, connect().await?);
     let mut subscribers = Vec::new();
     for counter in counters {
         let channel = consuming.create_channel().await?;
         channel.basic_qos(PREFETCH, <_>::default()).await?;
-        let exclusive = QueueDeclareOptions { exclusive: true, ..<_>::default() };
+        // An exclusive queue is never durable.
+        let (durable, exclusive) = (is_durable, !is_durable);
+        let options =
+            QueueDeclareOptions { durable, exclusive, auto_delete: durable, ..<_>::default() };
         let mut version_2 = FieldTable::default();
         version_2.insert("x-queue-version".into(), AMQPValue::LongInt(2));
-        let queue = channel.queue_declare("".into(), exclusive, version_2).await?;
+        let queue = channel.queue_declare("".into(), options, version_2).await?;
         let name = || queue.name().clone();
         channel
             .queue_bind(name(), EXCHANGE.into(), PATTERN.into(), <_>::default(), <_>::default())
@@ -48,7 +57,10 @@ pub(super) async fn open(url: &str, counters: &[Arc<Counter>]) -> Result<RabbitM
     }
     let publisher = publishing.create_channel().await?;
     publisher.confirm_select(<_>::default()).await?;
-    Ok(RabbitMq { publisher, subscribers, _connections: [publishing, consuming] })
+    let properties = BasicProperties::default();
+    let properties =
+        if is_durable { properties.with_delivery_mode(PERSISTENT) } else { properties };
+    Ok(RabbitMq { publisher, properties, subscribers, _connections: [publishing, consuming] })
 }
 
 /// One acknowledgement covers all the deliveries that were ready together.
@@ -76,7 +88,7 @@ impl Route for RabbitMq {
                 topic,
                 <_>::default(),
                 &payload,
-                <_>::default(),
+                self.properties.clone(),
             );
             ensure!(sent.await?.await?.is_ack(), "RabbitMQ refused a message");
             Ok(())

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "latest")]
 mod bursts;
+#[cfg(feature = "latest")]
+pub(crate) mod disk;
 pub(crate) mod distance;
 #[cfg(feature = "latest")]
 pub(crate) mod fleet;

@@ -64,7 +64,7 @@ pub(crate) async fn nats_request(url: &str, length: Duration) -> Result<Reading>
 }
 
 /// `ask` says whether the reply was right.
-async fn median_time<F: Future<Output = Result<bool>>>(
+pub(super) async fn median_time<F: Future<Output = Result<bool>>>(
     length: Duration,
     ask: impl Fn() -> F,
 ) -> Result<f64> {

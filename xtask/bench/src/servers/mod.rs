@@ -19,12 +19,19 @@ use anyhow::{Context, Result, ensure};
 use dotroute_testkit::{Process, RedisServer, Server as _};
 use tokio::io::AsyncReadExt;
 
+use crate::trial::Durability;
+
 const LONGEST_START: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     Redis,
+    /// With `appendfsync always`.
+    SyncedRedis,
     Hub,
+    DurableHub(Durability),
+    /// Only a directory.
+    File(Durability),
     Nats,
     RabbitMq,
 }
@@ -40,8 +47,8 @@ struct Server {
 #[derive(Default)]
 pub(crate) struct Servers {
     current: Option<Server>,
-    /// It takes seconds to start, so it serves all the rounds of a case. Its queues are exclusive,
-    /// so a trial leaves none behind.
+    /// It takes seconds to start, so it serves all the rounds of a case. Its queues go with their
+    /// consumers, so a trial leaves none behind.
     rabbitmq: Option<Server>,
 }
 
@@ -52,8 +59,16 @@ impl Servers {
         self.current = None;
         let server = match kind {
             None => return Ok("mem://bench".to_owned()),
-            Some(Kind::Redis) => self.current.insert(start_redis()?),
-            Some(Kind::Hub) => self.current.insert(start_hub(program)?),
+            Some(Kind::Redis) => self.current.insert(start_redis(&[])?),
+            Some(Kind::SyncedRedis) => self.current.insert(start_redis(&[
+                "--appendonly",
+                "yes",
+                "--appendfsync",
+                "always",
+            ])?),
+            Some(Kind::Hub) => self.current.insert(start_hub(program, None)?),
+            Some(Kind::DurableHub(it)) => self.current.insert(start_hub(program, Some(it))?),
+            Some(Kind::File(it)) => self.current.insert(make_directory(it)?),
             Some(Kind::Nats) => self.current.insert(nats::start()?),
             Some(Kind::RabbitMq) => {
                 let running = self.rabbitmq.take().map_or_else(rabbitmq::start, Ok)?;
@@ -72,8 +87,8 @@ impl Servers {
     }
 }
 
-fn start_redis() -> Result<Server> {
-    let mut redis = RedisServer::start(&[])?;
+fn start_redis(arguments: &[&str]) -> Result<Server> {
+    let mut redis = RedisServer::start(arguments)?;
     Ok(Server {
         url: format!("redis://{}", redis.address()),
         process: Some(redis.process().id()),
@@ -81,21 +96,37 @@ fn start_redis() -> Result<Server> {
     })
 }
 
-fn start_hub(program: &Path) -> Result<Server> {
-    let mut command = Command::new(program);
+fn make_directory(durability: Durability) -> Result<Server> {
+    let directory = tempfile::tempdir()?;
+    let url = format!("file://{}?sync={}", directory.path().display(), durability.sync());
+    Ok(Server { url, process: None, _parts: Box::new(directory) })
+}
+
+fn start_hub(program: &Path, durability: Option<Durability>) -> Result<Server> {
+    let (mut command, directory) = (Command::new(program), tempfile::tempdir()?);
+    command
+        .current_dir(&directory)
+        .args(durability.into_iter().flat_map(|it| ["--sync", it.sync()]));
     let mut hub =
         Process::spawn(command.arg("--hub").stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let mut lines = BufReader::new(hub.take_stdout().context("the hub has no output")?).lines();
     Ok(Server {
         url: lines.next().context("the hub did not start")??,
         process: Some(hub.id()),
-        _parts: Box::new(hub),
+        _parts: Box::new((hub, directory)),
     })
 }
 
 /// Runs a hub with default options, until standard input closes.
-pub(crate) async fn serve_hub() -> Result<()> {
-    let hub = dotroute::Hub::builder().listen("127.0.0.1:0").start().await?;
+pub(crate) async fn serve_hub(sync: Option<&str>) -> Result<()> {
+    let hub = dotroute::Hub::builder().listen("127.0.0.1:0");
+    let hub = match sync {
+        None => hub.start().await?,
+        #[cfg(feature = "latest")]
+        Some(sync) => hub.data(".").sync(sync.parse()?).start().await?,
+        #[cfg(not(feature = "latest"))]
+        Some(_) => anyhow::bail!("this build leaves it out"),
+    };
     println!("{}", hub.url());
     tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
     Ok(())
