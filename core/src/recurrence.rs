@@ -95,7 +95,9 @@ impl Recurrence {
         }
         Ok(match self.stage {
             Stage::Replacing => {
-                let (series, keep) = (self.name.clone(), self.id(tick)?);
+                // If this has taken long, other replicas have scheduled a later one than its own.
+                let pending = (self.ticks)(now).unwrap_or(tick);
+                let (series, keep) = (self.name.clone(), self.id(pending)?);
                 RecurrenceStep::Manage(Command::CancelOthers { series, keep })
             }
             Stage::Offering if now < tick => RecurrenceStep::Sleep(sleep_towards(now, tick)),
