@@ -3,6 +3,11 @@
 -- Its `held` hash has a claim on each entry of which it holds a message. A claim is two MessagePack
 -- values: the entry's index, and the runs that it holds, each as first position, last, deliveries, and
 -- the time of the lease in milliseconds. In a partitioned queue, its order in that millisecond follows.
+--
+-- A partitioned queue has many small entries, so there a claim on all of one is flat: a byte that begins
+-- no MessagePack, the count, bytes, deliveries, time and order, and then the index.
+
+local FLAT, FLAT_CLAIM = 0xC1, '>BBI4I4I7I4'
 
 -- Reads a consumer into a table that `save_consumer` writes back. Returns nil if there is none.
 local function find_consumer(id)
@@ -15,8 +20,8 @@ local function find_consumer(id)
     -- As in core's `consumer.rs`.
     suspects = tonumber(record[4]) or 0, suspect_delivery = tonumber(record[5]) or 0, cleared = tonumber(record[6]),
     idle = tonumber(record[7]) or 0, next_partition = tonumber(record[8]) or 0,
-    -- Those that this call has read or made, by entry.
-    claims = {},
+    -- By entry: those that this call has opened or made, or false if it has settled them, and others as stored.
+    claims = {}, read = {},
   } or nil
 end
 
@@ -26,14 +31,15 @@ local function save_consumer(consumer)
   end
   local open, settled = {}, {}
   for entry, claim in pairs(consumer.claims) do
-    if #claim.runs > 0 then
+    local stored = type(claim) ~= 'table' and claim or claim and #claim.runs > 0 and cmsgpack.pack(claim.index, claim.runs)
+    if stored then
       open[#open + 1] = entry
-      open[#open + 1] = cmsgpack.pack(claim.index, claim.runs)
+      open[#open + 1] = stored
     else
       settled[#settled + 1] = entry
     end
   end
-  consumer.claims = {}
+  consumer.claims, consumer.read = {}, {}
   call_with_all('HSET', consumer.held_key, open)
   call_with_all('HDEL', consumer.held_key, settled)
   call('HSET', key('consumer', consumer.id), 'held', consumer.held, 'bytes', consumer.bytes,
@@ -53,18 +59,26 @@ local function is_evicted(id)
 end
 
 local function read_claim(stored)
-  local index, runs = cmsgpack.unpack(stored)
-  local claim = new_pack(index)
-  claim.runs = runs
-  return claim
+  local index, runs
+  if string.byte(stored) == FLAT then
+    local _, count, _, deliveries, millis, order, behind = struct.unpack(FLAT_CLAIM, stored)
+    index, runs = string.sub(stored, behind), { { 1, count, deliveries, millis, order } }
+  else
+    index, runs = cmsgpack.unpack(stored)
+  end
+  return { count = #index / MARK_BYTES - 1, index = index, runs = runs }
 end
 
 local function find_claim(consumer, entry)
-  if not consumer.claims[entry] then
-    local stored = call('HGET', consumer.held_key, entry)
-    consumer.claims[entry] = stored and read_claim(stored) or nil
+  local claim = consumer.claims[entry]
+  if claim == nil then
+    claim = consumer.read[entry] or call('HGET', consumer.held_key, entry)
   end
-  return consumer.claims[entry]
+  if type(claim) == 'string' then
+    claim = read_claim(claim)
+    consumer.claims[entry] = claim
+  end
+  return claim
 end
 
 -- Reads the claims on the entries of these outcomes with one command.
@@ -74,7 +88,7 @@ local function read_claims(consumer, outcomes)
     entries[i] = outcomes[i][1]
   end
   for i, stored in ipairs(entries[2] and call('HMGET', consumer.held_key, unpack(entries)) or {}) do
-    consumer.claims[entries[i]] = consumer.claims[entries[i]] or stored and read_claim(stored) or nil
+    consumer.read[entries[i]] = stored
   end
 end
 
@@ -97,6 +111,11 @@ end
 -- Puts a pack's messages from `first` to `last`, which count for `bytes`, in the consumer's hands.
 local function hold(queue, consumer, pack, first, last, bytes, deliveries, millis, order)
   local is_whole = first == 1 and last == pack.count
+  add_held(queue, consumer, pack.id, last - first + 1, bytes)
+  if is_whole and order then
+    consumer.claims[pack.id] = struct.pack(FLAT_CLAIM, FLAT, last, bytes, deliveries, millis, order) .. pack.index
+    return
+  end
   local claim = not is_whole and find_claim(consumer, pack.id)
     or { count = pack.count, index = pack.index, runs = {} }
   local latest = claim.runs[#claim.runs]
@@ -106,12 +125,20 @@ local function hold(queue, consumer, pack, first, last, bytes, deliveries, milli
     claim.runs[#claim.runs + 1] = { first, last, deliveries, millis, order }
   end
   consumer.claims[pack.id] = claim
-  add_held(queue, consumer, pack.id, last - first + 1, bytes)
 end
 
 -- Takes what the consumer holds of an entry, from `first` to `last`, out of its hands, and calls
 -- `visit(position, size, deliveries)`, if given, for each. Returns how many, and the entry's total.
 local function unclaim(queue, consumer, entry, first, last, visit)
+  local stored = not visit and first == 1 and consumer.claims[entry] == nil and consumer.read[entry]
+  if stored and string.byte(stored) == FLAT then
+    local _, count, bytes, deliveries, millis = struct.unpack(FLAT_CLAIM, stored)
+    if last >= count and deliveries < MAX_DELIVERIES then
+      consumer.claims[entry], consumer.settled_lease = false, millis
+      add_held(queue, consumer, entry, -count, -bytes)
+      return count, count
+    end
+  end
   local claim = find_claim(consumer, entry)
   if not claim then
     return 0, 0
