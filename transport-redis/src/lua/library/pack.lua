@@ -7,8 +7,10 @@
 
 local MARK_BYTES = 8
 
+local unpack_struct = struct.unpack
+
 local function mark(pack, position)
-  return struct.unpack('>I4I4', pack.index, MARK_BYTES * position + 1)
+  return unpack_struct('>I4I4', pack.index, MARK_BYTES * position + 1)
 end
 
 local function new_pack(index, text, id)
@@ -17,12 +19,17 @@ end
 
 -- What the messages at the positions from `first` to `last` count for.
 local function size_of(pack, first, last)
-  return mark(pack, last) - mark(pack, first - 1)
+  return unpack_struct('>I4', pack.index, MARK_BYTES * last + 1) - unpack_struct('>I4', pack.index, MARK_BYTES * (first - 1) + 1)
 end
 
 local function is_sound(pack)
-  return pack.count % 1 == 0 and pack.count >= 1 and pack.count <= PACK_MESSAGES
-    and select(2, mark(pack, pack.count)) - select(2, mark(pack, 0)) == #pack.text
+  local count = pack.count
+  if count % 1 ~= 0 or count < 1 or count > PACK_MESSAGES then
+    return false
+  end
+  local _, start = mark(pack, 0)
+  local _, through = mark(pack, count)
+  return through - start == #pack.text
 end
 
 -- An entry of another shape becomes one record that no consumer can read, and so a dead letter.
@@ -30,9 +37,11 @@ local function open_pack(entry)
   local fields = entry[2]
   local pack = fields[1] == 'index' and fields[3] == 'messages' and new_pack(fields[2], fields[4], entry[1])
   if pack and is_sound(pack) then
-    -- See `expiry.lua`.
-    pack.lifetime = fields[5] == 'lifetime' and select(2, pcall(cmsgpack.unpack, fields[6]))
-    pack.lifetime = type(pack.lifetime) == 'table' and pack.lifetime or nil
+    -- See `expiry.lua`. Setting a field that is not there makes Lua build the table anew, even to nil.
+    local lifetime = fields[5] == 'lifetime' and select(2, pcall(cmsgpack.unpack, fields[6]))
+    if type(lifetime) == 'table' then
+      pack.lifetime = lifetime
+    end
     return pack
   end
   local text = cjson.encode(fields)
