@@ -91,12 +91,12 @@ pub use stats::{
 pub mod internal {
     pub use crate::{
         broker::{
-            BroadcastLog, Broker, BrokerLimits, Changes, Chunk, ExchangeId, Now, Routings,
-            SessionId,
+            BroadcastLog, Broker, BrokerLimits, Changes, Chunk, DiskReading, ExchangeId, Now,
+            Routings, SessionId,
         },
         connection::{Connected, Connection, ConnectionStep, RestoreCall, Status},
         exchange::{deferred::Deferred, operating::Progress},
-        journal::{Journal, Loader, MemoryTables, Table, Tables},
+        journal::{Journal, Loader, MemoryTables, Opening, Table, Tables},
         lanes::LaneRule,
         notice::Notice,
         publisher::{Caller, PublishRequest, Publisher, PublisherStep},

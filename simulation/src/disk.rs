@@ -1,9 +1,8 @@
 //! The store of a durable hub: the real journal, over tables in memory.
 
 use anyhow::Result;
-use dotroute_core::{
-    StoreStats,
-    internal::{Broker, BrokerLimits, Changes, Journal, Loader, MemoryTables},
+use dotroute_core::internal::{
+    Broker, BrokerLimits, Changes, DiskReading, Journal, Loader, MemoryTables, Opening,
 };
 
 use crate::world::World;
@@ -17,12 +16,10 @@ pub(crate) struct Disk {
 impl Disk {
     /// Loads what the world's tables have.
     pub(crate) fn open(world: &World, limits: BrokerLimits, epoch: &str) -> Result<(Self, Broker)> {
-        let mut loader = Loader::new(Some(limits));
+        let mut loader = Loader::new(Some(limits), Opening::Hub);
         world.tables.iter().try_for_each(|(&(table, id), body)| loader.add(table, id, body))?;
-        let (mut broker, journal) = loader.finish(world.clocks(), epoch.to_owned(), true)?;
-        let mut stats = StoreStats::default();
-        stats.room = u64::MAX;
-        broker.measure_store(stats);
+        let (mut broker, journal) = loader.finish(world.clocks(), epoch.to_owned())?;
+        broker.measure_store(DiskReading::unlimited());
         Ok((Self { journal, writing: None }, broker))
     }
 

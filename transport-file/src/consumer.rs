@@ -51,6 +51,7 @@ impl Consumer for FileConsumer {
         let (leased, commit) = self
             .session
             .begin(|state, now, me| state.broker.lease(now, me, id, outcomes, window))?;
+        let leased = leased?;
         let is_gone = leased.is_none();
         let leased = leased.unwrap_or_default();
         self.terms = leased.terms.or(self.terms.take());

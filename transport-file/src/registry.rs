@@ -76,7 +76,8 @@ fn slot_of(path: &Path) -> Arc<Slot> {
 }
 
 fn open(path: &Path, sync: SyncMode) -> Result<OpenStore> {
-    let (store, broker, _) = Store::open(path, StoreOptions { sync, ..StoreOptions::default() })?;
+    let (store, broker, _) =
+        Store::open(path, StoreOptions { sync, ..StoreOptions::default() }, |_| Ok(()))?;
     let shared = Arc::new(SharedBroker::new(broker));
     let (committer, thread) = Committer::start(store, Arc::clone(&shared))?;
     shared.committer.get_or_init(|| thread);

@@ -8,9 +8,9 @@ use std::{
 };
 
 use dotroute_core::{
-    Error, ErrorKind, Result, StoreStats,
+    Error, ErrorKind, Result,
     exchange::ConsumerKey,
-    internal::{Broker, Changes, Now, SessionId},
+    internal::{Broker, Changes, DiskReading, Now, SessionId},
     transport::{Settings, Timestamp},
 };
 use parking_lot::Mutex;
@@ -83,8 +83,8 @@ impl Host for SharedBroker {
         state.progress.send_modify(|progress| progress.commit = number);
     }
 
-    fn measure_store(&self, stats: StoreStats) {
-        self.state.lock().broker.measure_store(stats);
+    fn measure_store(&self, reading: DiskReading) {
+        self.with(|state, _| state.broker.measure_store(reading));
     }
 
     fn unload(&self, cause: &Error) {
@@ -103,7 +103,7 @@ impl Host for SharedBroker {
 
     fn advance(&self) -> Option<Duration> {
         self.with(|state, now| {
-            state.broker.forget_lapsed(now.instant);
+            state.broker.forget_lapsed(now);
             state.broker.advance_all(now.wall);
             state.deadline = state.broker.next_deadline();
             state.deadline.map(|deadline| deadline.since(now.wall))

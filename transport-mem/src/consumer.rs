@@ -43,7 +43,7 @@ impl Consumer for MemConsumer {
     async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
         let leased = self
             .session
-            .with(|broker, now, me| broker.lease(now, me, self.key.id, outcomes, window));
+            .with(|broker, now, me| broker.lease(now, me, self.key.id, outcomes, window))?;
         let leased = leased.ok_or_else(|| queue_not_found(&self.queue))?;
         self.terms = leased.terms.or(self.terms.take());
         Ok(leased.runs)

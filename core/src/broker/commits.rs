@@ -1,11 +1,35 @@
 //! How far a durable broker's changes have been saved, and how much more it may take on.
 
-use crate::{Error, ErrorKind, Result, StoreStats, broker::limits::full, transport::Publication};
+use crate::{
+    Error, ErrorKind, Result, StoreStats,
+    broker::limits::full,
+    limits,
+    transport::{Outcomes, Publication, Verdict},
+};
 
 /// Publishes wait while so much has gathered behind a slow commit.
 const GATHERED_BYTES: u64 = 64 * 1024 * 1024;
 /// Roughly what a stored message takes beyond its size.
 const MESSAGE_BYTES: u64 = 128;
+/// The same for a dead letter or a stored retry, beyond its reason.
+pub(super) const FAILURE_BYTES: u64 = 256;
+
+/// What a store knows of its disk.
+#[derive(Clone, Debug, Default)]
+pub struct DiskReading {
+    pub stats: StoreStats,
+    /// The bytes for dead letters and stored retries, which may use a part of the reserve.
+    pub failure_room: u64,
+}
+
+impl DiskReading {
+    pub fn unlimited() -> Self {
+        Self {
+            stats: StoreStats { room: u64::MAX, ..StoreStats::default() },
+            failure_room: u64::MAX,
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Commits {
@@ -17,6 +41,7 @@ pub(super) struct Commits {
     /// Of the messages since the changes were last taken.
     gathered_bytes: u64,
     store: StoreStats,
+    failure_room: u64,
     /// Why the broker has no state for now.
     pub(super) failure: Option<Error>,
 }
@@ -63,7 +88,29 @@ impl Commits {
         std::mem::take(&mut self.gathered_bytes)
     }
 
-    pub(super) fn measure(&mut self, store: StoreStats) {
+    /// Takes room for the dead letters and retries of these outcomes.
+    pub(super) fn admit(&mut self, outcomes: &Outcomes) -> Result<()> {
+        let grows = |it: &Verdict| {
+            matches!(it, Verdict::DeadLetter(_) | Verdict::Defer(_) | Verdict::Expire(_))
+        };
+        let each =
+            |it: &Verdict| FAILURE_BYTES + it.failure().map_or(0, |why| why.reason.len() as u64);
+        let growing = outcomes.ranges().iter().filter(|(_, verdict)| grows(verdict));
+        let bytes = growing.map(|(tags, verdict)| tags.len * each(verdict)).sum();
+        self.failure_room = self.failure_room.checked_sub(bytes).ok_or_else(|| {
+            let cause = "the disk of the store has no room for more dead letters or retries; purge some, or free space";
+            Error::new(ErrorKind::Unavailable, cause)
+        })?;
+        Ok(())
+    }
+
+    /// Whether reasons are better kept short.
+    pub(super) fn is_nearly_full(&self) -> bool {
+        self.store.room < limits::BATCH_BYTES
+    }
+
+    pub(super) fn measure(&mut self, DiskReading { stats: store, failure_room }: DiskReading) {
+        self.failure_room = failure_room;
         self.store = StoreStats { room: store.room.saturating_sub(self.gathered_bytes), ..store };
     }
 

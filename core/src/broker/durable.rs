@@ -3,9 +3,13 @@
 //! Its owner passes on no answer and no delivery before the [commit](Broker::awaited_commit) that
 //! has all that led to it.
 
-use super::{Broker, Now, commits::Commits, sessions::SavedClient};
+use super::{
+    Broker, Now,
+    commits::{Commits, DiskReading, FAILURE_BYTES},
+    sessions::SavedClient,
+};
 use crate::{
-    Envelope, Error, QueueName, Result, StoreStats,
+    Envelope, Error, QueueName, Result,
     exchange::changes::{ExchangeChanges, SavedQueue},
 };
 
@@ -87,10 +91,11 @@ impl Broker {
         earlier.any(|(other, last)| other == epoch && commit <= *last)
     }
 
-    /// Takes the store's figures, between two commits.
-    pub fn measure_store(&mut self, store: StoreStats) {
+    /// Takes the store's figures, between two commits. That can bring its next deadline forward.
+    pub fn measure_store(&mut self, reading: DiskReading) {
         if let Some(commits) = &mut self.commits {
-            commits.measure(store);
+            self.exchanges.set_expiry_room(reading.failure_room / FAILURE_BYTES);
+            commits.measure(reading);
         }
     }
 

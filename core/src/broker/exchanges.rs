@@ -236,12 +236,15 @@ impl Exchanges {
     ) -> Option<Leased> {
         window.messages = window.messages.min(limits::MAX_PREFETCH);
         window.bytes = window.bytes.min(limits::PREFETCH_BYTES);
-        let outcomes = self.with_reasons_that_fit(outcomes);
-        self.get(id).lease(now, consumer, &outcomes, window)
+        self.get(id).lease(now, consumer, outcomes, window)
     }
 
-    /// An outcome cannot be refused, yet a reason can be far larger than its message.
-    fn with_reasons_that_fit<'a>(&self, outcomes: &'a Outcomes) -> Cow<'a, Outcomes> {
+    /// No outcome is refused for lack of memory, yet a reason can be far larger than its message.
+    pub(super) fn with_reasons_that_fit<'a>(
+        &self,
+        outcomes: &'a Outcomes,
+        is_disk_tight: bool,
+    ) -> Cow<'a, Outcomes> {
         let has_reason = |(_, verdict): &(_, Verdict)| verdict.failure().is_some();
         if !outcomes.ranges().iter().any(has_reason) {
             return Cow::Borrowed(outcomes);
@@ -250,6 +253,7 @@ impl Exchanges {
         for outcome in &mut each {
             if let Some(why) = outcome.verdict.failure_mut() {
                 let most = match (used + why.reason.len() as u64).checked_sub(limit) {
+                    None if is_disk_tight => SHORT_REASON_BYTES,
                     None => usize::MAX,
                     Some(_) if used < limit + limit / OVERDRAFT_SHARE => SHORT_REASON_BYTES,
                     Some(_) => SHORTEST_REASON_BYTES,
@@ -339,7 +343,7 @@ impl Exchanges {
         for (exchange, queue) in awaited {
             let id = self.enter(&exchange);
             self.leave(id);
-            self.restoring(id).await_queue(now, queue);
+            self.restoring(id).await_queue(queue);
         }
         self.count_topology();
         Ok(())
@@ -350,6 +354,21 @@ impl Exchanges {
             hosted.exchange.take_changes().map(|changes| (hosted.name.clone(), changes))
         };
         self.hosted.iter_mut().filter_map(take).collect()
+    }
+
+    pub(super) fn set_expiry_room(&mut self, room: u64) {
+        let each = room / self.hosted.len().max(1) as u64;
+        self.hosted.iter_mut().for_each(|(_, hosted)| hosted.exchange.set_expiry_room(each));
+    }
+
+    /// Gives up the private queues that have not come back in time.
+    pub(super) fn stop_awaiting(&mut self, now: Timestamp) {
+        for (_, Hosted { exchange, restoring, .. }) in &mut self.hosted {
+            restoring
+                .take_overdue(now)
+                .into_iter()
+                .for_each(|queue| exchange.forget_private(queue));
+        }
     }
 
     pub(super) fn note_lost_state(&mut self, now: Timestamp) {

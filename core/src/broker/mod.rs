@@ -23,6 +23,7 @@ pub use broadcast::BroadcastLog;
 pub use chunk::Chunk;
 pub(crate) use chunk::{ITEM_BYTES, weight};
 use commits::Commits;
+pub use commits::DiskReading;
 use confirmations::Confirmations;
 pub use durable::Changes;
 pub(crate) use durable::Saved;
@@ -148,12 +149,14 @@ impl Broker {
             self.clear_session(now.wall, session);
             self.exchanges.leave(session.exchange);
         }
+        self.forget_lapsed(now);
         lapsed
     }
 
-    /// Forgets the answers to clients that have been gone for long enough.
-    pub fn forget_lapsed(&mut self, now: Instant) {
-        self.sessions.forget_lapsed(now);
+    /// Forgets the answers and private queues of clients that have been gone for long enough.
+    pub fn forget_lapsed(&mut self, now: Now) {
+        self.sessions.forget_lapsed(now.instant);
+        self.exchanges.stop_awaiting(now.wall);
     }
 
     /// Closes the session's consumers and deletes its private queues.
@@ -254,7 +257,8 @@ impl Broker {
         self.exchanges.consume(session.exchange, session.number, spec)
     }
 
-    /// `None` means that the consumer is gone: it was closed, or its queue deleted.
+    /// `None` means that the consumer is gone: it was closed, or its queue deleted. It fails, and does
+    /// nothing, if a disk has no room for the outcomes.
     pub fn lease(
         &mut self,
         now: Timestamp,
@@ -262,8 +266,17 @@ impl Broker {
         consumer: u64,
         outcomes: &Outcomes,
         window: Window,
-    ) -> Option<Leased> {
-        self.exchanges.lease(now, session.exchange, session.consumer(consumer), outcomes, window)
+    ) -> Result<Option<Leased>> {
+        let is_disk_tight = self.commits.as_ref().is_some_and(|commits| commits.is_nearly_full());
+        let outcomes = self.exchanges.with_reasons_that_fit(outcomes, is_disk_tight);
+        self.commits.iter_mut().try_for_each(|commits| commits.admit(&outcomes))?;
+        Ok(self.exchanges.lease(
+            now,
+            session.exchange,
+            session.consumer(consumer),
+            &outcomes,
+            window,
+        ))
     }
 
     pub fn close_consumer(&mut self, now: Timestamp, session: SessionId, consumer: u64) {

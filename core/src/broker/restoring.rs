@@ -17,18 +17,20 @@ pub(super) struct Restoring {
 }
 
 /// The private queues from before a restart that have yet to be declared again.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Awaited {
     queues: BTreeSet<QueueName>,
-    since: Timestamp,
+    /// When clients could first have come, which is not while the broker is loaded.
+    since: Option<Timestamp>,
     last_declared: Timestamp,
 }
 
 impl Awaited {
-    fn holds(&self, now: Timestamp) -> bool {
+    fn holds(&mut self, now: Timestamp) -> bool {
+        let since = *self.since.get_or_insert(now);
         !self.queues.is_empty()
-            && (self.since..self.since.plus(limits::RESTORE_HOLD)).contains(&now)
-            && now.since(self.last_declared) < limits::TIME_TO_RETURN
+            && (since..since.plus(limits::RESTORE_HOLD)).contains(&now)
+            && now.since(self.last_declared.max(since)) < limits::TIME_TO_RETURN
     }
 }
 
@@ -42,9 +44,13 @@ impl Restoring {
         self.sessions.remove(&session);
     }
 
-    pub(super) fn await_queue(&mut self, now: Timestamp, queue: QueueName) {
-        let none = || Awaited { queues: BTreeSet::new(), since: now, last_declared: now };
-        self.awaited.get_or_insert_with(none).queues.insert(queue);
+    pub(super) fn await_queue(&mut self, queue: QueueName) {
+        self.awaited.get_or_insert_default().queues.insert(queue);
+    }
+
+    /// The queues that are waited for no longer.
+    pub(super) fn take_overdue(&mut self, now: Timestamp) -> BTreeSet<QueueName> {
+        self.awaited.take_if(|awaited| !awaited.holds(now)).unwrap_or_default().queues
     }
 
     pub(super) fn note_declared(&mut self, now: Timestamp, queue: &QueueName) {
@@ -69,12 +75,8 @@ impl Restoring {
     }
 
     pub(super) fn check_hold(&mut self, now: Timestamp) -> Result<()> {
-        self.awaited.take_if(|awaited| !awaited.holds(now));
+        let awaits = self.awaited.as_mut().is_some_and(|awaited| awaited.holds(now));
         let holds = |&since: &Timestamp| now.since(since) < limits::RESTORE_HOLD;
-        if self.awaited.is_some() || self.sessions.values().any(holds) {
-            Err(held_for_restoring())
-        } else {
-            Ok(())
-        }
+        if awaits || self.sessions.values().any(holds) { Err(held_for_restoring()) } else { Ok(()) }
     }
 }

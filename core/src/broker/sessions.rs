@@ -216,7 +216,6 @@ impl Sessions {
                 self.lapsed.insert(settings.client().into(), Lapsed { confirmations, forget_at });
             }
         }
-        self.forget_lapsed(now);
         lapsed
     }
 

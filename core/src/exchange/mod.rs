@@ -358,6 +358,15 @@ impl Exchange {
         exchange
     }
 
+    /// Lets only so many more messages expire into dead letters.
+    pub(crate) fn set_expiry_room(&mut self, room: u64) {
+        self.queues.set_expiry_room(room);
+    }
+
+    pub(crate) fn forget_private(&mut self, name: QueueName) {
+        self.queues.forget_private(name);
+    }
+
     pub(crate) fn has_changes(&self) -> bool {
         self.queues.has_changes()
     }

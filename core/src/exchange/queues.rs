@@ -64,6 +64,8 @@ struct Effects {
     timers: Timers,
     /// Only a durable exchange has one.
     log: Option<Box<ExchangeLog>>,
+    /// How many more messages may expire into dead letters, if a disk limits that.
+    expiry_room: Option<u64>,
 }
 
 impl Effects {
@@ -86,7 +88,7 @@ impl Effects {
             log.changed.push(queue.name().clone());
         }
         if queue.is_timed() {
-            self.timers.follow(self.now, queue);
+            self.timers.follow(self.now, queue, self.expiry_room == Some(0));
         }
         while let Some(consumer) = queue.next_to_wake(self.now) {
             self.woken.push_back(consumer);
@@ -131,11 +133,15 @@ impl Queues {
             let Some(Target { state: queue, .. }) = self.router.get_mut(&name) else { return };
             self.effects.timers.stop(queue);
             left -= 1;
+            let (room, before) = (self.effects.expiry_room, queue.dead_lettered());
+            let room_after =
+                |queue: &Queue| room.map(|it| it.saturating_sub(queue.dead_lettered() - before));
             self.effects.of(queue, |queue| {
-                while queue.advance(now) && left > 0 {
+                while queue.advance(now, room_after(queue) == Some(0)) && left > 0 {
                     left -= 1;
                 }
             });
+            self.effects.expiry_room = room_after(queue);
         }
     }
 
@@ -408,6 +414,22 @@ impl Queues {
 impl Queues {
     pub(super) fn make_durable(&mut self) {
         self.effects.log = Some(Box::default());
+    }
+
+    pub(super) fn set_expiry_room(&mut self, room: u64) {
+        if self.effects.expiry_room.replace(room) == Some(0) && room > 0 {
+            // Any change sets a queue's timer anew.
+            for name in Vec::from_iter(self.specs().map(|(name, _)| name.clone())) {
+                self.change(&name, |_| ());
+            }
+        }
+    }
+
+    /// For a private queue from before it was loaded, which has not come back.
+    pub(super) fn forget_private(&mut self, name: QueueName) {
+        if let Some(log) = &mut self.effects.log {
+            log.changes.private.insert(name, false);
+        }
     }
 
     pub(super) fn has_changes(&self) -> bool {

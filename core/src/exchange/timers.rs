@@ -34,9 +34,9 @@ impl Timers {
     }
 
     /// Takes in a change to a queue.
-    pub(super) fn follow(&mut self, now: Timestamp, queue: &mut Queue) {
+    pub(super) fn follow(&mut self, now: Timestamp, queue: &mut Queue, is_disk_full: bool) {
         // Work that is left over goes behind that of other queues.
-        let next = queue.next_time(now).map(|time| time.max(now));
+        let next = queue.next_time(now, is_disk_full).map(|time| time.max(now));
         if let Some(next) = next.filter(|&next| queue.timer().is_none_or(|set| next < set)) {
             self.stop(queue);
             self.by_time.insert((next, queue.name().clone()));

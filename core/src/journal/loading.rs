@@ -23,12 +23,22 @@ use crate::{
 /// A client from further back than so many restarts is told that state was lost.
 const REMEMBERED_EPOCHS: usize = 256;
 
+/// Who loads a store, which decides whose private queues may come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opening {
+    Hub,
+    Program,
+    /// The program that had it until a commit failed.
+    SameProgram,
+}
+
 /// Takes the messages and then the records, each by rising id. Its errors say what is damaged.
 #[derive(Debug)]
 pub struct Loader {
     broker: Broker,
     journal: Journal,
     saved: Saved,
+    opening: Opening,
     last_epoch: Option<String>,
     /// Each with its count of references.
     messages: Vec<(Reference, u64)>,
@@ -49,9 +59,9 @@ fn damage(what: String) -> Error {
 }
 
 impl Loader {
-    pub fn new(limits: Option<BrokerLimits>) -> Self {
+    pub fn new(limits: Option<BrokerLimits>, opening: Opening) -> Self {
         let (journal, saved, last_epoch, messages, queues) = Default::default();
-        Self { broker: Broker::new(limits), journal, saved, last_epoch, messages, queues }
+        Self { broker: Broker::new(limits), journal, saved, opening, last_epoch, messages, queues }
     }
 
     pub fn add(&mut self, table: Table, id: u64, body: &[u8]) -> Result<()> {
@@ -78,10 +88,15 @@ impl Loader {
                 self.journal.clients.insert(id.clone(), row);
                 self.saved.clients.push((id, client));
             }
-            Record::Private { exchange, name } => {
-                self.journal.rows.delete([row]);
-                self.saved.awaited.push((exchange, name));
-            }
+            Record::Private { exchange, name, of_hub } => match (self.opening, of_hub) {
+                (Opening::Hub, true) | (Opening::SameProgram, false) => {
+                    self.saved.awaited.push((exchange.clone(), name.clone()));
+                    self.journal.private_queues.insert((exchange, name), row);
+                }
+                // The hub may start again.
+                (_, true) => {}
+                (_, false) => self.journal.rows.delete([row]),
+            },
             Record::Queue { exchange, name, spec } => {
                 let (rows, totals, items) = (QueueRows::new(row), Totals::default(), Vec::new());
                 self.queues.insert(
@@ -136,15 +151,10 @@ impl Loader {
         Ok(Reference { id, message: found.message.clone() })
     }
 
-    /// `epoch` is new and random. If the broker `awaits_clients`, it holds publishes for a moment
-    /// while they declare their private queues again.
-    pub fn finish(
-        self,
-        now: Now,
-        epoch: String,
-        awaits_clients: bool,
-    ) -> Result<(Broker, Journal)> {
-        let Self { mut broker, mut journal, mut saved, last_epoch, messages, queues } = self;
+    /// `epoch` is new and random.
+    pub fn finish(self, now: Now, epoch: String) -> Result<(Broker, Journal)> {
+        let Self { mut broker, mut journal, mut saved, opening, last_epoch, messages, queues } =
+            self;
         if last_epoch.is_none() && !(queues.is_empty() && messages.is_empty()) {
             return Err(damage("its head is missing".to_owned()));
         }
@@ -153,7 +163,7 @@ impl Loader {
         earlier.drain(..earlier.len().saturating_sub(REMEMBERED_EPOCHS));
         (journal.epoch, journal.earlier_epochs) = (epoch, Some(earlier.clone()));
         journal.messages.load(&messages);
-        saved.awaited.retain(|_| awaits_clients);
+        journal.is_hub = opening == Opening::Hub;
 
         for LoadedQueue { key, spec, totals, rows, mut items } in queues.into_values() {
             rows.runs.by_first.iter().for_each(|(&first, run)| add_run(first, run, &mut items));

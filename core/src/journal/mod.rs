@@ -14,7 +14,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub use loading::Loader;
+pub use loading::{Loader, Opening};
 use messages::Messages;
 use queue::QueueRows;
 use record::Record;
@@ -29,6 +29,7 @@ type QueueKey = (String, QueueName);
 #[derive(Debug, Default)]
 pub struct Journal {
     epoch: String,
+    is_hub: bool,
     /// What the first commit is to save of the epochs before this.
     earlier_epochs: Option<Vec<(String, u64)>>,
     rows: Rows,
@@ -76,7 +77,11 @@ impl Journal {
         for (name, exists) in changes.private {
             rows.delete(self.private_queues.remove(&key(&name)));
             if exists {
-                let record = Record::Private { exchange: exchange.to_owned(), name: name.clone() };
+                let record = Record::Private {
+                    exchange: exchange.to_owned(),
+                    name: name.clone(),
+                    of_hub: self.is_hub,
+                };
                 self.private_queues.insert(key(&name), rows.insert(record));
             }
         }

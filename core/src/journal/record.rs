@@ -30,6 +30,7 @@ pub(super) enum Record {
     Private {
         exchange: String,
         name: QueueName,
+        of_hub: bool,
     },
     Queue {
         exchange: String,

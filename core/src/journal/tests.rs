@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{Journal, Loader, MemoryTables, Table};
+use super::{Journal, Loader, MemoryTables, Opening, Table};
 use crate::{
     ContentType, Declaration, Envelope, Failure, Headers, MessageId, OnExpiry, Overflow, QueueName,
     QueueSpec, QueueStats,
-    broker::{Broker, Now, SessionId},
+    broker::{Broker, DiskReading, Now, SessionId},
     exchange::operating::Progress,
     limits,
     transport::{
@@ -55,10 +55,10 @@ struct Side {
 }
 
 fn load(tables: &MemoryTables, now: Now) -> crate::Result<(Broker, Journal)> {
-    let mut loader = Loader::new(None);
+    let mut loader = Loader::new(None, Opening::Hub);
     tables.iter().try_for_each(|(&(table, id), body)| loader.add(table, id, body))?;
-    let (mut broker, journal) = loader.finish(now, MessageId::generate().to_string(), true)?;
-    broker.measure_store(crate::StoreStats { room: u64::MAX, ..Default::default() });
+    let (mut broker, journal) = loader.finish(now, MessageId::generate().to_string())?;
+    broker.measure_store(DiskReading::unlimited());
     Ok((broker, journal))
 }
 
@@ -107,8 +107,9 @@ impl Side {
         let (id, outcomes) = (queue as u64, outcomes.iter().cloned().collect());
         let attach = ConsumerSpec::new(name(queue), id, "reader".to_owned());
         let window = Window::of(messages);
-        let lease =
-            |broker: &mut Broker| broker.lease(self.now.wall, self.session, id, &outcomes, window);
+        let lease = |broker: &mut Broker| {
+            broker.lease(self.now.wall, self.session, id, &outcomes, window).unwrap()
+        };
         let leased = lease(&mut self.broker).or_else(|| {
             self.held[queue].clear();
             self.broker.consume(self.session, &attach).ok().and_then(|_| lease(&mut self.broker))
@@ -310,6 +311,7 @@ fn publishes_are_held_until_the_private_queues_are_back_or_their_time_is_over() 
         let private = Declaration { queue: "~mine".parse().unwrap(), ..declaration(0, None) };
         side.broker.declare(side.session, &private).unwrap();
         side.restart();
+        side.restart();
         assert!(side.publish(vec![publication("m", "plain")]).is_err());
         if comes_back {
             side.broker.advance(side.now.wall, side.session);
@@ -318,7 +320,32 @@ fn publishes_are_held_until_the_private_queues_are_back_or_their_time_is_over() 
             side.now.wall = side.now.wall.plus(limits::TIME_TO_RETURN);
         }
         side.publish(vec![publication("m", "plain")]).unwrap();
+        side.broker.forget_lapsed(side.now);
+        side.restart();
+        assert_eq!(side.publish(vec![publication("m", "plain")]).is_err(), comes_back);
     }
+}
+
+#[test]
+fn without_room_failures_and_expiry_wait_and_acknowledgements_do_not() {
+    let mut side = with_queues();
+    side.broker.declare(side.session, &declaration(0, Some(Duration::from_secs(1)))).unwrap();
+    side.publish(vec![publication("m", "all")]).unwrap();
+    side.trade(1, &[], 1);
+    side.broker.measure_store(DiskReading::default());
+    let (now, tag) = (side.now.wall.plus(Duration::from_secs(2)), side.held[1][0].tag);
+    let settled =
+        [Verdict::DeadLetter(Failure::new("no", 1).into()), Verdict::Ack].map(|verdict| {
+            let outcomes = [Outcome::new(tag, verdict)].into_iter().collect();
+            side.broker.lease(now, side.session, 1, &outcomes, Window::default()).is_ok()
+        });
+    assert_eq!(
+        (settled, side.broker.dead_letters(), side.broker.next_deadline()),
+        ([false, true], 0, None)
+    );
+    side.broker.measure_store(DiskReading::unlimited());
+    side.broker.advance_all(now);
+    assert_eq!(side.broker.dead_letters(), 1);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::{Server, protocol::NO_CALL};
 use crate::{
     Error,
-    broker::{Broker, Changes, Now},
+    broker::{Broker, Changes, DiskReading, Now},
 };
 
 impl Server {
@@ -22,6 +22,12 @@ impl Server {
         let freed =
             peers.filter(|(_, it)| it.replies.is_ready(number) && !it.replies.is_ready(before));
         self.woken.extend(freed.map(|(&id, _)| id));
+    }
+
+    /// See [`Broker::measure_store`].
+    pub fn measure_store(&mut self, now: Now, reading: DiskReading) {
+        self.broker.measure_store(reading);
+        self.push_to_all(now);
     }
 
     /// A commit has failed: ends every connection, and confirms nothing more. See [`Broker::unload`].

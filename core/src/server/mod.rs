@@ -257,7 +257,7 @@ impl Server {
             }
             Request::Trade { consumer, outcomes, window } => {
                 let outcomes = outcomes.into_owned().into_iter().collect();
-                let leased = broker.lease(now.wall, session, consumer, &outcomes, window);
+                let leased = broker.lease(now.wall, session, consumer, &outcomes, window)?;
                 self.deliver(now, session.consumer(consumer), leased);
                 Reply::Done
             }

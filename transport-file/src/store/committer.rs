@@ -10,8 +10,8 @@ use std::{
 };
 
 use dotroute_core::{
-    Error, ErrorKind, Result, StoreStats,
-    internal::{Broker, Changes},
+    Error, ErrorKind, Result,
+    internal::{Broker, Changes, DiskReading, Opening},
 };
 
 use super::{Store, errors::of_io};
@@ -27,7 +27,7 @@ const RELOAD_PAUSE: Duration = Duration::from_millis(250);
 pub trait Host: Send + Sync + 'static {
     fn take_changes(&self) -> Option<Changes>;
     fn committed(&self, number: u64);
-    fn measure_store(&self, stats: StoreStats);
+    fn measure_store(&self, reading: DiskReading);
     fn unload(&self, cause: &Error);
     fn reload(&self, broker: Broker, epoch: String);
 
@@ -75,7 +75,7 @@ impl Drop for Committer {
     }
 }
 
-struct Work<H> {
+struct Work<H: Host> {
     store: Store,
     host: Arc<H>,
     stop: Arc<AtomicBool>,
@@ -86,6 +86,16 @@ struct Work<H> {
     committed: Option<Instant>,
     /// Whether it has more to give back than can wait for a quiet moment.
     is_shrinking: bool,
+}
+
+impl<H: Host> Drop for Work<H> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let cause =
+                "the thread of the store has panicked; restart this process, and report that";
+            self.host.unload(&Error::new(ErrorKind::Disconnected, cause));
+        }
+    }
 }
 
 impl<H: Host> Work<H> {
@@ -145,7 +155,7 @@ impl<H: Host> Work<H> {
             if self.stop.load(Ordering::Acquire) {
                 return false;
             }
-            match self.store.load(true) {
+            match self.store.load(Opening::SameProgram, |_| Ok(())) {
                 Ok((broker, epoch)) => {
                     self.host.reload(broker, epoch);
                     return true;

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::errors::of_io;
 use crate::SyncMode;
 
-const LOCK: &str = "lock";
-pub(super) const STATUS: &str = "status";
+const LOCK: &str = "store.lock";
+pub(super) const STATUS: &str = "store.status";
 
 /// Written after each commit. SQLite takes a log that was cut short for one that ends there, and
 /// this tells the two apart.

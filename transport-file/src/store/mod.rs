@@ -17,7 +17,7 @@ pub(crate) use directory::locate;
 use directory::{Directory, STATUS, Status};
 use dotroute_core::{
     Error, ErrorKind, Result, StoreStats,
-    internal::{Broker, BrokerLimits, Changes, Journal, Loader, Now},
+    internal::{Broker, BrokerLimits, Changes, DiskReading, Journal, Loader, Now, Opening},
     transport::Timestamp,
 };
 use space::Space;
@@ -52,38 +52,49 @@ pub struct Store {
 }
 
 impl Store {
-    /// Locks and loads it, which blocks. Returns its broker, and that one's epoch.
-    pub fn open(path: &Path, options: StoreOptions) -> Result<(Self, Broker, String)> {
+    /// Locks and loads it, which blocks. Returns its broker, and that one's epoch. What `prepare`
+    /// does to that is in its first commit.
+    pub fn open(
+        path: &Path,
+        options: StoreOptions,
+        prepare: impl FnOnce(&mut Broker) -> Result<()>,
+    ) -> Result<(Self, Broker, String)> {
         let (StoreOptions { sync, limits, url }, directory) = (options, Directory::lock(path)?);
         let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let awaits_clients = url.is_some();
         let status = Status { commit: 0, sync, pid: std::process::id(), program, url };
         let mut stats = StoreStats::default();
         stats.is_synced = sync == SyncMode::Full;
         let space = Space::new(&directory.path);
         let mut store = Self { loaded: None, limits, status, space, stats, directory };
-        let (broker, epoch) = store.load(awaits_clients)?;
+        let (broker, epoch) = store.load(Opening::Program, prepare)?;
         Ok((store, broker, epoch))
     }
 
     /// Reads what was last committed, and commits the beginning of a new epoch.
-    fn load(&mut self, awaits_clients: bool) -> Result<(Broker, String)> {
+    fn load(
+        &mut self,
+        unless_hub: Opening,
+        prepare: impl FnOnce(&mut Broker) -> Result<()>,
+    ) -> Result<(Broker, String)> {
+        let opening = if self.status.url.is_some() { Opening::Hub } else { unless_hub };
         let last = self.directory.read_status();
         self.space.release_if_low()?;
         if last.is_none() && !Database::exists_in(&self.directory) {
             Database::create(&self.directory)?;
         }
-        let (database, mut loader) = (Database::open(&self.directory)?, Loader::new(self.limits));
+        let (database, mut loader) =
+            (Database::open(&self.directory)?, Loader::new(self.limits, opening));
         database.read(&mut loader)?;
         let epoch = uuid::Uuid::new_v4().to_string();
-        let loaded = loader.finish(now(), epoch.clone(), awaits_clients);
+        let loaded = loader.finish(now(), epoch.clone());
         let (mut broker, journal) =
             loaded.map_err(|what| errors::damaged(&database.path, &what))?;
         if let Some(last) = last.filter(|last| last.commit > broker.last_commit()) {
             self.note_missing_commits(&last, &mut broker)?;
         }
 
+        prepare(&mut broker)?;
         database.prepare_for_writing(self.status.sync)?;
         self.loaded = Some((database, journal));
         if let Some(changes) = broker.take_changes(now()) {
@@ -138,11 +149,11 @@ impl Store {
         }
     }
 
-    fn measure(&mut self) -> Result<StoreStats> {
+    fn measure(&mut self) -> Result<DiskReading> {
         self.stats.room = self.space.room()?;
         let sizes = self.loaded()?.0.sizes()?;
         self.stats.bytes = sizes.file + sizes.log + self.space.reserved();
-        Ok(self.stats.clone())
+        Ok(DiskReading { stats: self.stats.clone(), failure_room: self.space.failure_room()? })
     }
 
     /// Takes a short step towards a smaller directory, and says whether there are more. Unless it

@@ -24,12 +24,16 @@ pub(super) struct Space {
     reserve: PathBuf,
     /// What must be shown to fit beside the reserve, since a write has failed. A quota or a limit on
     /// files can be far below what the file system says.
-    doubted_bytes: u64,
+    doubted_bytes: Option<u64>,
 }
 
 impl Space {
     pub(super) fn new(directory: &Path) -> Self {
-        Self { directory: directory.into(), reserve: directory.join("reserve"), doubted_bytes: 0 }
+        Self {
+            directory: directory.into(),
+            reserve: directory.join("store.reserve"),
+            doubted_bytes: None,
+        }
     }
 
     pub(super) fn reserved(&self) -> u64 {
@@ -46,7 +50,7 @@ impl Space {
 
     /// For a failed commit that had so many bytes of messages.
     pub(super) fn note_failure(&mut self, bytes: u64) -> Result<()> {
-        self.doubted_bytes = self.doubted_bytes.max(2 * bytes);
+        self.doubted_bytes = self.doubted_bytes.max(Some(2 * bytes));
         self.release()
     }
 
@@ -68,22 +72,31 @@ impl Space {
         Ok(self.available()?.saturating_sub(SPARE_BYTES) / 2)
     }
 
+    /// The same for dead letters and retries, which may have what the log does not need of the reserve.
+    pub(super) fn failure_room(&self) -> Result<u64> {
+        let available = self.doubted_bytes.map_or_else(|| self.available(), |_| Ok(0))?;
+        Ok((available + self.reserved()).saturating_sub(SPARE_BYTES).min(available) / 2)
+    }
+
     fn try_to_reserve(&mut self) -> Result<bool> {
         self.release()?;
         if self.available()? < RESERVE_BYTES + SPARE_BYTES {
             return Ok(false);
         }
         let fill = |mut file: File| {
-            io::copy(&mut io::repeat(0).take(RESERVE_BYTES + self.doubted_bytes), &mut file)?;
+            io::copy(
+                &mut io::repeat(0).take(RESERVE_BYTES + self.doubted_bytes.unwrap_or(0)),
+                &mut file,
+            )?;
             file.set_len(RESERVE_BYTES)
         };
         if let Err(cause) = File::create(&self.reserve).and_then(fill) {
             tracing::debug!(%cause, "there is no room for the reserve");
             // Half, so that one message that can never fit does not shut out all others.
-            self.doubted_bytes /= 2;
+            self.doubted_bytes = Some(self.doubted_bytes.unwrap_or(0) / 2);
             return self.release().map(|()| false);
         }
-        self.doubted_bytes = 0;
+        self.doubted_bytes = None;
         Ok(true)
     }
 }

@@ -7,10 +7,11 @@ use std::{
     io,
     path::Path,
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
-use dotroute_file::{Bus, ErrorKind, Event};
+use dotroute_file::{Bus, ErrorKind, Event, Message, permanent};
 use dotroute_testkit::{eventually, in_time};
 use futures::StreamExt;
 
@@ -146,6 +147,37 @@ async fn a_read_only_directory_is_named() -> Result<()> {
         }
         remount("remount,bind,rw")?;
         assert_eq!(backlog(&site.open("").await?).await?, [0, 1, 2]);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs user namespaces; run `cargo xtask test`"]
+async fn dead_letters_leave_room_for_draining() -> Result<()> {
+    on_a_small_disk("dead_letters_leave_room_for_draining", async |disk, site| {
+        let (bus, copies) = (site.open_jobs("").await?, ["failing", "expiring", "expiring-too"]);
+        for queue in copies {
+            bus.queue(queue).bind(JOBS).declare().await?;
+        }
+        publish(&bus, 0..20_000).await?;
+        assert!(io::copy(&mut io::repeat(0), &mut File::create(disk.join("filler"))?).is_err());
+        eventually("it to notice", async || Ok(bus.stats().await?.store.unwrap().room == 0))
+            .await?;
+        let fail = |_: Message| async { Err(permanent("long".repeat(2_000)).into()) };
+        let other = site.open("").await?;
+        other.queue("failing").handle(fail).await?;
+        for queue in &copies[1..] {
+            bus.queue(queue).ttl(Duration::from_millis(1)).declare().await?;
+        }
+        let dead =
+            async || anyhow::Ok(bus.stats().await?.queues.iter().map(|it| it.dead).sum::<u64>());
+        eventually("dead letters", async || Ok(dead().await? > 5_000)).await?;
+        assert_eq!(drain(&bus).await?, 20_000);
+        assert!(dead().await? < 60_000);
+        fs::remove_file(disk.join("filler"))?;
+        eventually("the rest of them", async || Ok(dead().await? == 60_000)).await?;
+        assert_eq!(bus.stats().await?.store.unwrap().failures, 0);
         Ok(())
     })
     .await

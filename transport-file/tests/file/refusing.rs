@@ -33,7 +33,7 @@ fn cut(site: &Site, name: &str, length: impl Fn(u64) -> u64) -> Result<()> {
 #[tokio::test]
 async fn a_second_opener_is_told_who_has_it() -> Result<()> {
     let site = closed_with_jobs().await?;
-    let lock = File::open(site.path.join("lock"))?;
+    let lock = File::open(site.path.join("store.lock"))?;
     lock.try_lock()?;
     is_refused(&site, Unavailable, &format!("process {}", std::process::id())).await?;
     is_refused(&site, Unavailable, "dotroute hub --data").await?;
@@ -90,7 +90,7 @@ async fn with_half_a_log(options: &str) -> Result<Site> {
 async fn a_log_that_is_cut_short_opens_only_on_request() -> Result<()> {
     let site = with_half_a_log("").await?;
     is_refused(&site, Backend, "commits are missing").await?;
-    fs::remove_file(site.path.join("status"))?;
+    fs::remove_file(site.path.join("store.status"))?;
     assert!(backlog(&site.open("").await?).await?.len() < 40);
     Ok(())
 }

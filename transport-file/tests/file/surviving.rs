@@ -132,7 +132,7 @@ async fn what_fell_due_while_it_was_closed_comes_at_once() -> Result<()> {
 async fn a_bus_that_is_only_dropped_lets_go_of_the_directory() -> Result<()> {
     let site = Site::new()?;
     drop(site.open_jobs("").await?);
-    let lock = fs::File::open(site.path.join("lock"))?;
+    let lock = fs::File::open(site.path.join("store.lock"))?;
     eventually("the lock", async || Ok(lock.try_lock().is_ok())).await
 }
 

@@ -203,15 +203,21 @@ impl HubBuilder {
         token: Option<String>,
         address: &Endpoint,
     ) -> Result<(Arc<Shared>, Option<Box<dyn Send + Sync>>)> {
+        let share = |broker, epoch| Arc::new(Shared::new(Server::new(broker, epoch), token));
         #[cfg(feature = "file")]
-        if let Some((store, broker, epoch)) =
-            self.storage.open(limits, endpoint::url(address)).await?
         {
-            let shared = self.share(broker, epoch, token)?;
-            let committer = super::storage::start_committing(store, &shared)?;
-            return Ok((shared, Some(Box::new(committer))));
+            let this = self.clone();
+            let opening =
+                self.storage.open(limits, endpoint::url(address), move |it| this.prepare(it));
+            if let Some((store, broker, epoch)) = opening.await? {
+                let shared = share(broker, epoch);
+                let committer = super::storage::start_committing(store, &shared)?;
+                return Ok((shared, Some(Box::new(committer))));
+            }
         }
-        Ok((self.share(Broker::new(Some(limits)), uuid::Uuid::new_v4().to_string(), token)?, None))
+        let mut broker = Broker::new(Some(limits));
+        self.prepare(&mut broker)?;
+        Ok((share(broker, uuid::Uuid::new_v4().to_string()), None))
     }
 
     fn limits(&self) -> Result<BrokerLimits> {
@@ -232,19 +238,14 @@ impl HubBuilder {
         })
     }
 
-    fn share(
-        &self,
-        mut broker: Broker,
-        epoch: String,
-        token: Option<String>,
-    ) -> Result<Arc<Shared>> {
+    fn prepare(&self, broker: &mut Broker) -> Result<()> {
         for (exchange, declaration) in &self.declarations {
             broker.declare_at_start(exchange, declaration)?;
         }
         if self.plain_in.is_some() || self.plain_out.is_some() {
             broker.serve_plain(&self.plain_exchange)?;
         }
-        Ok(Arc::new(Shared::new(Server::new(broker, epoch), token)))
+        Ok(())
     }
 
     async fn bind(&self, role: Role, address: &str) -> Result<Listener> {

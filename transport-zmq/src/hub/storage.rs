@@ -3,8 +3,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use dotroute_core::{
-    Error, ErrorKind, Result, StoreStats,
-    internal::{Broker, BrokerLimits, Changes},
+    Error, ErrorKind, Result,
+    internal::{Broker, BrokerLimits, Changes, DiskReading},
 };
 use dotroute_file::{
     SyncMode,
@@ -27,6 +27,7 @@ impl Storage {
         &self,
         limits: BrokerLimits,
         url: String,
+        prepare: impl FnOnce(&mut Broker) -> Result<()> + Send + 'static,
     ) -> Result<Option<(Store, Broker, String)>> {
         let invalid = |message| Err(Error::new(ErrorKind::InvalidInput, message));
         let directory = match self.directory.clone() {
@@ -47,7 +48,7 @@ impl Storage {
             limits: Some(limits),
             url: Some(url),
         };
-        let opened = spawn_blocking(move || Store::open(&directory, options)).await;
+        let opened = spawn_blocking(move || Store::open(&directory, options, prepare)).await;
         opened
             .map_err(|cause| {
                 Error::new(ErrorKind::Closed, format!("the start was interrupted: {cause}"))
@@ -71,8 +72,8 @@ impl Host for Shared {
         self.with(|server, _| server.committed(number));
     }
 
-    fn measure_store(&self, stats: StoreStats) {
-        self.with(|server, _| server.broker().measure_store(stats));
+    fn measure_store(&self, reading: DiskReading) {
+        self.with(|server, now| server.measure_store(now, reading));
     }
 
     fn unload(&self, cause: &Error) {

@@ -46,6 +46,10 @@ impl Queue {
         self.notices.extend(Notice::dead_dropped(&self.name, before, self.counters.dead_dropped));
     }
 
+    pub(in crate::exchange) fn dead_lettered(&self) -> u64 {
+        self.counters.dead_lettered
+    }
+
     pub(in crate::exchange) fn redrive(&mut self, now: Timestamp, ids: &[u64]) -> u64 {
         let before = self.counters.redriven;
         for &id in ids {

@@ -346,21 +346,33 @@ impl Queue {
     }
 
     /// When [`advance`](Self::advance) next has something to do.
-    pub(in crate::exchange) fn next_time(&self, now: Timestamp) -> Option<Timestamp> {
+    pub(in crate::exchange) fn next_time(
+        &self,
+        now: Timestamp,
+        is_disk_full: bool,
+    ) -> Option<Timestamp> {
         let Timed { schedule, lifetimes, ids, pacing, .. } = self.timed.as_deref()?;
         let forgetting = ids.first_end().map(|end| end.plus(FORGETTING_DELAY));
         let expiry = lifetimes.first_end().map(|(end, _)| end);
         let is_held_up = !self.waiting.is_empty() && self.ready.load().messages > 0;
         let turn = pacing.as_ref().filter(|_| is_held_up).and_then(|pacing| pacing.next_turn(now));
         let head = self.first_head_end().map(|(end, _)| end);
-        [schedule.next_due(), expiry, head, forgetting, turn].into_iter().flatten().min()
+        let expiry = expiry.into_iter().chain(head).min().filter(|_| self.may_expire(is_disk_full));
+        [schedule.next_due(), expiry, forgetting, turn].into_iter().flatten().min()
+    }
+
+    /// With no room to save a dead letter, an expired message stays where it is.
+    fn may_expire(&self, is_disk_full: bool) -> bool {
+        !(is_disk_full && self.is_durable() && self.options.on_expiry == OnExpiry::DeadLetter)
     }
 
     /// Does one thing that is due, and says whether there was any.
-    pub(in crate::exchange) fn advance(&mut self, now: Timestamp) -> bool {
-        if let Some((_, tag)) = self.first_head_end().filter(|it| it.0 <= now) {
+    pub(in crate::exchange) fn advance(&mut self, now: Timestamp, is_disk_full: bool) -> bool {
+        let may_expire = self.may_expire(is_disk_full);
+        let is_over = |&(end, _): &(Timestamp, Tag)| may_expire && end <= now;
+        if let Some((_, tag)) = self.first_head_end().filter(is_over) {
             self.ready.remove(tag).into_iter().for_each(|run| self.expire(now, &run, None));
-        } else if let Some((_, tag)) = self.timed().lifetimes.first_end().filter(|it| it.0 <= now) {
+        } else if let Some((_, tag)) = self.timed().lifetimes.first_end().filter(is_over) {
             self.check_lifetime(now, tag);
         } else if let Some(slot) = self.timed().schedule.first_due(now) {
             self.unschedule(slot).into_iter().for_each(|entry| self.make_ready(now, slot.0, entry));
