@@ -1,5 +1,7 @@
 //! Work goes on after each fault, and in the end all has drained, adds up and is given back.
 
+use std::collections::BTreeSet;
+
 use super::facts::{Facts, Publish};
 use crate::{
     history::{BusEvent, SECOND, StateLoss, Time},
@@ -64,9 +66,13 @@ fn check_progress(facts: &Facts, summary: &mut Summary) {
     let mut survivors = 0;
     for own in publishes.chunk_by(|(one, _), (other, _)| one.0 == other.0) {
         let (process, began) = (own[0].0.0, own[0].1.sent);
+        // Bursts that wait for room at once may end in any order.
         let confirmed = own.iter().filter_map(|(_, publish)| Publish::confirmed(publish));
         let mut last = began;
-        for time in confirmed.chain([facts.gone(process).min(faults_ended)]) {
+        for time in BTreeSet::from_iter(confirmed)
+            .into_iter()
+            .chain([facts.gone(process).min(faults_ended)])
+        {
             if time.saturating_sub(last) > LONGEST_STALL {
                 summary.add_violation(
                     Violation::Stall,

@@ -214,8 +214,8 @@ impl Subscriber {
             let unbinding = Declaration { queue: self.queue().clone(), spec, exact: true };
             return Some(Call::Declare(Box::new(unbinding)));
         }
-        let is_delayed =
-            self.report_delay.as_mut().is_some_and(|it| it.applies(now, self.worker.unreported()));
+        let is_delayed = (self.report_delay.as_mut())
+            .is_some_and(|it| it.applies(now, self.worker.unreported(), self.worker.window()));
         if !is_delayed || self.stop.is_some() {
             self.worker.take_report(&mut self.unconfirmed);
         }
@@ -376,6 +376,7 @@ impl Subscriber {
             Returned::Runs(runs) => {
                 for mut run in runs {
                     run.history.iter_mut().for_each(|history| history.arrive(now));
+                    self.report_delay.iter_mut().for_each(|delay| delay.received(&run));
                     self.worker.accept(run);
                 }
             }
