@@ -67,12 +67,13 @@ async fn topics_queues_and_handlers_are_counted() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn the_manual_lists_exactly_the_metrics_that_there_are() -> Result<()> {
-    let bus = dotroute::connect("mem://").await?;
+    let directory = tempfile::tempdir()?;
+    let bus = dotroute::connect(format!("file://{}", directory.path().display())).await?;
     work(&bus, Some("jobs")).await?;
     bus.publish("lost", &1).await?;
-    let text = scrape(&Metrics::new(bus)).await;
+    let text = Metrics::new(bus).render().await;
     let names = |text: &'_ str, before, after| -> BTreeSet<String> {
         let lines = text.lines().filter_map(|line| line.strip_prefix(before));
         lines.filter_map(|line| Some(line.split_once(after)?.0.to_owned())).collect()

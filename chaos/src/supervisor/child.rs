@@ -55,7 +55,8 @@ impl Spawner {
         let log = File::options().create(true).append(true).open(log)?;
         let (input, control) = io::pipe()?;
         let mut command = Command::new(&self.program);
-        command.args(["child", &format!("{role:?}").to_lowercase(), &id.to_string()]);
+        let role = clap::ValueEnum::to_possible_value(&role).context("a role has no name")?;
+        command.args(["child", role.get_name(), &id.to_string()]);
         command.arg(self.recorder.origin.to_string()).arg(&self.directory).arg(address);
         let mut process = Process::spawn(command.stdin(input).stdout(Stdio::piped()).stderr(log))?;
 

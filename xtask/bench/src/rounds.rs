@@ -89,7 +89,8 @@ impl Rounds {
 
 async fn run_job(mut command: Command, job: &Job) -> Result<Reading> {
     command.args(["--job", &serde_json::to_string(job)?]).stdin(Stdio::null()).kill_on_drop(true);
-    let output = timeout(TIMEOUT + job.length, command.output()).await.context("it never finished")?;
+    let output =
+        timeout(TIMEOUT + job.length, command.output()).await.context("it never finished")?;
     let output =
         output.with_context(|| format!("cannot run {:?}", command.as_std().get_program()))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
