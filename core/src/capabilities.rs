@@ -31,12 +31,19 @@ pub enum Capability {
     FlowControl,
     /// It follows [`ConsumerSpec::clears_suspects`](crate::transport::ConsumerSpec::clears_suspects).
     Clearing,
+    /// It keeps a queue's [`labels`](crate::QueueSpec::labels), and follows its
+    /// [`exclusive`](crate::QueueSpec::exclusive), [`auto_delete`](crate::QueueSpec::auto_delete) and
+    /// [`delivery_limit`](crate::QueueSpec::delivery_limit), a declaration's
+    /// [`precondition`](crate::Declaration::precondition), and the queries and commands that say so.
+    Lifecycle,
+    /// It keeps [shared records](crate::Bus::record).
+    Records,
 }
 
 impl Attachment for Capability {}
 
 impl Capability {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 9] = [
         Self::Pipelining,
         Self::Restoring,
         Self::Abandoning,
@@ -44,6 +51,8 @@ impl Capability {
         Self::Lanes,
         Self::FlowControl,
         Self::Clearing,
+        Self::Lifecycle,
+        Self::Records,
     ];
 
     /// It, if it is `needed`.
@@ -64,6 +73,10 @@ impl Capability {
             Self::Lanes => "keys, partitions or priorities",
             Self::FlowControl => "rates, pausing or evicting",
             Self::Clearing => "clearing suspects",
+            Self::Lifecycle => {
+                "labels, temporary queues, delivery limits, preconditions or the stats of one queue"
+            }
+            Self::Records => "shared records",
         }
     }
 }

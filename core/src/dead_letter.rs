@@ -86,4 +86,9 @@ impl Failure {
             format!("delivered {times} times, and each consumer vanished while holding it");
         Self { reason, attempts: times }
     }
+
+    /// The same in a queue with a [`delivery_limit`](crate::QueueSpec::delivery_limit).
+    pub fn exhausted(deliveries: u32) -> Self {
+        Self::new("delivered as often as its queue allows, and never settled", deliveries)
+    }
 }

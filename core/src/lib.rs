@@ -14,6 +14,7 @@ pub mod conformance;
 #[doc(hidden)]
 mod connection;
 mod dead_letter;
+mod declaration;
 mod duration;
 mod error;
 mod event;
@@ -64,6 +65,7 @@ pub use bus::{
 pub use bus::{HandlerService, layered, service};
 pub use bytes::Bytes;
 pub use dead_letter::{DeadLetter, Failure};
+pub use declaration::{Declaration, Precondition};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use handler_error::{
@@ -76,7 +78,7 @@ pub use message::{
     ContentType, Envelope, FromPayload, Headers, IntoPayload, Json, Message, MessageId, Raw,
 };
 pub use name::{Pattern, QueueName, Topic};
-pub use queue_spec::{Declaration, OnExpiry, Overflow, QueueSpec};
+pub use queue_spec::{OnExpiry, Overflow, QueueSpec};
 pub use rate::Rate;
 pub use receipt::Receipt;
 pub use retry::Retry;
@@ -84,6 +86,7 @@ pub use scheduled::Scheduled;
 pub use stats::{
     ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Stats, StoreStats, TopicStats,
 };
+pub use transport::DeleteIf;
 
 /// The state machines, for the transports and the simulation of this workspace. Any release can
 /// change them.
@@ -104,6 +107,7 @@ pub mod internal {
         requester::{CORRELATION_ID, FAILED, PendingRequest, REPLY_STATUS, REPLY_TO, Requester},
         server::{ConnectionId, Server, protocol},
         subscriber::{Call, Effect, Phase, Returned, Stop, Subscriber, SubscriberStep},
+        throttle::Throttle,
         worker::{Attempt, Ending, Gathered, WorkerOptions},
     };
 }

@@ -38,6 +38,11 @@ pub const MAX_DELIVERIES: u32 = 20;
 /// [clears](crate::transport::ConsumerSpec::clears_suspects) them. Later ones travel alone.
 pub const SUSPECTS_TOGETHER: [u64; 2] = [1_024, 32];
 
+/// The most bytes in the names and values of one queue's labels.
+pub const LABEL_BYTES: usize = 4 * 1024;
+/// The most shared records of an exchange. A key and a value have up to [`NAME_BYTES`] each.
+pub const RECORDS: usize = 10_000;
+
 /// The most partitions of a queue.
 pub const PARTITIONS: u32 = 1_024;
 /// The most priorities of a queue.

@@ -99,7 +99,7 @@ impl Notice {
                 tracing::warn!(
                     ?queue,
                     left,
-                    "a private queue went with its session, not yet empty"
+                    "a queue went with its session or its last consumer, not yet empty"
                 );
             }
             Self::Abandoned { queue, id } => {

@@ -1,6 +1,9 @@
-//! What a queue is declared to be, and how declarations combine.
+//! What a queue is declared to be.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +79,19 @@ pub struct QueueSpec {
     /// Whether it hands out nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
+    /// Notes for programs, which change nothing.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Whether it belongs to the session that made it, and goes with that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exclusive: Option<bool>,
+    /// Whether it goes with its last consumer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_delete: Option<bool>,
+    /// The delivery on which a message that is abandoned becomes a dead letter. A queue that states
+    /// this has no suspects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery_limit: Option<u32>,
 }
 
 impl QueueSpec {
@@ -134,6 +150,20 @@ impl QueueSpec {
         self.paused == Some(true)
     }
 
+    /// Whether it belongs to the session that made it.
+    pub fn exclusive(&self) -> bool {
+        self.exclusive == Some(true)
+    }
+
+    /// Whether it goes with its last consumer.
+    pub fn auto_delete(&self) -> bool {
+        self.auto_delete == Some(true)
+    }
+
+    pub(crate) fn label_bytes(&self) -> usize {
+        self.labels.iter().map(|(name, value)| name.len() + value.len()).sum()
+    }
+
     /// What decides a message's partition, if it has partitions.
     pub fn partition_by(&self) -> Option<PartitionBy> {
         self.partitions.map(|_| self.partition_by.clone().unwrap_or_default())
@@ -150,13 +180,32 @@ impl QueueSpec {
     pub fn needs(&self) -> impl Iterator<Item = Capability> + use<> {
         let has_lanes =
             self.partitions.or(self.priorities).is_some() || self.partition_by.is_some();
+        let has_lifecycle = self.exclusive.or(self.auto_delete).is_some()
+            || self.delivery_limit.is_some()
+            || !self.labels.is_empty();
         [
             Capability::Scheduling.when(self.is_timed()),
             Capability::Lanes.when(has_lanes),
             Capability::FlowControl.when(self.rate.is_some() || self.paused.is_some()),
+            Capability::Lifecycle.when(has_lifecycle),
         ]
         .into_iter()
         .flatten()
+    }
+
+    pub(crate) fn check(&self, queue: &QueueName) -> Result<()> {
+        if self.label_bytes() > limits::LABEL_BYTES {
+            let most = limits::LABEL_BYTES;
+            let cause =
+                format!("the labels of the queue {queue:?} pass {most} bytes; shorten them");
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        }
+        if self.delivery_limit == Some(0) {
+            return Err(Error::invalid(format!(
+                "the queue {queue:?} could deliver nothing; set its delivery limit to 1 or more"
+            )));
+        }
+        self.check_lanes(queue)
     }
 
     fn check_lanes(&self, queue: &QueueName) -> Result<()> {
@@ -187,68 +236,6 @@ impl QueueSpec {
     }
 }
 
-/// A request to create a queue or to change it. It never touches the backlog.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Declaration {
-    /// The queue.
-    pub queue: QueueName,
-    /// The bindings to add and the options to set.
-    #[serde(default)]
-    pub spec: QueueSpec,
-    /// Whether the bindings that `spec` lacks are removed.
-    #[serde(default)]
-    pub exact: bool,
-}
-
-impl Declaration {
-    /// A declaration that adds the bindings of `spec` and sets its stated options.
-    pub fn new(queue: QueueName, spec: QueueSpec) -> Self {
-        Self { queue, spec, exact: false }
-    }
-
-    /// What the queue becomes, given what it is. A declaration that states nothing creates nothing.
-    ///
-    /// A backend also refuses to change the partitions or priorities of a queue that has messages,
-    /// with [`queue_not_empty`].
-    pub fn apply(&self, current: Option<&QueueSpec>) -> Result<QueueSpec> {
-        let stated = &self.spec;
-        if stated.capacity == Some(0) || stated.max_bytes == Some(0) {
-            let queue = &self.queue;
-            return Err(Error::invalid(format!(
-                "the queue {queue:?} could hold nothing; set its capacity and byte limit to 1 or more"
-            )));
-        }
-        stated.ttl.map(|ttl| duration::check_lifetime("a ttl", ttl)).transpose()?;
-        stated.rate.map(Rate::check).transpose()?;
-        if current.is_none() && !self.exact && *stated == QueueSpec::default() {
-            return Err(queue_not_found(&self.queue));
-        }
-        let new = QueueSpec::default();
-        let (current, mut bindings) = (current.unwrap_or(&new), stated.bindings.clone());
-        if !self.exact {
-            bindings.extend(current.bindings.iter().cloned());
-        }
-        let spec = QueueSpec {
-            bindings,
-            capacity: stated.capacity.or(current.capacity),
-            max_bytes: stated.max_bytes.or(current.max_bytes),
-            overflow: stated.overflow.or(current.overflow),
-            single_active: stated.single_active.or(current.single_active),
-            observer: stated.observer.or(current.observer),
-            catch_unrouted: stated.catch_unrouted.or(current.catch_unrouted),
-            ttl: stated.ttl.or(current.ttl),
-            on_expiry: stated.on_expiry.or(current.on_expiry),
-            partitions: stated.partitions.or(current.partitions),
-            partition_by: stated.partition_by.clone().or_else(|| current.partition_by.clone()),
-            priorities: stated.priorities.or(current.priorities),
-            rate: stated.rate.or(current.rate).filter(|&rate| rate != Rate::UNLIMITED),
-            paused: stated.paused.or(current.paused).filter(|&paused| paused),
-        };
-        spec.check_lanes(&self.queue).map(|()| spec)
-    }
-}
-
 /// The error for a queue that does not exist.
 pub fn queue_not_found(queue: &QueueName) -> Error {
     Error::new(
@@ -262,6 +249,13 @@ pub fn queue_not_empty(queue: &QueueName) -> Error {
     Error::invalid(format!(
         "the queue {queue:?} holds messages, so its partitions or priorities cannot change; drain or purge it first"
     ))
+}
+
+/// The error for a queue that is to be deleted only if it has no consumers, or no messages.
+pub fn queue_in_use(queue: &QueueName, has_consumers: bool) -> Error {
+    let (what, way_out) =
+        if has_consumers { ("consumers", "stop them") } else { ("messages", "drain it") };
+    Error::invalid(format!("the queue {queue:?} has {what}; {way_out}, or delete it regardless"))
 }
 
 /// The error for a consumer that a queue does not have.

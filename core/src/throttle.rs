@@ -10,8 +10,9 @@ use crate::QueueName;
 const PERIOD: Duration = Duration::from_secs(10);
 const LINES_PER_PERIOD: u32 = 10;
 
+/// Lets ten lines through in ten seconds.
 #[derive(Debug, Default)]
-pub(crate) struct Throttle {
+pub struct Throttle {
     period_began: Option<Instant>,
     lines: u32,
     skipped: u64,
@@ -19,7 +20,7 @@ pub(crate) struct Throttle {
 
 impl Throttle {
     /// If a line may be logged now: how many were skipped since the last.
-    pub(crate) fn admit(&mut self, now: Instant) -> Option<u64> {
+    pub fn admit(&mut self, now: Instant) -> Option<u64> {
         if self.period_began.is_none_or(|began| now >= began + PERIOD) {
             (self.period_began, self.lines) = (Some(now), 0);
         }

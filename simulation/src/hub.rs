@@ -116,7 +116,7 @@ impl Hub {
                 }
             }
             (ToHub::Request(call, request), Some(connection)) => {
-                self.server.receive(now, connection, call, request);
+                self.server.receive(now, connection, call, *request);
             }
             (ToHub::Close, Some(connection)) => self.disconnect(world, connection),
             (_, None) => {}

@@ -28,6 +28,8 @@ pub(crate) struct Plan {
     /// So few that one burst makes several batches in flight.
     pub(crate) batch_messages: usize,
     pub(crate) narrow_capacity: u64,
+    /// Of the narrow queue. It is never reached, but takes away the queue's suspects.
+    pub(crate) delivery_limit: Option<u32>,
     /// Whether it has requests, and the timed and the partitioned queue. If not, some hubs and clients stand for the
     /// first release.
     pub(crate) is_timed: bool,
@@ -58,6 +60,7 @@ impl Plan {
             priorities: (one_of(&[0, 1]) == 1).then_some(3),
             per_second: (one_of(&[0, 1]) == 1).then_some(50),
             queue_ttl: Some(one_of(&[0, 0, 1, 5]) * SECOND).filter(|&ttl| ttl > 0),
+            delivery_limit: (one_of(&[0, 1]) == 1).then_some(u32::MAX),
         }
     }
 }

@@ -34,6 +34,7 @@ pub(crate) fn declaration(queue: Queue, plan: &Plan) -> Result<Declaration> {
         }
         Queue::Narrow => {
             (spec.capacity, spec.overflow) = (Some(plan.narrow_capacity), Some(Overflow::Wait));
+            spec.delivery_limit = plan.delivery_limit.filter(|_| plan.is_timed);
             &["*.*.asia.#"]
         }
         Queue::Partitioned => {

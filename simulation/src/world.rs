@@ -22,7 +22,7 @@ pub(crate) type SocketId = u64;
 
 pub(crate) enum ToHub {
     Hello(Box<Hello>),
-    Request(u64, Request<'static>),
+    Request(u64, Box<Request<'static>>),
     Close,
 }
 

@@ -1,7 +1,7 @@
 //! All that the page draws, as it is sent. Matching is done here, so the page knows no routing rule.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -57,6 +57,10 @@ struct QueueView<'a> {
     priorities: Option<u32>,
     rate: Option<String>,
     paused: bool,
+    exclusive: bool,
+    auto_delete: bool,
+    delivery_limit: Option<u32>,
+    labels: &'a BTreeMap<String, String>,
     consumers: Vec<ConsumerView<'a>>,
     ready: u64,
     in_flight: u64,
@@ -174,6 +178,10 @@ impl<'a> QueueView<'a> {
             priorities: spec.priorities,
             rate: spec.rate.map(|rate| rate.to_string()),
             paused: spec.paused(),
+            exclusive: spec.exclusive(),
+            auto_delete: spec.auto_delete(),
+            delivery_limit: spec.delivery_limit,
+            labels: &spec.labels,
             consumers: queue.consumers.iter().map(ConsumerView::new).collect(),
             ready: queue.ready,
             in_flight: queue.in_flight,

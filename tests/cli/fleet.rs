@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::site::Site;
 
-on_every_backend! {
+on_every_backend! {a_queue_can_have_labels_a_delivery_limit_and_an_end,
+
     keys_and_priorities_are_shown_and_kept,
     a_paused_queue_delivers_nothing_until_it_is_resumed,
     an_evicted_consumer_fails_and_its_message_comes_again,
@@ -73,4 +74,14 @@ async fn nonsense_is_refused_with_the_cause(site: &Site) {
     ] {
         site.run(command).await.fails(2, cause);
     }
+}
+
+async fn a_queue_can_have_labels_a_delivery_limit_and_an_end(site: &Site) {
+    site.ok("declare jobs job --label team=a=b --delivery-limit 3 --auto-delete").await;
+    let queue = site.queue("jobs").await;
+    assert_eq!(queue["labels"]["team"], "a=b");
+    assert_eq!((&queue["delivery_limit"], &queue["exclusive"]), (&3.into(), &false.into()));
+    site.publish("job", [1]).await;
+    site.ok("consume jobs --count 1").await;
+    assert!(site.queue("jobs").await.is_null());
 }

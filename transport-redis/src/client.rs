@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Instant};
 use dotroute_core::{
     Error, ErrorKind, QueueSpec, Result,
     transport::{
-        Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration, Query,
+        Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration, DeleteIf, Query,
         Reconnection, Routing, Settings, Transport, async_trait, consumer_not_found,
     },
 };
@@ -128,7 +128,10 @@ impl Transport for RedisTransport {
 
     async fn inspect(&self, query: &Query) -> Result<Answer> {
         let connection = &self.connection();
-        if !matches!(query, Query::Route(_) | Query::Depth(_) | Query::Specs(_) | Query::Clock) {
+        if !matches!(
+            query,
+            Query::Route(_) | Query::Depth(_) | Query::Specs(_) | Query::Clock | Query::Records(_)
+        ) {
             admin::advance(connection).await?;
         }
         Ok(match query {
@@ -139,6 +142,12 @@ impl Transport for RedisTransport {
             Query::Stats => {
                 self.topics.report(connection).await?;
                 Answer::Stats(admin::stats(connection).await?)
+            }
+            Query::Queue(queue) => {
+                Answer::Queue(Box::new(admin::queue_stats(connection, queue).await?))
+            }
+            Query::Records(key) => {
+                Answer::Records(connection.call(&lua::RECORDS).arg(key).run().await?)
             }
             Query::Route(topic) => {
                 let catalog = &mut self.publisher.catalog.lock().await;
@@ -173,6 +182,17 @@ impl Transport for RedisTransport {
             }
             Command::Purge(queue) => connection.call(&lua::PURGE).queue(queue).run().await,
             Command::Delete(queue) => connection.call(&lua::DELETE).queue(queue).run().await,
+            Command::DeleteIf { queue, condition } => {
+                let call = connection.call(&lua::DELETE).queue(queue);
+                call.arg(*condition != DeleteIf::Empty)
+                    .arg(*condition != DeleteIf::Unused)
+                    .run()
+                    .await
+            }
+            Command::SwapRecord { key, expected, next } => {
+                let values = serde_json::json!({ "expected": expected, "next": next });
+                connection.call(&lua::SWAP_RECORD).arg(key).json(&values).run().await
+            }
             Command::Redrive { queue, ids } => {
                 admin::clear_dead(connection, queue, "redrive", ids.as_deref()).await
             }

@@ -37,6 +37,8 @@ pub(crate) struct Saved {
     /// The private queues that clients are likely to declare again.
     pub(crate) awaited: Vec<(String, QueueName)>,
     pub(crate) clients: Vec<(String, SavedClient)>,
+    /// The exchange, key and value of each shared record.
+    pub(crate) records: Vec<(String, String, String)>,
 }
 
 impl Broker {
@@ -47,12 +49,13 @@ impl Broker {
 
     /// Makes a new broker durable, with this state.
     pub(crate) fn load(&mut self, now: Now, saved: Saved) -> Result<()> {
-        let Saved { commit, earlier_epochs, last_session, queues, awaited, clients } = saved;
+        let Saved { commit, earlier_epochs, last_session, queues, awaited, clients, records } =
+            saved;
         let mut commits = Box::<Commits>::default();
         (commits.taken, commits.made, commits.earlier) = (commit, commit, earlier_epochs);
         self.commits = Some(commits);
         self.sessions.load(now, last_session, clients);
-        self.exchanges.load(now.wall, queues, awaited)
+        self.exchanges.load(now.wall, queues, awaited, records)
     }
 
     pub fn has_changes(&self) -> bool {

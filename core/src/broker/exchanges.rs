@@ -39,6 +39,8 @@ const SHORTEST_REASON_BYTES: usize = 16;
 // Estimates, in bytes, of what the exchange keeps.
 const QUEUE_BYTES: u64 = 1_024;
 const CONSUMER_BYTES: u64 = 1_024;
+const RECORD_BYTES: u64 = 640;
+const LABEL_BYTES: u64 = 64;
 const LANE_BYTES: u64 = 256;
 const WORD_BYTES: u64 = 96;
 
@@ -73,7 +75,8 @@ fn queue_footprint(spec: &QueueSpec) -> u64 {
         WORD_BYTES * (1 + pattern.words().count() as u64) + 2 * pattern.as_str().len() as u64
     };
     let lanes = spec.lanes().map_or(0, |rule| LANE_BYTES * u64::from(rule.count()));
-    QUEUE_BYTES + lanes + spec.bindings.iter().map(binding).sum::<u64>()
+    let labels = LABEL_BYTES * spec.labels.len() as u64 + spec.label_bytes() as u64;
+    QUEUE_BYTES + lanes + labels + spec.bindings.iter().map(binding).sum::<u64>()
 }
 
 /// The message with its payload on `meter`, if that is worth it.
@@ -94,7 +97,8 @@ impl Exchanges {
         let limit = self.limits.map_or(usize::MAX, |limits| limits.exchanges);
         if self.hosted.len() >= limit && self.find(|hosted| hosted.name == name).is_none() {
             let unused = self.find(|Hosted { users, exchange, .. }| {
-                users + exchange.queues().len() == 0 && !exchange.has_changes()
+                users + exchange.queues().len() + exchange.record_count() == 0
+                    && !exchange.has_changes()
             });
             self.hosted.remove(unused.ok_or_else(|| {
                 full(format!(
@@ -182,10 +186,16 @@ impl Exchanges {
         exchange.declare(session, declaration)
     }
 
+    pub(super) fn make_room_for_record(&mut self) -> Result<()> {
+        self.limits.map_or(Ok(()), |limits| self.grow_topology(limits, RECORD_BYTES))
+    }
+
     fn count_topology(&mut self) {
         let count = |exchange: &Exchange| {
             let queues = exchange.queues().map(|(_, spec)| queue_footprint(spec));
-            queues.sum::<u64>() + CONSUMER_BYTES * exchange.consumer_count() as u64
+            queues.sum::<u64>()
+                + CONSUMER_BYTES * exchange.consumer_count() as u64
+                + RECORD_BYTES * exchange.record_count() as u64
         };
         self.topology_bytes = self.iter().map(count).sum();
     }
@@ -333,6 +343,7 @@ impl Exchanges {
         now: Timestamp,
         queues: Vec<(String, SavedQueue)>,
         awaited: Vec<(String, QueueName)>,
+        records: Vec<(String, String, String)>,
     ) -> Result<()> {
         self.is_durable = true;
         for (exchange, queue) in queues {
@@ -344,6 +355,11 @@ impl Exchanges {
             let id = self.enter(&exchange);
             self.leave(id);
             self.restoring(id).await_queue(queue);
+        }
+        for (exchange, key, value) in records {
+            let id = self.enter(&exchange);
+            self.leave(id);
+            self.get(id).load_record(key, value);
         }
         self.count_topology();
         Ok(())

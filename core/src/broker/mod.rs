@@ -301,6 +301,9 @@ impl Broker {
         command: &Command,
         progress: &mut Progress,
     ) -> Result<Poll<u64>> {
+        if matches!(command, Command::SwapRecord { expected: None, next: Some(_), .. }) {
+            self.exchanges.make_room_for_record()?;
+        }
         let restoring = self.exchanges.restoring(session.exchange);
         match command {
             Command::Restoring(true) => restoring.begin(now, session.number),
@@ -387,8 +390,10 @@ impl Broker {
     /// Creates a named queue before any client has come.
     pub fn declare_at_start(&mut self, exchange: &str, declaration: &Declaration) -> Result<()> {
         let queue = &declaration.queue;
-        if queue.is_private() {
-            let message = format!("the queue {queue:?} would be nobody's; drop the `~` from it");
+        if queue.is_private() || declaration.spec.exclusive() {
+            let message = format!(
+                "the queue {queue:?} would be nobody's; drop the `~` from it, and do not make it exclusive"
+            );
             return Err(Error::invalid(message));
         }
         self.exchanges.make_room_for(exchange)?;

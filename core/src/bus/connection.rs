@@ -144,7 +144,7 @@ impl SharedConnection {
 
     /// One attempt to declare a queue.
     pub(super) async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec> {
-        self.transport.capabilities().allow(declaration.spec.needs())?;
+        self.transport.capabilities().allow(declaration.needs())?;
         let began = self.machine.lock().declared.begin_declaring();
         let spec = self.transport.declare(declaration).await?;
         self.machine.lock().declared.remember(declaration.queue.clone(), spec.clone(), began);

@@ -10,6 +10,7 @@ mod health;
 mod operating;
 mod publishing;
 mod reconnecting;
+mod records;
 #[cfg(any(feature = "cron", feature = "conformance"))]
 mod recurring;
 mod requesting;

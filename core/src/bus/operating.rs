@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::connection::now;
 use crate::{
-    Bus, DeadLetter, Error, ErrorKind, HandlerStats, Message, MessageId, Pattern, QueueName,
-    QueueStats, Result, Route, Scheduled, Stats, Topic,
+    Bus, DeadLetter, DeleteIf, Error, ErrorKind, HandlerStats, Message, MessageId, Pattern,
+    QueueName, QueueStats, Result, Route, Scheduled, Stats, Topic,
     subscriber::Subscriber,
     transport::{Answer, Capability, Command, Query, consumer_not_found, queue_not_found},
 };
@@ -24,6 +24,14 @@ impl Bus {
         stats.late_replies = self.late_replies();
         stats.url = connection.transport.settings().url.clone();
         Ok(stats)
+    }
+
+    /// The stats of one queue, at a cost that does not grow with the others.
+    pub async fn queue_stats(&self, queue: impl AsRef<str>) -> Result<QueueStats> {
+        match self.inner.connection.inspect(&Query::Queue(QueueName::new(queue.as_ref())?)).await? {
+            Answer::Queue(stats) => Ok(*stats),
+            _ => Err(Error::wrong_answer()),
+        }
     }
 
     /// The time and failures of each handler that this bus runs now.
@@ -136,10 +144,20 @@ impl Bus {
     /// Returns how many messages were still queued.
     pub async fn delete(&self, queue: impl AsRef<str>) -> Result<u64> {
         let queue = QueueName::new(queue.as_ref())?;
-        let discarded = self.inner.connection.manage(&Command::Delete(queue.clone())).await;
+        self.delete_by(&Command::Delete(queue.clone()), &queue).await
+    }
+
+    /// The same if `condition` holds at that instant. Otherwise it fails with [`ErrorKind::InvalidInput`].
+    pub async fn delete_if(&self, queue: impl AsRef<str>, condition: DeleteIf) -> Result<u64> {
+        let queue = QueueName::new(queue.as_ref())?;
+        self.delete_by(&Command::DeleteIf { queue: queue.clone(), condition }, &queue).await
+    }
+
+    async fn delete_by(&self, command: &Command, queue: &QueueName) -> Result<u64> {
+        let discarded = self.inner.connection.manage(command).await;
         // If an earlier try lost its answer, lost state must not bring the queue back either.
         if discarded.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {
-            self.inner.connection.update(|machine| machine.declared.forget(&queue));
+            self.inner.connection.update(|machine| machine.declared.forget(queue));
         }
         discarded
     }

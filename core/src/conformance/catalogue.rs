@@ -168,6 +168,16 @@ macro_rules! __conformance_scenarios {
                 any_client_can_take_part_in_a_request
                 a_handler_can_finish_its_request_during_a_shutdown
             ]
+            lifecycle: [
+                a_declaration_can_have_a_precondition
+                an_exclusive_queue_is_its_makers_and_goes_with_it
+                an_auto_delete_queue_goes_with_its_last_consumer
+                a_queue_is_deleted_only_if_the_condition_holds
+                one_message_can_be_taken_and_its_outcome_awaited
+                a_prefetch_can_change_while_it_is_in_use
+                requeued_messages_are_marked_and_with_a_limit_no_suspects
+                a_shared_record_changes_only_as_expected
+            ]
             stopping: [
                 stop_consuming_drains_private_queues_and_hands_back_the_rest
                 shutdown_lets_a_handler_finish_and_publish

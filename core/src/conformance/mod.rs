@@ -12,6 +12,7 @@ mod contract;
 mod dead_letters;
 mod fleet;
 mod handlers;
+mod lifecycle;
 mod messages;
 mod overflow;
 mod queues;

@@ -43,6 +43,10 @@ impl Declared {
 
     /// Notes what a queue was when this client declared it.
     pub fn remember(&mut self, queue: QueueName, spec: QueueSpec, began: u64) {
+        // Restored for a consumer that has gone meanwhile, it would stay for good.
+        if (spec.exclusive() || spec.auto_delete()) && !queue.is_private() {
+            return self.forget(&queue);
+        }
         // A refresh that began meanwhile left it out, and the answers can come in any order.
         self.is_stale |= began != self.refreshes && !queue.is_private();
         self.asked.remove(&queue);
@@ -96,7 +100,7 @@ impl Declared {
         self.is_stale |= !is_current;
         match spec {
             _ if !is_current => {}
-            Some(spec) => drop(self.specs.insert(queue.clone(), Remembered::new(spec))),
+            Some(spec) => self.remember(queue.clone(), spec, self.refreshes),
             None => self.forget(queue),
         }
     }

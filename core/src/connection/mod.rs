@@ -56,7 +56,7 @@ pub enum ConnectionStep {
 /// A part of restoring.
 #[derive(Clone, Debug)]
 pub enum RestoreCall {
-    Declare(Declaration),
+    Declare(Box<Declaration>),
     /// `Command::Restoring`
     Hold(bool),
 }
@@ -177,7 +177,7 @@ impl Connection {
         let mut calls = Vec::new();
         for declaration in Vec::from_iter(self.declared.declarations(is_lost)) {
             match capabilities.allow(declaration.spec.needs()) {
-                Ok(()) => calls.push(RestoreCall::Declare(declaration)),
+                Ok(()) => calls.push(RestoreCall::Declare(Box::new(declaration))),
                 Err(cause) => self.cannot_restore(declaration.queue, cause),
             }
         }
@@ -197,10 +197,8 @@ impl Connection {
         for (call, result) in rounds.pop_front().into_iter().flatten().zip(results) {
             match (call, result) {
                 (_, Ok(())) => {}
-                (RestoreCall::Declare(Declaration { queue, .. }), Err(cause))
-                    if !cause.is_transient() =>
-                {
-                    self.cannot_restore(queue, cause);
+                (RestoreCall::Declare(declaration), Err(cause)) if !cause.is_transient() => {
+                    self.cannot_restore(declaration.queue, cause);
                 }
                 (_, Err(cause)) => return self.attempt_failed(now, cause),
             }

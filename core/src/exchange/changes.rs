@@ -61,6 +61,8 @@ pub(crate) struct ExchangeChanges {
     pub(crate) queues: Vec<QueueChanges>,
     /// Whether each of these private queues exists now.
     pub(crate) private: BTreeMap<QueueName, bool>,
+    /// The value that each of these shared records has now.
+    pub(crate) records: BTreeMap<String, Option<String>>,
 }
 
 /// A named queue as a store has it.
@@ -86,5 +88,6 @@ impl ExchangeLog {
         self.changed.is_empty()
             && self.changes.deleted.is_empty()
             && self.changes.private.is_empty()
+            && self.changes.records.is_empty()
     }
 }

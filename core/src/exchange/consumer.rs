@@ -34,6 +34,7 @@ pub(super) struct Consumer {
     /// Whether it is among its queue's waiting consumers.
     pub(super) waiting: bool,
     pub(super) lacks: Capabilities,
+    pub(super) takes_one: bool,
     /// The revision of its queue's terms that it is known to have.
     pub(super) terms: u32,
     /// Whether one of its partitions may have a message for it, and the one whose turn is next.
@@ -86,6 +87,7 @@ impl Consumer {
             window: Window::default(),
             waiting: false,
             lacks: spec.lacks,
+            takes_one: spec.takes_one,
             terms: 0,
             may_be_served: true,
             next_partition: 0,
@@ -145,8 +147,8 @@ impl Consumer {
         self.window.bytes.saturating_sub(self.load.bytes)
     }
 
-    pub(super) fn hold(&mut self, now: Timestamp, run: Run, load: Load) {
-        if is_suspect(run.deliveries) {
+    pub(super) fn hold(&mut self, now: Timestamp, run: Run, load: Load, has_suspects: bool) {
+        if has_suspects && is_suspect(run.deliveries) {
             self.suspects.count += run.len() as u32;
             self.suspects.delivery = run.deliveries;
         }

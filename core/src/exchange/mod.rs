@@ -16,6 +16,7 @@ mod queue;
 mod queues;
 mod ready;
 mod recent;
+pub(crate) mod records;
 mod remembered;
 mod router;
 pub(crate) mod schedule;
@@ -33,6 +34,7 @@ pub(crate) use operating::page;
 pub use queue::Leased;
 use queue::{Queue, check_consumer};
 use queues::Queues;
+use records::Records;
 pub use router::{Router, Target};
 #[doc(hidden)]
 pub use topic_counts::TopicCounts;
@@ -61,6 +63,7 @@ pub struct Exchange {
     /// Consumers that are yet to be closed, but no queue's any more.
     evicted: BTreeSet<ConsumerKey>,
     private_queues: BTreeMap<u64, BTreeSet<QueueName>>,
+    records: Records,
 }
 
 impl Exchange {
@@ -77,12 +80,12 @@ impl Exchange {
         self.queues.timers().first()
     }
 
-    /// Creates or changes a queue. A private one belongs to `session`.
+    /// Creates or changes a queue. A private or exclusive one belongs to `session`.
     pub fn declare(&mut self, session: u64, declaration: &Declaration) -> Result<QueueSpec> {
         let name = &declaration.queue;
         let spec = declaration.apply(self.spec_for(session, name)?)?;
         self.queues.router().get(name).map(|target| target.state.check(&spec)).transpose()?;
-        let owner = name.is_private().then_some(session);
+        let owner = (name.is_private() || spec.exclusive()).then_some(session);
         self.queues.configure(name, &spec, owner);
         if owner.is_some() {
             self.private_queues.entry(session).or_default().insert(name.clone());
@@ -219,7 +222,14 @@ impl Exchange {
     pub fn close(&mut self, now: Timestamp, consumer: ConsumerKey) {
         self.advance(now);
         if let Some(name) = self.consumers.remove(&consumer) {
-            self.queues.change_terms(&name, |queue| queue.detach(now, consumer));
+            let detach = |queue: &mut Queue| {
+                let is_last = queue.goes_with(consumer);
+                queue.detach(now, consumer);
+                is_last
+            };
+            if self.queues.change_terms(&name, detach) == Some(true) {
+                self.discard(name);
+            }
         }
         self.evicted.remove(&consumer);
     }
@@ -230,9 +240,14 @@ impl Exchange {
             self.close(now, consumer);
         }
         for queue in self.private_queues.remove(&session).unwrap_or_default() {
-            if let Some(left @ 1..) = self.delete(&queue) {
-                self.notify(Notice::LeftBehind { queue, left });
-            }
+            self.discard(queue);
+        }
+    }
+
+    /// Deletes a queue that nobody has asked to delete.
+    fn discard(&mut self, queue: QueueName) {
+        if let Some(left @ 1..) = self.delete(&queue) {
+            self.notify(Notice::LeftBehind { queue, left });
         }
     }
 
@@ -300,6 +315,10 @@ impl Exchange {
 
     pub(crate) fn has_consumer(&self, consumer: ConsumerKey) -> bool {
         self.consumers.contains_key(&consumer) || self.evicted.contains(&consumer)
+    }
+
+    pub(crate) fn record_count(&self) -> usize {
+        self.records.len()
     }
 
     /// How many consumers there are in all.
@@ -380,6 +399,10 @@ impl Exchange {
         Declaration { exact: true, ..Declaration::new(saved.name.clone(), saved.spec.clone()) }
             .apply(None)?;
         self.queues.load(now, saved)
+    }
+
+    pub(crate) fn load_record(&mut self, key: String, value: String) {
+        self.records.insert(key, value);
     }
 
     /// The messages and dead letters that would go with it.

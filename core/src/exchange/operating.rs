@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, MessageId, QueueName, Result, Stats, limits,
-    transport::{Answer, Command, Query, Timestamp, consumer_not_found, queue_not_found},
+    transport::{
+        Answer, Command, DeleteIf, Query, Timestamp, consumer_not_found, queue_in_use,
+        queue_not_found,
+    },
 };
 
 /// The start of `items` that makes one page of an answer: see [`Query`].
@@ -47,6 +50,11 @@ impl Exchange {
                 Answer::Scheduled(page(scheduled, *limit, |it| it.message.size()))
             }
             Query::Stats => Answer::Stats(self.stats(now)),
+            Query::Queue(queue) => {
+                let target = self.target(queue)?;
+                Answer::Queue(Box::new(target.state.stats(now, target.spec())))
+            }
+            Query::Records(key) => Answer::Records(self.records.find(key.as_deref())),
             Query::Route(topic) => Answer::Route(self.queues.router().explain(topic)),
             Query::Depth(names) => {
                 let router = self.queues.router();
@@ -146,6 +154,23 @@ impl Exchange {
                 Ok(count)
             }
             Command::Delete(queue) => self.delete(queue).ok_or_else(|| queue_not_found(queue)),
+            Command::DeleteIf { queue: name, condition } => {
+                let queue = &self.target(name)?.state;
+                let has_consumers = *condition != DeleteIf::Empty && queue.users().next().is_some();
+                let has_messages =
+                    *condition != DeleteIf::Unused && queue.depth() + queue.scheduled() > 0;
+                if has_consumers || has_messages {
+                    return Err(queue_in_use(name, has_consumers));
+                }
+                self.delete(name).ok_or_else(|| queue_not_found(name))
+            }
+            Command::SwapRecord { key, expected, next } => {
+                let is_swapped = self.records.swap(key, expected.as_deref(), next.as_deref())?;
+                if is_swapped {
+                    self.queues.log_record(key, next);
+                }
+                Ok(is_swapped.into())
+            }
             Command::Redrive { queue, ids } => {
                 self.change(queue, |queue| queue.redrive(now, &queue.dead.select(ids.as_deref())))
             }

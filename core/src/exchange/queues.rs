@@ -337,8 +337,8 @@ impl Queues {
                 Some(log) if name.is_private() => {
                     _ = log.changes.private.insert(name.clone(), true)
                 }
-                Some(_) => queue.make_durable(),
-                None => {}
+                Some(_) if owner.is_none() => queue.make_durable(),
+                _ => {}
             }
             queue
         });
@@ -360,8 +360,8 @@ impl Queues {
         self.effects.timers.remove(&mut queue);
         match &mut self.effects.log {
             Some(log) if name.is_private() => _ = log.changes.private.insert(name.clone(), false),
-            Some(log) => log.changes.deleted.push(name.clone()),
-            None => {}
+            Some(log) if queue.is_durable() => log.changes.deleted.push(name.clone()),
+            _ => {}
         }
         self.effects.memory -= queue.memory();
         self.effects.woken.extend(queue.consumers());
@@ -429,6 +429,12 @@ impl Queues {
     pub(super) fn forget_private(&mut self, name: QueueName) {
         if let Some(log) = &mut self.effects.log {
             log.changes.private.insert(name, false);
+        }
+    }
+
+    pub(super) fn log_record(&mut self, key: &str, value: &Option<String>) {
+        if let Some(log) = &mut self.effects.log {
+            log.changes.records.insert(key.to_owned(), value.clone());
         }
     }
 

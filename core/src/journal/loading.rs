@@ -104,6 +104,10 @@ impl Loader {
                     LoadedQueue { key: (exchange, name), spec: *spec, totals, rows, items },
                 );
             }
+            Record::Shared { exchange, key, value } => {
+                self.journal.shared_records.insert((exchange.clone(), key.clone()), row);
+                self.saved.records.push((exchange, key, value));
+            }
             Record::Totals { queue, counters, last_dead_letter } => {
                 let queue = self.queue(queue)?;
                 queue.totals = Totals { counters: *counters, last_dead_letter };

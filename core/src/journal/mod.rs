@@ -37,6 +37,8 @@ pub struct Journal {
     queues: BTreeMap<QueueKey, QueueRows>,
     private_queues: BTreeMap<QueueKey, u64>,
     clients: BTreeMap<String, u64>,
+    /// By exchange and key.
+    shared_records: BTreeMap<(String, String), u64>,
 }
 
 impl Journal {
@@ -73,6 +75,15 @@ impl Journal {
             let saved = self.queues.entry(key(&queue.name));
             let saved = saved.or_insert_with(|| QueueRows::new(rows.next_id()));
             saved.apply(exchange, queue, rows, messages);
+        }
+        for (key, value) in changes.records {
+            let place = (exchange.to_owned(), key);
+            rows.delete(self.shared_records.remove(&place));
+            if let Some(value) = value {
+                let (exchange, key) = place.clone();
+                let row = rows.insert(Record::Shared { exchange, key, value });
+                self.shared_records.insert(place, row);
+            }
         }
         for (name, exists) in changes.private {
             rows.delete(self.private_queues.remove(&key(&name)));

@@ -37,6 +37,11 @@ pub(super) enum Record {
         name: QueueName,
         spec: Box<QueueSpec>,
     },
+    Shared {
+        exchange: String,
+        key: String,
+        value: String,
+    },
     Totals {
         queue: u64,
         counters: Box<Counters>,

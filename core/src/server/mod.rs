@@ -204,6 +204,7 @@ impl Server {
             Request::Manage(command) => match &**command {
                 Command::Unbind { queue, .. }
                 | Command::Pause { queue, .. }
+                | Command::DeleteIf { queue, .. }
                 | Command::Delete(queue) => (false, Some(queue)),
                 _ => return,
             },

@@ -14,7 +14,7 @@ pub(super) fn check(request: &Request<'_>, capabilities: Capabilities) -> Result
         Err(Error::new(ErrorKind::TooLarge, message))
     };
     match request {
-        Request::Declare(declaration) => capabilities.allow(declaration.spec.needs()),
+        Request::Declare(declaration) => capabilities.allow(declaration.needs()),
         Request::Publish { messages, follows, .. } => {
             capabilities.allow(follows.map(|_| Capability::Pipelining))?;
             capabilities.allow(messages.iter().flat_map(Publication::needs))

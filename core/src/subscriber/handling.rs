@@ -131,6 +131,11 @@ impl Subscriber {
         self.worker.observe(elapsed, 1);
     }
 
+    /// It keeps what it holds already.
+    pub fn set_prefetch(&mut self, messages: usize) {
+        self.worker.set_prefetch(messages);
+    }
+
     /// Stops, and gives up on what runs. Returns how many attempts that is.
     pub fn abort(&mut self) -> u64 {
         self.stop(Stop::Now);

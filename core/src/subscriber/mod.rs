@@ -5,6 +5,7 @@
 
 mod calls;
 mod handling;
+mod progress;
 mod report_delay;
 #[cfg(test)]
 mod tests;
@@ -69,6 +70,9 @@ pub struct Subscriber {
     stats: Option<Box<HandlerStats>>,
     has_handler: bool,
     has_kept_deferred: bool,
+    has_leased: bool,
+    /// Counts the reports that the backend has confirmed.
+    reports: u64,
     effects: Vec<Effect>,
 }
 
@@ -87,6 +91,8 @@ impl Subscriber {
             stats: None,
             has_handler: options.concurrency.is_some() || options.batch.is_some(),
             has_kept_deferred: false,
+            has_leased: false,
+            reports: 0,
             consumer,
             undeclared: declarations,
             worker: Worker::new(options, jitter.u64(..)),
@@ -191,7 +197,7 @@ impl Subscriber {
 
     fn next_to_attach(&mut self, connected: &Connected) -> Result<Call> {
         connected.capabilities.allow(Capability::Scheduling.when(self.consumer.defers))?;
-        connected.capabilities.allow(self.undeclared.iter().flat_map(|it| it.spec.needs()))?;
+        connected.capabilities.allow(self.undeclared.iter().flat_map(Declaration::needs))?;
         if let Some(declaration) = self.undeclared.first() {
             return Ok(Call::Declare(Box::new(declaration.clone())));
         }
@@ -211,7 +217,8 @@ impl Subscriber {
     fn next_when_attached(&mut self, now: Instant, connected: &Connected) -> Option<Call> {
         if self.stop.is_some() && self.queue().is_private() && !self.is_unbound {
             let spec = QueueSpec { catch_unrouted: Some(false), ..QueueSpec::default() };
-            let unbinding = Declaration { queue: self.queue().clone(), spec, exact: true };
+            let unbinding =
+                Declaration { exact: true, ..Declaration::new(self.queue().clone(), spec) };
             return Some(Call::Declare(Box::new(unbinding)));
         }
         let is_delayed = (self.report_delay.as_mut())
@@ -361,7 +368,9 @@ impl Subscriber {
             self.worker.fetched(returned.bytes(), took);
         }
         (self.failures, self.window, self.asked_depth_with) = (0, Some(window), None);
+        self.has_leased = true;
         if !self.unconfirmed.outcomes.is_empty() {
+            self.reports += 1;
             self.unconfirmed.outcomes.clear();
             self.worker.confirm_session(now - took);
             self.effects.push(Effect::MadeRoom);

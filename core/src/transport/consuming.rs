@@ -74,6 +74,10 @@ pub struct ConsumerSpec {
     /// consumer has cleared so far, within [`SUSPECTS_TOGETHER`](limits::SUSPECTS_TOGETHER).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub clears_suspects: bool,
+    /// Whether it is there for one message only. It then neither keeps nor ends a queue that
+    /// [goes with its last consumer](crate::QueueSpec::auto_delete).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_one: bool,
     /// What its client does not know.
     #[serde(skip)]
     pub(crate) lacks: Capabilities,
@@ -82,8 +86,8 @@ pub struct ConsumerSpec {
 impl ConsumerSpec {
     /// A new consumer.
     pub fn new(queue: QueueName, id: u64, name: impl Into<String>) -> Self {
-        let (resume, defers, clears_suspects, lacks) = Default::default();
-        Self { queue, id, name: name.into(), resume, defers, clears_suspects, lacks }
+        let (resume, defers, clears_suspects, takes_one, lacks) = Default::default();
+        Self { queue, id, name: name.into(), resume, defers, clears_suspects, takes_one, lacks }
     }
 }
 

@@ -49,15 +49,16 @@ pub(crate) use consuming::TagRange;
 pub use consuming::{ConsumerSpec, Outcome, RawDelivery, Tag, Terms, Verdict, Window};
 #[doc(hidden)]
 pub use operating::held_for_restoring;
-pub use operating::{Answer, Command, Query};
+pub use operating::{Answer, Command, DeleteIf, Query, too_many_records};
 pub use publishing::{Batch, FullQueue, Publication, Routing};
 #[doc(hidden)]
 pub use run::Run;
 pub use settings::Settings;
 pub use timing::{Deferral, History, Timing};
 
+pub use crate::declaration::Declaration;
 pub use crate::queue_spec::{
-    Declaration, consumer_not_found, queue_is_private, queue_not_empty, queue_not_found,
+    consumer_not_found, queue_in_use, queue_is_private, queue_not_empty, queue_not_found,
 };
 pub use crate::timestamp::Timestamp;
 use crate::{Error, QueueSpec, Result};
@@ -78,7 +79,8 @@ pub trait Transport: Send + Sync + 'static {
     /// Creates or changes a queue as [`Declaration::apply`] says, atomically, and returns what it
     /// became. Once this returns, every publish from any client is routed by it.
     ///
-    /// A queue with a [private](crate::QueueName::is_private) name belongs to this session.
+    /// A queue with a [private](crate::QueueName::is_private) name belongs to this session, and so does
+    /// one that is [`exclusive`](QueueSpec::exclusive).
     async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec>;
 
     /// Routes and stores the messages, in order, and returns once the backend holds them. It never
@@ -179,6 +181,7 @@ pub enum Reconnection {
 /// - From delivery [`ALONE_FROM_DELIVERY`](crate::limits::ALONE_FROM_DELIVERY) on, a message goes
 ///   only to a consumer that holds nothing, and nothing follows it there until it is settled. Such
 ///   *suspects* are let off sooner by a consumer that [clears](ConsumerSpec::clears_suspects) them.
+///   A queue with a [`delivery_limit`](QueueSpec::delivery_limit) has none.
 /// - With priorities, the highest that has a message goes first.
 /// - With partitions and `n` consumers, partition `p` is served to the one at `p % n` in order of
 ///   attaching, once no other holds anything of it. The consumer's partitions take turns, and each gets
@@ -215,6 +218,7 @@ pub trait Consumer: Send {
 
     /// Detaches the consumer. What it still holds is *abandoned*: each message goes back in its
     /// place with the delivery counted, or at [`MAX_DELIVERIES`](crate::limits::MAX_DELIVERIES)
-    /// becomes a dead letter with [`Failure::abandoned`](crate::Failure::abandoned).
+    /// becomes a dead letter with [`Failure::abandoned`](crate::Failure::abandoned). A queue's own
+    /// [`delivery_limit`](QueueSpec::delivery_limit) goes before that.
     async fn close(&mut self) -> Result<()>;
 }

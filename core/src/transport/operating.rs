@@ -3,12 +3,14 @@
 //! These grow by variants, never by fields: a transport refuses an unknown variant, but would
 //! ignore an unknown field.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Capability, RawDelivery};
 use crate::{
-    DeadLetter, MessageId, Pattern, QueueName, QueueSpec, Route, Scheduled, Stats, Topic,
-    timestamp::Timestamp,
+    DeadLetter, MessageId, Pattern, QueueName, QueueSpec, QueueStats, Route, Scheduled, Stats,
+    Topic, timestamp::Timestamp,
 };
 
 /// A question. One about a single queue that does not exist fails with
@@ -60,6 +62,10 @@ pub enum Query {
     },
     /// The time by which messages fall due. It needs [`Scheduling`](Capability::Scheduling).
     Clock,
+    /// The stats of one queue. It needs [`Lifecycle`](Capability::Lifecycle).
+    Queue(QueueName),
+    /// The shared record with this key, or else all. It needs [`Records`](Capability::Records).
+    Records(Option<String>),
 }
 
 impl Query {
@@ -67,6 +73,8 @@ impl Query {
         match self {
             Self::Specs(_) => Some(Capability::Restoring),
             Self::Scheduled { .. } | Self::Clock => Some(Capability::Scheduling),
+            Self::Queue(_) => Some(Capability::Lifecycle),
+            Self::Records(_) => Some(Capability::Records),
             _ => None,
         }
     }
@@ -93,6 +101,23 @@ pub enum Answer {
     Scheduled(Vec<Scheduled>),
     /// The time.
     Clock(Timestamp),
+    /// The queue.
+    Queue(Box<QueueStats>),
+    /// The records that were found.
+    Records(BTreeMap<String, String>),
+}
+
+/// When [`Bus::delete_if`](crate::Bus::delete_if) deletes a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DeleteIf {
+    /// It has no consumers.
+    Unused,
+    /// It has no messages: none ready, held or scheduled.
+    Empty,
+    /// It has neither.
+    UnusedAndEmpty,
 }
 
 /// A change. One to a queue that does not exist fails with
@@ -168,6 +193,24 @@ pub enum Command {
         /// The consumer's [`id`](crate::ConsumerStats::id).
         consumer: String,
     },
+    /// A `Delete` that fails with [`queue_in_use`](super::queue_in_use) unless the condition holds.
+    /// It needs [`Lifecycle`](Capability::Lifecycle).
+    DeleteIf {
+        /// The queue.
+        queue: QueueName,
+        /// What must hold. A consumer that only [takes one](super::ConsumerSpec::takes_one) does not count.
+        condition: DeleteIf,
+    },
+    /// Replaces a shared record if it is as expected, and then counts 1. It needs
+    /// [`Records`](Capability::Records).
+    SwapRecord {
+        /// The record's key.
+        key: String,
+        /// Its value now; `None` for no record.
+        expected: Option<String>,
+        /// Its next value; `None` removes it.
+        next: Option<String>,
+    },
 }
 
 impl Command {
@@ -176,6 +219,8 @@ impl Command {
             Self::Restoring(_) => Some(Capability::Restoring),
             Self::Cancel(_) | Self::CancelOthers { .. } => Some(Capability::Scheduling),
             Self::Pause { .. } | Self::Evict { .. } => Some(Capability::FlowControl),
+            Self::DeleteIf { .. } => Some(Capability::Lifecycle),
+            Self::SwapRecord { .. } => Some(Capability::Records),
             _ => None,
         }
     }
@@ -190,6 +235,13 @@ fn stated_ids<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<u6
         ListOrNull(Option<Vec<u64>>),
     }
     Ids::deserialize(from).map(|Ids::ListOrNull(ids)| ids)
+}
+
+/// The refusal of a record past [`RECORDS`](crate::limits::RECORDS).
+pub fn too_many_records() -> crate::Error {
+    let most = crate::limits::RECORDS;
+    let cause = format!("the exchange has its limit of {most} shared records; remove some");
+    crate::Error::new(crate::ErrorKind::BackendFull, cause)
 }
 
 /// The refusal of a batch under [`Command::Restoring`].

@@ -20,6 +20,7 @@ pub use attempt::Attempt;
 pub use batching::Gathered;
 use fastrand::Rng;
 pub use options::WorkerOptions;
+pub(crate) use options::check_count;
 use pace::Pace;
 use postponing::Waits;
 use running::{Running, State};
@@ -42,6 +43,8 @@ pub enum Ending {
     Released,
     /// Its stream's reader panicked.
     Abandoned,
+    /// It goes back with its delivery counted, on purpose.
+    Requeued,
     Failed(HandlerError),
     /// It is to run again after this pause, with no attempt spent.
     Snoozed(Duration),
@@ -301,6 +304,10 @@ impl Worker {
             }
             Ending::Released => self.give_back(now, job.delivery.tag, Verdict::Release),
             Ending::Abandoned => self.give_back(now, job.delivery.tag, Verdict::Abandon),
+            Ending::Requeued => {
+                self.tell(job.delivery.tag, Verdict::Abandon);
+                self.rewind();
+            }
             Ending::Failed(error) => {
                 self.throttling.note_settled();
                 waits = self.fail(now, job, &error);

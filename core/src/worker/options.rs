@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result, retry::RetryPolicy};
+use crate::{Error, Result, limits, retry::RetryPolicy};
 
 #[derive(Clone, Debug)]
 pub struct WorkerOptions {
@@ -54,5 +54,15 @@ impl WorkerOptions {
         Err(Error::invalid(format!(
             "{what} gives up its place, so it cannot go with {order}; {way_out}"
         )))
+    }
+}
+
+pub(crate) fn check_count(what: &str, count: Option<usize>) -> Result<()> {
+    let most = limits::MAX_PREFETCH;
+    match count {
+        Some(count) if !(1..=most).contains(&count) => {
+            Err(Error::invalid(format!("a {what} of {count} is not possible; choose 1 to {most}")))
+        }
+        _ => Ok(()),
     }
 }

@@ -39,6 +39,10 @@ impl Worker {
         }
     }
 
+    pub(crate) fn set_prefetch(&mut self, messages: usize) {
+        self.options.prefetch = Some(messages);
+    }
+
     /// Partitions share the window, and a small share would cut every lease into pieces.
     fn most_paced(&self) -> usize {
         let own = self.partitioned.as_ref().map_or(0, |it| it.own as usize);

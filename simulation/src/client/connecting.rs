@@ -182,7 +182,7 @@ impl Connecting {
                     self.call = Some((Pending::Restore(calls.len(), Vec::new()), deadline));
                     for call in calls {
                         let request = match call {
-                            RestoreCall::Declare(it) => Request::Declare(Cow::Owned(it)),
+                            RestoreCall::Declare(it) => Request::Declare(Cow::Owned(*it)),
                             RestoreCall::Hold(on) => {
                                 Request::Manage(Cow::Owned(Command::Restoring(on)))
                             }

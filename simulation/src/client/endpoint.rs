@@ -84,11 +84,15 @@ impl Endpoint {
     pub(super) fn call(&mut self, cx: &mut Context<'_>, waiter: Waiter, request: Request<'static>) {
         self.last_call += 1;
         self.waiters.insert(self.last_call, waiter);
-        cx.network.send_to_hub(cx.world, self.socket, ToHub::Request(self.last_call, request));
+        cx.network.send_to_hub(
+            cx.world,
+            self.socket,
+            ToHub::Request(self.last_call, Box::new(request)),
+        );
     }
 
     pub(super) fn tell(&self, cx: &mut Context<'_>, request: Request<'static>) {
-        cx.network.send_to_hub(cx.world, self.socket, ToHub::Request(NO_CALL, request));
+        cx.network.send_to_hub(cx.world, self.socket, ToHub::Request(NO_CALL, Box::new(request)));
     }
 
     pub(super) fn close(self, cx: &mut Context<'_>) {

@@ -365,6 +365,7 @@ impl Subscription {
             Behavior::FailsOnce if attempt.number() == 1 => Ending::Failed("not yet".into()),
             // As a stream's reader does when it panics.
             _ if queue == Queue::Narrow && world.one_in(50) => Ending::Abandoned,
+            _ if queue == Queue::Narrow && world.one_in(50) => Ending::Requeued,
             behavior => {
                 let deliveries = attempt.deliveries();
                 world.record(self.process, Record::Handled { queue, key, deliveries, began });
@@ -372,6 +373,9 @@ impl Subscription {
                 if is_poison { Ending::Failed(permanent("poison").into()) } else { Ending::Done }
             }
         };
+        if world.one_in(200) {
+            self.machine.set_prefetch(world.rng.usize(1..=64));
+        }
         let elapsed = Duration::from_micros(world.now - began);
         self.machine.finish(world.instant(), attempt, ending, Some(elapsed));
         Ok(())

@@ -71,6 +71,10 @@ function details(queue) {
     queue.priorities && `priorities 0 to ${queue.priorities - 1}`,
     queue.rate && `at most ${queue.rate}`,
     queue.paused && "paused",
+    queue.exclusive && "exclusive",
+    queue.auto_delete && "goes with its last consumer",
+    queue.delivery_limit && `delivery limit ${count(queue.delivery_limit)}`,
+    ...Object.entries(queue.labels).map((label) => visible(label.join("="))),
     `${plural(queue.bytes, "byte")} now`,
     ...["enqueued", "acked", "dead_lettered", "redriven", "dropped", "purged", "rejected"].map(
       (counter) => `${count(queue[counter])} ${counter.replace("_", "-")}`,

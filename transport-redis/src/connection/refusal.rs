@@ -2,7 +2,10 @@
 
 use dotroute_core::{
     Error, ErrorKind, QueueName,
-    transport::{held_for_restoring, queue_is_private, queue_not_empty, queue_not_found},
+    transport::{
+        held_for_restoring, queue_in_use, queue_is_private, queue_not_empty, queue_not_found,
+        too_many_records,
+    },
 };
 use redis::RedisError;
 
@@ -24,6 +27,9 @@ fn describe(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Er
         (Some("NOQUEUE"), Some(queue)) => return queue_not_found(queue),
         (Some("PRIVATE"), Some(queue)) => return queue_is_private(queue),
         (Some("NOTEMPTY"), Some(queue)) => return queue_not_empty(queue),
+        (Some("HASCONSUMERS"), Some(queue)) => return queue_in_use(queue, true),
+        (Some("HASMESSAGES"), Some(queue)) => return queue_in_use(queue, false),
+        (Some("RECORDSFULL"), _) => return too_many_records(),
         (Some("ATTACHED"), Some(queue)) => {
             (InvalidInput, format!("this consumer is attached to another queue than {queue:?}"))
         }
@@ -48,8 +54,8 @@ fn describe(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Er
         (Some("OLDCLIENT"), _) => (
             Unsupported,
             format!(
-                "delays, stored retries, expiry, deduplication, partitions, priorities, rates and \
-                 pausing need format {LATEST_FORMAT}, which the exchange in Redis at {endpoint} cannot take while a client of version 0.1.0 has a \
+                "delays, stored retries, expiry, deduplication, partitions, priorities, rates, \
+                 pausing, labels, delivery limits and temporary queues need format {LATEST_FORMAT}, which the exchange in Redis at {endpoint} cannot take while a client of version 0.1.0 has a \
                  session; upgrade or stop the one with {cause}"
             ),
         ),

@@ -47,6 +47,8 @@ impl Lua {
             ("PACK_BYTES", pack::BYTES.to_string()),
             ("ABANDONED_REASON", format!("{reason:?}")),
             ("ABANDONED_ATTEMPTS", attempts.to_string()),
+            ("EXHAUSTED_REASON", format!("{:?}", Failure::exhausted(0).reason)),
+            ("MOST_RECORDS", limits::RECORDS.to_string()),
             ("ALONE_FROM_DELIVERY", limits::ALONE_FROM_DELIVERY.to_string()),
             ("MAX_DELIVERIES", limits::MAX_DELIVERIES.to_string()),
             ("BATCH_MESSAGES", limits::BATCH_MESSAGES.to_string()),
@@ -115,13 +117,15 @@ scripts! {
         timing[upgrading, timers], lanes[ready, serving];
     TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer],
         timing[upgrading, timers, schedule, expiry, advancing], lanes[ready, serving, pacing];
-    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer],
-        timing[timers], lanes[ready, serving];
+    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, deleting],
+        timing[timers, schedule, clearing], lanes[ready, serving];
     EVICT = "evict.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer],
         timing[timers], lanes[ready, serving];
     ADVANCE = "advance.lua", ALWAYS, [pack, queue, waking, dead_letters],
         timing[timers, schedule, expiry, advancing], lanes[ready, serving];
     CANCEL = "cancel.lua", ALWAYS, [pack, queue, waking], timing[timers, schedule], lanes[ready, serving];
+    RECORDS = "records.lua", READS, [];
+    SWAP_RECORD = "swap_record.lua", ALWAYS, [];
     CLOCK = "clock.lua", READS, [];
     COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
     TOPIC_STATS = "topic_stats.lua", READS, [];

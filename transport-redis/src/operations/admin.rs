@@ -75,6 +75,12 @@ pub(crate) async fn stats(connection: &Connection) -> Result<Stats> {
     }
 }
 
+pub(crate) async fn queue_stats(connection: &Connection, queue: &QueueName) -> Result<QueueStats> {
+    let call = connection.call(&lua::QUEUE_STATS).arg(0).queue(queue);
+    let (_, mut rows): (u64, Vec<QueueRow>) = call.run().await?;
+    describe(rows.pop().ok_or_else(|| unreadable("a queue's stats"))?)
+}
+
 fn describe((name, spec, consumers, age, figures, retry_reason): QueueRow) -> Result<QueueStats> {
     let name = QueueName::new(&name)?;
     let spec = spec::read(&name, &spec)?.unwrap_or_default();

@@ -104,6 +104,7 @@ impl RedisConsumer {
             .json(&runs_of(kept.iter()))
             .arg(spec.defers)
             .arg(spec.clears_suspects)
+            .arg(spec.takes_one)
             .run::<()>()
             .await?;
         // The queue may have been deleted before this registers, which the first trade finds.

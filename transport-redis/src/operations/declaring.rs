@@ -85,7 +85,7 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
     let gains_routes = !spec.bindings.is_subset(&before.bindings)
         || (spec.catch_unrouted() && !before.catch_unrouted());
     command
-        .arg(queue.is_private())
+        .arg(queue.is_private() || spec.exclusive())
         .arg(spec.bindings.is_empty() && !spec.catch_unrouted())
         .arg(gains_routes)
         .arg(spec.needs().next().is_some())
@@ -106,6 +106,11 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
             .arg(("lanes", rule.count()))
             .arg(("partitions", spec.partitions.unwrap_or(0)))
             .arg(("partition_by", by));
+    }
+    if needs(Capability::Lifecycle) {
+        command
+            .arg(("auto_delete", spec.auto_delete()))
+            .arg(("delivery_limit", spec.delivery_limit.unwrap_or(0)));
     }
     if needs(Capability::FlowControl) {
         let interval =

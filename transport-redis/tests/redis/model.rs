@@ -159,6 +159,10 @@ impl Twins {
         spec.catch_unrouted = self.sometimes(&[true, false]);
         spec.ttl = self.if_timed(&[Duration::from_hours(2), Duration::from_hours(20)]);
         spec.on_expiry = self.if_timed(&[OnExpiry::Drop, OnExpiry::DeadLetter]);
+        // Dead letters that are made at once have no order across lanes.
+        spec.delivery_limit = self.if_timed(if self.lanes.is_some() { &[50] } else { &[1, 2, 50] });
+        spec.auto_delete = self.if_timed(&[true, false, false]);
+        spec.exclusive = self.if_timed(&[true, false, false, false]);
         match self.lanes {
             Some(Lanes::Partitions) => {
                 (spec.partitions, spec.single_active) = (Some(self.pick(&[1, 5, 5, 5, 40])), None);
@@ -209,7 +213,7 @@ impl Twins {
     async fn attach(&mut self, session: u64) -> Result<()> {
         let id = self.next();
         let mut spec = ConsumerSpec::new(self.queue()?, id.into(), format!("consumer {id}"));
-        spec.clears_suspects = self.rng.bool();
+        (spec.clears_suspects, spec.takes_one) = (self.rng.bool(), self.rng.u8(..4) == 0);
         self.consume(session, spec, Vec::new()).await
     }
 

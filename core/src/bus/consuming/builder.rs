@@ -14,18 +14,17 @@ use super::{
     driver::{Driver, KeyFn},
     runner::Runner,
     shared::{SharedSubscriber, StopOnDrop},
-    stream::Deliveries,
+    stream::{Deliveries, Delivery, take_one},
     subscription::Subscription,
 };
 use crate::{
-    Bus, Error, FromPayload, HandlerError, HandlerResult, Message, OnExpiry, Overflow, PartitionBy,
-    Pattern, QueueName, QueueSpec, Rate, Result, Retry,
+    Bus, Error, FromPayload, HandlerError, HandlerResult, Message, Pattern, QueueName, QueueSpec,
+    Result, Retry,
     duration::check_lifetime,
-    limits,
     name::check_name,
     subscriber::{Phase, Subscriber},
     transport::{ConsumerSpec, Declaration},
-    worker::WorkerOptions,
+    worker::{WorkerOptions, check_count},
 };
 
 const NAMED_QUEUE_ATTEMPTS: u32 = 5;
@@ -51,7 +50,6 @@ pub struct QueueBuilder {
     pub(super) layers: Vec<Wrapper>,
 }
 
-/// The queue. These belong to it, and so hold for all its consumers.
 impl QueueBuilder {
     pub(in crate::bus) fn new(bus: Bus, queue: Result<QueueName>) -> Self {
         Self {
@@ -67,98 +65,6 @@ impl QueueBuilder {
             routes: Vec::new(),
             layers: Vec::new(),
         }
-    }
-
-    fn state(mut self, change: impl FnOnce(&mut Declaration)) -> Self {
-        if let Ok(declaration) = &mut self.declaration {
-            change(declaration);
-        }
-        self
-    }
-
-    /// Adds a binding: `*` matches one word, and `#` zero or more.
-    pub fn bind(mut self, pattern: impl AsRef<str>) -> Self {
-        self.declaration = self.declaration.and_then(|mut declaration| {
-            declaration.spec.bindings.insert(Pattern::new(pattern.as_ref())?);
-            Ok(declaration)
-        });
-        self
-    }
-
-    /// Removes the bindings that are not stated here. Queued messages stay.
-    pub fn exact(self) -> Self {
-        self.state(|declaration| declaration.exact = true)
-    }
-
-    /// The most messages that it holds, unacknowledged and scheduled ones included: 1,000,000 unless set.
-    pub fn capacity(self, messages: u64) -> Self {
-        self.state(|declaration| declaration.spec.capacity = Some(messages))
-    }
-
-    /// The most bytes that it holds: 256 MiB unless set.
-    pub fn max_bytes(self, bytes: u64) -> Self {
-        self.state(|declaration| declaration.spec.max_bytes = Some(bytes))
-    }
-
-    /// What happens when it is full: [`Overflow::Reject`] unless set.
-    pub fn overflow(self, overflow: Overflow) -> Self {
-        self.state(|declaration| declaration.spec.overflow = Some(overflow))
-    }
-
-    /// Gives all messages to one consumer, and to the next only when that one has gone, so that
-    /// order holds across processes.
-    pub fn single_active(self, on: bool) -> Self {
-        self.state(|declaration| declaration.spec.single_active = Some(on))
-    }
-
-    /// Makes it only watch. Its copies do not count as routes, so it hides no unrouted message, and
-    /// when full it drops its oldest whatever [`overflow`](Self::overflow) says.
-    pub fn observer(self, on: bool) -> Self {
-        self.state(|declaration| declaration.spec.observer = Some(on))
-    }
-
-    /// Also gives it the messages that match no queue. They still count as unrouted.
-    pub fn catch_unrouted(self, on: bool) -> Self {
-        self.state(|declaration| declaration.spec.catch_unrouted = Some(on))
-    }
-
-    /// Has each message expire so long after it was first due, unless its own
-    /// [`ttl`](crate::Outgoing::ttl) is shorter. It also holds for those that are queued already.
-    pub fn ttl(self, ttl: Duration) -> Self {
-        let declaration = check_lifetime("a ttl", ttl).and(self.declaration);
-        Self { declaration, ..self }.state(|declaration| declaration.spec.ttl = Some(ttl))
-    }
-
-    /// What becomes of a message that expires: [`OnExpiry::DeadLetter`] unless set.
-    pub fn on_expiry(self, on_expiry: OnExpiry) -> Self {
-        self.state(|declaration| declaration.spec.on_expiry = Some(on_expiry))
-    }
-
-    /// Divides it into up to 1,024 partitions, which are spread over its consumers. Messages that are alike
-    /// in `by` are then handled in order, across all processes, while others run side by side.
-    ///
-    /// The count and the rule can change only while the queue is empty.
-    pub fn partitions(self, count: u32, by: PartitionBy) -> Self {
-        let declaration = by.check().and(self.declaration);
-        Self { declaration, ..self }.state(|Declaration { spec, .. }| {
-            (spec.partitions, spec.partition_by) = (Some(count), Some(by))
-        })
-    }
-
-    /// Gives it up to 10 [priorities](crate::Outgoing::priority), from 0 to `count - 1`. The highest that
-    /// has a message goes first. The count can change only while the queue is empty.
-    pub fn priorities(self, count: u32) -> Self {
-        self.state(|declaration| declaration.spec.priorities = Some(count))
-    }
-
-    /// Has it hand out no more than so many messages in each period, to all its consumers together.
-    pub fn rate(self, messages: u64, period: Duration) -> Self {
-        self.state(|declaration| declaration.spec.rate = Some(Rate::new(messages, period)))
-    }
-
-    /// Takes away its [`rate`](Self::rate).
-    pub fn unlimited_rate(self) -> Self {
-        self.state(|declaration| declaration.spec.rate = Some(Rate::UNLIMITED))
     }
 }
 
@@ -281,6 +187,12 @@ impl QueueBuilder {
         self.attach(Reader::Stream).await.map(Deliveries::new)
     }
 
+    /// Takes the next message, if one is ready now. Until it is settled, its taker shows as a consumer.
+    pub async fn take(self) -> Result<Option<Delivery>> {
+        self.refuse_handler_options("`take`")?;
+        take_one(self.prefetch(1).attach(Reader::One).await?).await
+    }
+
     /// The stream of the replies to this bus's requests.
     pub(in crate::bus) async fn inbox(self) -> Result<Deliveries> {
         self.attach(Reader::Inbox).await.map(Deliveries::new)
@@ -328,7 +240,7 @@ impl QueueBuilder {
         let (concurrency, batch) = match reader {
             Reader::Handlers(concurrency) => (Some(concurrency), None),
             Reader::Batches(size) => (None, Some(size)),
-            Reader::Stream | Reader::Inbox => (None, None),
+            Reader::Stream | Reader::One | Reader::Inbox => (None, None),
         };
         let Self {
             bus, declaration, consumer_name, prefetch, retry, key, defers_undecodable, ..
@@ -375,7 +287,8 @@ impl QueueBuilder {
             connection.up().await?;
             let is_listed = !matches!(reader, Reader::Inbox);
             let (id, subscriber) = bus.inner.subscriptions.lock().add(is_listed, |id| {
-                let consumer = ConsumerSpec::new(queue, id, name);
+                let mut consumer = ConsumerSpec::new(queue, id, name);
+                consumer.takes_one = matches!(reader, Reader::One);
                 let mut machine =
                     Subscriber::new(declarations, consumer, options, fastrand::u64(..));
                 if !is_listed {
@@ -406,18 +319,10 @@ pub(super) enum Reader {
     /// A handler of so many messages.
     Batches(u16),
     Stream,
+    /// The caller, for one message.
+    One,
     /// The bus itself.
     Inbox,
-}
-
-fn check_count(what: &str, count: Option<usize>) -> Result<()> {
-    let most = limits::MAX_PREFETCH;
-    match count {
-        Some(count) if !(1..=most).contains(&count) => {
-            Err(Error::invalid(format!("a {what} of {count} is not possible; choose 1 to {most}")))
-        }
-        _ => Ok(()),
-    }
 }
 
 impl fmt::Debug for QueueBuilder {

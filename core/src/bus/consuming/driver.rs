@@ -76,7 +76,10 @@ impl Driver {
             match effect {
                 Effect::Notice(notice) => connection.report(&notice),
                 Effect::Aborted => self.subscriber.progress.notify_waiters(),
-                Effect::MadeRoom => self.bus.inner.publisher.made_room(queue),
+                Effect::MadeRoom => {
+                    self.bus.inner.publisher.made_room(queue);
+                    self.subscriber.progress.notify_waiters();
+                }
                 Effect::QueueGone => connection.update(|machine| machine.declared.forget(queue)),
             }
         }

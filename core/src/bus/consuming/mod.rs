@@ -10,6 +10,7 @@ mod dispatch;
 mod driver;
 #[cfg(feature = "tower")]
 mod layers;
+mod queue_options;
 mod replies;
 mod replying;
 mod runner;

@@ -33,7 +33,8 @@ pub(in crate::bus) struct SharedSubscriber {
     /// A copy of the machine's, which spares a quick handler the lock.
     may_go_on: AtomicBool,
     pub(super) wake_driver: Notify,
-    /// Notified when the phase changes, the worker comes to rest, or attempts are aborted.
+    /// Notified when the phase changes, the worker comes to rest, outcomes are confirmed, or attempts are
+    /// aborted.
     pub(super) progress: Notify,
     pub(super) runner: OnceLock<AbortHandle>,
 }
@@ -204,6 +205,19 @@ impl SharedSubscriber {
 
     pub(in crate::bus) async fn finished(&self) -> Result<()> {
         self.reached(Phase::Finished).await
+    }
+
+    pub(super) async fn flushed(&self) {
+        let mark = self.read(Subscriber::mark_outcomes);
+        wait_until(&self.progress, || self.read(|machine| machine.has_flushed(mark))).await;
+    }
+
+    /// Waits until it has a message, or the backend has said that there is none.
+    pub(super) async fn leased(&self) {
+        tokio::select! {
+            _ = self.has_more() => {}
+            () = wait_until(&self.progress, || self.read(Subscriber::has_leased)) => {}
+        }
     }
 
     pub(in crate::bus) async fn rested(&self) {

@@ -9,10 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::Stream;
+use futures::{FutureExt, Stream};
 use tokio::time::Sleep;
 
-use super::{shared::SharedSubscriber, subscription::Subscription};
+use super::{
+    shared::{SharedSubscriber, StopOnDrop},
+    subscription::Subscription,
+};
 use crate::{
     FromPayload, HandlerError, Message, Raw, Result,
     bus::connection::now,
@@ -99,11 +102,25 @@ impl<T> Drop for Deliveries<T> {
     }
 }
 
+/// The first message of a subscription, which then ends.
+pub(super) async fn take_one(Subscription(subscriber): Subscription) -> Result<Option<Delivery>> {
+    let _stop = StopOnDrop(Some(Arc::clone(&subscriber)));
+    subscriber.connection.in_time("taking a message", subscriber.leased().map(Ok)).await?;
+    let Some(attempt) = subscriber.start(now()) else {
+        return subscriber.read(Subscriber::result).map(|()| None);
+    };
+    let opened = attempt.open();
+    let unsettled = Unsettled { subscriber, attempt: Some(attempt) };
+    let message =
+        opened.map_err(|error| crate::Error::new(crate::ErrorKind::Codec, error.reason))?;
+    Ok(Some(Delivery { message, unsettled }))
+}
+
 /// A message from a stream, to be settled. Dropping it is the same as [`release`](Self::release),
 /// except that during a panic the delivery counts.
 ///
 /// Settling does not wait: outcomes go to the backend in batches, and
-/// [`Bus::shutdown`](crate::Bus::shutdown) sends the last.
+/// [`Bus::shutdown`](crate::Bus::shutdown) sends the last. [`Subscription::flush`] waits for them.
 #[must_use = "a delivery that is not acknowledged comes again"]
 pub struct Delivery<T = Raw> {
     message: Message<T>,
@@ -125,6 +142,17 @@ impl<T> Delivery<T> {
     /// or another consumer gets. A reader that keeps doing so is slowed down, to once a second.
     pub fn release(self) {
         self.unsettled.settle(Ending::Released);
+    }
+
+    /// Puts the message back in its place with this delivery counted, so that it comes again as
+    /// [`redelivered`](Message::redelivered). On its last allowed delivery it becomes a dead letter.
+    pub fn requeue(self) {
+        self.unsettled.settle(Ending::Requeued);
+    }
+
+    /// The subscription that it came by.
+    pub fn subscription(&self) -> Subscription {
+        Subscription(Arc::clone(&self.unsettled.subscriber))
     }
 
     /// Puts the message off. It waits in its queue as scheduled, and then joins the tail. On a

@@ -2,10 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
+use futures::FutureExt;
+
 use super::shared::SharedSubscriber;
 use crate::{
     QueueName, Result,
     subscriber::{Phase, Stop},
+    worker::check_count,
 };
 
 /// A handle to a running subscription. Dropping it leaves that running, as with `tokio::spawn`.
@@ -27,6 +30,18 @@ impl Subscription {
     pub async fn unsubscribe(&self) -> Result<()> {
         self.0.stop(Stop::Drain);
         self.0.connection.in_time("unsubscribing", self.0.reached(Phase::Unsubscribed)).await
+    }
+
+    /// Changes its [`prefetch`](crate::QueueBuilder::prefetch). It keeps what it holds already.
+    pub fn set_prefetch(&self, messages: usize) -> Result<()> {
+        check_count("prefetch", Some(messages))?;
+        self.0.update_for_driver(|machine| machine.set_prefetch(messages));
+        Ok(())
+    }
+
+    /// Waits until the backend has all that was settled so far, or the subscription has ended.
+    pub async fn flush(&self) -> Result<()> {
+        self.0.connection.in_time("flushing", self.0.flushed().map(Ok)).await
     }
 
     /// Waits until the subscription has ended and its last handler has returned. It fails if the

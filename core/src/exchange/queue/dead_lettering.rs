@@ -13,9 +13,16 @@ use crate::{
 };
 
 impl Queue {
+    pub(super) fn may_deliver_again(&self, run: &Run) -> bool {
+        run.deliveries < self.options.delivery_limit.unwrap_or(limits::MAX_DELIVERIES)
+    }
+
     pub(super) fn abandon(&mut self, now: Timestamp, run: Run) {
-        if run.deliveries < limits::MAX_DELIVERIES {
+        if self.may_deliver_again(&run) {
             return self.put_back(run);
+        }
+        if self.options.delivery_limit.is_some() {
+            return self.dead_letter(now, &run, &Failure::exhausted(run.deliveries));
         }
         for abandoned in run.to_deliveries() {
             let (queue, id) = (self.name.clone(), abandoned.message.id().clone());

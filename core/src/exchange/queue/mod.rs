@@ -42,6 +42,8 @@ struct Options {
     on_expiry: OnExpiry,
     single_active: bool,
     paused: bool,
+    auto_delete: bool,
+    delivery_limit: Option<u32>,
 }
 
 /// What a queue did with a copy.
@@ -62,7 +64,7 @@ pub(super) struct Room {
 #[derive(Debug)]
 pub(super) struct Queue {
     name: QueueName,
-    /// The session that a private queue goes with.
+    /// The session that a private or exclusive queue goes with.
     pub(super) owner: Option<u64>,
     options: Options,
     pub(super) ready: Ready,
@@ -133,6 +135,8 @@ impl Queue {
             on_expiry: spec.on_expiry(),
             single_active: spec.single_active(),
             paused: spec.paused(),
+            auto_delete: spec.auto_delete(),
+            delivery_limit: spec.delivery_limit,
         };
         self.set_ttl(spec.ttl);
         self.set_rate(spec.rate);
@@ -279,6 +283,16 @@ impl Queue {
 
     pub(super) fn consumers(&self) -> impl ExactSizeIterator<Item = ConsumerKey> {
         self.consumers.iter().map(|consumer| consumer.key)
+    }
+
+    /// The consumers that are there for more than one message.
+    pub(super) fn users(&self) -> impl Iterator<Item = ConsumerKey> {
+        self.consumers.iter().filter(|it| !it.takes_one).map(|consumer| consumer.key)
+    }
+
+    /// Whether it is to be deleted when this consumer leaves.
+    pub(super) fn goes_with(&self, consumer: ConsumerKey) -> bool {
+        self.options.auto_delete && self.users().eq([consumer])
     }
 
     fn index_of(&self, key: ConsumerKey) -> Option<usize> {

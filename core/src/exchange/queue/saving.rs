@@ -7,7 +7,6 @@ use crate::{
         changes::{Change, Item, QueueChanges, Totals},
         ready::lane_of,
     },
-    limits,
     timestamp::Timestamp,
 };
 
@@ -80,7 +79,7 @@ impl Queue {
                     }
                     let is_alone = lifetime.is_some();
                     lifetime.into_iter().for_each(|it| self.timed().watch(run.tags().first, *it));
-                    if run.deliveries < limits::MAX_DELIVERIES {
+                    if self.may_deliver_again(&run) {
                         self.ready.restore(run, is_alone);
                     } else {
                         exhausted.push(run);

@@ -87,12 +87,18 @@ impl Queue {
             && self.allowance(now) > 0
     }
 
+    #[inline]
+    fn has_suspects(&self) -> bool {
+        self.options.delivery_limit.is_none()
+    }
+
     /// How many of the next messages of a lane the consumer may have, their size aside.
     #[inline]
     fn room_for_head(&self, now: Timestamp, index: usize, lane: u32) -> u64 {
         let head =
             self.ready.lane(lane).head_deliveries().filter(|_| !self.is_head_expired(now, lane));
-        head.map_or(0, |deliveries| self.consumers[index].room_for(deliveries))
+        let counted = |deliveries| if self.has_suspects() { deliveries } else { 0 };
+        head.map_or(0, |deliveries| self.consumers[index].room_for(counted(deliveries)))
     }
 
     /// With partitions it may say yes for nothing, once for each change to them.
@@ -153,7 +159,8 @@ impl Queue {
                 (partition.held + load, Some(self.consumers[index].key));
         }
         self.spend_allowance(now, run.len());
-        self.consumers[index].hold(now, run.clone(), load);
+        let has_suspects = self.has_suspects();
+        self.consumers[index].hold(now, run.clone(), load, has_suspects);
         run.history = self.history(now, &run);
         Some(run)
     }

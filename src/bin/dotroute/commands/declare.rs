@@ -1,6 +1,10 @@
 //! `dotroute declare`
 
-use std::{num::NonZeroU64, time::Duration};
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroU64},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
@@ -91,6 +95,28 @@ pub(super) struct QueueOptions {
     #[arg(long, value_name = "N/DURATION", value_parser = rate)]
     #[serde(default, deserialize_with = "rate_in_file")]
     rate: Option<Rate>,
+    /// Make a message a dead letter once it was delivered so often and never settled [new queue: 20]
+    #[arg(long, value_name = "N")]
+    #[serde(alias = "delivery-limit")]
+    delivery_limit: Option<NonZeroU32>,
+    /// Delete it, with its messages, when its last consumer goes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    #[serde(alias = "auto-delete")]
+    auto_delete: Option<bool>,
+    /// A note for people and programs, which changes nothing. May be repeated
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = label)]
+    #[serde(default, deserialize_with = "labels_in_file")]
+    labels: Vec<(String, String)>,
+}
+
+fn label(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("write a label like team=payments")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn labels_in_file<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(String, String)>, D::Error> {
+    BTreeMap::deserialize(from).map(Vec::from_iter)
 }
 
 /// Reads `100/1s`, `100/s` or `off`.
@@ -148,6 +174,9 @@ impl QueueOptions {
         });
         (spec.partitions, spec.partition_by) = (self.partitions, self.partition_by);
         (spec.priorities, spec.rate) = (self.priorities, self.rate);
+        spec.delivery_limit = self.delivery_limit.map(NonZeroU32::get);
+        spec.auto_delete = self.auto_delete;
+        spec.labels.extend(self.labels);
         spec
     }
 }
@@ -178,6 +207,10 @@ impl Declare {
         queue = spec.priorities.into_iter().fold(queue, |queue, count| queue.priorities(count));
         queue =
             spec.rate.into_iter().fold(queue, |queue, it| queue.rate(it.messages(), it.period()));
+        queue =
+            spec.delivery_limit.into_iter().fold(queue, |queue, most| queue.delivery_limit(most));
+        queue = spec.auto_delete.into_iter().fold(queue, |queue, on| queue.auto_delete(on));
+        queue = spec.labels.iter().fold(queue, |queue, (name, value)| queue.label(name, value));
         if let Some(count) = spec.partitions {
             // A rule that is not stated stays, like any other option.
             let current =

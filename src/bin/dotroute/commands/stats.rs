@@ -1,6 +1,9 @@
 //! `dotroute stats`
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -86,6 +89,10 @@ pub(super) struct QueueJson<'a> {
     priorities: Option<u32>,
     rate: Option<String>,
     paused: bool,
+    exclusive: bool,
+    auto_delete: bool,
+    delivery_limit: Option<u32>,
+    labels: &'a BTreeMap<String, String>,
 }
 
 #[derive(Serialize)]
@@ -144,6 +151,10 @@ impl<'a> QueueJson<'a> {
             priorities: spec.priorities,
             rate: spec.rate.map(|rate| rate.to_string()),
             paused: spec.paused(),
+            exclusive: spec.exclusive(),
+            auto_delete: spec.auto_delete(),
+            delivery_limit: spec.delivery_limit,
+            labels: &spec.labels,
         }
     }
 }

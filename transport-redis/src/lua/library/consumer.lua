@@ -174,8 +174,10 @@ end
 
 local function abandon(queue, consumer, entry, first, last)
   unclaim(queue, consumer, entry, first, last, function(position, size, deliveries)
-    if deliveries < MAX_DELIVERIES then
+    if deliveries < (queue.delivery_limit > 0 and queue.delivery_limit or MAX_DELIVERIES) then
       put_back(queue, entry, position, size, deliveries)
+    elseif queue.delivery_limit > 0 then
+      add_dead_letter(queue, entry, position, EXHAUSTED_REASON, deliveries)
     else
       add_dead_letter(queue, entry, position, ABANDONED_REASON, ABANDONED_ATTEMPTS)
       note('abandoned', queue, 0, queue.last_dead)
@@ -191,7 +193,7 @@ local function forget_consumer(queue, id)
   call('SREM', key('owned', (client_of(id))), 'consumer:' .. id)
 end
 
--- Removes a consumer, which abandons what it holds. Returns how many messages that was.
+-- Removes a consumer, which abandons what it holds. Returns how many messages that was, and its queue.
 local function detach(id)
   local consumer = find_consumer(id)
   local queue = consumer and find_queue(consumer.queue)
@@ -200,11 +202,18 @@ local function detach(id)
     call('SREM', key('owned', (client_of(id))), 'consumer:' .. id)
     return 0
   end
-  local held = consumer.held
+  local held, entries, keys = consumer.held, {}, {}
   for entry in pairs(all_claims(consumer)) do
+    entries[#entries + 1], keys[entry] = entry, queue.delivery_limit > 0 and sortable(entry, 0)
+  end
+  -- Only with a limit can several become dead letters at once, and those keep their order.
+  if queue.delivery_limit > 0 then
+    table.sort(entries, function(a, b) return keys[a] < keys[b] end)
+  end
+  for _, entry in ipairs(entries) do
     abandon(queue, consumer, entry, 1, PACK_MESSAGES)
   end
   forget_consumer(queue, id)
   commit(queue)
-  return held
+  return held, queue
 end

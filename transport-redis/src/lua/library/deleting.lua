@@ -55,3 +55,34 @@ local function delete_queue(queue)
   call('HDEL', specs_key, queue.name)
   remember_deletion(queue.name)
 end
+
+-- Deletes a queue that nobody has asked to delete.
+local function discard(queue)
+  if queue_messages(queue) > 0 then
+    note('left_behind', queue, 0, queue_messages(queue))
+  end
+  delete_queue(queue)
+end
+
+local function takes_one(consumer)
+  return call('HGET', key('consumer', consumer), 'takes_one')
+end
+
+-- Whether it has a consumer that is there for more than one message.
+local function has_users(queue)
+  for _, consumer in ipairs(call('ZRANGE', key('consumers', queue.name), 0, -1)) do
+    if not takes_one(consumer) then
+      return true
+    end
+  end
+end
+
+-- As `detach`, and deletes the queue if that goes with this consumer.
+local function close_consumer(id)
+  local is_user = not takes_one(id)
+  local held, queue = detach(id)
+  if is_user and queue and queue.auto_delete == 1 and not has_users(queue) then
+    discard(queue)
+  end
+  return held
+end

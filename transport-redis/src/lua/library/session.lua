@@ -82,12 +82,9 @@ local function end_session(owner)
     local kind, name = string.match(owned, '^(%a+):(.*)')
     local queue = kind == 'queue' and find_even_if_damaged(name)
     if queue then
-      if queue_messages(queue) > 0 then
-        note('left_behind', queue, 0, queue_messages(queue))
-      end
-      delete_queue(queue)
+      discard(queue)
     elseif kind == 'consumer' then
-      work_left = work_left - detach(name)
+      work_left = work_left - close_consumer(name)
     end
     work_left = work_left - 16
   end

@@ -46,7 +46,7 @@ local function wake_next(queue)
   end
   local line = key('line', queue.name)
   local head = first_returned(queue)
-  local is_suspect = head and head.deliveries + 1 >= ALONE_FROM_DELIVERY
+  local is_suspect = head and queue.delivery_limit == 0 and head.deliveries + 1 >= ALONE_FROM_DELIVERY
   local function wake(consumer)
     return (not is_suspect or count_held(consumer) <= (tonumber(call('HGET', key('consumer', consumer), 'idle')) or 0))
       and call('ZREM', line, consumer) == 1

@@ -8,6 +8,7 @@
 -- ARGV[7]   those that it keeps, in JSON: see `Run` in `consumer.rs`
 -- ARGV[8]   1 if it depends on deferring
 -- ARGV[9]   1 if it clears suspects
+-- ARGV[10]  1 if it takes one message only
 
 check_session()
 local id = client .. ':' .. ARGV[4]
@@ -45,6 +46,9 @@ if consumer then
 else
   queue.tickets, queue.has_other_consumers = queue.tickets + 1, true
   call('HSET', key('consumer', id), 'queue', queue.name, 'name', ARGV[5], unpack(ARGV[9] == '1' and { 'cleared', 0 } or {}))
+  if ARGV[10] == '1' then
+    call('HSET', key('consumer', id), 'takes_one', 1)
+  end
   call('ZADD', key('consumers', queue.name), queue.tickets, id)
   call('SADD', key('owned', client), 'consumer:' .. id)
 end

@@ -3,4 +3,4 @@
 -- ARGV[3]  the consumer's number
 
 check_session()
-return reply(detach(client .. ':' .. ARGV[3]))
+return reply(close_consumer(client .. ':' .. ARGV[3]))

@@ -1,6 +1,7 @@
 -- Describes a page of queues, each at one instant.
 --
 -- ARGV[3]  the revision to go on from
+-- ARGV[4]  a queue, to describe only that
 -- Returns the revision to go on from or 0, and for each queue its name, spec, consumers (see `admin.rs`),
 -- the microseconds that its oldest message has waited, its figures by name, and the
 -- reason of its last retry.
@@ -52,6 +53,9 @@ local function describe(queue)
   return { queue.name, call('HGET', specs_key, queue.name) or '', consumers, age or false, figures, queue.retry_reason or '' }
 end
 
+if ARGV[4] then
+  return read_reply({ 0, { describe(get_queue(ARGV[4])) } })
+end
 local go_on_from = each_revised(ARGV[3], 128, function(name)
   local queue = find_queue(name)
   rows[#rows + 1] = queue and describe(queue)

@@ -4,7 +4,7 @@
 -- ARGV[4]   1 to refuse if it is private to another client
 -- ARGV[5]   the spec that the caller expects, or nothing for no queue
 -- ARGV[6]   the new spec. Without this and the rest, nothing changes.
--- ARGV[7]   1 if it is private
+-- ARGV[7]   1 if it is private or exclusive
 -- ARGV[8]   1 if no topic is routed to it now
 -- ARGV[9]   1 if it gains a binding, or begins to catch unrouted messages
 -- ARGV[10]  1 if it needs the latest format

@@ -73,11 +73,15 @@ local function has_room(messages)
   return consumer.held < messages and consumer.bytes < window_bytes
 end
 
+local function is_suspect(delivery)
+  return delivery >= ALONE_FROM_DELIVERY and queue.delivery_limit == 0
+end
+
 -- As `Consumer::room_for`, but for the delivery to come.
 local function room_for(delivery)
   if not has_room(most) then
     return 0
-  elseif consumer.suspects == 0 and delivery < ALONE_FROM_DELIVERY then
+  elseif consumer.suspects == 0 and not is_suspect(delivery) then
     return most - consumer.held
   elseif consumer.suspects == 0 and consumer.held > consumer.idle or consumer.suspects > 0 and delivery ~= consumer.suspect_delivery then
     return 0
@@ -89,7 +93,7 @@ end
 local function hand_out(pack, first, last, bytes, deliveries)
   local order = queue.partitions > 0 and now % 1000 * MOST_AT_ONCE + #rows or nil
   hold(queue, consumer, pack, first, last, bytes, deliveries, math.floor(now / 1000), order)
-  if deliveries >= ALONE_FROM_DELIVERY then
+  if is_suspect(deliveries) then
     set_field(consumer, 'suspects', consumer.suspects + last - first + 1, 'alone')
     set_field(consumer, 'suspect_delivery', deliveries)
   end
