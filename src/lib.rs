@@ -31,6 +31,8 @@ pub mod diagnosis;
 pub mod metrics;
 
 pub use connect::connect;
+#[cfg(feature = "amqp")]
+pub use dotroute_amqp::{Gateway, GatewayBuilder};
 pub use dotroute_core::*;
 #[cfg(feature = "file")]
 pub use dotroute_file::{FileTransport, SyncMode};
@@ -66,6 +68,9 @@ mod manual {
     #[cfg(all(feature = "file", feature = "zmq"))]
     #[doc = include_str!("../docs/disk.md")]
     struct Disk;
+    #[cfg(feature = "amqp")]
+    #[doc = include_str!("../docs/rabbitmq.md")]
+    struct RabbitMq;
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;
     #[doc = include_str!("../docs/redis-production.md")]

@@ -8,6 +8,7 @@
 //! | [`RedisServer`] | a throwaway Redis or Valkey, which is a `Server` |
 //! | [`RedisSentinel`], [`RedisCluster`] | throwaway set-ups of several servers, to fail over or move a slot in |
 //! | [`RedisTls`] | a private authority, and throwaway servers that take only its clients |
+//! | [`RabbitMq`] | a throwaway RabbitMQ, to compare the gateway with |
 //! | [`Proxy`] | cuts, refuses, silences or slows loopback connections, or loses their replies |
 //! | [`Process`] | a child process to kill, freeze and thaw, which never outlives its handle |
 //! | [`eventually`] | waits for a condition, and fails by naming it |
@@ -21,8 +22,10 @@
 //! Each test has a runtime and a server of its own. A scenario that kills or freezes a consumer runs
 //! it in a copy of the test binary, so there is no other program to build.
 
+pub mod launching;
 mod process;
 mod proxy;
+mod rabbitmq;
 mod redis_cluster;
 mod redis_node;
 mod redis_sentinel;
@@ -35,6 +38,7 @@ mod waiting;
 pub use dotroute_core::transport::async_trait;
 pub use process::Process;
 pub use proxy::Proxy;
+pub use rabbitmq::RabbitMq;
 pub use redis_cluster::{RedisCluster, SlotMove};
 pub use redis_node::{Front, RedisNode, call_redis};
 pub use redis_sentinel::RedisSentinel;

@@ -6,7 +6,8 @@ use xshell::{Shell, cmd};
 
 pub(crate) const MANIFEST: &str = "xtask/fuzz/Cargo.toml";
 
-const TARGETS: [&str; 5] = ["patterns", "urls", "frame_guard", "hub_messages", "redis_entries"];
+const TARGETS: [&str; 6] =
+    ["amqp", "patterns", "urls", "frame_guard", "hub_messages", "redis_entries"];
 
 /// Coverage for libFuzzer. With no unsafe code there is no need for a sanitizer, and so for nightly.
 const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \

@@ -10,7 +10,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-const PACKAGES: [&str; 6] = [
+const PACKAGES: [&str; 7] = [
+    "dotroute-amqp",
     "dotroute-core",
     "dotroute-file",
     "dotroute-mem",

@@ -4,11 +4,14 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{python, redis_server};
+use crate::{javascript, python, redis_server};
+
+/// The test that needs RabbitMQ 4.
+pub(crate) const DIFFERENTIAL: &str = "differential::";
 
 #[derive(Args, Default)]
 pub(crate) struct Integration {
-    /// The transport to test; all of them if left out.
+    /// What to test; all but `rabbitmq` if left out.
     transport: Option<Transport>,
     /// Run the conformance suite on your own Redis, in exchanges that are removed afterwards.
     #[arg(long, value_name = "redis://HOST:PORT")]
@@ -21,12 +24,22 @@ enum Transport {
     File,
     Redis,
     Zmq,
+    /// The gateway, with real clients.
+    Amqp,
+    /// The gateway beside RabbitMQ 4, which must be installed.
+    Rabbitmq,
 }
 
 impl Integration {
     pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
         let chosen = self.transport.as_ref().map(std::slice::from_ref);
-        let transports = chosen.unwrap_or(Transport::value_variants());
+        let transports = chosen.unwrap_or(&[
+            Transport::Mem,
+            Transport::File,
+            Transport::Redis,
+            Transport::Zmq,
+            Transport::Amqp,
+        ]);
         ensure!(
             self.url.is_none() || transports.contains(&Transport::Redis),
             "--url names a Redis server; leave it out, or test `redis`"
@@ -45,7 +58,15 @@ impl Integration {
                 // These mostly wait, so more of them than there are cores can run at once.
                 (Transport::Zmq, _) => tests(sh, "hub")
                     .arg("--test-threads=6")
-                    .env("DOTROUTE_PYTHON", python::with_pyzmq(sh)?),
+                    .env("DOTROUTE_PYTHON", python::with_clients(sh)?),
+                (Transport::Amqp, _) => tests(sh, "amqp")
+                    .args(["--test-threads=4", "--skip", DIFFERENTIAL])
+                    .env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?)
+                    .env("DOTROUTE_PYTHON", python::with_clients(sh)?)
+                    .env("DOTROUTE_NODE_MODULES", javascript::with_amqplib(sh)?),
+                (Transport::Rabbitmq, _) => tests(sh, "amqp")
+                    .args([DIFFERENTIAL, "--nocapture"])
+                    .env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?),
             };
             tests.run()?;
             if (transport, &self.url) == (&Transport::Redis, &None) {

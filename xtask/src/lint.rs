@@ -79,9 +79,17 @@ fn check_each_feature_alone(sh: &Shell) -> Result<()> {
 
 fn check_default_build_is_light(sh: &Shell) -> Result<()> {
     let tree = cmd!(sh, "cargo tree --locked -p dotroute -e normal,build --prefix none").read()?;
-    for heavy in
-        ["redis ", "zeromq ", "clap ", "axum ", "tower", "opentelemetry", "croner ", "rusqlite "]
-    {
+    for heavy in [
+        "amq-protocol",
+        "redis ",
+        "zeromq ",
+        "clap ",
+        "axum ",
+        "tower",
+        "opentelemetry",
+        "croner ",
+        "rusqlite ",
+    ] {
         ensure!(
             !tree.lines().any(|line| line.starts_with(heavy)),
             "the default build compiles {heavy}"

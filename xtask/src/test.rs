@@ -9,7 +9,9 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{browser, compat, promtool, python, redis_server};
+use crate::{
+    browser, compat, integration::DIFFERENTIAL, javascript, promtool, python, redis_server,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Test {
@@ -19,7 +21,8 @@ pub(crate) struct Test {
 }
 
 impl Test {
-    /// Runs every test once, those of `integration` and `compat` and the short fault run among them.
+    /// Runs every test once but that which needs RabbitMQ: those of `integration` and `compat`, and the
+    /// short fault run, are among them.
     pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
         // Most of them wait on servers, so more of them than there are cores can run at once.
         let threads = (2 * thread::available_parallelism()?.get()).min(16).to_string();
@@ -35,6 +38,7 @@ impl Test {
         cargo_test().arg("--no-run").run()?;
         let tests = cargo_test()
             .args(["--no-fail-fast", "--", "--include-ignored", "--test-threads", &threads])
+            .args(["--skip", DIFFERENTIAL])
             .envs(compat.variables())
             .envs(join(installing)?)
             .env("DOTROUTE_SHARE_SCENARIOS", "1")
@@ -53,13 +57,14 @@ fn join<T>(thread: JoinHandle<Result<T>>) -> Result<T> {
 }
 
 /// Returns the variables that tell the tests where they are.
-fn install_programs(root: &Path) -> Result<[(&'static str, OsString); 3]> {
+fn install_programs(root: &Path) -> Result<[(&'static str, OsString); 4]> {
     let sh = Shell::new()?;
     sh.change_dir(root);
     Ok([
         ("DOTROUTE_CHROMIUM", browser::find_or_install(&sh)?.into()),
         ("DOTROUTE_PROMTOOL", promtool::find_or_install(&sh)?.into()),
-        ("DOTROUTE_PYTHON", python::with_pyzmq(&sh)?.into()),
+        ("DOTROUTE_PYTHON", python::with_clients(&sh)?.into()),
+        ("DOTROUTE_NODE_MODULES", javascript::with_amqplib(&sh)?.into()),
     ])
 }
 

@@ -12,16 +12,23 @@ pub(crate) const LOCAL_HUB: &str = "zmq://127.0.0.1:7470";
 /// The time for the last acknowledgements to reach the backend.
 const GRACE: Duration = Duration::from_secs(5);
 
-pub(crate) async fn open(url: &str) -> Result<Bus> {
-    // A suggested command names its exchange, and leaves the secrets to the environment.
+/// A suggested command names its exchange, and leaves the secrets to the environment.
+pub(crate) fn with_secrets(url: &str) -> String {
     let is_same = |whole: &String| Address::without_secrets(whole).is_ok_and(|it| it == url);
-    let whole = env::var(URL_VARIABLE).ok().filter(is_same).unwrap_or_else(|| url.to_owned());
-    let bus = dotroute::connect(whole).await.map_err(|error| match url {
+    env::var(URL_VARIABLE).ok().filter(is_same).unwrap_or_else(|| url.to_owned())
+}
+
+pub(crate) async fn connect(url: &str) -> Result<Bus> {
+    dotroute::connect(with_secrets(url)).await.map_err(|error| match url {
         LOCAL_HUB => anyhow!(
             "{error}. Start a hub with `dotroute hub`, or name an exchange with --url or DOTROUTE_URL"
         ),
         _ => error.into(),
-    })?;
+    })
+}
+
+pub(crate) async fn open(url: &str) -> Result<Bus> {
+    let bus = connect(url).await?;
     if Address::scheme_of(url)? == "mem" {
         terminal::warn("a mem:// exchange is this command's own; no other program shares it");
     }

@@ -123,6 +123,7 @@ pub(crate) fn select(wanted: &[String]) -> Result<Vec<Case>> {
         instructions("short-runs", Workload::SHORT_RUNS, 3_900.0),
     ]);
     cases.extend(disk());
+    cases.extend(amqp());
     cases.extend([matcher(100, 4.0), matcher(10_000, 4.0), matcher(1_000_000, 10.0), footprint()]);
     for name in wanted {
         let is_known = cases.iter().any(|case| case.answers_to(name));
@@ -394,6 +395,32 @@ fn disk() -> [Case; 5] {
         Case::new("disk", "single", Vec::from_iter(single.into_iter().flatten())),
         Case::new("disk", "backlog", backlog),
         Case::new("disk", "steady", [steady.target(Under(MIB as f64))]),
+    ]
+}
+
+fn amqp() -> [Case; 3] {
+    let pairs = [
+        ("memory", Contender::Gateway(None), Contender::RabbitMq),
+        ("file://", Contender::Gateway(Some(Durability::PowerCut)), Contender::DurableRabbitMq),
+    ];
+    let rows = |metric, of: fn(Contender) -> Trial, target| {
+        pairs.map(|(detail, ours, peer)| {
+            Row::new(detail, metric, of(ours)).beside(peer.name(), of(peer)).target(target)
+        })
+    };
+    let costs = [
+        ("starting", Metric::Nanoseconds),
+        ("idle", Metric::Bytes),
+        ("with 1,000 connections", Metric::BytesWithConnections),
+    ];
+    let cost = |(detail, metric)| {
+        Row::new(detail, metric, Trial::Gateway).beside("RabbitMQ", Trial::RabbitMq)
+    };
+    let pipe = |contender| Trial::Throughput(contender, Workload::PIPE);
+    [
+        Case::new("amqp", "pipe", rows(Metric::DeliveriesPerSecond, pipe, AtLeast(2.0))),
+        Case::new("amqp", "p50", rows(Metric::P50Nanoseconds, Trial::Latency, AtMost(1.0))),
+        Case::new("amqp", "server", costs.map(cost)),
     ]
 }
 

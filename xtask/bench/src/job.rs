@@ -18,6 +18,8 @@ pub(crate) struct Job {
     pub(crate) url: String,
     /// The process id of dotroute's backend, if that is a server.
     pub(crate) server: Option<u32>,
+    /// How long its server took to start.
+    pub(crate) started_in: Duration,
     /// About how long a timed trial lasts.
     pub(crate) length: Duration,
     /// How many bursts a trial under callgrind sends.
@@ -62,6 +64,12 @@ impl Job {
             Trial::Disk(durability, trial) => {
                 crate::measurements::disk::measure(trial, durability, url, length).await
             }
+            #[cfg(feature = "all-peers")]
+            Trial::Gateway | Trial::RabbitMq => {
+                crate::measurements::amqp::footprint(url, self.server, self.started_in).await
+            }
+            #[cfg(not(feature = "all-peers"))]
+            Trial::Gateway | Trial::RabbitMq => anyhow::bail!("this build leaves it out"),
             #[cfg(not(feature = "latest"))]
             Trial::Disk(..)
             | Trial::Time(..)

@@ -59,6 +59,9 @@ struct Arguments {
     /// Be the hub.
     #[arg(long, hide = true)]
     hub: bool,
+    /// Be the gateway.
+    #[arg(long, hide = true)]
+    gateway: bool,
     /// Keep its queues in the current directory.
     #[arg(long, hide = true)]
     sync: Option<String>,
@@ -69,6 +72,10 @@ async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if arguments.hub {
         return servers::serve_hub(arguments.sync.as_deref()).await;
+    }
+    #[cfg(feature = "latest")]
+    if arguments.gateway {
+        return servers::serve_gateway(arguments.sync.as_deref()).await;
     }
     if let Some(job) = &arguments.job {
         let job: Job = serde_json::from_str(job)?;

@@ -16,6 +16,7 @@ pub(crate) enum Metric {
     Cancelling,
     FallingDue,
     Bytes,
+    BytesWithConnections,
     Instructions,
 }
 

@@ -202,7 +202,7 @@ fn quantity(value: f64, metric: Metric) -> String {
     let (step, units) = match metric {
         Metric::Instructions => return format!("{value:.0} instr"),
         Metric::DeliveriesPerSecond => (1000_f64, ["/s", "k/s", "M/s"]),
-        Metric::Bytes => (1024.0, ["B", "KiB", "MiB"]),
+        Metric::Bytes | Metric::BytesWithConnections => (1024.0, ["B", "KiB", "MiB"]),
         _ => (1000.0, ["ns", "µs", "ms"]),
     };
     let steps = (1..=2).filter(|&power| value >= step.powi(power)).count();

@@ -1,6 +1,12 @@
 //! Running the trials of a case in turn, each in a new process.
 
-use std::{collections::HashMap, env, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    collections::HashMap,
+    env,
+    path::PathBuf,
+    process::Stdio,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use tokio::{process::Command, time::timeout};
@@ -67,9 +73,17 @@ impl Rounds {
             Build::This => env::current_exe()?,
             Build::Other => self.other_program.clone().context("there is no other build")?,
         };
+        self.servers.stop_current();
+        let began = Instant::now();
         let url = self.servers.prepare(trial.server(), &program)?;
-        let mut job =
-            Job { trial, url, server: self.servers.process(), length: self.length, bursts: 0 };
+        let mut job = Job {
+            trial,
+            url,
+            server: self.servers.process(),
+            started_in: began.elapsed(),
+            length: self.length,
+            bursts: 0,
+        };
         let Trial::Instructions(contender, _) = trial else {
             return run_job(Command::new(program), &job).await;
         };

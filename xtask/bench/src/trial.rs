@@ -41,6 +41,9 @@ pub(crate) enum Trial {
     Service(Transport, ServiceTrial),
     NatsRequest,
     Disk(Durability, DiskTrial),
+    /// How long an AMQP server takes to start, and its size without connections and with them.
+    Gateway,
+    RabbitMq,
 }
 
 /// What a confirmed publish survives.
@@ -129,6 +132,8 @@ impl Trial {
             | Self::PublishUnderChurn(transport) => transport.server(),
             Self::Disk(it, DiskTrial::HubPublish) => Some(Kind::DurableHub(it)),
             Self::Disk(it, _) => Some(Kind::File(it)),
+            Self::Gateway => Some(Kind::Gateway(None)),
+            Self::RabbitMq => Some(Kind::NewRabbitMq),
             Self::NatsRequest => Contender::CoreNats.server(),
             _ => None,
         }
@@ -137,6 +142,12 @@ impl Trial {
     /// Whether this build has the code for it.
     pub(crate) fn is_built(self) -> bool {
         let is_heavy = match self {
+            Self::Throughput(Contender::Gateway(_), _)
+            | Self::Latency(Contender::Gateway(_))
+            | Self::Gateway
+            | Self::RabbitMq => {
+                return cfg!(all(feature = "latest", feature = "all-peers"));
+            }
             Self::Throughput(Contender::DurableHub(_) | Contender::File(_), _) | Self::Disk(..) => {
                 return cfg!(feature = "latest");
             }

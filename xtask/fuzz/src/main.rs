@@ -16,6 +16,13 @@ struct Target {
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     match std::env::var("DOTROUTE_FUZZ_TARGET").expect("run this with `cargo xtask fuzz`").as_str()
     {
+        "amqp" => {
+            let samples = dotroute_amqp::fuzzing::samples();
+            Target {
+                run: dotroute_amqp::fuzzing::connection,
+                seeds: [vec![samples.concat()], samples].concat(),
+            }
+        }
         "patterns" => Target { run: patterns::run, seeds: seeds::patterns() },
         "urls" => Target { run: urls, seeds: seeds::urls() },
         "frame_guard" => Target { run: frame_guard::run, seeds: seeds::frames() },

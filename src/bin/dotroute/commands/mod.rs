@@ -1,5 +1,6 @@
 //! One module for each command: its arguments, its help and its work.
 
+mod amqp;
 mod cancel;
 mod completions;
 mod consume;
@@ -32,6 +33,7 @@ pub(crate) enum Command {
     #[command(flatten)]
     OnBus(OnBus),
     Hub(hub::Hub),
+    Amqp(amqp::Amqp),
     Completions(completions::Completions),
 }
 
@@ -64,6 +66,7 @@ impl Command {
             Self::Match(command) => command.run(out),
             Self::OnBus(command) => command.connect_and_run(url, out, signals).await,
             Self::Hub(command) => command.run(out, signals).await,
+            Self::Amqp(command) => command.run(url, out, signals).await,
             Self::Completions(command) => command.run(out),
         };
         // A command that fails may still have said how far it came.

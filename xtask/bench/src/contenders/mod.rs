@@ -56,6 +56,8 @@ pub(crate) enum Contender {
     SyncedRedisByHand,
     JetStreamOnFile,
     DurableRabbitMq,
+    /// The program that uses RabbitMQ, on a gateway in memory or on a file.
+    Gateway(Option<Durability>),
 }
 
 impl Transport {
@@ -90,7 +92,9 @@ impl Transport {
 impl Contender {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Dotroute(_) | Self::DurableHub(_) | Self::File(_) => "dotroute",
+            Self::Dotroute(_) | Self::DurableHub(_) | Self::File(_) | Self::Gateway(_) => {
+                "dotroute"
+            }
             Self::OnSyncedRedis => "dotroute on Redis, appendfsync always",
             Self::SyncedRedisByHand => "redis-rs by hand, appendfsync always",
             Self::JetStreamOnFile => "JetStream, file storage",
@@ -112,6 +116,7 @@ impl Contender {
             Self::Channels | Self::Ruststream => None,
             Self::RedisByHand | Self::RuststreamFred | Self::Shove => Some(Kind::Redis),
             Self::DurableHub(it) => Some(Kind::DurableHub(it)),
+            Self::Gateway(it) => Some(Kind::Gateway(it)),
             Self::File(it) => Some(Kind::File(it)),
             Self::OnSyncedRedis | Self::SyncedRedisByHand => Some(Kind::SyncedRedis),
             Self::CoreNats | Self::JetStream | Self::JetStreamOnFile => Some(Kind::Nats),
@@ -128,6 +133,7 @@ impl Contender {
                 | Self::Shove
                 | Self::RabbitMq
                 | Self::DurableRabbitMq
+                | Self::Gateway(_)
         )
     }
 
@@ -159,6 +165,8 @@ impl Contender {
             Self::RabbitMq | Self::DurableRabbitMq => {
                 Arc::new(rabbitmq::open(url, counters, self != Self::RabbitMq).await?)
             }
+            #[cfg(feature = "all-peers")]
+            Self::Gateway(it) => Arc::new(rabbitmq::open(url, counters, it.is_some()).await?),
             #[cfg(not(feature = "all-peers"))]
             _ => anyhow::bail!("{} is not in this build", self.name()),
         })

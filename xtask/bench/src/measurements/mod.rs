@@ -1,5 +1,7 @@
 //! How each figure is taken. One of these runs in a process of its own.
 
+#[cfg(feature = "all-peers")]
+pub(crate) mod amqp;
 #[cfg(feature = "latest")]
 mod bursts;
 #[cfg(feature = "latest")]

@@ -1,27 +1,19 @@
 //! Throwaway servers on free loopback ports. Each stops when it is dropped.
 
 mod nats;
-mod rabbitmq;
 
 use std::{
     any::Any,
-    env,
-    fs::{self, File},
     io::{BufRead, BufReader},
-    net::{Ipv4Addr, TcpListener},
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Stdio},
-    thread,
-    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use dotroute_testkit::{Process, RedisServer, Server as _};
+use anyhow::{Context, Result};
+use dotroute_testkit::{Process, RabbitMq, RedisServer, Server as _};
 use tokio::io::AsyncReadExt;
 
 use crate::trial::Durability;
-
-const LONGEST_START: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -34,11 +26,15 @@ pub(crate) enum Kind {
     File(Durability),
     Nats,
     RabbitMq,
+    /// One that no earlier trial has used.
+    NewRabbitMq,
+    /// In memory, or on a file.
+    Gateway(Option<Durability>),
 }
 
 struct Server {
     url: String,
-    /// Only for dotroute's backends.
+    /// Only where a trial looks at it.
     process: Option<u32>,
     /// Its processes, and then its directory.
     _parts: Box<dyn Any>,
@@ -53,10 +49,9 @@ pub(crate) struct Servers {
 }
 
 impl Servers {
-    /// Stops the last trial's server, and returns the URL of an empty one of this kind. A hub is
+    /// Returns the URL of an empty one of this kind. A hub is
     /// a copy of `program`.
     pub(crate) fn prepare(&mut self, kind: Option<Kind>, program: &Path) -> Result<String> {
-        self.current = None;
         let server = match kind {
             None => return Ok("mem://bench".to_owned()),
             Some(Kind::Redis) => self.current.insert(start_redis(&[])?),
@@ -66,12 +61,16 @@ impl Servers {
                 "--appendfsync",
                 "always",
             ])?),
-            Some(Kind::Hub) => self.current.insert(start_hub(program, None)?),
-            Some(Kind::DurableHub(it)) => self.current.insert(start_hub(program, Some(it))?),
+            Some(Kind::Hub) => self.current.insert(start_copy(program, "--hub", None)?),
+            Some(Kind::DurableHub(it)) => {
+                self.current.insert(start_copy(program, "--hub", Some(it))?)
+            }
             Some(Kind::File(it)) => self.current.insert(make_directory(it)?),
+            Some(Kind::Gateway(it)) => self.current.insert(start_copy(program, "--gateway", it)?),
+            Some(Kind::NewRabbitMq) => self.current.insert(start_rabbitmq()?),
             Some(Kind::Nats) => self.current.insert(nats::start()?),
             Some(Kind::RabbitMq) => {
-                let running = self.rabbitmq.take().map_or_else(rabbitmq::start, Ok)?;
+                let running = self.rabbitmq.take().map_or_else(start_rabbitmq, Ok)?;
                 self.rabbitmq.insert(running)
             }
         };
@@ -80,6 +79,10 @@ impl Servers {
 
     pub(crate) fn process(&self) -> Option<u32> {
         self.current.as_ref()?.process
+    }
+
+    pub(crate) fn stop_current(&mut self) {
+        self.current = None;
     }
 
     pub(crate) fn stop(&mut self) {
@@ -102,18 +105,24 @@ fn make_directory(durability: Durability) -> Result<Server> {
     Ok(Server { url, process: None, _parts: Box::new(directory) })
 }
 
-fn start_hub(program: &Path, durability: Option<Durability>) -> Result<Server> {
+fn start_rabbitmq() -> Result<Server> {
+    let rabbitmq = RabbitMq::start()?;
+    let (url, process) = (format!("amqp://{}/%2f", rabbitmq.address), Some(rabbitmq.process.id()));
+    Ok(Server { url, process, _parts: Box::new(rabbitmq) })
+}
+
+/// Starts `program` as the server that `role` makes it.
+fn start_copy(program: &Path, role: &str, durability: Option<Durability>) -> Result<Server> {
     let (mut command, directory) = (Command::new(program), tempfile::tempdir()?);
     command
         .current_dir(&directory)
         .args(durability.into_iter().flat_map(|it| ["--sync", it.sync()]));
-    let mut hub =
-        Process::spawn(command.arg("--hub").stdin(Stdio::piped()).stdout(Stdio::piped()))?;
-    let mut lines = BufReader::new(hub.take_stdout().context("the hub has no output")?).lines();
+    let mut copy = Process::spawn(command.arg(role).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+    let mut lines = BufReader::new(copy.take_stdout().context("the server has no output")?).lines();
     Ok(Server {
-        url: lines.next().context("the hub did not start")??,
-        process: Some(hub.id()),
-        _parts: Box::new((hub, directory)),
+        url: lines.next().context("the server did not start")??,
+        process: Some(copy.id()),
+        _parts: Box::new((copy, directory)),
     })
 }
 
@@ -132,38 +141,13 @@ pub(crate) async fn serve_hub(sync: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-fn free_ports<const N: usize>() -> Result<[u16; N]> {
-    let (mut ports, mut held) = ([0; N], Vec::new());
-    for port in &mut ports {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        *port = listener.local_addr()?.port();
-        held.push(listener);
-    }
-    Ok(ports)
-}
-
-/// Looks where Debian puts `program`, and then on the `PATH`.
-fn find(program: &str, debian_directory: &str, package: &str) -> Result<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let directories = [PathBuf::from(debian_directory)].into_iter().chain(env::split_paths(&path));
-    directories.map(|directory| directory.join(program)).find(|file| file.is_file()).with_context(
-        || format!("there is no {program}; `sudo apt-get install {package}` installs it"),
-    )
-}
-
-/// Starts `command` with its output in `log`, and waits until that says `ready`.
-fn launch(command: &mut Command, log: &Path, ready: &str) -> Result<Process> {
-    let output = File::create(log)?;
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    let (mut process, began) = (Process::spawn(command)?, Instant::now());
-    loop {
-        let is_starting = process.ended()?.is_none() && began.elapsed() < LONGEST_START;
-        let said = fs::read(log)?;
-        let said = String::from_utf8_lossy(&said);
-        ensure!(is_starting, "{:?} did not start:\n{said}", command.get_program());
-        if said.contains(ready) {
-            return Ok(process);
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
+/// The same for a gateway.
+#[cfg(feature = "latest")]
+pub(crate) async fn serve_gateway(sync: Option<&str>) -> Result<()> {
+    let url = sync.map_or("mem://".to_owned(), |sync| format!("file://.?sync={sync}"));
+    let gateway = dotroute::Gateway::builder(dotroute::connect(url).await?);
+    let gateway = gateway.listen("127.0.0.1:0").start().await?;
+    println!("{}/%2f", gateway.url());
+    tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
+    Ok(())
 }

@@ -3,8 +3,9 @@
 use std::{fs, process::Command};
 
 use anyhow::Result;
+use dotroute_testkit::launching::{find, free_ports, launch};
 
-use super::{Server, find, free_ports, launch};
+use super::Server;
 
 /// The limits are raised so that it never drops a subscriber that falls a whole burst behind.
 const SETTINGS: &str = "
