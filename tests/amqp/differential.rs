@@ -127,6 +127,7 @@ impl Broker {
     }
 
     fn reopen(&mut self, (connection, channel): Place) -> Result<()> {
+        self.closed.remove(&(connection, channel));
         let client = &mut self.clients[connection];
         if channel == 0 {
             client.send(0, method!(Connection connection::CloseOk {}))?;
@@ -332,18 +333,17 @@ fn play(seed: u64, addresses: [SocketAddr; 2], steps: &mut Vec<Step>) -> Result<
         let step = generator.step(number);
         steps.push(step.clone());
         brokers.iter_mut().try_for_each(|broker| broker.send(step.clone()))?;
+        // RabbitMQ requeues what a failed channel held only when its client has answered the close.
+        for place in &brokers[0].closed & &brokers[1].closed {
+            generator.delivered.retain(|&it, _| it != place && (it.0, 0) != place);
+            generator.consumed.retain(|&it, _| it != place && (it.0, 0) != place);
+            brokers.iter_mut().try_for_each(|broker| broker.reopen(place))?;
+            closures += 1;
+        }
         agree(&mut brokers)?;
         for (place, tag) in brokers[0].tags.drain(..) {
             generator.delivered.entry(place).or_default().push(tag);
             deliveries += 1;
-        }
-        for place in std::mem::take(&mut brokers[0].closed) {
-            generator.delivered.retain(|&it, _| it != place && (it.0, 0) != place);
-            generator.consumed.retain(|&it, _| it != place && (it.0, 0) != place);
-            brokers[1].closed.clear();
-            brokers.iter_mut().try_for_each(|broker| broker.reopen(place))?;
-            agree(&mut brokers)?;
-            closures += 1;
         }
         brokers.iter_mut().for_each(|broker| broker.heard.clear());
     }

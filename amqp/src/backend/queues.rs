@@ -73,16 +73,14 @@ impl Queues {
         queue.spec.labels.get(OWNER) == Some(&self.owner)
     }
 
+    fn unless_locked(&self, queue: QueueStats) -> Result<QueueStats> {
+        let is_locked = (queue.spec.exclusive() || queue.name.is_private()) && !self.owns(&queue);
+        if is_locked { Err(locked(queue.name.as_str())) } else { Ok(queue) }
+    }
+
     /// Fails if it is somebody else's.
     async fn find(&self, host: &VirtualHost, name: &str) -> Result<Option<QueueStats>> {
-        match host.find_queue(name).await? {
-            Some(queue)
-                if (queue.spec.exclusive() || queue.name.is_private()) && !self.owns(&queue) =>
-            {
-                Err(locked(name))
-            }
-            found => Ok(found),
-        }
+        host.find_queue(name).await?.map(|queue| self.unless_locked(queue)).transpose()
     }
 
     pub(super) async fn get(&self, host: &VirtualHost, name: &str) -> Result<QueueStats> {
@@ -153,10 +151,11 @@ impl Queues {
     pub(super) async fn unbind(&self, host: &VirtualHost, binding: &Binding) -> Result<()> {
         let Binding { queue, exchange: name, key } = binding;
         refuse_default(name)?;
-        if let Some(exchange) = host.exchanges.find(name).await?
-            && self.find(host, queue).await?.is_some()
-        {
-            if_found(host.bus.unbind(queue, exchange.pattern(name, key)).await)?;
+        let Some(exchange) = host.exchanges.find(name).await? else { return Ok(()) };
+        let pattern = exchange.pattern(name, key);
+        let is_bound = |queue: &QueueStats| queue.spec.bindings.contains(pattern.as_str());
+        if let Some(queue) = host.find_queue(queue).await?.filter(is_bound) {
+            if_found(host.bus.unbind(&self.unless_locked(queue)?.name, pattern).await)?;
             host.exchanges.delete_if_abandoned(name).await?;
         }
         Ok(())

@@ -124,7 +124,7 @@ class Jobs(Broker):
             self.channel.basic_publish("", "small", "does not")
 
     def test_properties_and_typed_headers_come_back_as_they_were(self):
-        when = datetime.datetime(2030, 1, 2, tzinfo=datetime.timezone.utc)
+        when = datetime.datetime(2030, 1, 2, tzinfo=datetime.UTC)
         headers = {"n": 2**40, "d": decimal.Decimal("1.5"), "t": when, "b": b"\xff"}
         headers["nested"] = {"list": [True, None, "é"]}
         sent = pika.BasicProperties(
