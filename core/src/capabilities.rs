@@ -33,7 +33,7 @@ pub enum Capability {
     Clearing,
     /// It keeps a queue's [`labels`](crate::QueueSpec::labels), and follows its
     /// [`exclusive`](crate::QueueSpec::exclusive), [`auto_delete`](crate::QueueSpec::auto_delete) and
-    /// [`delivery_limit`](crate::QueueSpec::delivery_limit), a declaration's
+    /// [`delivery_limit`](crate::QueueSpec::delivery_limit), the bounds of its dead letters, a declaration's
     /// [`precondition`](crate::Declaration::precondition), and the queries and commands that say so.
     Lifecycle,
     /// It keeps [shared records](crate::Bus::record).

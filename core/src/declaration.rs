@@ -51,7 +51,9 @@ impl Declaration {
     /// with [`queue_not_empty`](crate::transport::queue_not_empty).
     pub fn apply(&self, current: Option<&QueueSpec>) -> Result<QueueSpec> {
         let stated = &self.spec;
-        if stated.capacity == Some(0) || stated.max_bytes == Some(0) {
+        if [stated.capacity, stated.max_bytes, stated.dead_capacity, stated.dead_max_bytes]
+            .contains(&Some(0))
+        {
             let queue = &self.queue;
             return Err(Error::invalid(format!(
                 "the queue {queue:?} could hold nothing; set its capacity and byte limit to 1 or more"
@@ -106,6 +108,8 @@ impl Declaration {
             exclusive: stated.exclusive.or(current.exclusive).filter(|&on| on),
             auto_delete: stated.auto_delete.or(current.auto_delete).filter(|&on| on),
             delivery_limit: stated.delivery_limit.or(current.delivery_limit),
+            dead_capacity: stated.dead_capacity.or(current.dead_capacity),
+            dead_max_bytes: stated.dead_max_bytes.or(current.dead_max_bytes),
         }
     }
 }

@@ -92,6 +92,12 @@ pub struct QueueSpec {
     /// this has no suspects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery_limit: Option<u32>,
+    /// The most dead letters that it keeps, in place of as many as its capacity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_capacity: Option<u64>,
+    /// The most bytes in those, in place of as many as it holds itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_max_bytes: Option<u64>,
 }
 
 impl QueueSpec {
@@ -100,14 +106,20 @@ impl QueueSpec {
         self.capacity.unwrap_or(limits::QUEUE_MESSAGES)
     }
 
-    /// The most bytes that it holds, and the most that its dead letters hold.
+    /// The most bytes that it holds.
     pub fn max_bytes(&self) -> u64 {
         self.max_bytes.unwrap_or(limits::QUEUE_BYTES)
     }
 
     /// The most dead letters that the queue of this name keeps.
     pub fn dead_capacity(&self, name: &QueueName) -> u64 {
-        if name.is_private() { limits::PRIVATE_DEAD_LETTERS } else { self.capacity() }
+        let usual = if name.is_private() { limits::PRIVATE_DEAD_LETTERS } else { self.capacity() };
+        self.dead_capacity.unwrap_or(usual)
+    }
+
+    /// The most bytes that its dead letters hold.
+    pub fn dead_max_bytes(&self) -> u64 {
+        self.dead_max_bytes.unwrap_or(self.max_bytes())
     }
 
     /// What happens when it is full. An observer never fails or delays a publish.
@@ -182,6 +194,7 @@ impl QueueSpec {
             self.partitions.or(self.priorities).is_some() || self.partition_by.is_some();
         let has_lifecycle = self.exclusive.or(self.auto_delete).is_some()
             || self.delivery_limit.is_some()
+            || self.dead_capacity.or(self.dead_max_bytes).is_some()
             || !self.labels.is_empty();
         [
             Capability::Scheduling.when(self.is_timed()),

@@ -19,6 +19,7 @@ on_every_backend!(
     two_gateways_are_one_broker,
     two_gateways_forward_each_dead_letter_once,
     a_dead_letter_waits_for_its_exchange_and_never_goes_round,
+    dead_letters_outlast_their_queue_and_its_bounds,
     what_is_unused_goes,
     arguments_become_options
 );
@@ -137,6 +138,40 @@ async fn a_dead_letter_waits_for_its_exchange_and_never_goes_round(site: Site) -
     assert_eq!(site.bus.queue_stats("source").await?.counters.enqueued, 1);
     let headers = client.drain("target")?[0].properties.headers().clone().unwrap();
     assert_eq!(headers.inner()["x-first-death-reason"], text("expired"));
+    Ok(())
+}
+
+async fn dead_letters_outlast_their_queue_and_its_bounds(site: Site) -> Result<()> {
+    let mut client = site.client()?;
+    client.declare("target", FieldTable::default())?;
+    let mut arguments = forwarding_to("", "target", 600_000);
+    arguments.insert("x-max-length".into(), AMQPValue::LongInt(1));
+    arguments.insert("x-overflow".into(), text("reject-publish"));
+    let mut expected = 0;
+    let large =
+        BasicProperties::default().with_headers(table([("trace", text(&"x".repeat(44_000)))]));
+    for ending in [
+        method!(Queue queue::Delete { queue: "source" }),
+        method!(Basic basic::Cancel { consumer_tag: "c" }),
+    ] {
+        client.call(method!(Queue queue::Declare { queue: "source", auto_delete: true, arguments: arguments.clone() }))?;
+        client.call(method!(Basic basic::Consume { queue: "source", consumer_tag: "c" }))?;
+        for _ in 0..5 {
+            client.send_message(
+                1,
+                method!(Basic basic::Publish { routing_key: "source" }),
+                large.clone(),
+                "x",
+            )?;
+            let _confirm_and_delivery = (client.next()?, client.next()?);
+            client.send(1, method!(Basic basic::Nack { multiple: true }))?;
+            client.call(method!(Queue queue::Declare { queue: "target", passive: true }))?;
+        }
+        client.call(ending)?;
+        expected += 5;
+        assert_eq!(site.bus.queue_stats("target").await?.ready, expected);
+        client = site.client()?;
+    }
     Ok(())
 }
 

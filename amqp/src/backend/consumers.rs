@@ -16,6 +16,7 @@ use futures::{
 use parking_lot::Mutex;
 
 use super::{
+    forwarding::forward_last,
     host::{TAKER, VirtualHost, has_finished, if_found},
     queues::{Queues, count, existing, renew},
 };
@@ -170,11 +171,13 @@ impl Consumers {
     ) -> Result<()> {
         let consumers =
             Vec::from_iter(consumers.iter().filter_map(|id| self.active.lock().remove(id)));
+        let forwarded = self.forward_before_leaving(host, &consumers).await;
         let stopped = join_all(consumers.iter().map(|it| it.subscription.unsubscribe())).await;
         self.settle(unacknowledged.into_iter().map(|it| (it, Settlement::Requeue)));
         for Consumer { name, subscription, .. } in &consumers {
             host.note_cancelled(name.clone(), subscription.clone());
         }
+        forwarded?;
         stopped.into_iter().try_for_each(|stopped| if_found(stopped).map(drop))?;
         self.flush().await?;
         // The backend would wait until their deliveries are settled.
@@ -188,6 +191,22 @@ impl Consumers {
             };
             if let Some(queue) = queue.filter(is_last) {
                 if_found(host.bus.delete(&queue.name).await)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn forward_before_leaving(
+        &self,
+        host: &VirtualHost,
+        consumers: &[Consumer],
+    ) -> Result<()> {
+        for consumer in
+            consumers.iter().filter(|it| it.ends_queue && host.forwards.load(Ordering::Relaxed))
+        {
+            self.flush().await?;
+            if let Some(queue) = host.find_queue(consumer.subscription.queue().as_str()).await? {
+                forward_last(host, &queue).await;
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     exception::{Code, Result},
     mapping::{
-        arguments::DeadLetterRoute,
+        arguments::{Arguments, DeadLetterRoute},
         death::{Forwarded, forwarded},
         exchange::Destination,
     },
@@ -77,6 +77,17 @@ pub(super) async fn forward(
     let held_up =
         |cause| Code::ResourceError.because(format!("'{name}' keeps dead letters: {cause}"));
     refusal.filter(|_| moved == 0).map_or(Ok(moved), |cause| Err(held_up(cause)))
+}
+
+/// For a queue that is about to go, and would take its dead letters with it.
+pub(super) async fn forward_last(host: &VirtualHost, queue: &QueueStats) {
+    let arguments = Arguments::of(&queue.spec);
+    if let Some(route) =
+        arguments.as_ref().and_then(Arguments::dead_letter_route).filter(|_| queue.dead > 0)
+        && let Err(cause) = forward(host, queue, &route).await
+    {
+        tracing::warn!(queue = ?queue.name, cause = ?cause.to_string(), "a queue goes with its dead letters");
+    }
 }
 
 /// The same in every gateway, and for no other letter.

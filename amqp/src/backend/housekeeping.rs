@@ -75,7 +75,9 @@ impl Housekeeping {
                 let same = earlier.remove(&queue.name).filter(|(last, _)| *last == used);
                 let since = same.map_or_else(Instant::now, |(_, since)| since);
                 self.unused.insert(queue.name.clone(), (used, since));
-                if began >= since + expires + renewal_period(expires) {
+                let has_letters_to_forward =
+                    queue.dead > 0 && arguments.dead_letter_route().is_some();
+                if began >= since + expires + renewal_period(expires) && !has_letters_to_forward {
                     expire(host, queue).await?;
                     self.unused.remove(&queue.name);
                 }
@@ -91,7 +93,13 @@ impl Housekeeping {
 }
 
 async fn expire(host: &VirtualHost, queue: &QueueStats) -> Result<()> {
-    match host.bus.delete_if(&queue.name, DeleteIf::Unused).await {
+    // The backend would count consumers that are cancelled.
+    let deleted = if queue.consumers.is_empty() {
+        host.bus.delete_if(&queue.name, DeleteIf::Unused).await
+    } else {
+        host.bus.delete(&queue.name).await
+    };
+    match deleted {
         Ok(0) => {}
         Ok(left) => tracing::warn!(queue = ?queue.name, left, "a queue expired, not yet empty"),
         // Another gateway was first, or a consumer has just come.

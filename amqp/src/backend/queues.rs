@@ -12,13 +12,14 @@ use parking_lot::Mutex;
 
 use super::{
     exchanges::{no_exchange, refuse_default},
+    forwarding::forward_last,
     host::{VirtualHost, if_found},
 };
 use crate::{
     exception::{Code, Exception, Result},
     limits,
     mapping::arguments::{Arguments, OWNER, USED},
-    protocol::calls::{Answer, Binding},
+    protocol::calls::{Answer, Binding, DIRECT_REPLIES},
 };
 
 pub(super) struct Queues {
@@ -39,6 +40,10 @@ pub(super) fn renewal_period(expires: Duration) -> Duration {
 
 fn counts<D>(messages: u64, consumers: usize) -> Answer<D> {
     Answer::Counts { messages: count(messages), consumers: count(consumers as u64) }
+}
+
+fn no_queue(name: &str) -> Exception {
+    Code::NotFound.because(format!("no queue '{name}'; declare it first"))
 }
 
 fn locked(name: &str) -> Exception {
@@ -84,8 +89,7 @@ impl Queues {
     }
 
     pub(super) async fn get(&self, host: &VirtualHost, name: &str) -> Result<QueueStats> {
-        let missing = || Code::NotFound.because(format!("no queue '{name}'; declare it first"));
-        self.find(host, name).await?.ok_or_else(missing)
+        self.find(host, name).await?.ok_or_else(|| no_queue(name))
     }
 
     pub(super) async fn declare<D>(
@@ -94,7 +98,10 @@ impl Queues {
         declare: &Declare,
     ) -> Result<Answer<D>> {
         let name = declare.queue.as_str();
-        let queue = if declare.passive {
+        let queue = if declare.passive && name.starts_with(DIRECT_REPLIES) {
+            // That is how a replier asks whether the requester is still there.
+            host.find_queue(name).await?.ok_or_else(|| no_queue(name))?
+        } else if declare.passive {
             self.get(host, name).await?
         } else if let Some(queue) = self.find(host, name).await? {
             check_equivalent(&queue, declare)?;
@@ -172,6 +179,7 @@ impl Queues {
         let is_used = !host.consumers(&queue).is_empty();
         Code::PreconditionFailed
             .unless(!(delete.if_unused && is_used), || format!("queue '{name}' in use"))?;
+        forward_last(host, &queue).await;
         // The backend would count consumers that are cancelled.
         let deleted = match (delete.if_unused && queue.consumers.is_empty(), delete.if_empty) {
             (false, false) => host.bus.delete(name).await,
@@ -189,7 +197,10 @@ impl Queues {
         let names = std::mem::take(&mut *self.exclusive.lock());
         for name in names {
             let delete = async || match host.bus.queue_stats(&name).await? {
-                queue if self.owns(&queue) => host.bus.delete(&name).await.map(drop),
+                queue if self.owns(&queue) => {
+                    forward_last(host, &queue).await;
+                    host.bus.delete(&name).await.map(drop)
+                }
                 _ => Ok(()),
             };
             loop {

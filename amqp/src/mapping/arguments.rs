@@ -14,6 +14,11 @@ pub(crate) const OWNER: &str = "amqp.owner";
 /// The label that says when a queue with `x-expires` was last used, in milliseconds since 1970.
 pub(crate) const USED: &str = "amqp.used";
 
+/// How many dead letters a queue keeps, and their bytes. Without a dead-letter exchange RabbitMQ keeps none, so
+/// no AMQP program would ever clear them.
+const TO_FORWARD: (u64, u64) = (limits::QUEUE_MESSAGES, limits::QUEUE_BYTES);
+const TO_LOOK_AT: (u64, u64) = (100, 256 * 1024);
+
 const DURABLE: &str = "durable";
 const AUTO_DELETE: &str = "auto_delete";
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
@@ -194,7 +199,9 @@ impl Arguments {
         // AMQP counts the deliveries after the first.
         let returns = self.number(DELIVERY_LIMIT).and_then(|limit| u32::try_from(limit).ok());
         let is_forwarded = self.dead_letter_route().is_some();
+        let (letters, bytes) = if is_forwarded { TO_FORWARD } else { TO_LOOK_AT };
         queue
+            .keep_dead_letters(letters, bytes)
             .delivery_limit(returns.unwrap_or(u32::MAX).saturating_add(1))
             .overflow(if self.drops_head() { Overflow::DropOldest } else { Overflow::Reject })
             .on_expiry(if is_forwarded { OnExpiry::DeadLetter } else { OnExpiry::Drop })

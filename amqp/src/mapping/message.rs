@@ -24,6 +24,10 @@ use crate::{
 
 /// In base64: the exchange and the routing key as short strings, and then the properties as they were sent.
 const ORIGINAL: &str = "amqp";
+/// The most properties that a publish can have. That leaves room for `x-death`.
+pub(crate) const PROPERTY_BYTES: usize = 44 * 1024;
+/// Above this, headers get no readable copies, which would not fit.
+const COPIED_BYTES: usize = 24 * 1024;
 const PERSISTENT: u8 = 2;
 /// What a time to live of 0 stands for: enough to reach a consumer that is waiting.
 const ZERO_TTL: Duration = Duration::from_millis(50);
@@ -85,7 +89,8 @@ impl Content {
         message = expiration(properties)?.into_iter().fold(message, Outgoing::ttl);
         message = properties.priority().iter().copied().fold(message, Outgoing::priority);
 
-        let texts = properties.headers().iter().flatten().filter_map(|(name, value)| {
+        let copied = properties.headers().iter().filter(|_| self.properties.len() <= COPIED_BYTES);
+        let texts = copied.flatten().filter_map(|(name, value)| {
             let text = str::from_utf8(value.as_long_string()?.as_bytes()).ok()?;
             Some((name.as_str(), text)).filter(|_| !name.is_empty())
         });

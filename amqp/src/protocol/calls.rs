@@ -4,6 +4,10 @@ use amq_protocol::protocol::{BasicProperties, exchange, queue};
 
 use crate::{exception::Exception, mapping::message::Content};
 
+/// What a client consumes, and gives as `reply_to`, to get replies without declaring a queue. The name of the
+/// queue that it then has begins with this.
+pub(crate) const DIRECT_REPLIES: &str = "amq.rabbitmq.reply-to";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ConsumerId {
     pub(super) channel: u16,

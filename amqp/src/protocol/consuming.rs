@@ -5,7 +5,7 @@ use amq_protocol::protocol::{AMQPClass, basic};
 use super::{
     Connection,
     answering::{Caller, Reply},
-    calls::{Call, Consume, ConsumerId, Delivery, Settlement},
+    calls::{Call, Consume, ConsumerId, DIRECT_REPLIES, Delivery, Settlement},
     channel::Consumer,
     methods::{MethodId, method},
 };
@@ -14,9 +14,6 @@ use crate::{
     mapping::arguments::integer,
     short_string::short,
 };
-
-/// What a client consumes, and gives as `reply_to`, to get replies without declaring a queue.
-pub(super) const DIRECT_REPLIES: &str = "amq.rabbitmq.reply-to";
 
 impl<D> Connection<D> {
     pub(super) fn receive_consuming(&mut self, channel: u16, method: AMQPClass) -> Result<()> {

@@ -13,7 +13,7 @@ pub(super) struct Output {
     /// The client's limit.
     pub(super) frame_bytes: u32,
     /// Once the client is gone, nothing is kept for it.
-    is_discarded: bool,
+    pub(super) is_discarded: bool,
     scratch: Vec<u8>,
 }
 

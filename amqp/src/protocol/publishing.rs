@@ -15,15 +15,14 @@ use dotroute_core::limits::{BATCH_BYTES, BATCH_MESSAGES, PAYLOAD_BYTES};
 
 use super::{
     Connection, Phase,
-    calls::{Publish, Published},
+    calls::{DIRECT_REPLIES, Publish, Published},
     channel::{Arriving, Header},
-    consuming::DIRECT_REPLIES,
     methods::{MethodId, method},
 };
 use crate::{
     exception::{Code, Exception, Result},
     limits,
-    mapping::message::{Content, encode, expiration},
+    mapping::message::{Content, PROPERTY_BYTES, encode, expiration},
     short_string::{short, text_of},
 };
 
@@ -166,7 +165,7 @@ impl<D> Connection<D> {
         body: Vec<u8>,
     ) -> Result<()> {
         let Header { mut encoded, mut properties, .. } = header;
-        let mut checked = self.check(&properties);
+        let mut checked = self.check(&properties, encoded.len());
         let state = self.channel(channel)?;
         if text_of(properties.reply_to()) == Some(DIRECT_REPLIES) {
             let queue = state.reply_queue();
@@ -192,7 +191,10 @@ impl<D> Connection<D> {
         Ok(())
     }
 
-    fn check(&self, properties: &basic::AMQPProperties) -> Result<()> {
+    fn check(&self, properties: &basic::AMQPProperties, bytes: usize) -> Result<()> {
+        Code::PreconditionFailed.unless(bytes <= PROPERTY_BYTES, || {
+            format!("{bytes} bytes of properties are over the limit of {PROPERTY_BYTES}; move some to the body")
+        })?;
         let user = &self.client.user;
         if let Some(stated) = properties.user_id().as_ref().filter(|stated| stated.as_str() != user)
         {

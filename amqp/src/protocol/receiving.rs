@@ -32,7 +32,10 @@ impl<D> Connection<D> {
             }
         };
         // What it holds may be just what has to be drained before it can publish again.
-        if has_ended && (matches!(pause, Pause::NeedsBytes) || self.publishes.is_blocked()) {
+        let is_gone = has_ended || self.output.is_discarded;
+        if (is_gone && self.publishes.is_blocked())
+            || (has_ended && matches!(pause, Pause::NeedsBytes))
+        {
             self.ended();
         }
     }

@@ -86,6 +86,16 @@ fn a_full_backend_blocks_publishes_but_not_acknowledgements() {
 }
 
 #[test]
+fn a_blocked_client_that_cannot_be_written_to_gives_back_what_it_holds() {
+    let mut harness = consuming();
+    announce(&mut harness, 1, 0);
+    harness.publish(&[3]);
+    harness.connection.cannot_send();
+    harness.turn();
+    assert_eq!(harness.connection.failure(), Some("it hung up without closing"));
+}
+
+#[test]
 fn a_failed_publish_that_cannot_be_nacked_closes_the_connection() {
     let mut harness = Harness::open();
     announce(&mut harness, 1, 0);

@@ -8,8 +8,7 @@ use amq_protocol::{
 use super::{
     Connection,
     answering::{Caller, Reply},
-    calls::{Binding, Call},
-    consuming::DIRECT_REPLIES,
+    calls::{Binding, Call, DIRECT_REPLIES},
     methods::{MethodId, method},
 };
 use crate::{

@@ -176,6 +176,7 @@ macro_rules! __conformance_scenarios {
                 one_message_can_be_taken_and_its_outcome_awaited
                 a_prefetch_can_change_while_it_is_in_use
                 requeued_messages_are_marked_and_with_a_limit_no_suspects
+                dead_letters_can_have_bounds_of_their_own
                 a_shared_record_changes_only_as_expected
             ]
             stopping: [

@@ -177,6 +177,21 @@ pub(crate) async fn requeued_messages_are_marked_and_with_a_limit_no_suspects(
     Ok(())
 }
 
+pub(crate) async fn dead_letters_can_have_bounds_of_their_own(world: &World) -> Result<()> {
+    let Some(bus) = capable_bus(world).await? else { return Ok(()) };
+    for (name, letters, bytes, kept) in [("more", 3, 9_999, 3), ("small", 3, 1, 1)] {
+        bus.queue(name).bind(name).capacity(1).keep_dead_letters(letters, bytes).declare().await?;
+        for number in 0..4 {
+            publish(&bus, name, number..number + 1).await?;
+            bus.queue(name).take().await?.expect("a message is ready").reject("no");
+            until(&bus, name, |queue| queue.in_flight == 0).await?;
+        }
+        let stats = bus.queue_stats(name).await?;
+        assert_eq!((stats.dead, stats.counters.dead_dropped), (kept, 4 - kept));
+    }
+    Ok(())
+}
+
 pub(crate) async fn a_shared_record_changes_only_as_expected(world: &World) -> Result<()> {
     let (bus, other) = (world.bus().await?, world.bus().await?);
     if !world.has(Capability::Records).await? {

@@ -110,6 +110,7 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
     if needs(Capability::Lifecycle) {
         command
             .arg(("auto_delete", spec.auto_delete()))
+            .arg(("dead_max_bytes", spec.dead_max_bytes.unwrap_or(0)))
             .arg(("delivery_limit", spec.delivery_limit.unwrap_or(0)));
     }
     if needs(Capability::FlowControl) {

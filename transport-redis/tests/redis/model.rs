@@ -161,6 +161,8 @@ impl Twins {
         spec.on_expiry = self.if_timed(&[OnExpiry::Drop, OnExpiry::DeadLetter]);
         // Dead letters that are made at once have no order across lanes.
         spec.delivery_limit = self.if_timed(if self.lanes.is_some() { &[50] } else { &[1, 2, 50] });
+        (spec.dead_capacity, spec.dead_max_bytes) =
+            (self.if_timed(&[2, 900]), self.if_timed(&[200, 1 << 30]));
         spec.auto_delete = self.if_timed(&[true, false, false]);
         spec.exclusive = self.if_timed(&[true, false, false, false]);
         match self.lanes {

@@ -129,6 +129,14 @@ impl QueueBuilder {
         self.state(|declaration| declaration.spec.delivery_limit = Some(deliveries))
     }
 
+    /// Bounds its dead letters, in place of its own [`capacity`](Self::capacity) and
+    /// [`max_bytes`](Self::max_bytes). The oldest make room, but the newest always stays.
+    pub fn keep_dead_letters(self, letters: u64, bytes: u64) -> Self {
+        self.state(|Declaration { spec, .. }| {
+            (spec.dead_capacity, spec.dead_max_bytes) = (Some(letters), Some(bytes))
+        })
+    }
+
     /// Has the declaration fail, and change nothing, unless this holds.
     pub fn only_if(self, precondition: Precondition) -> Self {
         self.state(|declaration| declaration.precondition = Some(precondition))

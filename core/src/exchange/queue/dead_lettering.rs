@@ -44,7 +44,7 @@ impl Queue {
             self.dead.insert(letter);
             self.counters.dead_lettered += 1;
             while let Some(oldest) =
-                self.dead.excess(self.options.dead_capacity, self.options.max_bytes)
+                self.dead.excess(self.options.dead_capacity, self.options.dead_max_bytes)
             {
                 self.remove_dead(oldest);
                 self.counters.dead_dropped += 1;

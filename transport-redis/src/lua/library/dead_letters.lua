@@ -16,7 +16,8 @@ local function trim_dead(queue)
   local letters, dropped = key('dead', queue.name), queue.dead_dropped
   -- Counted anew, in case some were deleted by hand.
   queue.dead, queue.trimming_dead = call('XLEN', letters), 0
-  while queue.dead > 1 and (queue.dead > queue.dead_capacity or queue.dead_bytes > queue.max_bytes) do
+  local max_bytes = queue.dead_max_bytes > 0 and queue.dead_max_bytes or queue.max_bytes
+  while queue.dead > 1 and (queue.dead > queue.dead_capacity or queue.dead_bytes > max_bytes) do
     if queue.dead_dropped > dropped and not may_drop_more() then
       queue.trimming_dead = 1
       return

@@ -43,6 +43,7 @@ local function find_queue(name)
     enqueued = 0, redriven = 0, acked = 0, dead_lettered = 0, dropped = 0, purged = 0, rejected = 0,
     dead_dropped = 0, released = 0, scheduled = 0, scheduled_bytes = 0, ttl = 0, timer = 0,
     lanes = 0, partitions = 0, paused = 0, interval = 0, auto_delete = 0, delivery_limit = 0,
+    dead_max_bytes = 0,
   }
   for i = 1, #fields, 2 do
     local field, value = fields[i], fields[i + 1]
