@@ -6,13 +6,13 @@ use dotroute_core::{
     QueueName, Result,
     exchange::ConsumerKey,
     transport::{
-        Consumer, ConsumerSpec, Outcome, Outcomes, RawDelivery, Run, Terms, Window, async_trait,
-        queue_not_found,
+        Consumer, ConsumerSpec, Outcome, Outcomes, RawDelivery, Run, Terms, Verdict, Window,
+        async_trait, queue_not_found,
     },
 };
 use tokio::sync::Notify;
 
-use crate::shared::Session;
+use crate::{inbox::Inbox, shared::Session};
 
 pub(crate) struct FileConsumer {
     session: Session,
@@ -20,22 +20,25 @@ pub(crate) struct FileConsumer {
     key: ConsumerKey,
     waker: Arc<Notify>,
     terms: Option<Box<Terms>>,
-    /// What waits for its commit, and since when. It outlives a call that is dropped.
-    leased: Vec<(Run, Instant)>,
 }
 
 impl FileConsumer {
     pub(crate) async fn attach(session: Session, spec: &ConsumerSpec) -> Result<Self> {
-        let waker = Arc::new(Notify::new());
+        let inbox = Inbox::default();
+        let waker = Arc::clone(&inbox.waker);
         let (key, commit) = session.begin(|state, now, me| {
             state.broker.advance(now, me);
             let attached = state.broker.consume(me, spec);
-            attached.inspect(|&key| drop(state.wakers.insert(key, Arc::clone(&waker))))
+            attached.inspect(|&key| drop(state.inboxes.insert(key, inbox)))
         })?;
-        let (queue, leased) = (spec.queue.clone(), Vec::new());
-        let consumer = Self { session, queue, key: key?, waker, terms: None, leased };
+
+        let consumer = Self { session, queue: spec.queue.clone(), key: key?, waker, terms: None };
         consumer.session.committed(commit).await?;
         Ok(consumer)
+    }
+
+    fn inbox<R>(&self, read: impl FnOnce(&mut Inbox) -> R) -> Option<R> {
+        self.session.shared.inbox(self.key, &self.waker, read)
     }
 }
 
@@ -47,22 +50,14 @@ impl Consumer for FileConsumer {
     }
 
     async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
-        let (id, began) = (self.key.id, Instant::now());
-        let (leased, commit) = self
-            .session
-            .begin(|state, now, me| state.broker.lease(now, me, id, outcomes, window))?;
-        let leased = leased?;
-        let is_gone = leased.is_none();
-        let leased = leased.unwrap_or_default();
-        self.terms = leased.terms.or(self.terms.take());
-        self.leased.extend(leased.runs.into_iter().map(|run| (run, began)));
+        let (exists, commit) = self.session.lease(self.key, outcomes, window)?;
         self.session.committed(commit).await?;
-        if is_gone {
+        if !exists {
             return Err(queue_not_found(&self.queue));
         }
-        let now = Instant::now();
-        self.leased.iter_mut().for_each(|(run, since)| run.elapse(now - *since));
-        Ok(std::mem::take(&mut self.leased).into_iter().map(|(run, _)| run).collect())
+        let leased = self.inbox(|inbox| inbox.take(commit, Instant::now())).unwrap_or_default();
+        self.terms = leased.terms.or(self.terms.take());
+        Ok(leased.runs)
     }
 
     fn take_terms(&mut self) -> Option<Terms> {
@@ -70,14 +65,13 @@ impl Consumer for FileConsumer {
     }
 
     async fn ready(&mut self) {
-        if self.leased.is_empty() {
+        if self.inbox(|inbox| inbox.is_empty()).unwrap_or(true) {
             self.waker.notified().await;
         }
     }
 
     async fn close(&mut self) -> Result<()> {
         let id = self.key.id;
-        self.leased.clear();
         let close = self.session.call(|broker, now, me| {
             broker.close_consumer(now, me, id);
             Ok(())
@@ -86,13 +80,23 @@ impl Consumer for FileConsumer {
     }
 }
 
+/// It stays attached, and so must get no more.
 impl Drop for FileConsumer {
     fn drop(&mut self) {
-        self.session.shared.with(|state, _| {
-            // A resumed consumer has put its own there by now.
-            if state.wakers.get(&self.key).is_some_and(|waker| Arc::ptr_eq(waker, &self.waker)) {
-                state.wakers.remove(&self.key);
-            }
+        let Some(()) = self.inbox(|_| ()) else { return };
+        let key = self.key;
+        let closed = self.session.begin(|state, now, me| {
+            let mut inbox = state.inboxes.remove(&key).unwrap_or_default();
+            let runs = inbox.take(u64::MAX, Instant::now()).runs;
+            let unseen = runs
+                .iter()
+                .flat_map(Run::to_deliveries)
+                .map(|it| Outcome::new(it.tag, Verdict::Release));
+            state.broker.lease(now, me, key.id, &unseen.collect(), Window::default())
         });
+        if let Err(cause) = closed.and_then(|(leased, _)| leased) {
+            tracing::debug!(%cause, "a consumer was dropped after its session");
+            self.session.shared.with(|state, _| drop(state.inboxes.remove(&key)));
+        }
     }
 }

@@ -20,6 +20,7 @@
 
 mod client;
 mod consumer;
+mod inbox;
 mod registry;
 mod shared;
 #[doc(hidden)]

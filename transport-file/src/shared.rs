@@ -4,19 +4,25 @@ use std::{
     collections::HashMap,
     sync::{Arc, OnceLock},
     thread::Thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use dotroute_core::{
     Error, ErrorKind, Result,
-    exchange::ConsumerKey,
+    exchange::{ConsumerKey, Leased},
     internal::{Broker, Changes, DiskReading, Now, SessionId},
-    transport::{Settings, Timestamp},
+    transport::{Outcomes, Settings, Timestamp, Window},
 };
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::store::{Host, now};
+use crate::{
+    inbox::Inbox,
+    store::{Host, now},
+};
+
+/// How long outcomes wait for a commit that is needed anyway. One of their own would hold up the next publish.
+const LINGER: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(crate) struct SharedBroker {
@@ -27,7 +33,9 @@ pub(crate) struct SharedBroker {
 #[derive(Debug)]
 pub(crate) struct State {
     pub(crate) broker: Broker,
-    pub(crate) wakers: HashMap<ConsumerKey, Arc<Notify>>,
+    pub(crate) inboxes: HashMap<ConsumerKey, Inbox>,
+    /// Set while the only changes are outcomes.
+    lingers_until: Option<Instant>,
     /// Each load of the broker has its own.
     progress: watch::Sender<Progress>,
     /// When the committer is to advance the broker.
@@ -45,23 +53,51 @@ fn progress_of(broker: &Broker) -> watch::Sender<Progress> {
     watch::Sender::new(Progress { commit: broker.last_commit(), failure: None })
 }
 
+impl State {
+    fn push(&mut self, now: Now, to: ConsumerKey, leased: Leased) {
+        self.lingers_until.take_if(|_| !leased.runs.is_empty());
+        let commit = self.broker.awaited_commit();
+        self.inboxes
+            .get_mut(&to)
+            .into_iter()
+            .zip([leased])
+            .for_each(|(inbox, it)| inbox.add(it, commit, now.instant));
+    }
+}
+
 impl SharedBroker {
     pub(crate) fn new(broker: Broker) -> Self {
         let state = State {
             progress: progress_of(&broker),
             broker,
-            wakers: HashMap::new(),
+            inboxes: HashMap::new(),
+            lingers_until: None,
             deadline: None,
         };
         Self { state: Mutex::new(state), committer: OnceLock::new() }
     }
 
+    /// For a look at an inbox, which concerns nobody else.
+    pub(crate) fn inbox<R>(
+        &self,
+        key: ConsumerKey,
+        waker: &Arc<Notify>,
+        read: impl FnOnce(&mut Inbox) -> R,
+    ) -> Option<R> {
+        // A resumed consumer has put its own there.
+        self.state.lock().inboxes.get_mut(&key).filter(|it| Arc::ptr_eq(&it.waker, waker)).map(read)
+    }
+
     /// Runs `change` under the lock, and wakes whom that concerns.
     pub(crate) fn with<R>(&self, change: impl FnOnce(&mut State, Now) -> R) -> R {
         let mut state = self.state.lock();
-        let result = change(&mut state, now());
-        let (woken, deferred) = state.broker.take_news();
-        woken.iter().filter_map(|key| state.wakers.get(key)).for_each(|waker| waker.notify_one());
+        let now = now();
+        let result = change(&mut state, now);
+        let (pushes, deferred) = state.broker.take_pushes(now.wall);
+        for (key, leased) in pushes {
+            state.push(now, key, leased.unwrap_or_default());
+            state.inboxes.get(&key).into_iter().for_each(|inbox| inbox.waker.notify_one());
+        }
         let is_sooner = |deadline| state.deadline.is_none_or(|known| deadline < known);
         let has_work =
             state.broker.has_changes() || state.broker.next_deadline().is_some_and(is_sooner);
@@ -74,7 +110,10 @@ impl SharedBroker {
 
 impl Host for SharedBroker {
     fn take_changes(&self) -> Option<Changes> {
-        self.with(|state, now| state.broker.take_changes(now))
+        self.with(|state, now| {
+            state.lingers_until.take_if(|until| *until <= now.instant);
+            state.lingers_until.is_none().then(|| state.broker.take_changes(now)).flatten()
+        })
     }
 
     fn committed(&self, number: u64) {
@@ -106,7 +145,14 @@ impl Host for SharedBroker {
             state.broker.forget_lapsed(now);
             state.broker.advance_all(now.wall);
             state.deadline = state.broker.next_deadline();
-            state.deadline.map(|deadline| deadline.since(now.wall))
+            let lingering =
+                state.lingers_until.map(|until| until.saturating_duration_since(now.instant));
+            state
+                .deadline
+                .map(|deadline| deadline.since(now.wall))
+                .into_iter()
+                .chain(lingering)
+                .min()
         })
     }
 }
@@ -138,7 +184,30 @@ impl Session {
     ) -> Result<(R, u64)> {
         self.shared.with(|state, now| {
             self.progress.borrow().failure.clone().map_or(Ok(()), Err)?;
+            state.lingers_until = None;
             Ok((change(state, now.wall, self.id), state.broker.awaited_commit()))
+        })
+    }
+
+    /// Settles, and leases into the consumer's inbox. Returns whether it still exists, and the commit to wait for.
+    pub(crate) fn lease(
+        &self,
+        key: ConsumerKey,
+        outcomes: &Outcomes,
+        window: Window,
+    ) -> Result<(bool, u64)> {
+        self.shared.with(|state, now| {
+            self.progress.borrow().failure.clone().map_or(Ok(()), Err)?;
+            let had_changes = state.broker.has_changes();
+            let leased = state.broker.lease(now.wall, self.id, key.id, outcomes, window)?;
+            if state.inboxes.get(&key).is_some_and(|inbox| !inbox.is_empty()) {
+                state.lingers_until = None;
+            } else if !had_changes && state.broker.has_changes() {
+                state.lingers_until = Some(now.instant + LINGER);
+            }
+            let exists = leased.is_some();
+            state.push(now, key, leased.unwrap_or_default());
+            Ok((exists, state.broker.awaited_commit()))
         })
     }
 

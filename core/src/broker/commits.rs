@@ -38,7 +38,7 @@ pub(super) struct Commits {
     pub(super) made: u64,
     /// The earlier epochs on this store, each with the last of its commits that the store has.
     pub(super) earlier: Vec<(String, u64)>,
-    /// Of the messages since the changes were last taken.
+    /// Of the messages, dead letters and retries since the changes were last taken.
     gathered_bytes: u64,
     store: StoreStats,
     failure_room: u64,
@@ -77,9 +77,13 @@ impl Commits {
     }
 
     pub(super) fn gather(&mut self, stored: &[Publication]) {
-        let bytes = stored.iter().map(stored_size).sum();
+        self.take_room(stored.iter().map(stored_size).sum());
+    }
+
+    fn take_room(&mut self, bytes: u64) {
         self.gathered_bytes += bytes;
         self.store.room = self.store.room.saturating_sub(bytes);
+        self.failure_room = self.failure_room.saturating_sub(bytes);
     }
 
     /// Numbers the next commit, and returns the bytes of its messages.
@@ -97,10 +101,11 @@ impl Commits {
             |it: &Verdict| FAILURE_BYTES + it.failure().map_or(0, |why| why.reason.len() as u64);
         let growing = outcomes.ranges().iter().filter(|(_, verdict)| grows(verdict));
         let bytes = growing.map(|(tags, verdict)| tags.len * each(verdict)).sum();
-        self.failure_room = self.failure_room.checked_sub(bytes).ok_or_else(|| {
+        if bytes > self.failure_room {
             let cause = "the disk of the store has no room for more dead letters or retries; purge some, or free space";
-            Error::new(ErrorKind::Unavailable, cause)
-        })?;
+            return Err(Error::new(ErrorKind::Unavailable, cause));
+        }
+        self.take_room(bytes);
         Ok(())
     }
 
@@ -110,7 +115,7 @@ impl Commits {
     }
 
     pub(super) fn measure(&mut self, DiskReading { stats: store, failure_room }: DiskReading) {
-        self.failure_room = failure_room;
+        self.failure_room = failure_room.saturating_sub(self.gathered_bytes);
         self.store = StoreStats { room: store.room.saturating_sub(self.gathered_bytes), ..store };
     }
 

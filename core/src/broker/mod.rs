@@ -331,15 +331,18 @@ impl Broker {
         self.exchanges.get(exchange).take_deferred()
     }
 
-    /// The consumers with news in any exchange, and what those have left to be dropped.
-    pub fn take_news(&mut self) -> (Vec<ConsumerKey>, Deferred) {
-        let (mut woken, mut deferred) = (Vec::new(), Deferred::default());
+    /// The consumers with news in any exchange, each with what it has now leased by its last window, and what
+    /// is left to be dropped. `None` there means that it is gone.
+    pub fn take_pushes(
+        &mut self,
+        now: Timestamp,
+    ) -> (Vec<(ConsumerKey, Option<Leased>)>, Deferred) {
+        let (mut pushes, mut deferred) = (Vec::new(), Deferred::default());
         for id in self.exchange_ids() {
-            let exchange = self.exchanges.get(id);
-            woken.extend(std::iter::from_fn(|| exchange.pop_woken()));
-            exchange.take_deferred().into_iter().for_each(|more| deferred.append(*more));
+            pushes.extend(std::iter::from_fn(|| self.next_push(now, id)));
+            self.take_deferred_of(id).into_iter().for_each(|more| deferred.append(*more));
         }
-        (woken, deferred)
+        (pushes, deferred)
     }
 
     pub(crate) fn exchange_ids(&self) -> Vec<ExchangeId> {

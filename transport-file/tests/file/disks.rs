@@ -46,6 +46,17 @@ async fn on_a_small_disk(
         .env(DISK, disk.path()))
 }
 
+/// Takes all that is free with the file `filler`, and waits until the store has given up its reserve.
+async fn fill(disk: &Path, bus: &Bus) -> Result<()> {
+    // Of a fixed size, or it could take the reserve too.
+    let mut zeros = io::Read::take(io::repeat(0), fs4::available_space(disk)? - 256 * 1024);
+    io::copy(&mut zeros, &mut File::create(disk.join("filler"))?)?;
+    let has_noticed = async || {
+        Ok(!disk.join("data/store.reserve").exists() && bus.stats().await?.store.unwrap().room == 0)
+    };
+    eventually("the store to notice", has_noticed).await
+}
+
 async fn publish_again(bus: &Bus) -> Result<()> {
     eventually("room for a publish", async || Ok(bus.publish(JOBS, &0).await.is_ok())).await
 }
@@ -79,10 +90,9 @@ async fn a_backlog_fills_the_disk_and_is_drained() -> Result<()> {
 #[ignore = "needs user namespaces; run `cargo xtask test`"]
 async fn another_program_fills_the_disk() -> Result<()> {
     on_a_small_disk("another_program_fills_the_disk", async |disk, site| {
-        let fill = |name| io::copy(&mut io::repeat(0), &mut File::create(disk.join(name))?);
         let bus = site.open_jobs("").await?;
         publish(&bus, 0..10_000).await?;
-        assert!(fill("filler").is_err());
+        fill(disk, &bus).await?;
         let error = bus.publish(JOBS, vec![7; 3_000_000]).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::BackendFull, "{error}");
         close(bus).await?;
@@ -161,9 +171,7 @@ async fn dead_letters_leave_room_for_draining() -> Result<()> {
             bus.queue(queue).bind(JOBS).declare().await?;
         }
         publish(&bus, 0..20_000).await?;
-        assert!(io::copy(&mut io::repeat(0), &mut File::create(disk.join("filler"))?).is_err());
-        eventually("it to notice", async || Ok(bus.stats().await?.store.unwrap().room == 0))
-            .await?;
+        fill(disk, &bus).await?;
         let fail = |_: Message| async { Err(permanent("long".repeat(2_000)).into()) };
         let other = site.open("").await?;
         other.queue("failing").handle(fail).await?;

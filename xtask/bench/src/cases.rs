@@ -401,7 +401,16 @@ fn disk() -> [Case; 5] {
 fn amqp() -> [Case; 3] {
     let pairs = [
         ("memory", Contender::Gateway(None), Contender::RabbitMq),
-        ("file://", Contender::Gateway(Some(Durability::PowerCut)), Contender::DurableRabbitMq),
+        (
+            "file://, full",
+            Contender::Gateway(Some(Durability::PowerCut)),
+            Contender::DurableRabbitMq,
+        ),
+        (
+            "file://, normal",
+            Contender::Gateway(Some(Durability::Process)),
+            Contender::DurableRabbitMq,
+        ),
     ];
     let rows = |metric, of: fn(Contender) -> Trial, target| {
         pairs.map(|(detail, ours, peer)| {
