@@ -78,3 +78,11 @@ impl From<Error> for Exception {
         code.because(error.to_string())
     }
 }
+
+/// For a call to which a missing queue is no fault.
+pub(crate) fn if_found<T>(result: dotroute_core::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}

@@ -17,11 +17,11 @@ use parking_lot::Mutex;
 
 use super::{
     forwarding::forward_last,
-    host::{TAKER, VirtualHost, has_finished, if_found},
+    host::{TAKER, VirtualHost, has_finished},
     queues::{Queues, count, existing, renew},
 };
 use crate::{
-    exception::{Code, Exception, Result},
+    exception::{Code, Exception, Result, if_found},
     limits,
     mapping::message::Content,
     protocol::calls::{Answer, Consume, ConsumerId, Delivery, Settlement},

@@ -9,9 +9,8 @@ use amq_protocol::protocol::exchange::{Declare, Delete};
 use dotroute_core::{Bus, Pattern, QueueName, Stats, limits::NAME_BYTES};
 use parking_lot::Mutex;
 
-use super::host::if_found;
 use crate::{
-    exception::{Code, Exception, Result},
+    exception::{Code, Exception, Result, if_found},
     mapping::{
         arguments::Arguments,
         exchange::{DEFAULT, Exchange, is_binding_of},

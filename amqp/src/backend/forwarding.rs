@@ -8,12 +8,9 @@ use std::{
 
 use dotroute_core::{DeadLetter, QueueStats, Role, limits::BATCH_MESSAGES};
 
-use super::{
-    host::{VirtualHost, if_found},
-    publishing::outcome,
-};
+use super::{host::VirtualHost, publishing::outcome};
 use crate::{
-    exception::{Code, Result},
+    exception::{Code, Result, if_found},
     mapping::{
         arguments::{Arguments, DeadLetterRoute},
         death::{Forwarded, forwarded},

@@ -5,13 +5,13 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use dotroute_core::{Bus, ConsumerStats, ContentType, ErrorKind, QueueStats, Subscription};
+use dotroute_core::{Bus, ConsumerStats, ContentType, QueueStats, Subscription};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::exchanges::Exchanges;
-use crate::exception::{Exception, Result};
+use crate::exception::{Exception, Result, if_found};
 
 /// The name of the consumer that holds a message for `basic.get`.
 pub(super) const TAKER: &str = "AMQP basic.get";
@@ -31,14 +31,6 @@ pub(crate) struct VirtualHost {
 
 pub(super) fn has_finished(subscription: &Subscription) -> bool {
     tokio::task::unconstrained(subscription.finished()).now_or_never().is_some()
-}
-
-/// For a call to which a missing queue is no fault.
-pub(super) fn if_found<T>(result: dotroute_core::Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => Ok(Some(result?)),
-    }
 }
 
 impl VirtualHost {

@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use super::{
     exchanges::{no_exchange, refuse_default},
     forwarding::forward_last,
-    host::{VirtualHost, if_found},
+    host::VirtualHost,
 };
 use crate::{
-    exception::{Code, Exception, Result},
+    exception::{Code, Exception, Result, if_found},
     limits,
     mapping::arguments::{Arguments, OWNER, USED},
     protocol::calls::{Answer, Binding, DIRECT_REPLIES},

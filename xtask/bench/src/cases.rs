@@ -8,9 +8,10 @@ use serde::Serialize;
 use self::Target::{Above, AtLeast, AtMost, Under};
 use crate::{
     contenders::{Contender, Transport},
+    durability::Durability,
     measurements::distance::ROUND_TRIP,
     reading::Metric,
-    trial::{DiskTrial, Durability, FleetTrial, Index, ServiceTrial, TimeTrial, Trial},
+    trial::{DiskTrial, FleetTrial, Index, ServiceTrial, TimeTrial, Trial},
     workload::{MIB, Workload},
 };
 

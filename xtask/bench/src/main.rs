@@ -8,6 +8,7 @@ mod callgrind;
 mod cases;
 mod contenders;
 mod counter;
+mod durability;
 mod job;
 mod measurements;
 mod reading;

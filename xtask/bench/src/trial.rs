@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     contenders::{Contender, Transport},
+    durability::Durability,
     servers::Kind,
     workload::Workload,
 };
@@ -44,23 +45,6 @@ pub(crate) enum Trial {
     /// How long an AMQP server takes to start, and its size without connections and with them.
     Gateway,
     RabbitMq,
-}
-
-/// What a confirmed publish survives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Durability {
-    Process,
-    PowerCut,
-}
-
-impl Durability {
-    /// The setting of dotroute and of SQLite.
-    pub(crate) fn sync(self) -> &'static str {
-        match self {
-            Self::Process => "normal",
-            Self::PowerCut => "full",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
 
-use crate::{counter::Counter, servers::Kind, trial::Durability, workload::Workload};
+use crate::{counter::Counter, durability::Durability, servers::Kind, workload::Workload};
 
 /// Publishers that are connected to subscribers, each of which hands every message to its counter.
 #[async_trait]

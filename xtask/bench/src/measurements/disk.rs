@@ -16,8 +16,9 @@ use super::service::median_time;
 use crate::{
     contenders::dotroute::{count_into, publish_each},
     counter::Counter,
+    durability::Durability,
     reading::{Metric, Reading},
-    trial::{DiskTrial, Durability},
+    trial::DiskTrial,
     workload::{IN_FLIGHT, PATTERN, TOPIC, Workload},
 };
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use dotroute_testkit::{Process, RabbitMq, RedisServer, Server as _};
 use tokio::io::AsyncReadExt;
 
-use crate::trial::Durability;
+use crate::durability::Durability;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
