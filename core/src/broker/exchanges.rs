@@ -44,7 +44,7 @@ const LABEL_BYTES: u64 = 64;
 const LANE_BYTES: u64 = 256;
 const WORD_BYTES: u64 = 96;
 
-/// An exchange's place among the [`Exchanges`]. It is valid until the next `make_room_for` after
+/// An exchange's place in the broker. It is valid until the next `make_room_for` after
 /// its last user has left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ExchangeId(usize);
