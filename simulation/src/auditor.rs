@@ -35,6 +35,7 @@ impl Auditor {
         };
         for queue in &stats.queues {
             ensure!(queue.adds_up(), "the counters do not add up: {queue:?}");
+            world.auto_deleted.check(queue)?;
         }
         ensure!(stats.topic(queues::REPLIED).is_none(), "a reply was counted as a publish");
         for queue in NAMED {
@@ -125,6 +126,8 @@ impl Auditor {
                 {
                     continue;
                 }
+                // The audit has judged it.
+                None if stats.spec.auto_delete() && stats.consumers.is_empty() => continue,
                 _ => Record::LeftBehind(format!("{stats:?}")),
             };
             world.record(SUPERVISOR, record);

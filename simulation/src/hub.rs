@@ -43,6 +43,7 @@ impl Hub {
             Some(_) => Disk::open(world, limits, &epoch).map(|(disk, it)| (Some(disk), it))?,
             None => (None, Broker::new(Some(limits))),
         };
+        world.auto_deleted.note_hub_started();
         if world.tables.is_empty() {
             world.ledger.state_lost();
             world.wiped = world.now;

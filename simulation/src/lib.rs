@@ -14,6 +14,7 @@ mod network;
 mod plan;
 mod queues;
 mod run;
+mod temporary;
 mod timed;
 mod world;
 

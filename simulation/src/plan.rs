@@ -30,7 +30,7 @@ pub(crate) struct Plan {
     pub(crate) narrow_capacity: u64,
     /// Of the narrow queue. It is never reached, but takes away the queue's suspects.
     pub(crate) delivery_limit: Option<u32>,
-    /// Whether it has requests, and the timed and the partitioned queue. If not, some hubs and clients stand for the
+    /// Whether it has requests, temporary named queues, and the timed and the partitioned queue. If not, some hubs and clients stand for the
     /// first release.
     pub(crate) is_timed: bool,
     /// The longest that a commit takes, if the hub has a store.

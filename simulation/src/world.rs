@@ -15,7 +15,7 @@ use dotroute_core::{
 };
 use fastrand::Rng;
 
-use crate::{plan::Plan, timed::Ledger};
+use crate::{plan::Plan, temporary::AutoDeleted, timed::Ledger};
 
 /// Never used twice in one run.
 pub(crate) type SocketId = u64;
@@ -53,6 +53,7 @@ pub(crate) struct World {
     pub(crate) rng: Rng,
     pub(crate) history: Vec<Entry>,
     pub(crate) ledger: Ledger,
+    pub(crate) auto_deleted: AutoDeleted,
     /// How many requests have had their reply.
     pub(crate) replies: u64,
     /// What the hub's store has, and when a hub last started with nothing.
@@ -75,6 +76,7 @@ impl World {
             rng,
             history,
             ledger,
+            auto_deleted: AutoDeleted::default(),
             replies: 0,
             tables: MemoryTables::new(),
             wiped: 0,

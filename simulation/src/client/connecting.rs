@@ -32,6 +32,8 @@ pub(super) struct Connecting {
     /// The call that the machine waits for, and its deadline.
     call: Option<(Pending, Instant)>,
     next_first_attempt: Time,
+    /// When it last found that the hub had forgotten its session.
+    pub(super) forgotten: Option<Time>,
 }
 
 enum Pending {
@@ -60,6 +62,7 @@ impl Connecting {
             dialled: 0,
             call,
             next_first_attempt,
+            forgotten: None,
         })
     }
 
@@ -90,6 +93,9 @@ impl Connecting {
                     found != Reconnection::StateLost || may_be_lost,
                     "a restart passed for lost state"
                 );
+                if found != Reconnection::Resumed {
+                    self.forgotten = Some(cx.world.now);
+                }
                 machine.reconnected(now, Ok((found, capabilities)));
             }
             None => {

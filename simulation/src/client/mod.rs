@@ -11,7 +11,7 @@ mod timing;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use connecting::Connecting;
 use dotroute_chaos::{
     history::{ProcessId, SECOND, Time},
@@ -32,7 +32,9 @@ use timing::Timed;
 
 use crate::{
     plan::{FAULTY_TIME, RECOVERY_TIME},
-    queues, timed,
+    queues,
+    temporary::Lifetime,
+    timed,
     world::{Event, SocketId, ToClient, World},
 };
 
@@ -58,8 +60,9 @@ pub(crate) struct Client {
     replying: Replying,
     subscriptions: BTreeMap<u64, Subscription>,
     last_subscription: u64,
-    /// The private queue that comes and goes, and when it next does either.
+    /// The subscription that comes and goes, when it last came, and when it next does either.
     temporary: Option<u64>,
+    temporary_since: Time,
     next_churn: Time,
     pub(crate) is_stopping: bool,
     /// The earliest of its timers.
@@ -83,6 +86,7 @@ impl Client {
             subscriptions: BTreeMap::new(),
             last_subscription: 0,
             temporary: None,
+            temporary_since: 0,
             next_churn: cx.world.now,
             is_stopping: false,
             wakes_at: None,
@@ -258,6 +262,11 @@ impl Client {
         let ended = Vec::from_iter(
             self.subscriptions.extract_if(.., |_, subscription| subscription.has_ended),
         );
+        ensure!(
+            self.connecting.forgotten >= Some(self.temporary_since)
+                || !ended.iter().any(|(_, subscription)| subscription.has_lost_its_queue()),
+            "a temporary queue went while its session lived"
+        );
         if ended.iter().any(|(_, subscription)| subscription.was_evicted()) && !self.is_stopping {
             self.subscribe(cx.world, Source::Timed)?;
             first = Some(cx.world.now);
@@ -316,15 +325,21 @@ impl Client {
         Ok(has_any)
     }
 
-    /// Makes or ends the temporary private queue if that is due, and returns when it next is.
+    /// Makes or ends the temporary subscription if that is due, and returns when it next is.
     fn churn(&mut self, world: &mut World) -> Result<Time> {
         if world.now >= self.next_churn {
             self.next_churn = world.within(3 * SECOND);
             match self.temporary.and_then(|id| self.subscriptions.get_mut(&id)) {
                 Some(subscription) => subscription.stop(world),
                 None => {
-                    let queue = Queue::Private(self.process, self.last_subscription as u32);
-                    self.temporary = Some(self.subscribe(world, Source::Workload(queue))?);
+                    let private = Queue::Private(self.process, self.last_subscription as u32);
+                    let source = match world.rng.u8(..4) {
+                        0 if world.plan.is_timed => Source::Temporary(Lifetime::Exclusive),
+                        1 if world.plan.is_timed => Source::Temporary(Lifetime::AutoDelete),
+                        _ => Source::Workload(private),
+                    };
+                    self.temporary = Some(self.subscribe(world, source)?);
+                    self.temporary_since = world.now;
                 }
             }
         }

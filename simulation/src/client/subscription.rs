@@ -25,7 +25,9 @@ use super::{
 };
 use crate::{
     plan::{LIVENESS, MILLISECOND},
-    queues, timed,
+    queues,
+    temporary::{self, Lifetime},
+    timed,
     world::World,
 };
 
@@ -39,6 +41,8 @@ pub(super) enum Source {
     Timed,
     Requests,
     Replies,
+    /// A named queue that gets no messages.
+    Temporary(Lifetime),
 }
 
 pub(super) struct Subscription {
@@ -88,6 +92,10 @@ impl Subscription {
             Source::Timed => (timed::declaration(&world.plan)?, timed::retry()),
             Source::Requests => (requests::declaration()?, Retry::forever()),
             Source::Replies => (requests::inbox(process)?, Retry::attempts(1)),
+            Source::Temporary(lifetime) => (
+                temporary::declaration(&format!("temporary-{process}-{id}"), lifetime)?,
+                Retry::attempts(1),
+            ),
         };
         let is_concurrent = queue == Some(Queue::Shared)
             || is_keyed
@@ -143,6 +151,12 @@ impl Subscription {
             && self.machine.result().is_err_and(|cause| cause.kind() == ErrorKind::Evicted)
     }
 
+    /// Nobody restores a temporary queue.
+    pub(super) fn has_lost_its_queue(&self) -> bool {
+        matches!(self.source, Source::Temporary(_))
+            && self.machine.result().is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
+    }
+
     pub(super) fn stop(&mut self, world: &mut World) {
         if matches!(self.state, SubscriptionState::Subscribing | SubscriptionState::Subscribed) {
             self.enter(world, SubscriptionState::Unsubscribing);
@@ -186,9 +200,10 @@ impl Subscription {
                     break;
                 }
                 (SubscriberStep::Stop, _) => {
+                    let is_expected = self.was_evicted() || self.has_lost_its_queue();
                     self.machine
                         .result()
-                        .or_else(|cause| if self.was_evicted() { Ok(()) } else { Err(cause) })
+                        .or_else(|cause| if is_expected { Ok(()) } else { Err(cause) })
                         .with_context(|| format!("{} ended", self.machine.queue()))?;
                     self.enter(cx.world, SubscriptionState::Finished);
                     self.has_ended = true;
@@ -266,6 +281,9 @@ impl Subscription {
         match (self.state, self.machine.phase()) {
             (SubscriptionState::Subscribing, Phase::Consuming) => {
                 self.enter(world, SubscriptionState::Subscribed);
+                if self.source == Source::Temporary(Lifetime::AutoDelete) {
+                    world.auto_deleted.note_subscribed(self.machine.queue());
+                }
             }
             (SubscriptionState::Unsubscribing, phase) if phase >= Phase::Unsubscribed => {
                 self.enter(world, SubscriptionState::Unsubscribed);
@@ -293,7 +311,7 @@ impl Subscription {
         let queue = match self.source {
             Source::Workload(queue) => queue,
             Source::Timed => return self.run_timed_handlers(world),
-            Source::Requests | Source::Replies => return Ok(()),
+            Source::Requests | Source::Replies | Source::Temporary(_) => return Ok(()),
         };
         if let Some(batches) = &mut self.batches {
             return batches.run(&mut self.machine, world, self.process, queue);
