@@ -1,4 +1,6 @@
-//! `declare`, `route`, `stats`, `dead`, `republish` and the commands that remove.
+//! `declare`, `route`, `stats`, `records`, `dead`, `republish` and the commands that remove.
+
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -11,6 +13,7 @@ on_every_backend! {
     what_destroys_messages_needs_consent,
     dead_letters_are_chosen_by_id_or_limit,
     republish_keeps_what_it_cannot_move,
+    records_are_listed_by_prefix_and_stay_text,
 }
 
 async fn declaring_and_unbinding_keep_the_backlog(site: &Site) {
@@ -110,4 +113,17 @@ async fn republish_keeps_what_it_cannot_move(site: &Site) {
     site.run("republish old --queue new").await.fails(1, "new is full").prints("republished 2");
     assert_eq!(site.waiting("old").await, [3]);
     assert_eq!(site.waiting("new").await, [1, 2, 3, 1, 2]);
+}
+
+async fn records_are_listed_by_prefix_and_stay_text(site: &Site) {
+    site.ok("records").await.says("no record");
+    let bus = site.bus().await;
+    for (key, value) in [("leader", "a\u{1b}[2J"), ("zone", "eu")] {
+        assert!(bus.swap_record(key, None, Some(value)).await.unwrap());
+    }
+    bus.shutdown(Duration::from_secs(5)).await.unwrap();
+    let all = site.ok("records").await.prints("leader  a").prints("zone  eu");
+    assert!(!all.stdout.contains('\u{1b}'));
+    let found = site.ok("records z --json").await.objects();
+    assert_eq!(found, [json!({ "key": "zone", "value": "eu" })]);
 }

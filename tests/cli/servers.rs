@@ -1,4 +1,4 @@
-//! `hub` and `dashboard`, and what a client says when its hub goes.
+//! `hub`, `dashboard` and `amqp`, and what a client says when its hub goes.
 
 use dotroute_testkit::in_time;
 use rustix::process::Signal;
@@ -19,17 +19,37 @@ async fn the_dashboard_serves_the_page_and_metrics(site: &Site) {
     site.ok("declare payments a").await;
     let mut dashboard = site.start("dashboard --listen 127.0.0.1:0").ready().await;
     let address = dashboard.line().await.replace("http://", "");
+    shows_payments(&address).await;
+    site.run(&format!("dashboard --listen {address}")).await.fails(1, "--listen");
+    dashboard.signal(Signal::INT);
+    dashboard.finish().await.ok();
+}
+
+async fn shows_payments(address: &str) {
     for (path, expected) in [("/", "<html"), ("/metrics", r#"queue="payments""#)] {
-        let mut socket = TcpStream::connect(&address).await.unwrap();
+        let mut socket = TcpStream::connect(address).await.unwrap();
         let request = format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n");
         socket.write_all(request.as_bytes()).await.unwrap();
         let mut response = String::new();
         in_time(path, socket.read_to_string(&mut response)).await.unwrap().unwrap();
         assert!(response.contains("200 OK") && response.contains(expected), "{response}");
     }
-    site.run(&format!("dashboard --listen {address}")).await.fails(1, "--listen");
-    dashboard.signal(Signal::INT);
-    dashboard.finish().await.ok();
+}
+
+#[tokio::test]
+async fn a_gateway_serves_the_dashboard_of_the_directory_that_it_holds() {
+    let files = Site::of(NO_BUS.to_owned(), ());
+    let site = Site::of(format!("file://{}", files.path("data")), files);
+    site.ok("declare payments a").await;
+    let mut gateway = site.start("amqp --listen 127.0.0.1:0 --dashboard 127.0.0.1:0").ready().await;
+    assert!(gateway.line().await.starts_with("amqp://"));
+    let address = gateway.line().await.replace("dashboard: http://", "");
+    shows_payments(&address).await;
+
+    let second = format!("amqp --listen 127.0.0.1:0 --dashboard {address}");
+    Invocation::start(NO_BUS, &second).finish().await.fails(1, "--dashboard");
+    gateway.signal(Signal::TERM);
+    gateway.finish().await.ok();
 }
 
 /// Starts a hub on a free port, with `queues` as its file.

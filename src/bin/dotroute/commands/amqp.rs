@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use dotroute::{ContentType, Gateway, GatewayBuilder};
+use dotroute::{Bus, ContentType, Gateway, GatewayBuilder};
 use serde_json::json;
 
+use super::dashboard::Page;
 use crate::{connection, output::Output, signals::Signals, terminal};
 
 /// Serve the exchange to AMQP 0-9-1 clients, as RabbitMQ would
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
-  dotroute amqp --url file://data
+  dotroute amqp --url file://data --dashboard 127.0.0.1:7471
   DOTROUTE_AMQP_USERS="app:$(cat password)" dotroute amqp --url redis://cache --listen 0.0.0.0:5672
 
 The virtual host / is the exchange of --url, and any other is the exchange of that name.
@@ -49,24 +50,22 @@ pub(crate) struct Amqp {
     /// Close connections beyond this many [default: 4096]
     #[arg(long, value_name = "N")]
     max_connections: Option<usize>,
+
+    /// Also serve the dashboard and /metrics of the virtual host / here. They ask for no password
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    dashboard: Option<String>,
 }
 
 impl Amqp {
     pub(super) async fn run(self, url: &str, out: &mut Output, signals: &Signals) -> Result<()> {
         let bus = signals.interrupt(connection::connect(url)).await?;
-        let served = self.serve(Gateway::builder(bus.clone()), url, out, signals).await;
+        let served = self.serve(&bus, url, out, signals).await;
         served.and(connection::close(&bus, signals).await.map(drop))
     }
 
-    async fn serve(
-        self,
-        gateway: GatewayBuilder,
-        url: &str,
-        out: &mut Output,
-        signals: &Signals,
-    ) -> Result<()> {
+    async fn serve(self, bus: &Bus, url: &str, out: &mut Output, signals: &Signals) -> Result<()> {
         let url = connection::with_secrets(url);
-        let mut gateway = gateway
+        let mut gateway = Gateway::builder(bus.clone())
             .listen(self.listen)
             .allow_unauthenticated(self.allow_unauthenticated)
             .virtual_hosts(move |name| dotroute::connect(with_exchange(&url, &name)));
@@ -87,12 +86,29 @@ impl Amqp {
             .into_iter()
             .fold(gateway, GatewayBuilder::default_content_type);
         gateway = self.max_connections.into_iter().fold(gateway, GatewayBuilder::max_connections);
+        let page = match &self.dashboard {
+            Some(address) => Some(Page::listen(address, "--dashboard").await?),
+            None => None,
+        };
         let gateway = gateway.start().await?;
-        out.answer(gateway.url(), &json!({ "url": gateway.url() }))?;
+
+        let dashboard = page.as_ref().map(|page| &page.url);
+        out.answer(gateway.url(), &json!({ "url": gateway.url(), "dashboard": dashboard }))?;
+        if let Some(url) = dashboard.filter(|_| !out.is_json()) {
+            out.line(format_args!("dashboard: {url}"));
+        }
         out.flush().await?;
         terminal::ready();
-        signals.stop().await;
-        Ok(gateway.shutdown().await?)
+
+        let served = match page {
+            Some(page) => page.serve_until_stopped(bus, signals).await,
+            None => {
+                signals.stop().await;
+                Ok(())
+            }
+        };
+        gateway.shutdown().await?;
+        served
     }
 }
 

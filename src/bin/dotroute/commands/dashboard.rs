@@ -22,15 +22,31 @@ pub(crate) struct Dashboard {
 
 impl Dashboard {
     pub(super) async fn run(self, bus: &Bus, out: &mut Output, signals: &Signals) -> Result<()> {
-        let listener = TcpListener::bind(&self.listen).await.with_context(|| {
-            format!("cannot listen on {}; choose another ADDRESS:PORT with --listen", self.listen)
-        })?;
-        let url = format!("http://{}", listener.local_addr()?);
-        out.answer(&url, &json!({ "url": url }))?;
+        let page = Page::listen(&self.listen, "--listen").await?;
+        out.answer(&page.url, &json!({ "url": page.url }))?;
         out.flush().await?;
         terminal::ready();
+        page.serve_until_stopped(bus, signals).await
+    }
+}
+
+/// A dashboard that has its port.
+pub(super) struct Page {
+    listener: TcpListener,
+    pub(super) url: String,
+}
+
+impl Page {
+    pub(super) async fn listen(address: &str, flag: &str) -> Result<Self> {
+        let listener = TcpListener::bind(address).await.with_context(|| {
+            format!("cannot listen on {address}; choose another ADDRESS:PORT with {flag}")
+        })?;
+        Ok(Self { url: format!("http://{}", listener.local_addr()?), listener })
+    }
+
+    pub(super) async fn serve_until_stopped(self, bus: &Bus, signals: &Signals) -> Result<()> {
         tokio::select! {
-            served = dotroute::dashboard::Dashboard::new(bus.clone()).serve(listener) => Ok(served?),
+            served = dotroute::dashboard::Dashboard::new(bus.clone()).serve(self.listener) => Ok(served?),
             () = signals.stop() => Ok(()),
         }
     }

@@ -14,6 +14,7 @@ mod matching;
 mod peek;
 mod publish;
 mod reading;
+mod records;
 mod remove;
 mod republish;
 mod request;
@@ -48,6 +49,7 @@ pub(crate) enum OnBus {
     Consume(consume::Consume),
     Route(route::Route),
     Stats(stats::Stats),
+    Records(records::Records),
     #[command(subcommand)]
     Dead(dead::Dead),
     Republish(republish::Republish),
@@ -99,6 +101,7 @@ impl OnBus {
             Self::Peek(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Route(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Stats(command) => signals.interrupt(command.run(bus, out)).await,
+            Self::Records(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Dead(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Pause(command) => signals.interrupt(command.run(bus, out)).await,
             Self::Resume(command) => signals.interrupt(command.run(bus, out)).await,
