@@ -89,7 +89,8 @@ fn check_copy(
                 summary.repeats += 1;
                 continue;
             }
-            Some(same_delivery) if is_forgotten(same_delivery) => {
+            // Lost state takes the count of deliveries with it.
+            _ if is_forgotten(same_delivery.unwrap_or(previous)) => {
                 summary.repeats_after_lost_state += 1;
                 continue;
             }

@@ -196,6 +196,22 @@ fn a_failover_does_not_excuse_the_loss_of_what_replicas_confirmed() {
 }
 
 #[test]
+fn a_wipe_starts_the_count_of_deliveries_again_only_for_an_unconfirmed_publish() {
+    let wiped_at = |since| {
+        let mut run = Run::sound();
+        run.lose(Queue::Shared, VICTIM)
+            .handle(sent(VICTIM), CONSUMER, Queue::Shared, VICTIM, 2)
+            .lose_state(StateLoss::Wipe, since, &[PUBLISHER, CONSUMER])
+            .handle(since + SECOND / 2, SUCCESSOR, Queue::Shared, VICTIM, 1);
+        let summary = run.summary(0);
+        let is_needless = summary.violations.contains_key(&Violation::NeedlessRepeat);
+        (summary.repeats_after_lost_state, is_needless)
+    };
+    assert_eq!(wiped_at(sent(VICTIM) + 1), (1, false));
+    assert_eq!(wiped_at(sent(VICTIM) + 9), (0, true));
+}
+
+#[test]
 fn every_client_must_report_a_wipe() {
     let mut run = Run::sound();
     assert_eq!(
