@@ -104,10 +104,30 @@ fn export(sh: &Shell, revision: &str) -> Result<PathBuf> {
     // With their times, so that cargo compiles only what has changed.
     let parts = ["Cargo.toml", "Cargo.lock", "src"].map(|part| format!("{WORKSPACE}/{part}"));
     cmd!(sh, "cp -Rp {parts...} {copy}").quiet().run()?;
-    // Cargo refuses a feature that the revision lacks, even if it is off.
-    let manifest = copy.join("Cargo.toml");
-    sh.write_file(&manifest, sh.read_file(&manifest)?.replace("\"dotroute/file\", ", ""))?;
+    adapt_manifests(sh, &tree, &commit)?;
     Ok(tree)
+}
+
+/// Cargo refuses a feature that the commit lacks, even if it is off. The test kit is the working tree's, and brings
+/// its own core, so the commit's needs a version that differs.
+fn adapt_manifests(sh: &Shell, tree: &Path, commit: &str) -> Result<()> {
+    let test_kit = format!("dotroute-testkit.path = {:?}", sh.current_dir().join("testkit"));
+    let bench = replace_entry(&sh.read_file(MANIFEST)?, "latest", "latest = []")?;
+    sh.write_file(tree.join(MANIFEST), replace_entry(&bench, "dotroute-testkit", &test_kit)?)?;
+
+    let root = cmd!(sh, "git show {commit}:Cargo.toml").read()?;
+    let version = find_entry(&root, "version")?.trim_end_matches('"');
+    let root = replace_entry(&root, "version", &format!("{version}+against\""))?;
+    Ok(sh.write_file(tree.join("Cargo.toml"), root)?)
+}
+
+fn find_entry<'a>(manifest: &'a str, key: &str) -> Result<&'a str> {
+    let line = manifest.lines().find(|line| line.split(" = ").next() == Some(key));
+    line.with_context(|| format!("a manifest has no line for `{key}`"))
+}
+
+fn replace_entry(manifest: &str, key: &str, entry: &str) -> Result<String> {
+    Ok(manifest.replacen(&format!("\n{}", find_entry(manifest, key)?), &format!("\n{entry}"), 1))
 }
 
 fn install_valgrind_if_missing(sh: &Shell) -> Result<()> {
