@@ -122,7 +122,7 @@ async fn records_are_listed_by_prefix_and_stay_text(site: &Site) {
         assert!(bus.swap_record(key, None, Some(value)).await.unwrap());
     }
     bus.shutdown(Duration::from_secs(5)).await.unwrap();
-    let all = site.ok("records").await.prints(r"leader  a\u{1b}[2J").prints("zone  eu");
+    let all = site.ok("records").await.prints(r"leader a\u{1b}[2J").prints("zone eu");
     assert!(!all.stdout.contains('\u{1b}'));
     let found = site.ok("records z --json").await.objects();
     assert_eq!(found, [json!({ "key": "zone", "value": "eu" })]);
