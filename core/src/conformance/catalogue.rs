@@ -39,6 +39,7 @@ macro_rules! __conformance_scenarios {
                 drop_oldest_keeps_the_newest_and_counts_the_rest
                 wait_loses_nothing_and_keeps_order
                 publishes_in_flight_wait_their_turn
+                a_publish_takes_its_place_at_its_first_poll
                 a_waiting_publisher_holds_up_no_other
                 wait_refuses_what_could_never_fit
                 a_refusal_covers_the_rest_of_the_batch

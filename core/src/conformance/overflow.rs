@@ -96,6 +96,21 @@ pub(super) async fn publishes_in_flight_wait_their_turn(world: &World) -> Result
     Ok(())
 }
 
+pub(super) async fn a_publish_takes_its_place_at_its_first_poll(world: &World) -> Result<()> {
+    let bus = world.bus().await?;
+    let seen = record(bus.queue("q").bind("a")).await?;
+    // Tokio makes a busy task yield at the next thing that it awaits.
+    while futures::poll!(std::pin::pin!(tokio::task::coop::consume_budget())).is_ready() {}
+    let mut first = bus.publish("a", &0);
+    assert!(futures::poll!(&mut first).is_pending());
+    tokio::task::yield_now().await;
+    bus.publish("a", &1).await?;
+    first.await?;
+    bus.idle().await?;
+    assert_eq!(seen.all(), numbers(0..2));
+    Ok(())
+}
+
 pub(super) async fn a_waiting_publisher_holds_up_no_other(world: &World) -> Result<()> {
     type State = (Bus, Gate, Seen<[Result<Receipt>; 2]>);
     async fn republish((bus, gate, answers): State, message: Message<u32>) -> HandlerResult {

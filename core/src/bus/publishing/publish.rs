@@ -3,11 +3,12 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::{Duration, SystemTime},
 };
 
 use futures::FutureExt;
+use tokio::task::coop::poll_proceed;
 
 use super::{
     outgoing::Outgoing,
@@ -15,7 +16,8 @@ use super::{
 };
 use crate::{Receipt, Result, spans::SendSpan};
 
-/// A publish: add to the message, then await it. Nothing is sent before the first poll.
+/// A publish: add to the message, then await it. It takes its place among the bus's publishes at its
+/// first poll, and nothing is sent before.
 ///
 /// If it is dropped after that, the message may or may not be stored, and the bus is unharmed.
 #[must_use = "nothing is published unless this is awaited"]
@@ -89,16 +91,18 @@ impl Future for Publish<'_> {
     type Output = Result<Receipt>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.unsent.is_some() && self.publisher.spends_budget() {
-            // A publish in memory never waits, so a loop of them must be made to yield to workers.
-            ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
-        }
         if let Some(message) = self.unsent.take() {
+            // A publish in memory never waits, so a loop of them must be made to yield to workers.
+            // Only the answer is put off: the message would lose its place to those polled next.
+            let must_yield = self.publisher.spends_budget()
+                && poll_proceed(cx).map(|budget| budget.made_progress()).is_pending();
             let (request, span) = self.publisher.seal(message)?;
-            match self.publisher.start(request) {
+            let answer = match self.publisher.start(request) {
+                Started::Stored(receipt) if must_yield => PendingAnswer::of(receipt),
                 Started::Stored(receipt) => return Poll::Ready(span.end(Ok(receipt))),
-                Started::Pending(answer) => self.answer = Some((answer, span)),
-            }
+                Started::Pending(answer) => answer,
+            };
+            self.answer = Some((answer, span));
         }
         self.answer
             .as_mut()

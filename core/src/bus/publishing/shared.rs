@@ -46,6 +46,17 @@ impl Caller for AnswerSender {
 /// Resolves to the answer to one publish.
 pub(super) struct PendingAnswer(oneshot::Receiver<Result<Receipt>>);
 
+impl PendingAnswer {
+    /// One that is known, and is given as soon as its task has budget.
+    #[cold]
+    pub(super) fn of(receipt: Receipt) -> Self {
+        let (caller, answer) = oneshot::channel();
+        let sent = caller.send(Ok(receipt));
+        debug_assert!(sent.is_ok(), "the receiver is at hand");
+        Self(answer)
+    }
+}
+
 impl Future for PendingAnswer {
     type Output = Result<Receipt>;
 
