@@ -25,6 +25,11 @@ impl Allowance {
         self.bytes
     }
 
+    /// The quickest so far, or zero before any.
+    pub(crate) fn round_trip(&self) -> Duration {
+        if self.quickest == Duration::MAX { Duration::ZERO } else { self.quickest }
+    }
+
     /// Notes a round trip that carried `bytes`.
     pub(crate) fn observe(&mut self, bytes: u64, took: Duration) {
         if bytes < SMALLEST_SAMPLE {

@@ -22,7 +22,7 @@ pub const QUEUE_BYTES: u64 = 256 * MIB as u64;
 /// The most dead letters that a private queue keeps.
 pub(crate) const PRIVATE_DEAD_LETTERS: u64 = 1_000;
 
-/// The most messages that a consumer prefetches unless told otherwise.
+/// The most messages that a consumer prefetches from a backend in its process, unless told otherwise.
 pub(crate) const PACED_PREFETCH: usize = 1_024;
 /// With partitions it may be more, so that each gets this many, up to eight times that in all.
 pub(crate) const PACED_SHARE: usize = 128;

@@ -188,7 +188,8 @@ impl Hub {
 }
 
 fn note_timed(world: &mut World, reply: &Reply) -> Result<()> {
-    let Reply::Deliveries { deliveries, .. } = reply else { return Ok(()) };
+    let Reply::Runs { runs, .. } = reply else { return Ok(()) };
+    let deliveries = Vec::from_iter(runs.iter().flat_map(|run| run.to_deliveries()));
     // One can expire while it waits for its commit, and then says so.
     let is_alive = |it: &&RawDelivery| {
         it.history.as_ref().and_then(|it| it.time_left).is_none_or(|it| !it.is_zero())

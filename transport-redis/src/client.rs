@@ -118,6 +118,10 @@ impl Transport for RedisTransport {
         self.publisher.publish(&self.connection(), batch, &self.topics).await
     }
 
+    fn is_remote(&self) -> bool {
+        true
+    }
+
     fn last_upload(&self) -> Option<Instant> {
         self.connection().last_upload()
     }

@@ -6,6 +6,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::words::{LONG, Words};
 use crate::{Pattern, Topic};
 
 type NodeId = u32;
@@ -18,6 +19,8 @@ const ROOT: NodeId = 0;
 #[derive(Debug)]
 pub struct Matcher<V> {
     nodes: Slab<Node<V>>,
+    /// For each node, all that a search reads on its way through. Kept apart, far more of it is in a cache.
+    forks: Vec<Fork>,
     /// Every child under a plain word, keyed by its parent and that word. One table for the whole
     /// trie costs far less memory than one in each node.
     plain_children: HashTable<Edge>,
@@ -30,11 +33,6 @@ pub struct Matcher<V> {
     visits: usize,
 }
 
-/// A word of up to this many bytes is its own key.
-const SHORT_WORD: usize = 7;
-/// Marks the key of a longer word, which is a hash.
-const LONG: u64 = 1 << 63;
-
 /// It has the key, so that following a short word reads no node and compares no text.
 #[derive(Debug)]
 struct Edge {
@@ -43,15 +41,33 @@ struct Edge {
     child: NodeId,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Fork {
+    star: NodeId,
+    hash: NodeId,
+    plain_children: u32,
+    /// Has the [`bit_of`] each plain child that it has had, so that most other words need no lookup.
+    filter: u32,
+}
+
+impl Fork {
+    fn is_leaf(self) -> bool {
+        self == Self::default()
+    }
+}
+
+#[inline]
+fn bit_of(key: u64) -> u32 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    1 << (key.wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - u32::BITS.ilog2()))
+}
+
 #[derive(Debug)]
 struct Node<V> {
     /// The word that leads here, if its key cannot stand for it.
     long_word: Box<[u8]>,
     key: u64,
     parent: NodeId,
-    star: NodeId,
-    hash: NodeId,
-    plain_children: u32,
     /// For a `#` node: the last search that entered it.
     entered_by: u64,
     /// The values of the pattern that ends here, sorted.
@@ -64,16 +80,9 @@ impl<V> Node<V> {
             long_word: if key & LONG == 0 { Box::default() } else { word.into() },
             key,
             parent,
-            star: ROOT,
-            hash: ROOT,
-            plain_children: 0,
             entered_by: 0,
             values: SmallVec::new(),
         }
-    }
-
-    fn is_unused(&self) -> bool {
-        self.values.is_empty() && self.star == ROOT && self.hash == ROOT && self.plain_children == 0
     }
 }
 
@@ -83,6 +92,7 @@ impl<V> Default for Matcher<V> {
         nodes.insert(Node::new(ROOT, 0, &[]));
         Self {
             nodes,
+            forks: vec![Fork::default()],
             plain_children: HashTable::new(),
             hasher: DefaultHashBuilder::default(),
             search: 0,
@@ -115,7 +125,7 @@ impl<V: Ord> Matcher<V> {
             return false;
         };
         values.remove(place);
-        while node != ROOT && self.nodes[node as usize].is_unused() {
+        while node != ROOT && self.is_unused(node) {
             node = self.remove_leaf(node);
         }
         true
@@ -123,39 +133,49 @@ impl<V: Ord> Matcher<V> {
 
     /// Whether it holds no pattern, and so no node but the root.
     pub fn is_empty(&self) -> bool {
-        self.nodes.len() == 1 && self.plain_children.is_empty() && self.nodes[0].is_unused()
+        self.nodes.len() == 1 && self.plain_children.is_empty() && self.is_unused(ROOT)
+    }
+
+    fn is_unused(&self, id: NodeId) -> bool {
+        self.nodes[id as usize].values.is_empty() && self.forks[id as usize].is_leaf()
     }
 
     /// Calls `found` once for each value of each pattern that matches `topic`.
     pub fn for_each_match(&mut self, topic: &Topic, mut found: impl FnMut(&V)) {
         self.search += 1;
-        let words = Some(topic.as_str().as_bytes()).filter(|text| !text.is_empty());
-        self.visit(ROOT, words, &mut found);
+        self.visit(ROOT, &Words::of(topic.as_str()), 0, &mut found);
     }
 
-    /// Visits `id` with `rest` of the topic unread, and all below it. It recurses only at wildcards,
+    /// Visits `id` with the topic unread from `at` on, and all below it. It recurses only at wildcards,
     /// so 128 deep at most.
-    fn visit(&mut self, mut id: NodeId, mut rest: Option<&[u8]>, found: &mut impl FnMut(&V)) {
+    fn visit(
+        &mut self,
+        mut id: NodeId,
+        words: &Words<'_>,
+        mut at: usize,
+        found: &mut impl FnMut(&V),
+    ) {
         loop {
             #[cfg(test)]
             (self.visits += 1);
-            let node = &self.nodes[id as usize];
-            let (star, hash, has_plain) = (node.star, node.hash, node.plain_children > 0);
-            if rest.is_none() {
-                node.values.iter().for_each(&mut *found);
+            let Fork { star, hash, .. } = self.forks[id as usize];
+            if at == words.end() {
+                self.nodes[id as usize].values.iter().for_each(&mut *found);
             }
             if hash != ROOT {
-                self.enter_hash(hash, rest, found);
+                self.enter_hash(hash, words, at, found);
             }
-            let Some(words) = rest.filter(|_| has_plain || star != ROOT) else { return };
-            let (word, after) = split_word(words);
-            let plain = if has_plain { self.plain_child(id, word) } else { None };
-            (id, rest) = match (plain, star) {
+            if at == words.end() {
+                return;
+            }
+            let (key, next) = words.key_at(at, &self.hasher);
+            let plain = self.plain_child(id, key, || words.text(at, next));
+            (id, at) = match (plain, star) {
                 (None, ROOT) => return,
-                (Some(only), ROOT) | (None, only) => (only, after),
+                (Some(only), ROOT) | (None, only) => (only, next),
                 (Some(plain), star) => {
-                    self.visit(star, after, found);
-                    (plain, after)
+                    self.visit(star, words, next, found);
+                    (plain, next)
                 }
             };
         }
@@ -163,58 +183,78 @@ impl<V: Ord> Matcher<V> {
 
     /// Lets a `#` swallow every possible number of words, fewest first. The first entry therefore
     /// has the most words left and covers all later ones, which bounds a search by nodes × words.
-    fn enter_hash(&mut self, id: NodeId, mut rest: Option<&[u8]>, found: &mut impl FnMut(&V)) {
+    fn enter_hash(
+        &mut self,
+        id: NodeId,
+        words: &Words<'_>,
+        mut at: usize,
+        found: &mut impl FnMut(&V),
+    ) {
         let node = &mut self.nodes[id as usize];
         if std::mem::replace(&mut node.entered_by, self.search) == self.search {
             return;
         }
-        if node.plain_children > 0 || node.star != ROOT || node.hash != ROOT {
-            while let Some(words) = rest {
-                self.backtracked += 1;
-                self.visit(id, rest, found);
-                rest = split_word(words).1;
-            }
+        let Fork { star, hash, plain_children, .. } = self.forks[id as usize];
+        node.values.iter().for_each(&mut *found);
+        if hash != ROOT {
+            self.enter_hash(hash, words, at, found);
         }
-        self.visit(id, None, found);
+        while at < words.end() && (plain_children > 0 || star != ROOT) {
+            #[cfg(test)]
+            (self.visits += 1);
+            self.backtracked += 1;
+            let (key, next) = words.key_at(at, &self.hasher);
+            if star != ROOT {
+                self.visit(star, words, next, found);
+            }
+            if let Some(plain) = self.plain_child(id, key, || words.text(at, next)) {
+                self.visit(plain, words, next, found);
+            }
+            at = next;
+        }
     }
 
     fn child(&self, parent: NodeId, word: &str) -> Option<NodeId> {
-        let node = &self.nodes[parent as usize];
+        let node = self.forks[parent as usize];
         match word {
             "*" => Some(node.star).filter(|&child| child != ROOT),
             "#" => Some(node.hash).filter(|&child| child != ROOT),
-            _ => self.plain_child(parent, word.as_bytes()),
+            _ => self.plain_child(parent, self.key_of(word), || word.as_bytes()),
         }
     }
 
-    #[inline]
-    fn key_of(&self, word: &[u8]) -> u64 {
-        if word.len() > SHORT_WORD {
-            return self.hasher.hash_one(word) | LONG;
-        }
-        // The leading 1 keeps a word apart from itself behind a zero byte.
-        word.iter().fold(1, |key, &byte| key << 8 | u64::from(byte))
+    fn key_of(&self, word: &str) -> u64 {
+        Words::of(word).key_at(0, &self.hasher).0
     }
 
     #[inline]
-    fn plain_child(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
-        let key = self.key_of(word);
+    fn plain_child<'a>(
+        &self,
+        parent: NodeId,
+        key: u64,
+        word: impl Fn() -> &'a [u8],
+    ) -> Option<NodeId> {
+        if self.forks[parent as usize].filter & bit_of(key) == 0 {
+            return None;
+        }
         let is_it = |edge: &Edge| {
             (edge.key, edge.parent) == (key, parent)
-                && (key & LONG == 0 || *self.nodes[edge.child as usize].long_word == *word)
+                && (key & LONG == 0 || *self.nodes[edge.child as usize].long_word == *word())
         };
         self.plain_children.find(self.hasher.hash_one((key, parent)), is_it).map(|edge| edge.child)
     }
 
     fn add_child(&mut self, parent: NodeId, word: &str) -> NodeId {
-        let key = self.key_of(word.as_bytes());
+        let key = self.key_of(word);
         let child = self.nodes.insert(Node::new(parent, key, word.as_bytes())) as NodeId;
-        let node = &mut self.nodes[parent as usize];
+        self.forks.resize(self.forks.len().max(child as usize + 1), Fork::default());
+        let node = &mut self.forks[parent as usize];
         match word {
             "*" => node.star = child,
             "#" => node.hash = child,
             _ => {
                 node.plain_children += 1;
+                node.filter |= bit_of(key);
                 let hash_of = |edge: &Edge| self.hasher.hash_one((edge.key, edge.parent));
                 let edge = Edge { key, parent, child };
                 self.plain_children.insert_unique(hash_of(&edge), edge, hash_of);
@@ -226,27 +266,22 @@ impl<V: Ord> Matcher<V> {
     /// Returns the leaf's parent.
     fn remove_leaf(&mut self, id: NodeId) -> NodeId {
         let leaf = self.nodes.remove(id as usize);
-        let parent = &mut self.nodes[leaf.parent as usize];
+        let parent = &mut self.forks[leaf.parent as usize];
         if parent.star == id {
             parent.star = ROOT;
         } else if parent.hash == id {
             parent.hash = ROOT;
         } else {
             parent.plain_children -= 1;
+            if parent.plain_children == 0 {
+                parent.filter = 0;
+            }
             let hash = self.hasher.hash_one((leaf.key, leaf.parent));
             if let Ok(entry) = self.plain_children.find_entry(hash, |edge| edge.child == id) {
                 entry.remove();
             }
         }
         leaf.parent
-    }
-}
-
-#[inline]
-fn split_word(words: &[u8]) -> (&[u8], Option<&[u8]>) {
-    match words.iter().position(|&byte| byte == b'.') {
-        Some(dot) => (&words[..dot], Some(&words[dot + 1..])),
-        None => (words, None),
     }
 }
 

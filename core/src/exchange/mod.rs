@@ -22,6 +22,7 @@ mod router;
 pub(crate) mod schedule;
 mod timers;
 mod topic_counts;
+mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 

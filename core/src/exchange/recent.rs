@@ -6,14 +6,17 @@ use smallvec::SmallVec;
 use super::matcher::Matcher;
 use crate::{Pattern, Topic};
 
-/// Past this many topics and values together, all are forgotten.
+/// Past this many topics and values together, it remembers no more.
 const MOST_ITEMS: usize = 4_096;
+/// It then starts again after so many misses, so that it follows the topics in use at little cost.
+const MOST_MISSES: usize = 32 * MOST_ITEMS;
 
 #[derive(Debug, Default)]
 pub(super) struct RememberingMatcher {
     matcher: Matcher<usize>,
     answers: HashMap<Topic, SmallVec<[usize; 2]>>,
     items: usize,
+    misses: usize,
 }
 
 impl RememberingMatcher {
@@ -33,13 +36,20 @@ impl RememberingMatcher {
 
     fn forget(&mut self) {
         self.answers.clear();
-        self.items = 0;
+        (self.items, self.misses) = (0, 0);
     }
 
     /// Calls `found` as [`Matcher::for_each_match`] does.
     pub(super) fn for_each_match(&mut self, topic: &Topic, found: impl FnMut(&usize)) {
         if self.items > MOST_ITEMS {
-            self.forget();
+            if let Some(answer) = self.answers.get(topic) {
+                return answer.iter().for_each(found);
+            }
+            self.misses += 1;
+            if self.misses > MOST_MISSES {
+                self.forget();
+            }
+            return self.matcher.for_each_match(topic, found);
         }
         let answer = self.answers.entry_ref(topic).or_insert_with(|| {
             let mut answer = SmallVec::new();
@@ -67,7 +77,7 @@ mod tests {
         assert_eq!(count(&mut matcher, "a.b"), 0);
         matcher.insert(&pattern, 1);
         assert_eq!([(); 2].map(|()| count(&mut matcher, "a.b")), [1, 1]);
-        for n in 0..3 * MOST_ITEMS {
+        for n in 0..MOST_MISSES + 2 * MOST_ITEMS {
             assert_eq!(count(&mut matcher, &format!("a.{n}")), 1);
             assert!(matcher.answers.len() <= MOST_ITEMS);
         }

@@ -19,7 +19,7 @@ enum Kind {
     Other(Box<str>),
 }
 
-/// The content types that nearly all messages have, in one byte.
+/// The content types that nearly all messages have, in one byte. A pack numbers them in this order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum UsualType {
     MessagePack,

@@ -40,6 +40,19 @@ impl MessageId {
         Self(Id::Generated(Uuid::new_v4()))
     }
 
+    #[inline]
+    pub(super) fn of_uuid(id: Uuid) -> Self {
+        Self(Id::Generated(id))
+    }
+
+    #[inline]
+    pub(super) fn as_uuid(&self) -> Option<&Uuid> {
+        match &self.0 {
+            Id::Generated(id) => Some(id),
+            Id::Text(_) => None,
+        }
+    }
+
     /// Lends the id's text to `read` without allocating.
     pub fn with_str<R>(&self, read: impl FnOnce(&str) -> R) -> R {
         match &self.0 {

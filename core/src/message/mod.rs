@@ -5,6 +5,7 @@ mod content_type;
 mod envelope;
 mod id;
 mod meter;
+mod pack;
 
 use std::{
     ops::Deref,
@@ -16,6 +17,7 @@ pub use content_type::ContentType;
 pub use envelope::{Envelope, Headers};
 pub use id::MessageId;
 pub(crate) use meter::Meter;
+pub(crate) use pack::{Pack, Unpack};
 
 use crate::{HandlerError, Result};
 

@@ -1,12 +1,14 @@
 //! A [`Broker`] behind connections, as a synchronous state machine: requests in, replies out.
 
 mod committing;
+mod lists;
 pub mod protocol;
 mod replies;
 mod requirements;
 
 use std::{collections::BTreeMap, task::Poll};
 
+use lists::join_outcomes;
 use protocol::{Hello, NO_CALL, Reply, Request, Welcome};
 use replies::ReplyQueue;
 use requirements::{check, fit_answer, fit_runs, fit_terms};
@@ -14,7 +16,7 @@ use requirements::{check, fit_answer, fit_runs, fit_terms};
 use crate::{
     Envelope, Error, ErrorKind, Result,
     broker::{Broker, Chunk, ExchangeId, Now, ReceivedBatch, SessionId},
-    exchange::{ConsumerKey, Leased, deferred::Deferred, deliveries, operating::Progress},
+    exchange::{ConsumerKey, Leased, deferred::Deferred, operating::Progress},
     transport::{Capabilities, Capability, Command, Query, Settings, Timestamp},
 };
 
@@ -85,7 +87,7 @@ impl Server {
         self.last_connection += 1;
         let id = ConnectionId(self.last_connection);
         let capabilities = hello.capabilities.intersection(Capabilities::all());
-        let (mut replies, commit) = (ReplyQueue::default(), self.broker.awaited_commit());
+        let (mut replies, commit) = (ReplyQueue::new(hello.runs), self.broker.awaited_commit());
         replies.await_commit(commit);
         let peer = Peer {
             session: Some(session),
@@ -107,6 +109,7 @@ impl Server {
                 .seen
                 .as_ref()
                 .is_some_and(|it| self.broker.continues(&it.epoch, it.commit)),
+            runs: hello.runs,
         };
         self.reply(id, NO_CALL, Reply::Welcome(welcome));
         Ok(id)
@@ -257,7 +260,7 @@ impl Server {
                 broker.consume(session, &spec).map(|_| Reply::Done)?
             }
             Request::Trade { consumer, outcomes, window } => {
-                let outcomes = outcomes.into_owned().into_iter().collect();
+                let outcomes = join_outcomes(outcomes);
                 let leased = broker.lease(now.wall, session, consumer, &outcomes, window)?;
                 self.deliver(now, session.consumer(consumer), leased);
                 Reply::Done
@@ -324,9 +327,7 @@ impl Server {
         }
         if !runs.is_empty() {
             fit_runs(&mut runs, capabilities);
-            self.enqueue(id, |replies| {
-                replies.push_deliveries(now.instant, consumer, deliveries(runs))
-            });
+            self.enqueue(id, |replies| replies.push_runs(now.instant, consumer, runs));
         }
     }
 

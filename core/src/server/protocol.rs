@@ -5,15 +5,17 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
+pub use super::lists::{OutcomeRun, Publications, split_outcomes};
+use super::lists::{read_runs, write_deliveries, write_runs};
 use crate::{
     Error, ErrorKind, QueueName, QueueSpec,
     broker::Routings,
     stats::is_zero,
     transport::{
-        Answer, Capabilities, Command, ConsumerSpec, Declaration, Outcome, Publication, Query,
-        RawDelivery, Reconnection, Settings, Terms, Window,
+        Answer, Capabilities, Command, ConsumerSpec, Declaration, Publication, Query, RawDelivery,
+        Reconnection, Run, Settings, Terms, Window,
     },
 };
 
@@ -45,6 +47,9 @@ pub struct Hello {
     /// If it can read [`Reply::Commit`]: how far it has seen the broker come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seen: Option<Seen>,
+    /// Whether it reads [`Reply::Runs`], and would like to send packs and runs of outcomes.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub runs: bool,
 }
 
 /// The epoch of a client's last welcome, and the last commit that it was told of. They are empty at first.
@@ -66,6 +71,7 @@ impl Hello {
             timeout_ms: settings.timeout().as_millis() as u64,
             capabilities: Capabilities::all(),
             seen: Some(Seen::default()),
+            runs: true,
         }
     }
 }
@@ -87,6 +93,9 @@ pub struct Welcome {
     /// Whether this epoch began with all that the client has [seen](Hello::seen) of another.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub continues: bool,
+    /// Whether it agrees to the client's [`runs`](Hello::runs).
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub runs: bool,
 }
 
 impl Welcome {
@@ -109,8 +118,7 @@ pub enum Request<'a> {
     Declare(Cow<'a, Declaration>),
     Publish {
         sequence: u64,
-        #[serde(serialize_with = "publications_as_arrays")]
-        messages: Cow<'a, [Publication]>,
+        messages: Publications<'a>,
         #[serde(default)]
         blocked: Cow<'a, [QueueName]>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -122,8 +130,7 @@ pub enum Request<'a> {
     Consume(Cow<'a, ConsumerSpec>),
     Trade {
         consumer: u64,
-        #[serde(serialize_with = "outcomes_as_arrays")]
-        outcomes: Cow<'a, [Outcome]>,
+        outcomes: Vec<OutcomeRun>,
         window: Window,
     },
     Close {
@@ -157,8 +164,14 @@ pub enum Reply {
     Heartbeat,
     Deliveries {
         consumer: u64,
-        #[serde(serialize_with = "deliveries_as_arrays")]
+        #[serde(serialize_with = "write_deliveries")]
         deliveries: Vec<RawDelivery>,
+    },
+    /// The same by the run.
+    Runs {
+        consumer: u64,
+        #[serde(serialize_with = "write_runs", deserialize_with = "read_runs")]
+        runs: Vec<Run>,
     },
     /// The consumer was closed, or its queue deleted.
     Gone {
@@ -188,34 +201,4 @@ impl From<Error> for Reply {
     fn from(error: Error) -> Self {
         Self::Failed { kind: error.kind(), message: error.to_string() }
     }
-}
-
-// What is sent once for each message goes without field names. The derived decoders read either.
-
-/// An array whose last item, which the first release cannot read, is there only when it is used.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Items<Short, Long> {
-    Short(Short),
-    Long(Long),
-}
-
-fn publications_as_arrays<S: Serializer>(all: &[Publication], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(all.iter().map(|Publication { message, queue, timing }| match timing {
-        None => Items::Short((message, queue)),
-        Some(timing) => Items::Long((message, queue, timing)),
-    }))
-}
-
-fn outcomes_as_arrays<S: Serializer>(all: &[Outcome], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(all.iter().map(|one| (one.tag, &one.verdict)))
-}
-
-fn deliveries_as_arrays<S: Serializer>(all: &[RawDelivery], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(all.iter().map(
-        |RawDelivery { tag, message, deliveries, history }| match history {
-            None => Items::Short((tag, message, deliveries)),
-            Some(history) => Items::Long((tag, message, deliveries, history)),
-        },
-    ))
 }

@@ -6,7 +6,8 @@ use super::protocol::{NO_CALL, Reply};
 use crate::{
     QueueSpec, Scheduled,
     broker::{Chunk, ITEM_BYTES, weight},
-    transport::{Answer, RawDelivery},
+    exchange::deliveries,
+    transport::{Answer, Run},
 };
 
 /// While this much waits, the connection's requests are not read.
@@ -19,6 +20,7 @@ pub(super) struct ReplyQueue {
     weight: u64,
     /// What the next replies wait for.
     awaited_commit: u64,
+    takes_runs: bool,
 }
 
 #[derive(Debug)]
@@ -32,6 +34,10 @@ struct Queued {
 }
 
 impl ReplyQueue {
+    pub(super) fn new(takes_runs: bool) -> Self {
+        Self { takes_runs, ..Self::default() }
+    }
+
     /// Has all that is pushed from now on wait for this commit. Says whether that is a new one.
     pub(super) fn await_commit(&mut self, commit: u64) -> bool {
         std::mem::replace(&mut self.awaited_commit, commit) < commit
@@ -47,23 +53,15 @@ impl ReplyQueue {
         self.replies.push_back(Queued { call, reply, weight, commit: self.awaited_commit, since });
     }
 
-    pub(super) fn push_deliveries(
-        &mut self,
-        now: Instant,
-        consumer: u64,
-        deliveries: Vec<RawDelivery>,
-    ) {
-        let whole: u64 = deliveries.iter().map(|delivery| weight(&delivery.message)).sum();
-        if whole <= Chunk::<RawDelivery>::BYTES {
-            return self.push_since(Some(now), NO_CALL, Reply::Deliveries { consumer, deliveries });
-        }
-        let mut weighed = deliveries.into_iter().map(|delivery| {
-            let weight = weight(&delivery.message);
-            (delivery, weight)
+    /// Each reply ends with the run that makes it a chunk.
+    pub(super) fn push_runs(&mut self, now: Instant, consumer: u64, runs: Vec<Run>) {
+        let mut weighed = runs.into_iter().map(|run| {
+            let weight = run_weight(&run);
+            (run, weight)
         });
         while weighed.len() > 0 {
-            let deliveries = Chunk::fill(&mut weighed).items;
-            self.push_since(Some(now), NO_CALL, Reply::Deliveries { consumer, deliveries });
+            let runs = Chunk::fill(&mut weighed).items;
+            self.push_since(Some(now), NO_CALL, Reply::Runs { consumer, runs });
         }
     }
 
@@ -76,9 +74,12 @@ impl ReplyQueue {
         let ready =
             std::iter::from_fn(|| self.replies.pop_front_if(|first| first.commit <= commit));
         let chunk = Chunk::fill(ready.map(|Queued { call, mut reply, weight, since, .. }| {
-            if let (Reply::Deliveries { deliveries, .. }, Some(since)) = (&mut reply, since) {
-                let histories = deliveries.iter_mut().flat_map(|delivery| &mut delivery.history);
-                histories.for_each(|history| history.elapse(now - since));
+            if let (Reply::Runs { consumer, runs }, Some(since)) = (&mut reply, since) {
+                runs.iter_mut().for_each(|run| run.elapse(now - since));
+                if !self.takes_runs {
+                    let deliveries = deliveries(std::mem::take(runs));
+                    reply = Reply::Deliveries { consumer: *consumer, deliveries };
+                }
             }
             ((call, reply), weight)
         }));
@@ -111,11 +112,16 @@ impl ReplyQueue {
     }
 }
 
+fn run_weight(run: &Run) -> u64 {
+    ITEM_BYTES * run.len() + run.bytes()
+}
+
 fn contents_weight(reply: &Reply) -> u64 {
     let text = |text: &str| ITEM_BYTES + text.len() as u64;
     let spec = |spec: &QueueSpec| spec.bindings.iter().map(|b| text(b.as_str())).sum::<u64>();
     match reply {
-        Reply::Deliveries { deliveries, .. } | Reply::Answer(Answer::Peek(deliveries)) => {
+        Reply::Runs { runs, .. } => runs.iter().map(run_weight).sum(),
+        Reply::Answer(Answer::Peek(deliveries)) => {
             deliveries.iter().map(|delivery| weight(&delivery.message)).sum()
         }
         Reply::Answer(Answer::DeadLetters(letters)) => {

@@ -20,10 +20,16 @@ pub(super) fn check(request: &Request<'_>, capabilities: Capabilities) -> Result
             capabilities.allow(messages.iter().flat_map(Publication::needs))
         }
         Request::Consume(spec) => capabilities.allow(Capability::Scheduling.when(spec.defers)),
-        Request::Trade { outcomes, .. } if outcomes.len() > limits::BATCH_MESSAGES => {
-            too_many("a trade", "outcomes")
-        }
         Request::Trade { outcomes, .. } => {
+            if outcomes.iter().map(|run| usize::from(run.count)).sum::<usize>()
+                > limits::BATCH_MESSAGES
+            {
+                return too_many("a trade", "outcomes");
+            } else if outcomes.iter().any(|run| run.count > 1 && run.verdict.failure().is_some()) {
+                return Err(Error::invalid(
+                    "a failure is stated for several messages; state it for each",
+                ));
+            }
             outcomes.iter().try_for_each(|outcome| capabilities.allow(outcome.verdict.needs()))
         }
         Request::Inspect(query) => match &**query {

@@ -42,6 +42,8 @@ pub enum Returned {
     Declared {
         is_partitioned: bool,
         is_single_active: bool,
+        /// The most messages and bytes.
+        bounds: (u64, u64),
     },
     Count(u64),
     Runs(Vec<Run>),
@@ -54,6 +56,7 @@ impl Returned {
         Self::Declared {
             is_partitioned: spec.partitions.is_some(),
             is_single_active: spec.single_active(),
+            bounds: (spec.capacity(), spec.max_bytes()),
         }
     }
 

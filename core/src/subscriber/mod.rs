@@ -116,9 +116,15 @@ impl Subscriber {
         }
     }
 
+    /// Has it allow for a network: it fetches further ahead, and spaces its reports.
+    pub fn set_remote(&mut self) {
+        self.worker.set_remote();
+        self.report_delay.get_or_insert_with(|| Box::new(ReportDelay::new(false)));
+    }
+
     /// Has it report its outcomes only now and then, which suits a queue that nobody else reads.
     pub fn delay_reports(&mut self) {
-        self.report_delay = Some(Box::default());
+        self.report_delay = Some(Box::new(ReportDelay::new(true)));
     }
 
     pub fn queue(&self) -> &QueueName {
@@ -221,9 +227,7 @@ impl Subscriber {
                 Declaration { exact: true, ..Declaration::new(self.queue().clone(), spec) };
             return Some(Call::Declare(Box::new(unbinding)));
         }
-        let is_delayed = (self.report_delay.as_mut())
-            .is_some_and(|it| it.applies(now, self.worker.unreported(), self.worker.window()));
-        if !is_delayed || self.stop.is_some() {
+        if !self.is_report_delayed(now) {
             self.worker.take_report(&mut self.unconfirmed);
         }
         if let Err(cause) = connected
@@ -237,6 +241,7 @@ impl Subscriber {
             self.unconfirmed.outcomes.release_instead_of_abandoning();
         }
         let window = self.worker.window();
+        let window = self.report_delay.as_mut().map_or(window, |delay| delay.window(window));
         if !self.unconfirmed.outcomes.is_empty() || self.window != Some(window) {
             self.leasing_since = Some(now);
             return Some(Call::Lease(self.unconfirmed.outcomes.clone(), window));
@@ -297,10 +302,13 @@ impl Subscriber {
             }
             (Call::Declare(_), Ok(returned)) => {
                 self.undeclared = self.undeclared[1..].to_vec();
-                if let Returned::Declared { is_partitioned, is_single_active } = returned
-                    && let Err(cause) = self.worker.declared(is_partitioned, is_single_active)
-                {
-                    self.fail(cause, true);
+                if let Returned::Declared { is_partitioned, is_single_active, bounds } = returned {
+                    // Each partition has only a share of the window.
+                    let (messages, bytes) = if is_partitioned { (0, 0) } else { bounds };
+                    self.report_delay.iter_mut().for_each(|it| it.set_bounds(messages, bytes));
+                    if let Err(cause) = self.worker.declared(is_partitioned, is_single_active) {
+                        self.fail(cause, true);
+                    }
                 }
             }
             (Call::Attach(_), Ok(_)) => {
@@ -385,13 +393,15 @@ impl Subscriber {
             Returned::Runs(runs) => {
                 for mut run in runs {
                     run.history.iter_mut().for_each(|history| history.arrive(now));
-                    self.report_delay.iter_mut().for_each(|delay| delay.received(&run));
+                    self.report_delay.iter_mut().for_each(|delay| delay.received(run.bytes()));
                     self.worker.accept(run);
                 }
             }
             Returned::Keyed(each) => {
                 for (mut delivery, key) in each {
                     delivery.history.iter_mut().for_each(|history| history.arrive(now));
+                    let bytes = delivery.message.size();
+                    self.report_delay.iter_mut().for_each(|delay| delay.received(bytes));
                     self.worker.accept_keyed(delivery, key);
                 }
             }

@@ -1,40 +1,72 @@
-//! Lets outcomes gather, so that messages which come one by one do not cost a call each.
+//! Lets acknowledgements gather, so that messages which come one by one do not cost a call each.
 
 use std::time::{Duration, Instant};
 
-use crate::transport::{Run, Window};
+use super::Subscriber;
+use crate::transport::Window;
 
-const LONGEST: Duration = Duration::from_millis(100);
-/// Outcomes take up the window until they are reported, and may have one such part of it.
-const WINDOW_PARTS: u64 = 8;
+/// How long the first may wait in a queue that nobody else reads.
+const UNSHARED_DELAY: Duration = Duration::from_millis(100);
+/// In any other, the least time from one report to the next.
+const SPACING: Duration = Duration::from_millis(1);
+/// Messages take up the window and their queue until they are reported, and may have one such part of each.
+const PARTS: u64 = 8;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct ReportDelay {
+    is_unshared: bool,
+    /// The messages and bytes that the queue holds at most.
+    bounds: (u64, u64),
     until: Option<Instant>,
-    /// Of what has arrived since the last report.
+    last_report: Option<Instant>,
+    /// Of what has arrived since then.
     bytes: u64,
+    /// The last that the backend was sent.
+    window: Window,
 }
 
 impl ReportDelay {
-    pub(super) fn received(&mut self, run: &Run) {
-        self.bytes += run.messages().map(|(message, _)| message.size()).sum::<u64>();
+    /// It delays nothing until it has the queue's [bounds](Self::set_bounds).
+    pub(super) fn new(is_unshared: bool) -> Self {
+        let (bounds, until, last_report, bytes, window) = Default::default();
+        Self { is_unshared, bounds, until, last_report, bytes, window }
     }
 
-    /// Whether so many outcomes are to go on waiting.
-    pub(super) fn applies(&mut self, now: Instant, outcomes: u64, window: Window) -> bool {
-        if outcomes == 0 {
-            self.until = None;
-            return false;
-        }
-        let until = self.until.unwrap_or(now + LONGEST);
-        let has_room = outcomes < window.messages as u64 / WINDOW_PARTS
-            && self.bytes < window.bytes / WINDOW_PARTS;
-        if now < until && has_room {
-            self.until = Some(until);
-        } else {
-            *self = Self::default();
+    pub(super) fn set_bounds(&mut self, messages: u64, bytes: u64) {
+        self.bounds = (messages, bytes);
+    }
+
+    pub(super) fn received(&mut self, bytes: u64) {
+        self.bytes += bytes;
+    }
+
+    /// It delays nothing for a consumer that holds so many messages.
+    fn too_many(&self) -> u64 {
+        self.bounds.0.min(self.window.messages as u64) / PARTS
+    }
+
+    /// Whether the outcomes that there are go on waiting, given whether they `may`.
+    fn applies(&mut self, now: Instant, may: bool) -> bool {
+        let until = match self.is_unshared {
+            true => self.until.or(Some(now + UNSHARED_DELAY)),
+            false => self.last_report.map(|last| last + SPACING),
+        };
+        let has_room = self.bytes < self.bounds.1.min(self.window.bytes) / PARTS;
+        self.until = until.filter(|&until| may && has_room && now < until);
+        if self.until.is_none() {
+            (self.last_report, self.bytes) = (Some(now), 0);
         }
         self.until.is_some()
+    }
+
+    /// The window to send. One that is only wider waits with the outcomes, since it is far from full.
+    pub(super) fn window(&mut self, wanted: Window) -> Window {
+        let is_only_wider = wanted.messages >= self.window.messages
+            && Window { messages: wanted.messages, ..self.window } == wanted;
+        if !(is_only_wider && self.until.is_some()) {
+            self.window = wanted;
+        }
+        self.window
     }
 
     pub(super) fn until(&self) -> Option<Instant> {
@@ -42,16 +74,60 @@ impl ReportDelay {
     }
 }
 
-#[test]
-fn outcomes_wait_until_the_first_is_old_or_they_crowd_the_window() {
-    let (mut delay, start) = (ReportDelay::default(), Instant::now());
-    let wide = Window { messages: 80, bytes: 800, idle: 0 };
-    assert!(!delay.applies(start, 0, wide));
-    assert!(delay.applies(start, 1, wide) && delay.applies(start + LONGEST / 2, 2, wide));
-    assert!(!delay.applies(start + LONGEST, 2, wide));
+impl Subscriber {
+    /// Someone waits for its outcomes to be reported.
+    pub(crate) fn hurry_report(&mut self) {
+        self.report_delay.iter_mut().for_each(|delay| delay.last_report = None);
+    }
 
-    assert!(delay.applies(start, 9, wide) && !delay.applies(start, 10, wide));
-    assert!(!delay.applies(start, 1, Window { messages: 1, ..wide }));
-    delay.bytes = 100;
-    assert!(!delay.applies(start, 1, wide) && delay.applies(start, 1, wide));
+    /// What the worker holds counts, and not only its outcomes: nothing wakes the driver as those grow.
+    pub(super) fn is_report_delayed(&mut self, now: Instant) -> bool {
+        let Some(delay) = &mut self.report_delay else { return false };
+        if !self.worker.has_report() {
+            delay.until = None;
+            return false;
+        }
+        let may = self.stop.is_none() && self.worker.only_acknowledges();
+        delay.applies(
+            now,
+            may && self.worker.held().nth(delay.too_many().saturating_sub(1) as usize).is_none(),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn delay(is_unshared: bool) -> ReportDelay {
+        let mut delay = ReportDelay::new(is_unshared);
+        delay.set_bounds(1_000, 800);
+        delay.window(Window::of(80));
+        delay
+    }
+
+    #[test]
+    fn in_a_queue_of_its_own_outcomes_wait_until_the_first_is_old() {
+        let (mut delay, start) = (delay(true), Instant::now());
+        assert!(delay.applies(start, true) && delay.applies(start + UNSHARED_DELAY / 2, true));
+        assert!(!delay.applies(start + UNSHARED_DELAY, true));
+    }
+
+    #[test]
+    fn elsewhere_only_those_wait_that_closely_follow_a_report() {
+        let (mut delay, start) = (delay(false), Instant::now());
+        assert!(!delay.applies(start, true) && delay.applies(start + SPACING / 2, true));
+        assert_eq!([81, 79].map(|it| delay.window(Window::of(it)).messages), [80, 79]);
+        assert!(!delay.applies(start + SPACING, true) && !delay.applies(start + 2 * SPACING, true));
+    }
+
+    #[test]
+    fn they_crowd_neither_the_window_nor_the_queue() {
+        let (mut delay, start) = (delay(true), Instant::now());
+        assert_eq!(delay.too_many(), 10);
+        delay.set_bounds(16, 800);
+        assert_eq!(delay.too_many(), 2);
+        delay.bytes = 100;
+        assert!(!delay.applies(start, true) && delay.applies(start, true));
+    }
 }

@@ -199,7 +199,8 @@ impl Outcomes {
         self.0.clear();
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 

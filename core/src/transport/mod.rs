@@ -52,7 +52,7 @@ pub use operating::held_for_restoring;
 pub use operating::{Answer, Command, DeleteIf, Query, too_many_records};
 pub use publishing::{Batch, FullQueue, Publication, Routing};
 #[doc(hidden)]
-pub use run::Run;
+pub use run::{Run, Runs};
 pub use settings::Settings;
 pub use timing::{Deferral, History, Timing};
 
@@ -106,6 +106,12 @@ pub trait Transport: Send + Sync + 'static {
     /// sends it through [`publish`](Self::publish) instead.
     fn try_publish(&self, _publication: &Publication) -> Option<Routing> {
         None
+    }
+
+    /// Whether each call crosses a network, so that it pays to make fewer.
+    #[doc(hidden)]
+    fn is_remote(&self) -> bool {
+        false
     }
 
     /// When a request that had to wait for the link last moved on. A publish does not time out
@@ -197,8 +203,8 @@ pub trait Consumer: Send {
     /// that narrows the window must then return all that was pushed under the old one.
     async fn trade(&mut self, outcomes: &[Outcome], window: Window) -> Result<Vec<RawDelivery>>;
 
-    /// A `trade` by the run, which is what the bus calls. Only a backend in this process gains by
-    /// replacing it.
+    /// A `trade` by the run, which is what the bus calls. Only the transports of this
+    /// workspace replace it.
     #[doc(hidden)]
     async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
         let deliveries = self.trade(&outcomes.to_vec(), window).await?;

@@ -5,6 +5,8 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use itertools::Either;
+
 use super::{
     consuming::{RawDelivery, Tag, TagRange},
     timing::History,
@@ -104,6 +106,48 @@ impl OpenRun {
     }
 }
 
+/// Neighbours in a queue, gathered into as few runs as hold them.
+#[derive(Debug, Default)]
+pub struct Runs {
+    sealed: Vec<Run>,
+    open: OpenRun,
+}
+
+impl Runs {
+    /// Adds the next message.
+    #[inline]
+    pub fn push(&mut self, message: Envelope) {
+        if self.open.is_full() {
+            self.sealed.extend(self.open.seal(Tag(0, 0)));
+        }
+        self.open.push(message.timestamp(), message);
+    }
+
+    /// The runs, with tags from `first` on. With a `history`, each message is one.
+    pub fn leased(
+        mut self,
+        mut first: Tag,
+        deliveries: u32,
+        history: Option<Box<History>>,
+    ) -> impl Iterator<Item = Run> {
+        let last = self.open.seal(first);
+        let runs = self.sealed.into_iter().chain(last);
+        let runs = match history {
+            None => Either::Left(runs),
+            Some(_) => Either::Right(runs.flat_map(|run| Vec::from_iter(run.singles()))),
+        };
+        runs.map(move |run| {
+            let next = first.plus(run.len());
+            Run {
+                first: std::mem::replace(&mut first, next),
+                deliveries,
+                history: history.clone(),
+                ..run
+            }
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 enum Items {
     /// A message by itself needs no allocation.
@@ -170,8 +214,13 @@ impl Run {
     }
 
     /// Each message, and when it was stored.
-    pub(crate) fn messages(&self) -> impl Iterator<Item = (&Envelope, Timestamp)> {
+    pub(crate) fn messages(&self) -> impl ExactSizeIterator<Item = (&Envelope, Timestamp)> {
         self.items().iter().map(|item| (&item.message, item.stored_at))
+    }
+
+    /// Whether [`elapse`](Self::elapse) could change it.
+    pub fn has_history(&self) -> bool {
+        self.history.is_some()
     }
 
     /// See [`History::elapse`].

@@ -82,6 +82,7 @@ impl Attempt {
     pub(super) fn take_unstarted(&mut self) -> Option<Run> {
         let message = self.message().clone();
         let passed = std::mem::take(&mut self.passed) as u64;
+        self.job.place += passed;
         let delivery = &mut self.job.delivery;
         (delivery.tag, delivery.message) = (delivery.tag.plus(passed), message);
         let mut followers = self.followers.take()?;

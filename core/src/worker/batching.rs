@@ -86,9 +86,12 @@ impl Worker {
             let (followers, is_ordered) = (attempt.followers.take(), attempt.is_ordered);
             let like = self.running.get(attempt.slot).map(|it| (it.state, it.is_suspect));
             self.running.narrow(attempt.slot, attempt.job.delivery.tag);
+            let places = attempt.job.place + 1..;
             singles.push(attempt);
             let Some((state, is_suspect)) = like else { continue };
-            for delivery in followers.iter().flat_map(|run| run.to_deliveries()) {
+            for (place, delivery) in
+                places.zip(followers.iter().flat_map(|run| run.to_deliveries()))
+            {
                 let entry = running::Entry {
                     tags: delivery.tag.into(),
                     key: None,
@@ -96,7 +99,7 @@ impl Worker {
                     is_suspect,
                     state,
                 };
-                let job = Job { attempts: 1, has_run: true, ..Job::new(delivery) };
+                let job = Job { attempts: 1, place, ..Job::new(delivery) };
                 singles.push(Attempt {
                     job,
                     slot: self.running.insert(entry),

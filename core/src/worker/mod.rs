@@ -24,7 +24,7 @@ pub(crate) use options::check_count;
 use pace::Pace;
 use postponing::Waits;
 use running::{Running, State};
-use schedule::{Job, Schedule};
+use schedule::{Job, Schedule, UNSTARTED};
 use terms::Partitioned;
 use throttling::Throttling;
 
@@ -95,6 +95,8 @@ pub(crate) struct Worker {
     intake: Intake,
     schedule: Schedule,
     running: Running,
+    /// Counts the messages that it has started.
+    started: u64,
     /// The slot of the message that a stream's reader got last, until it asks for the next.
     yielded: Option<u32>,
     partitioned: Option<Box<Partitioned>>,
@@ -123,6 +125,7 @@ impl Worker {
             intake: Intake::Open,
             schedule: Schedule::default(),
             running: Running::default(),
+            started: 0,
             yielded: None,
             partitioned: None,
             quiet_since: None,
@@ -205,8 +208,8 @@ impl Worker {
         self.hungry = job.is_none();
         self.is_stalled &= self.options.concurrency.is_some();
         let mut job = job?;
-        if !std::mem::replace(&mut job.has_run, true) {
-            self.waiting_since = None;
+        if job.place == UNSTARTED {
+            (job.place, self.waiting_since) = (self.started, None);
         }
         let bytes = job.delivery.message.size();
         self.quiet_since = None;
@@ -215,6 +218,7 @@ impl Worker {
         let followers = self.schedule.pop_followers(&job, most);
         let tags =
             TagRange { first: job.delivery.tag, len: 1 + followers.as_ref().map_or(0, Run::len) };
+        self.started += tags.len;
         let is_suspect = job.delivery.deliveries >= limits::ALONE_FROM_DELIVERY;
         let slot = self.running.insert(running::Entry {
             tags,
@@ -361,9 +365,9 @@ impl Worker {
         !self.report.outcomes.is_empty()
     }
 
-    /// How many messages that report is about.
-    pub(crate) fn unreported(&self) -> u64 {
-        self.report.outcomes.ranges().iter().map(|(tags, _)| tags.len).sum()
+    /// Whether that report has no other verdict.
+    pub(crate) fn only_acknowledges(&self) -> bool {
+        self.report.outcomes.ranges().iter().all(|(_, verdict)| *verdict == Verdict::Ack)
     }
 
     /// Adds what is new to `report`.

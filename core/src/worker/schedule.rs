@@ -12,6 +12,8 @@ use crate::{
     transport::{RawDelivery, Run, Tag, TagRange},
 };
 
+pub(super) const UNSTARTED: u64 = u64::MAX;
+
 /// A delivery in a worker.
 #[derive(Debug)]
 pub(crate) struct Job {
@@ -20,14 +22,14 @@ pub(crate) struct Job {
     pub(super) key: Option<u64>,
     /// The attempts that it has spent, here or before it came.
     pub(super) attempts: u32,
-    /// Whether it has been started here.
-    pub(super) has_run: bool,
+    /// How many messages were started here before it first was, or [`UNSTARTED`].
+    pub(super) place: u64,
 }
 
 impl Job {
     #[inline]
     pub(super) fn new(delivery: RawDelivery) -> Self {
-        let mut job = Self { delivery, key: None, attempts: 0, has_run: false };
+        let mut job = Self { delivery, key: None, attempts: 0, place: UNSTARTED };
         job.attempts = job.failure().map_or(0, |failure| failure.attempts);
         job
     }
@@ -99,7 +101,7 @@ impl Apart {
             self.due_behind_key.extend(due.map(|due| (tag, due)));
             self.behind_keys += 1;
             self.blocked_bytes += job.delivery.message.size();
-            let place = behind.partition_point(|other| other.delivery.tag < tag);
+            let place = behind.partition_point(|other| other.place < job.place);
             behind.insert(place, Job { key: Some(key), ..job });
         }
         if may_advance {

@@ -39,6 +39,10 @@ impl Worker {
         }
     }
 
+    pub(crate) fn set_remote(&mut self) {
+        self.pace.set_remote();
+    }
+
     pub(crate) fn set_prefetch(&mut self, messages: usize) {
         self.options.prefetch = Some(messages);
     }
@@ -46,7 +50,8 @@ impl Worker {
     /// Partitions share the window, and a small share would cut every lease into pieces.
     fn most_paced(&self) -> usize {
         let own = self.partitioned.as_ref().map_or(0, |it| it.own as usize);
-        (own * limits::PACED_SHARE).clamp(limits::PACED_PREFETCH, 8 * limits::PACED_PREFETCH)
+        let shares = (own * limits::PACED_SHARE).min(8 * limits::PACED_PREFETCH);
+        shares.max(self.pace.widening() * limits::PACED_PREFETCH).min(limits::MAX_PREFETCH)
     }
 
     /// See [`Window::idle`]. If nothing may pass a message that waits here, a suspect could not start.
@@ -78,6 +83,7 @@ impl Worker {
     /// Notes how long it took to fetch so many bytes.
     pub(crate) fn fetched(&mut self, bytes: u64, took: Duration) {
         self.allowance.observe(bytes, took);
+        self.pace.set_round_trip(self.allowance.round_trip());
     }
 
     /// Notes how long the handler, or a stream's reader, took over so many messages.

@@ -122,7 +122,8 @@ impl Endpoint {
             (None, Reply::Failed { message, .. }) => {
                 return Some(News::Lost(disconnected(&message)));
             }
-            (None, Reply::Deliveries { consumer, deliveries }) => {
+            (None, Reply::Runs { consumer, runs }) => {
+                let deliveries = runs.iter().flat_map(|run| run.to_deliveries());
                 self.inboxes.get_mut(&consumer)?.deliveries.extend(deliveries);
             }
             (None, Reply::Gone { consumer }) => self.inboxes.get_mut(&consumer)?.is_gone = true,

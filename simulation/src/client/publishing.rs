@@ -11,7 +11,7 @@ use dotroute_core::{
     Receipt,
     internal::{
         Caller, PublishRequest, Publisher, PublisherStep, Status,
-        protocol::{Reply, Request},
+        protocol::{Publications, Reply, Request},
     },
     limits,
     transport::Publication,
@@ -121,7 +121,7 @@ impl Publishing {
                 (PublisherStep::Send(batch), Some(endpoint)) => {
                     let request = Request::Publish {
                         sequence: batch.sequence,
-                        messages: batch.messages.clone().into(),
+                        messages: Publications::new(batch.messages.clone(), true),
                         blocked: batch.blocked.clone().into(),
                         follows: batch.follows,
                         partial: false,

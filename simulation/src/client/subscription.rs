@@ -12,7 +12,7 @@ use dotroute_core::{
     internal::{
         Attempt, Call, Connected, Connection, Effect, Ending, Phase, Returned, Stop, Subscriber,
         SubscriberStep, WorkerOptions,
-        protocol::{Reply, Request},
+        protocol::{Reply, Request, split_outcomes},
     },
     permanent,
     transport::{Answer, Command, ConsumerSpec, Query, Run, Window, queue_not_found},
@@ -114,6 +114,7 @@ impl Subscription {
         };
         let consumer = ConsumerSpec::new(declaration.queue.clone(), id, process.to_string());
         let mut machine = Subscriber::new(vec![declaration], consumer, options, world.rng.u64(..));
+        machine.set_remote();
         if source == Source::Replies || (machine.queue().is_private() && world.one_in(4)) {
             machine.delay_reports();
         }
@@ -238,7 +239,7 @@ impl Subscription {
             Call::Attach(spec) => Request::Consume(Owned(*spec.clone())),
             Call::Lease(outcomes, window) => Request::Trade {
                 consumer: self.id,
-                outcomes: Owned(outcomes.to_vec()),
+                outcomes: split_outcomes(outcomes, true).concat(),
                 window: *window,
             },
             Call::Depth(queue) | Call::Confirm(queue) => {

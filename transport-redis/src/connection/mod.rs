@@ -5,6 +5,7 @@
 mod call;
 mod cluster;
 mod endpoint;
+mod inbox;
 mod liveness;
 mod node;
 mod refusal;
@@ -27,7 +28,8 @@ use std::{
 
 use call::{Call, ScriptLoads};
 use dotroute_core::{Error, ErrorKind, QueueName, Result, transport::background};
-use redis::RedisError;
+pub(crate) use inbox::Inbox;
+use redis::{Pipeline, RedisError, Value};
 use tokio::time::timeout;
 
 use self::{
@@ -150,7 +152,10 @@ impl Connection {
     pub(crate) async fn listen(&self) -> Result<Listening> {
         let channel = format!("{}wake:{}", self.caller.prefix, self.caller.client);
         match redis::cmd("SSUBSCRIBE").arg(channel).exec_async(&mut *self.control.clone()).await {
-            Ok(()) => Ok(Listening::Yes),
+            Ok(()) => {
+                self.signals.note_listening();
+                Ok(Listening::Yes)
+            }
             Err(error) if error.code() == Some("NOPERM") => Ok(Listening::Forbidden),
             Err(error) if error.code() == Some("OOM") => Ok(Listening::NotYet),
             Err(error) => Err(self.explain(&error, None)),
@@ -238,6 +243,21 @@ impl Connection {
         Call::new(self, script)
     }
 
+    /// Runs commands that only read, with no script.
+    pub(crate) async fn read(&self, commands: &Pipeline) -> Result<Vec<Value>> {
+        let mut socket = self.bulk.clone();
+        let answers = commands.query_async(&mut *socket);
+        self.unless_lost(async { answers.await.map_err(|error| self.explain(&error, None)) }).await
+    }
+
+    pub(crate) fn stream_key(&self, queue: &QueueName) -> String {
+        self.caller.key(&format!("stream:{queue}"))
+    }
+
+    pub(crate) fn consumer_key(&self, consumer: u64) -> String {
+        self.caller.key(&format!("consumer:{}:{consumer}", self.caller.client))
+    }
+
     pub(crate) fn waits_for_replicas(&self) -> bool {
         self.replicas.is_some()
     }
@@ -252,7 +272,7 @@ impl Connection {
     }
 
     /// Awaits `work` unless the connection is lost first, and gives the connection up if `work` finds it lost.
-    async fn unless_lost<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn unless_lost<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let result = tokio::select! {
             biased;
             cause = self.signals.lost() => Err(cause),

@@ -3,20 +3,27 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use dotroute_core::{Error, ErrorKind};
 use parking_lot::Mutex;
 use redis::{
-    PushInfo, PushKind,
+    PushInfo, PushKind, Value,
     aio::{AsyncPushSender, SendError},
 };
 use tokio::sync::{Notify, SetOnce};
 
+use super::inbox::Inbox;
+use crate::format::handout;
+
 pub(crate) struct Signals {
     endpoint: Arc<str>,
-    wake_ups: Mutex<HashMap<u64, Weak<Notify>>>,
+    inboxes: Mutex<HashMap<u64, Weak<Inbox>>>,
+    is_listening: AtomicBool,
     /// The exchange's revision at the last heartbeat.
     revision: Mutex<Option<u64>>,
     pub(crate) revised: Notify,
@@ -27,31 +34,45 @@ impl Signals {
     pub(crate) fn new(endpoint: Arc<str>) -> Self {
         Self {
             endpoint,
-            wake_ups: Mutex::default(),
+            inboxes: Mutex::default(),
+            is_listening: AtomicBool::new(false),
             revision: Mutex::default(),
             revised: Notify::new(),
             loss: SetOnce::new(),
         }
     }
 
-    pub(crate) fn register(&self, consumer: u64) -> Arc<Notify> {
-        let wake_up = Arc::default();
-        self.wake_ups.lock().insert(consumer, Arc::downgrade(&wake_up));
-        wake_up
+    /// How many consumers share the client's channel, if it is subscribed to that.
+    pub(crate) fn listeners(&self) -> Option<u64> {
+        self.is_listening.load(Ordering::Relaxed).then(|| self.inboxes.lock().len().max(1) as u64)
+    }
+
+    pub(super) fn note_listening(&self) {
+        self.is_listening.store(true, Ordering::Relaxed);
+    }
+
+    /// For a consumer that has had so many `handouts` before.
+    pub(crate) fn register(&self, consumer: u64, handouts: u64) -> Arc<Inbox> {
+        let inbox = Arc::new(Inbox::new(handouts));
+        self.inboxes.lock().insert(consumer, Arc::downgrade(&inbox));
+        inbox
     }
 
     /// Does nothing if the consumer has been resumed since, and registered another.
-    pub(crate) fn unregister(&self, consumer: u64, wake_up: &Arc<Notify>) {
-        let mut wake_ups = self.wake_ups.lock();
-        if wake_ups.get(&consumer).is_some_and(|current| current.as_ptr() == Arc::as_ptr(wake_up)) {
-            wake_ups.remove(&consumer);
+    pub(crate) fn unregister(&self, consumer: u64, inbox: &Arc<Inbox>) {
+        let mut inboxes = self.inboxes.lock();
+        if inboxes.get(&consumer).is_some_and(|current| current.as_ptr() == Arc::as_ptr(inbox)) {
+            inboxes.remove(&consumer);
         }
     }
 
+    /// Without one the consumer was dropped. Resuming it releases what it missed.
+    fn inbox(&self, consumer: u64) -> Option<Arc<Inbox>> {
+        self.inboxes.lock().get(&consumer).and_then(Weak::upgrade)
+    }
+
     pub(crate) fn wake(&self, consumer: u64) {
-        if let Some(wake_up) = self.wake_ups.lock().get(&consumer).and_then(Weak::upgrade) {
-            wake_up.notify_one();
-        }
+        self.inbox(consumer).inspect(|inbox| inbox.wake());
     }
 
     pub(crate) fn note_revision(&self, revision: u64) {
@@ -73,8 +94,15 @@ impl Signals {
 impl AsyncPushSender for Signals {
     fn send(&self, push: PushInfo) -> Result<(), SendError> {
         match (push.kind, push.data.last()) {
-            (PushKind::SMessage, Some(consumer)) => {
-                self.wake(redis::from_redis_value_ref(consumer).map_err(|_| SendError)?);
+            (PushKind::SMessage, Some(Value::BulkString(text))) => {
+                match handout::read(text).ok_or(SendError)? {
+                    (consumer, None) => self.wake(consumer),
+                    (consumer, Some(handout)) => {
+                        if let Some(inbox) = self.inbox(consumer) {
+                            inbox.put(handout);
+                        }
+                    }
+                }
             }
             (PushKind::Disconnection | PushKind::SUnsubscribe, _) => {
                 let message = format!("the connection to Redis at {} was closed", self.endpoint);

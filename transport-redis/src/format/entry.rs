@@ -42,7 +42,13 @@ impl Serialize for EntryId {
     }
 }
 
-/// What a [`Tag`] stands for. It is shown as `ENTRY/POSITION`.
+impl redis::ToRedisArgs for EntryId {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        out.write_arg_fmt(self);
+    }
+}
+
+/// What a [`Tag`] stands for, with the position in its first number, so that neighbours make a run. It is shown as `ENTRY/POSITION`.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
     pub(crate) entry: EntryId,
@@ -51,14 +57,14 @@ pub(crate) struct Slot {
 }
 
 impl From<Tag> for Slot {
-    fn from(Tag(time, rest): Tag) -> Self {
+    fn from(Tag(rest, time): Tag) -> Self {
         Self { entry: EntryId { time, serial: rest >> u8::BITS }, position: rest as u8 }
     }
 }
 
 impl From<Slot> for Tag {
     fn from(Slot { entry, position }: Slot) -> Self {
-        Self(entry.time, entry.serial << u8::BITS | u64::from(position))
+        Self(entry.serial << u8::BITS | u64::from(position), entry.time)
     }
 }
 

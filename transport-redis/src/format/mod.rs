@@ -1,6 +1,7 @@
 //! What is stored in Redis, as `docs/redis.md` describes it. Nothing here talks to a server.
 
 pub(crate) mod entry;
+pub(crate) mod handout;
 mod head;
 pub(crate) mod pack;
 pub(crate) mod record;

@@ -108,6 +108,11 @@ impl<'a> Packer<'a> {
     }
 }
 
+/// The length of the index of so many messages.
+pub(crate) fn index_bytes(count: u8) -> usize {
+    MARK_BYTES * (usize::from(count) + 1)
+}
+
 /// A pack's records. One that the index misplaces is empty, and so unreadable.
 pub(crate) fn records<'a>(index: &'a [u8], text: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
     let marks = index.as_chunks::<MARK_BYTES>().0;

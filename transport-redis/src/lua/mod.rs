@@ -101,25 +101,25 @@ scripts! {
     BEGIN_SESSION = "begin_session.lua", ALWAYS, [catalog, session];
     RESUME_SESSION = "resume_session.lua", ALWAYS, [session];
     END_SESSION = "end_session.lua", ALWAYS,
-        [pack, queue, waking, dead_letters, consumer, catalog, deleting, session],
+        [pack, queue, waking, dead_letters, consumer, settling, catalog, deleting, session],
         timing[timers, schedule, clearing], lanes[ready, serving];
     HEARTBEAT = "heartbeat.lua", ALWAYS,
-        [pack, queue, waking, dead_letters, consumer, catalog, deleting, session, repairing],
+        [pack, queue, waking, dead_letters, consumer, settling, catalog, deleting, session, repairing],
         timing[timers, schedule, expiry, advancing, clearing], lanes[ready, serving];
     RESTORING = "restoring.lua", ALWAYS, [];
     SPECS = "specs.lua", READS, [catalog];
-    SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, catalog, deleting, repairing],
+    SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, settling, catalog, deleting, repairing],
         timing[upgrading, timers], lanes[ready, serving, pacing];
     CHANGED_SPECS = "changed_specs.lua", READS, [catalog];
-    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, dead_letters, catalog, rerouting, offering],
+    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, dead_letters, catalog, rerouting, offering, consumer, handing],
         timing[upgrading, timers, schedule, expiry, advancing, accepting], lanes[ready, serving];
-    ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer],
+    ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer, settling],
         timing[upgrading, timers], lanes[ready, serving];
-    TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer],
+    TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, settling],
         timing[upgrading, timers, schedule, expiry, advancing], lanes[ready, serving, pacing];
-    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, catalog, deleting],
+    DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, settling, catalog, deleting],
         timing[timers, schedule, clearing], lanes[ready, serving];
-    EVICT = "evict.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer],
+    EVICT = "evict.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, settling],
         timing[timers], lanes[ready, serving];
     ADVANCE = "advance.lua", ALWAYS, [pack, queue, waking, dead_letters],
         timing[timers, schedule, expiry, advancing], lanes[ready, serving];
@@ -129,15 +129,15 @@ scripts! {
     CLOCK = "clock.lua", READS, [];
     COUNT_TOPICS = "count_topics.lua", ALWAYS, [];
     TOPIC_STATS = "topic_stats.lua", READS, [];
-    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, consumer, catalog], lanes[ready, describing];
+    QUEUE_STATS = "queue_stats.lua", READS, [pack, queue, waking, consumer, settling, catalog], lanes[ready, describing];
     DEPTH = "depth.lua", READS, [];
     PEEK = "peek.lua", READS, [pack, queue], lanes[ready];
     LIST_SCHEDULED = "list_scheduled.lua", READS, [pack, queue], timing[timers, schedule];
     LIST_DEAD = "list_dead.lua", READS, [pack, queue, dead_letters];
     CLEAR_DEAD = "clear_dead.lua", ALWAYS, [pack, queue, waking, dead_letters],
         timing[timers, expiry], lanes[ready, serving];
-    PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer],
+    PURGE = "purge.lua", ALWAYS, [pack, queue, waking, consumer, settling],
         timing[timers, schedule, expiry, clearing], lanes[ready, serving];
-    DELETE = "delete.lua", ALWAYS, [pack, queue, waking, consumer, catalog, deleting],
+    DELETE = "delete.lua", ALWAYS, [pack, queue, waking, consumer, settling, catalog, deleting],
         timing[timers, schedule, clearing];
 }

@@ -1,119 +1,61 @@
 //! One consumer's end of a queue.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use dotroute_core::{
-    Failure, QueueName, Result,
+    Failure, Result,
     transport::{
         Consumer, ConsumerSpec, Outcome, RawDelivery, Terms, Verdict, Window, async_trait,
     },
 };
 use futures::future::{BoxFuture, OptionFuture};
-use serde::Serialize;
-use tokio::{sync::Notify, time::sleep_until};
+use tokio::time::sleep_until;
 
+use super::{
+    outcomes::runs_of,
+    trading::{Fetched, Trade, Traded, Trader},
+};
 use crate::{
     connection::Connection,
-    format::{
-        entry::{self, EntryId, Row, Slot},
-        record,
-    },
+    format::{entry, record},
     lua,
 };
 
 pub(crate) struct RedisConsumer {
-    connection: Arc<Connection>,
-    queue: QueueName,
-    id: u64,
-    wake_up: Arc<Notify>,
-    /// The trade under way. It outlives a dropped call, or what it fetches would be held unseen.
-    fetching: Option<BoxFuture<'static, Result<Traded>>>,
+    trader: Arc<Trader>,
+    /// The turn under way. It outlives a dropped call, or what it fetches would be held unseen.
+    fetching: Option<BoxFuture<'static, Result<Fetched>>>,
     /// Each with when it was asked for.
     fetched: Vec<(Instant, Vec<RawDelivery>)>,
+    /// The window that Redis has, unless a failure left that in doubt.
+    window: Option<Window>,
     /// When to trade even if nothing wakes it: see `timers.lua`.
     trade_at: Option<tokio::time::Instant>,
-    /// For records that are no messages: they go to the dead letters without reaching the bus.
+    /// For records that are missing or no messages. They never reach the bus.
     unreadable: Vec<Outcome>,
     terms: Terms,
     has_new_terms: bool,
 }
 
-struct Traded {
-    asked: Instant,
-    rows: Vec<Row>,
-    trade_in: Option<Duration>,
-    terms: Terms,
-}
-
-/// What `trade.lua` returns.
-type Reply = (Vec<Row>, Option<u64>, Option<String>, Option<String>, u32);
-
-/// Neighbours in an entry that have the same outcome: the entry, the first position, the last, and
-/// the verdict. `trade.lua` takes a verdict of a later core for a release, which loses nothing.
-#[derive(Serialize)]
-struct Run(EntryId, u8, u8, Verdict);
-
-fn runs_of<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<Run> {
-    let mut runs = Vec::new();
-    for Outcome { tag, verdict, .. } in outcomes {
-        let Slot { entry, position } = Slot::from(*tag);
-        match (runs.last_mut(), verdict) {
-            (Some(Run(of, _, last, same)), _)
-                if *of == entry && last.checked_add(1) == Some(position) && same == verdict =>
-            {
-                *last = position;
-            }
-            // Made anew, for the limit on its length.
-            (_, Verdict::DeadLetter(why)) => {
-                let why = Box::new(Failure::new(&why.reason, why.attempts));
-                runs.push(Run(entry, position, position, Verdict::DeadLetter(why)));
-            }
-            _ => runs.push(Run(entry, position, position, verdict.clone())),
-        }
-    }
-    runs
-}
-
-/// How many of the first `runs` make a command that any server takes, however their text is escaped.
-fn count_for_one_call(runs: &[Run]) -> usize {
-    const MOST_BYTES: usize = 128 * 1024;
-    const RUN_BYTES: usize = 40;
-    /// Each of those that go elsewhere takes the script some tens of microseconds.
-    const MOST_MOVED: usize = 512;
-    let (mut bytes, mut moved) = (0, 0);
-    let fits = |Run(_, first, last, verdict): &&Run| {
-        if matches!(verdict, Verdict::Defer(_) | Verdict::Expire(_)) {
-            moved += usize::from(last - first) + 1;
-        }
-        bytes += RUN_BYTES + verdict.failure().map_or(0, |why| why.reason.len());
-        bytes <= MOST_BYTES && moved <= MOST_MOVED
-    };
-    runs.iter().take_while(fits).count()
-}
-
 impl RedisConsumer {
     pub(crate) async fn attach(connection: Arc<Connection>, spec: &ConsumerSpec) -> Result<Self> {
         let mut kept = spec.resume.clone().unwrap_or_default();
-        kept.sort_unstable();
+        kept.sort_unstable_by_key(|tag| (tag.1, tag.0));
         let kept: Vec<_> = kept.into_iter().map(|tag| Outcome::new(tag, Verdict::Ack)).collect();
         let call = connection.call(&lua::ATTACH).queue(&spec.queue).arg(spec.id).arg(&spec.name);
-        call.arg(spec.resume.is_some())
+        let handouts = call
+            .arg(spec.resume.is_some())
             .json(&runs_of(kept.iter()))
             .arg(spec.defers)
             .arg(spec.clears_suspects)
             .arg(spec.takes_one)
-            .run::<()>()
+            .run()
             .await?;
         // The queue may have been deleted before this registers, which the first trade finds.
-        let wake_up = connection.signals.register(spec.id);
+        let inbox = connection.signals.register(spec.id, handouts);
         Ok(Self {
-            connection,
-            queue: spec.queue.clone(),
-            id: spec.id,
-            wake_up,
+            trader: Arc::new(Trader { connection, queue: spec.queue.clone(), id: spec.id, inbox }),
+            window: None,
             fetching: None,
             fetched: Vec::new(),
             trade_at: None,
@@ -125,48 +67,34 @@ impl RedisConsumer {
     }
 
     fn start_trade(&mut self, outcomes: &[Outcome], window: Window) {
-        let mut runs = runs_of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
-        let (connection, queue, id) = (Arc::clone(&self.connection), self.queue.clone(), self.id);
-        self.fetching = Some(Box::pin(async move {
-            // In the first call, so that a refusal leaves every outcome unapplied.
-            let defers = runs.iter().any(|Run(.., verdict)| matches!(verdict, Verdict::Defer(_)));
-            loop {
-                let later = runs.split_off(count_for_one_call(&runs));
-                // The window stays shut until the last part, or a later release would lose its place.
-                let messages = if later.is_empty() { window.messages } else { 0 };
-                let call = connection.call(&lua::TRADE).about(&queue).arg(id);
-                let (call, asked) =
-                    (call.arg(messages).arg(window.bytes).json(&runs), Instant::now());
-                let idle = if later.is_empty() { window.idle } else { 0 };
-                let (rows, micros, state, by, own): Reply =
-                    call.arg(defers).arg(idle).run().await?;
-                if later.is_empty() {
-                    let mut terms = Terms::default();
-                    [terms.paused, terms.evicted] =
-                        ["paused", "evicted"].map(|it| state.as_deref() == Some(it));
-                    terms.partition_by = by.map(|by| by.parse()).transpose()?;
-                    terms.own_partitions = own;
-                    return Ok(Traded {
-                        asked,
-                        rows,
-                        trade_in: micros.map(Duration::from_micros),
-                        terms,
-                    });
-                }
-                runs = later;
-            }
-        }));
+        let outcomes = runs_of(std::mem::take(&mut self.unreadable).iter().chain(outcomes));
+        let trader = Arc::clone(&self.trader);
+        let (is_woken, handouts) = (trader.inbox.take_wake_up(), trader.inbox.take_handouts());
+        let only_collects = !(is_woken || handouts.0.is_empty())
+            && outcomes.is_empty()
+            && (self.window, self.trade_at) == (Some(window), None);
+        let trade = (!only_collects).then(|| {
+            let is_within =
+                |last: Window| last.messages <= window.messages && last.bytes <= window.bytes;
+            Trade { outcomes, window, narrows: !self.window.take().is_some_and(is_within) }
+        });
+        self.fetching = Some(Box::pin(async move { trader.fetch(handouts, trade).await }));
     }
 
     async fn finish_trade(&mut self) -> Result<()> {
         let Some(fetching) = &mut self.fetching else {
             return Ok(());
         };
-        let traded = fetching.await;
+        let result = fetching.await;
         self.fetching = None;
-        let (Traded { asked, rows, trade_in, terms }, mut fetched) = (traded?, Vec::new());
-        self.has_new_terms |= std::mem::replace(&mut self.terms, terms) != self.terms;
-        self.trade_at = trade_in.and_then(|pause| tokio::time::Instant::now().checked_add(pause));
+        let (Fetched { rows, missing, traded }, mut fetched) = (result?, Vec::new());
+        let asked = traded.as_ref().map_or_else(Instant::now, |it| it.asked);
+        if let Some(Traded { window, trade_in, terms, .. }) = traded {
+            self.has_new_terms |= std::mem::replace(&mut self.terms, terms) != self.terms;
+            self.trade_at = trade_in.and_then(|it| tokio::time::Instant::now().checked_add(it));
+            self.window = Some(window);
+        }
+        self.unreadable.extend(missing);
         let read = entry::each_record(rows, |slot, deliveries, history, record| {
             match record::read(record) {
                 Ok(message) => {
@@ -176,7 +104,7 @@ impl RedisConsumer {
                 }
                 Err(cause) => {
                     let reason = format!("the record {slot} is no message: {cause}");
-                    tracing::error!(queue = ?self.queue, "dead letter: {reason}");
+                    tracing::error!(queue = ?self.trader.queue, "dead letter: {reason}");
                     let verdict = Verdict::DeadLetter(Box::new(Failure::new(&reason, 1)));
                     self.unreadable.push(Outcome::new(slot.into(), verdict));
                 }
@@ -225,20 +153,21 @@ impl Consumer for RedisConsumer {
     async fn ready(&mut self) {
         if self.fetching.is_none() && self.fetched.is_empty() && self.unreadable.is_empty() {
             tokio::select! {
-                () = self.wake_up.notified() => {}
-                _ = self.connection.signals.lost() => {}
+                () = self.trader.inbox.has_news() => {}
+                _ = self.trader.connection.signals.lost() => {}
                 Some(()) = OptionFuture::from(self.trade_at.map(|at| Box::pin(sleep_until(at)))) => {}
             }
         }
     }
 
     async fn close(&mut self) -> Result<()> {
-        self.connection.call(&lua::DETACH).arg(self.id).run().await
+        self.trader.connection.call(&lua::DETACH).arg(self.trader.id).run().await
     }
 }
 
 impl Drop for RedisConsumer {
     fn drop(&mut self) {
-        self.connection.signals.unregister(self.id, &self.wake_up);
+        let Trader { connection, id, inbox, .. } = &*self.trader;
+        connection.signals.unregister(*id, inbox);
     }
 }

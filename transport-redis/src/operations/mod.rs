@@ -4,6 +4,8 @@ pub(crate) mod admin;
 pub(crate) mod catalog;
 pub(crate) mod consumer;
 pub(crate) mod declaring;
+mod outcomes;
 mod plan;
 pub(crate) mod publishing;
 pub(crate) mod topic_report;
+mod trading;

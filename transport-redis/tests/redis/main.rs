@@ -8,6 +8,7 @@ mod connecting;
 mod crash;
 mod dropping;
 mod format;
+mod handouts;
 mod lanes;
 mod limits;
 mod load;

@@ -30,6 +30,7 @@ struct Attached {
     consumer: Box<dyn Consumer>,
     /// What it was handed, by the model's tag and by Redis's. Some have been settled already.
     tags: Vec<(Tag, Tag)>,
+    window: Window,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +49,7 @@ struct Twins {
     /// Numbers sessions, consumers, batches and messages alike.
     serial: u32,
     deliveries: usize,
+    handouts: usize,
     /// Whether it uses what needs the latest format.
     is_timed: bool,
     /// The lanes that it declares, and whether it pauses and evicts.
@@ -204,12 +206,47 @@ impl Twins {
             publication.timing = (timing != Timing::default()).then(|| Box::new(timing));
             batch.messages.push(publication);
         }
+        let held = self.held(session).await?;
         let mut model = Ok(self.model.publish(Timestamp::now(), &batch));
         let mut redis = self.clients[&session].publish(&batch).await;
         for routing in [&mut model, &mut redis].into_iter().flatten().flatten() {
             routing.full.sort_by(|a, b| a.queue.cmp(&b.queue));
         }
-        same(&batch, &model, &redis)
+        same(&batch, &model, &redis)?;
+        for (name, after) in self.held(session).await? {
+            if held.get(&name).is_some_and(|&before| before < after) {
+                self.collect_handout(&name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What each consumer holds in Redis, by name.
+    async fn held(&self, session: u64) -> Result<HashMap<String, u64>> {
+        let Answer::Stats(stats) = self.clients[&session].inspect(&Query::Stats).await? else {
+            anyhow::bail!("the answer is no stats");
+        };
+        Ok(stats
+            .queues
+            .into_iter()
+            .flat_map(|it| it.consumers)
+            .map(|it| (it.name, it.held))
+            .collect())
+    }
+
+    /// What a publish handed to a consumer must be what that would have got by trading.
+    async fn collect_handout(&mut self, name: &str) -> Result<()> {
+        let attached = self.consumers.iter_mut().find(|it| it.spec.name == name);
+        let Attached { key, consumer, tags, window, .. } = attached.context("no such consumer")?;
+        let mut trade = |window| self.model.trade(Timestamp::now(), *key, &[], window);
+        let model = trade(*window).context("no queue")?;
+        *window = Window::of(0);
+        trade(*window);
+        let redis = consumer.trade(&[], *window).await?;
+        same(&name, &Ok(&model), &Ok(&redis))?;
+        tags.extend(model.iter().zip(redis).map(|(a, b)| (a.tag, b.tag)));
+        self.handouts += 1;
+        Ok(())
     }
 
     async fn attach(&mut self, session: u64) -> Result<()> {
@@ -238,7 +275,9 @@ impl Twins {
         let model = self.model.consume(session, &spec);
         spec.resume = spec.resume.and(Some(in_redis));
         match (model, self.clients[&session].consume(&spec).await) {
-            (Ok(key), Ok(consumer)) => self.consumers.push(Attached { spec, key, consumer, tags }),
+            (Ok(key), Ok(consumer)) => {
+                self.consumers.push(Attached { spec, key, consumer, tags, window: Window::of(0) })
+            }
             (model, redis) => same(&spec, &model.map(drop), &redis.map(drop))?,
         }
         Ok(())
@@ -276,7 +315,7 @@ impl Twins {
         let redis = attached.consumer.trade(&in_redis, window).await;
         same(&(&attached.spec, in_model, window), &model, &redis)?;
         if let (Ok(model), Ok(redis)) = (model, redis) {
-            self.deliveries += model.len();
+            (self.deliveries, attached.window) = (self.deliveries + model.len(), window);
             attached.tags.extend(model.iter().zip(redis).map(|(a, b)| (a.tag, b.tag)));
             self.consumers.push(attached);
         }
@@ -360,7 +399,7 @@ impl Twins {
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 async fn redis_answers_as_cores_exchange_does() -> Result<()> {
     let site = Site::start(&["--enable-debug-command", "local"])?;
-    let mut deliveries = 0;
+    let (mut deliveries, mut handouts) = (0, 0);
     for seed in 0..12 {
         let mut twins = Twins {
             rng: Rng::with_seed(seed),
@@ -370,6 +409,7 @@ async fn redis_answers_as_cores_exchange_does() -> Result<()> {
             consumers: Vec::new(),
             serial: 0,
             deliveries: 0,
+            handouts: 0,
             is_timed: seed >= 3 && seed % 3 > 0,
             lanes: [None, None, Some(Lanes::Partitions), Some(Lanes::Priorities)]
                 [seed as usize / 3],
@@ -381,8 +421,9 @@ async fn redis_answers_as_cores_exchange_does() -> Result<()> {
                 site.tell(&["DEBUG", "RELOAD"]).with_context(|| format!("seed {seed}"))?;
             }
         }
-        deliveries += twins.deliveries;
+        (deliveries, handouts) = (deliveries + twins.deliveries, handouts + twins.handouts);
     }
     assert!(deliveries > 500, "only {deliveries} deliveries were compared");
+    assert!(handouts > 10, "only {handouts} handouts were compared");
     Ok(())
 }

@@ -61,7 +61,7 @@ async fn an_entry_deleted_by_hand_is_counted_once_and_blocks_nothing() -> Result
     let mut consumer = consume_jobs(&client).await?;
     let rest = consumer.trade(&[], Window::of(10)).await?;
     assert_eq!(ids(&rest), [2, 3, 6]);
-    consumer.trade(&acks(&rest), Window::of(10)).await?;
+    consumer.trade(&acks(&rest), Window::of(0)).await?;
     let queue = jobs(&client).await?;
     assert_eq!((queue.counters.acked, queue.counters.dropped), (4, 3));
     assert_eq!((queue.depth(), queue.bytes), (0, 0));

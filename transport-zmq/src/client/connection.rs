@@ -10,7 +10,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dotroute_core::{Error, ErrorKind, Result, internal::protocol::Seen, transport::background};
+use dotroute_core::{
+    Error, ErrorKind, Result,
+    internal::protocol::Seen,
+    transport::{Run, background},
+};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, SetOnce, oneshot},
@@ -72,6 +76,14 @@ impl HubConnection {
     /// Sends a request and waits for its answer. The request goes whole or not at all, whenever
     /// this is dropped.
     pub(super) async fn call(&self, request: Request<'_>) -> Result<Reply> {
+        self.start_call(request)?.await
+    }
+
+    /// Sends a request now, and returns the wait for its answer.
+    pub(super) fn start_call<'a>(
+        &'a self,
+        request: Request<'_>,
+    ) -> Result<impl Future<Output = Result<Reply>> + use<'a>> {
         let (answer, answered) = oneshot::channel();
         let call = {
             let mut calls = self.calls.lock();
@@ -84,11 +96,13 @@ impl HubConnection {
             self.calls.lock().unanswered.remove(&call);
             return Err(error);
         }
-        match answered.await {
-            Ok(Reply::Failed { kind, message }) => Err(Error::new(kind, message)),
-            Ok(reply) => Ok(reply),
-            Err(_) => Err(self.lost().await),
-        }
+        Ok(async {
+            match answered.await {
+                Ok(Reply::Failed { kind, message }) => Err(Error::new(kind, message)),
+                Ok(reply) => Ok(reply),
+                Err(_) => Err(self.lost().await),
+            }
+        })
     }
 
     pub(super) fn send(&self, call: u64, request: &Request<'_>) -> Result<()> {
@@ -186,7 +200,12 @@ impl HubConnection {
             // Without an inbox the consumer was dropped. Resuming it releases what it missed.
             (NO_CALL, Reply::Deliveries { consumer, deliveries }) => {
                 if let Some(inbox) = inbox(consumer) {
-                    inbox.put(deliveries);
+                    inbox.put(Run::group(deliveries));
+                }
+            }
+            (NO_CALL, Reply::Runs { consumer, runs }) => {
+                if let Some(inbox) = inbox(consumer) {
+                    inbox.put(runs);
                 }
             }
             (NO_CALL, Reply::Gone { consumer }) => {

@@ -3,14 +3,15 @@
 use std::{borrow::Cow, sync::Arc};
 
 use dotroute_core::{
-    QueueName, Result, limits,
+    QueueName, Result,
     transport::{
-        Consumer, ConsumerSpec, Outcome, RawDelivery, Terms, Window, async_trait, queue_not_found,
+        Consumer, ConsumerSpec, Outcome, Outcomes, RawDelivery, Run, Terms, Window, async_trait,
+        queue_not_found,
     },
 };
 
 use super::{connection::HubConnection, inbox::Inbox};
-use crate::protocol::Request;
+use crate::protocol::{Request, split_outcomes};
 
 pub(super) struct ZmqConsumer {
     connection: Arc<HubConnection>,
@@ -41,26 +42,34 @@ impl ZmqConsumer {
         })
     }
 
-    async fn settle(&self, outcomes: &[Outcome], window: Window) -> Result<()> {
-        let request = Request::Trade { consumer: self.id, outcomes: outcomes.into(), window };
-        self.connection.call(request).await.map(drop)
+    async fn settle(&self, outcomes: &Outcomes, window: Window) -> Result<()> {
+        let trade = |outcomes, window| {
+            self.connection.start_call(Request::Trade { consumer: self.id, outcomes, window })
+        };
+        let mut parts = split_outcomes(outcomes, self.connection.welcome.runs);
+        let last = parts.pop().unwrap_or_default();
+        // The window stays shut until the last part, or a later release would lose its place.
+        let earlier = parts.into_iter().map(|part| trade(part, Window::default()));
+        for answer in earlier.collect::<Result<Vec<_>>>()?.into_iter().chain([trade(last, window)?])
+        {
+            answer.await?;
+        }
+        Ok(())
     }
 }
 
 #[async_trait]
 impl Consumer for ZmqConsumer {
     async fn trade(&mut self, outcomes: &[Outcome], window: Window) -> Result<Vec<RawDelivery>> {
+        let runs = self.lease(&outcomes.iter().cloned().collect(), window).await?;
+        Ok(runs.iter().flat_map(Run::to_deliveries).collect())
+    }
+
+    async fn lease(&mut self, outcomes: &Outcomes, window: Window) -> Result<Vec<Run>> {
         let only_collects = outcomes.is_empty() && self.window == Some(window);
         if !(only_collects && self.inbox.has_news()) {
             self.window = None;
-            let mut rest = outcomes;
-            // The window stays shut until the last part, or a later release would lose its place.
-            while rest.len() > limits::BATCH_MESSAGES {
-                let (part, later) = rest.split_at(limits::BATCH_MESSAGES);
-                self.settle(part, Window::default()).await?;
-                rest = later;
-            }
-            self.settle(rest, window).await?;
+            self.settle(outcomes, window).await?;
             self.window = Some(window);
         }
         let deliveries = self.inbox.take().ok_or_else(|| queue_not_found(&self.queue))?;

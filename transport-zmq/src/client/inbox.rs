@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use dotroute_core::transport::{RawDelivery, Terms};
+use dotroute_core::transport::{Run, Terms};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -15,7 +15,7 @@ pub(super) struct Inbox {
 
 #[derive(Default)]
 struct News {
-    deliveries: Vec<RawDelivery>,
+    runs: Vec<Run>,
     /// When each of those that can expire arrived, by its place.
     arrivals: Vec<(usize, Instant)>,
     terms: Option<Terms>,
@@ -23,14 +23,13 @@ struct News {
 }
 
 impl Inbox {
-    pub(super) fn put(&self, deliveries: Vec<RawDelivery>) {
+    pub(super) fn put(&self, runs: Vec<Run>) {
         let mut news = self.news.lock();
-        let timed =
-            (news.deliveries.len()..).zip(&deliveries).filter(|(_, it)| it.history.is_some());
+        let timed = (news.runs.len()..).zip(&runs).filter(|(_, it)| it.has_history());
         news.arrivals.extend(timed.map(|(place, _)| (place, Instant::now())));
-        match &mut news.deliveries {
-            waiting if waiting.is_empty() => *waiting = deliveries,
-            waiting => waiting.extend(deliveries),
+        match &mut news.runs {
+            waiting if waiting.is_empty() => *waiting = runs,
+            waiting => waiting.extend(runs),
         }
         drop(news);
         self.changed.notify_one();
@@ -52,16 +51,16 @@ impl Inbox {
 
     pub(super) fn has_news(&self) -> bool {
         let news = self.news.lock();
-        news.gone || news.terms.is_some() || !news.deliveries.is_empty()
+        news.gone || news.terms.is_some() || !news.runs.is_empty()
     }
 
     /// `None` if the consumer is gone.
-    pub(super) fn take(&self) -> Option<Vec<RawDelivery>> {
+    pub(super) fn take(&self) -> Option<Vec<Run>> {
         let mut news = self.news.lock();
-        let mut deliveries = std::mem::take(&mut news.deliveries);
+        let mut runs = std::mem::take(&mut news.runs);
         for (place, arrived) in news.arrivals.drain(..) {
-            deliveries[place].history.iter_mut().for_each(|it| it.elapse(arrived.elapsed()));
+            runs[place].elapse(arrived.elapsed());
         }
-        (!news.gone).then_some(deliveries)
+        (!news.gone).then_some(runs)
     }
 }

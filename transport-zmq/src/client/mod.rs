@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 
 use crate::{
     endpoint::{self, Endpoint},
-    protocol::{self, Hello, NO_CALL, Reply, Request},
+    protocol::{self, Hello, NO_CALL, Publications, Reply, Request},
 };
 
 /// One client of an exchange in a [`Hub`](crate::Hub).
@@ -99,7 +99,7 @@ impl Transport for ZmqTransport {
         let (connection, messages) = (self.connection(), fitting(&batch.messages));
         let request = Request::Publish {
             sequence: batch.sequence,
-            messages: messages.into(),
+            messages: Publications::new(messages, connection.welcome.runs),
             blocked: batch.blocked.as_slice().into(),
             follows: batch.follows,
             partial: messages.len() < batch.messages.len(),
@@ -108,6 +108,10 @@ impl Transport for ZmqTransport {
             Reply::Published(routings) => Ok(routings.to_vec(messages.len())),
             _ => Err(connection.misanswered()),
         }
+    }
+
+    fn is_remote(&self) -> bool {
+        true
     }
 
     fn last_upload(&self) -> Option<Instant> {

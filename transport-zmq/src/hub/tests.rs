@@ -85,7 +85,7 @@ impl Hub {
     /// The place and the delivery count of each message that was pushed.
     fn pushed(&mut self, to: ConnectionId) -> Vec<(u64, u32)> {
         let deliveries = self.replies(to).into_iter().flat_map(|reply| match reply {
-            Reply::Deliveries { deliveries, .. } => deliveries,
+            Reply::Runs { runs, .. } => runs.iter().flat_map(|run| run.to_deliveries()).collect(),
             _ => Vec::new(),
         });
         deliveries.map(|delivery| (delivery.tag.0, delivery.deliveries)).collect()
@@ -358,7 +358,7 @@ fn a_window_is_cut_to_the_limit_and_its_deliveries_congest() {
     hub.tell(id, consume("q", 1, None));
     let mut window = dotroute_core::transport::Window::of(usize::MAX);
     window.bytes = u64::MAX;
-    hub.tell(id, Request::Trade { consumer: 1, outcomes: Cow::default(), window });
+    hub.tell(id, Request::Trade { consumer: 1, outcomes: Vec::new(), window });
     assert!(hub.server.is_congested(id));
     assert_eq!(hub.pushed(id).len(), 16);
     assert!(!hub.server.is_congested(id));
@@ -447,4 +447,26 @@ proptest! {
             prop_assert!(queue.adds_up() && queue.consumers.is_empty() && queue.in_flight == 0);
         }
     }
+}
+
+#[test]
+fn a_run_of_outcomes_counts_as_its_messages_and_states_no_failure() {
+    let mut hub = Hub::new();
+    let id = hub.connect_with_queue("c");
+    hub.call(id, publish(1, vec![publication("a", 1); 3]));
+    hub.open_window(id, None, 8);
+    let first = hub.pushed(id)[0].0;
+    let mut settle = |verdict, count| {
+        let outcomes = serde_json::from_value(serde_json::json!([[[first, 0], verdict, count]]));
+        let (outcomes, window) = (outcomes.unwrap(), dotroute_core::transport::Window::of(8));
+        match hub.call(id, Request::Trade { consumer: 1, outcomes, window }) {
+            Reply::Failed { kind, .. } => Some(kind),
+            _ => None,
+        }
+    };
+    let dead = serde_json::json!({"dead_letter": {"reason": "why", "attempts": 1}});
+    assert_eq!(settle(dead, 2), Some(ErrorKind::InvalidInput));
+    assert_eq!(settle("ack".into(), 1_025), Some(ErrorKind::TooLarge));
+    assert_eq!([0, 2].map(|count| settle("ack".into(), count)), [None, None]);
+    assert_eq!(hub.stats(id).queues[0].counters.acked, 2);
 }

@@ -50,12 +50,16 @@ pub(crate) fn publication(topic: &str, payload_bytes: usize) -> Publication {
 }
 
 pub(crate) fn publish(sequence: u64, messages: Vec<Publication>) -> Request<'static> {
-    let (messages, blocked) = (messages.into(), Cow::default());
+    let (messages, blocked) = (Publications::new(messages, false), Cow::default());
     Request::Publish { sequence, messages, blocked, follows: None, partial: false }
 }
 
 pub(crate) fn trade(consumer: u64, outcomes: Vec<Outcome>, window: usize) -> Request<'static> {
-    Request::Trade { consumer, outcomes: outcomes.into(), window: Window::of(window) }
+    Request::Trade {
+        consumer,
+        outcomes: outcomes.into_iter().map(Into::into).collect(),
+        window: Window::of(window),
+    }
 }
 
 pub(crate) fn declare(queue: &str, patterns: &[String]) -> Request<'static> {
@@ -70,6 +74,11 @@ pub(crate) fn consume(queue: &str, id: u64, resume: Option<Vec<Tag>>) -> Request
     Request::Consume(Cow::Owned(spec))
 }
 
+fn acks(places: std::ops::Range<u64>, takes_runs: bool) -> Vec<Vec<OutcomeRun>> {
+    let outcomes = places.map(|place| Outcome::new(Tag(place, 0), Verdict::Ack));
+    split_outcomes(&outcomes.collect(), takes_runs)
+}
+
 /// A frame of each kind, all about the queue `q`.
 pub(crate) fn sample_frames() -> Vec<Vec<u8>> {
     let queue = QueueName::new("q").unwrap();
@@ -80,9 +89,17 @@ pub(crate) fn sample_frames() -> Vec<Vec<u8>> {
         Request::Heartbeat,
         declare("q", &["a.#".into()]),
         publish(1, vec![publication("a.b", 3); 4]),
+        Request::Publish {
+            sequence: 2,
+            messages: Publications::new(vec![publication("a.b", 3); 4], true),
+            blocked: Cow::default(),
+            follows: None,
+            partial: false,
+        },
         consume("q", 1, None),
         consume("q", 1, Some(vec![Tag(1, 0)])),
         trade(1, outcomes.collect(), 8),
+        Request::Trade { consumer: 1, outcomes: acks(4..7, true).concat(), window: Window::of(8) },
         Request::Close { consumer: 1 },
         Request::Inspect(Cow::Owned(Query::Stats)),
         Request::Inspect(Cow::Owned(Query::Peek { queue: queue.clone(), after: None, limit: 2 })),
@@ -113,6 +130,16 @@ fn a_usual_batch_fits_the_room_reserved_for_it() {
         let length = frame(&(u64::MAX, &request)).len();
         assert!((length..2 * length).contains(&request.size_hint()), "{length}");
     }
+}
+
+#[test]
+fn outcomes_go_by_the_run_only_to_a_peer_that_takes_runs() {
+    let items = |takes_runs| Vec::from_iter(acks(0..2_050, takes_runs).iter().map(Vec::len));
+    assert_eq!((items(true), items(false)), (vec![1, 1, 1], vec![1_024, 1_024, 2]));
+    assert_eq!(
+        serde_json::to_string(&acks(0..1_025, true)).unwrap(),
+        r#"[[[[0,0],"ack",1024]],[[[1024,0],"ack"]]]"#
+    );
 }
 
 #[test]

@@ -159,6 +159,15 @@ fn of_transport(transport: Transport) -> Vec<Case> {
             "churn",
             [churn.target(AtMost(4.0 * ROUND_TRIP.as_nanos() as f64))],
         ));
+        let far = |(detail, consumes)| {
+            Row::new(detail, Metric::DeliveriesPerSecond, Trial::Far { transport, consumes })
+                .target(AtLeast(50e3))
+        };
+        cases.push(Case::new(
+            group,
+            "far",
+            [("publish_all", false), ("a consumer", true)].map(far),
+        ));
         cases.push(Case::new(group, "restore", [restore.target(Under(2e9))]));
     }
     match transport {

@@ -42,6 +42,7 @@ impl Job {
             Trial::Queues { queues, .. } => growth::queues(url, queues, length).await,
             Trial::Copies { queues, .. } => growth::copies(url, queues, length).await,
             Trial::PublishUnderChurn(_) => distance::churn(url).await,
+            Trial::Far { consumes, .. } => distance::far(url, consumes).await,
             Trial::Restore(transport) => distance::restore(transport).await,
             Trial::IdleSubscriptions => footprint::idle_subscription(url).await,
             Trial::QueuedMessages => footprint::queued_message(url).await,

@@ -32,6 +32,11 @@ pub(crate) enum Trial {
         queues: usize,
     },
     PublishUnderChurn(Transport),
+    /// The publisher is far from the server, or else the consumer.
+    Far {
+        transport: Transport,
+        consumes: bool,
+    },
     /// It has a server of its own, to restart.
     Restore(Transport),
     IdleSubscriptions,
@@ -110,6 +115,7 @@ impl Trial {
             Self::Backlog { transport, .. }
             | Self::Queues { transport, .. }
             | Self::Copies { transport, .. }
+            | Self::Far { transport, .. }
             | Self::Time(transport, _)
             | Self::Fleet(transport, _)
             | Self::Service(transport, _)

@@ -291,6 +291,9 @@ impl QueueBuilder {
                 consumer.takes_one = matches!(reader, Reader::One);
                 let mut machine =
                     Subscriber::new(declarations, consumer, options, fastrand::u64(..));
+                if connection.transport.is_remote() {
+                    machine.set_remote();
+                }
                 if !is_listed {
                     machine.delay_reports();
                 }

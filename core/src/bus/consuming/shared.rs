@@ -207,7 +207,14 @@ impl SharedSubscriber {
         self.reached(Phase::Finished).await
     }
 
+    fn hurry_report(&self) {
+        if self.read(Subscriber::has_outcomes) {
+            self.update_for_driver(Subscriber::hurry_report);
+        }
+    }
+
     pub(super) async fn flushed(&self) {
+        self.hurry_report();
         let mark = self.read(Subscriber::mark_outcomes);
         wait_until(&self.progress, || self.read(|machine| machine.has_flushed(mark))).await;
     }
@@ -221,6 +228,7 @@ impl SharedSubscriber {
     }
 
     pub(in crate::bus) async fn rested(&self) {
+        self.hurry_report();
         let has_rested = |it: &Subscriber| it.is_resting() || it.phase() == Phase::Finished;
         wait_until(&self.progress, || self.read(has_rested)).await;
     }

@@ -1,5 +1,6 @@
 //! The way of a message from its publisher to the transport.
 
+mod answers;
 mod driver;
 mod hooks;
 mod outgoing;

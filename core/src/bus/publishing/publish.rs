@@ -11,8 +11,9 @@ use futures::FutureExt;
 use tokio::task::coop::poll_proceed;
 
 use super::{
+    answers::PendingAnswer,
     outgoing::Outgoing,
-    shared::{PendingAnswer, SharedPublisher, Started},
+    shared::{SharedPublisher, Started},
 };
 use crate::{Receipt, Result, spans::SendSpan};
 
@@ -24,7 +25,7 @@ use crate::{Receipt, Result, spans::SendSpan};
 pub struct Publish<'bus> {
     publisher: &'bus SharedPublisher,
     unsent: Option<Outgoing>,
-    answer: Option<(PendingAnswer, SendSpan)>,
+    answer: Option<(PendingAnswer<'bus>, SendSpan)>,
 }
 
 impl<'bus> Publish<'bus> {
@@ -92,22 +93,31 @@ impl Future for Publish<'_> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some(message) = self.unsent.take() {
-            // A publish in memory never waits, so a loop of them must be made to yield to workers.
-            // Only the answer is put off: the message would lose its place to those polled next.
-            let must_yield = self.publisher.spends_budget()
-                && poll_proceed(cx).map(|budget| budget.made_progress()).is_pending();
+            let spends_budget = self.publisher.spends_budget();
             let (request, span) = self.publisher.seal(message)?;
-            let answer = match self.publisher.start(request) {
-                Started::Stored(receipt) if must_yield => PendingAnswer::of(receipt),
+            let publisher = self.publisher;
+            let answer = match publisher.start(request, cx.waker()) {
+                // A publish in memory never waits, so a loop of them must be made to yield to workers.
+                // Only the answer is put off: the message would lose its place to those polled next.
+                Started::Stored(receipt) if spends_budget && is_budget_spent(cx) => {
+                    publisher.answers.known(receipt)
+                }
                 Started::Stored(receipt) => return Poll::Ready(span.end(Ok(receipt))),
                 Started::Pending(answer) => answer,
             };
             self.answer = Some((answer, span));
+            return Poll::Pending;
         }
         self.answer
             .as_mut()
             .map_or(Poll::Pending, |(answer, span)| answer.poll_unpin(cx).map(|it| span.end(it)))
     }
+}
+
+/// Spends some of the task's budget. If there is none, the task is woken after it has yielded.
+#[inline]
+fn is_budget_spent(cx: &mut Context<'_>) -> bool {
+    poll_proceed(cx).map(|budget| budget.made_progress()).is_pending()
 }
 
 impl fmt::Debug for Publish<'_> {

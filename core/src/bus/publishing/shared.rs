@@ -1,19 +1,18 @@
 //! The [`Publisher`] machine behind a lock, as publishing tasks use it.
 
 use std::{
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU8, Ordering},
     },
-    task::{Context, Poll},
+    task::Waker,
 };
 
-use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 
 use super::{
+    answers::{AnswerSender, Answers, PendingAnswer},
     hooks::{Hook, Hooks},
     outgoing::Outgoing,
 };
@@ -24,7 +23,7 @@ use crate::{
         signal::wait_until,
     },
     limits,
-    publisher::{Caller, PublishRequest, Publisher},
+    publisher::{PublishRequest, Publisher},
     spans::SendSpan,
     transport::Capability,
     transport::Routing,
@@ -35,40 +34,9 @@ const TASK_BUDGET: u64 = 128;
 /// How many publishes follow each that spends budget, in a long turn.
 const UNBUDGETED: u8 = (limits::LONG_TURN / TASK_BUDGET - 1) as u8;
 
-type AnswerSender = oneshot::Sender<Result<Receipt>>;
-
-impl Caller for AnswerSender {
-    fn has_left(&self) -> bool {
-        self.is_closed()
-    }
-}
-
-/// Resolves to the answer to one publish.
-pub(super) struct PendingAnswer(oneshot::Receiver<Result<Receipt>>);
-
-impl PendingAnswer {
-    /// One that is known, and is given as soon as its task has budget.
-    #[cold]
-    pub(super) fn of(receipt: Receipt) -> Self {
-        let (caller, answer) = oneshot::channel();
-        let sent = caller.send(Ok(receipt));
-        debug_assert!(sent.is_ok(), "the receiver is at hand");
-        Self(answer)
-    }
-}
-
-impl Future for PendingAnswer {
-    type Output = Result<Receipt>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let answer = self.0.poll_unpin(cx);
-        answer.map(|answer| answer.unwrap_or_else(|_| Err(Error::closed().perhaps_stored())))
-    }
-}
-
-pub(super) enum Started {
+pub(super) enum Started<'a> {
     Stored(Receipt),
-    Pending(PendingAnswer),
+    Pending(PendingAnswer<'a>),
 }
 
 pub(in crate::bus) struct SharedPublisher {
@@ -79,6 +47,7 @@ pub(in crate::bus) struct SharedPublisher {
     /// How many more publishes spend none of their task's budget. Races only move a yield.
     unbudgeted: AtomicU8,
     hooks: Hooks,
+    pub(super) answers: Answers,
     pub(super) wake_driver: Notify,
     /// Notified by the driver when the backend has seen every publish.
     pub(super) progress: Notify,
@@ -93,6 +62,7 @@ impl SharedPublisher {
             is_idle: AtomicBool::new(true),
             unbudgeted: AtomicU8::new(0),
             hooks: Hooks::default(),
+            answers: Answers::default(),
             wake_driver: Notify::new(),
             progress: Notify::new(),
         }
@@ -106,11 +76,7 @@ impl SharedPublisher {
         let (notices, answers) = (machine.take_notices(), machine.take_answers());
         drop(machine);
         notices.iter().for_each(|notice| self.connection.report(notice));
-        for (caller, answer) in answers {
-            if let Err(Err(error)) = caller.send(answer) {
-                tracing::warn!(%error, "a publish failed after its caller stopped waiting");
-            }
-        }
+        self.answers.give(answers);
         result
     }
 
@@ -157,8 +123,9 @@ impl SharedPublisher {
         self.unbudgeted.store(if is_ample { left } else { 0 }, Ordering::Relaxed);
     }
 
+    /// An answer that is pending will wake `waker`.
     #[inline]
-    pub(super) fn start(&self, request: PublishRequest) -> Started {
+    pub(super) fn start(&self, request: PublishRequest, waker: &Waker) -> Started<'_> {
         // Only the machine refuses what the backend cannot do.
         let publication = &request.publication;
         let goes_at_once = self.is_idle.load(Ordering::Acquire)
@@ -173,24 +140,29 @@ impl SharedPublisher {
                 self.note_room(routing.has_ample_room);
                 Started::Stored(Receipt::new(request.publication.message, routing))
             }
-            routing => Started::Pending(self.push(request, routing)),
+            routing => Started::Pending(self.push(request, routing, waker)),
         }
     }
 
     #[inline(never)]
-    fn push(&self, request: PublishRequest, routing: Option<Routing>) -> PendingAnswer {
+    fn push(
+        &self,
+        request: PublishRequest,
+        routing: Option<Routing>,
+        waker: &Waker,
+    ) -> PendingAnswer<'_> {
         self.note_room(false);
-        let ((caller, answer), now) = (oneshot::channel(), now());
+        let ((caller, answer), now) = (self.answers.expect(waker), now());
         self.update_and_wake(|machine| match routing {
             Some(routing) => machine.push_routed(now, request, routing, caller),
             None => machine.push(now, request, caller),
         });
-        PendingAnswer(answer)
+        answer
     }
 
     #[cfg(any(feature = "cron", feature = "conformance"))]
     pub(in crate::bus) async fn publish(&self, request: PublishRequest) -> Result<Receipt> {
-        self.push(request, None).await
+        self.push(request, None, Waker::noop()).await
     }
 
     pub(in crate::bus) async fn publish_all(
@@ -204,15 +176,18 @@ impl SharedPublisher {
                 tokio::task::yield_now().await;
             }
             answers.push(self.seal(message).map(|(request, span)| {
-                let (caller, answer) = oneshot::channel();
+                let (caller, answer) = self.answers.expect(Waker::noop());
                 requests.push((request, caller));
-                (PendingAnswer(answer), span)
+                (answer, span)
             }));
         }
         self.update(|machine| machine.push_all(now(), requests));
         self.wake_driver.notify_one();
         let mut receipts = Vec::with_capacity(answers.len());
         for answer in answers {
+            if receipts.len() % limits::BATCH_MESSAGES == limits::BATCH_MESSAGES - 1 {
+                tokio::task::yield_now().await;
+            }
             receipts.push(match answer {
                 Ok((answer, span)) => span.end(answer.await),
                 Err(mistake) => Err(mistake),

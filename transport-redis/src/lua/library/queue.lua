@@ -50,10 +50,11 @@ local function find_queue(name)
     stored[field] = stored[field] == 0 and (tonumber(value) or 0) or value
   end
   stored.overflow = POLICIES[stored.overflow] and stored.overflow or 'reject'
+  local stream = key('stream', name)
+  local entries = call('XLEN', stream)
   local queue = setmetatable(
-    { name = name, stream = key('stream', name), stored = stored, spent = {}, pack_counts = {} },
+    { name = name, stream = stream, entries = entries, stored = stored, spent = {}, pack_counts = {} },
     { __index = stored })
-  local entries = call('XLEN', queue.stream)
   if queue.fresh > entries * PACK_MESSAGES then
     drop_missing_fresh(queue, queue.fresh - entries * PACK_MESSAGES)
   end
@@ -155,19 +156,22 @@ end
 local MOST_SPARSE = 256
 local entries_added = 0
 
--- Stores a pack's messages from `first` to `last`, which may be known to be of one `lane`.
+-- Stores a pack's messages from `first` to `last`, which may be known to be of one `lane`. Without lanes,
+-- returns the id of the last entry.
 local function append(queue, pack, first, last, lane)
   local each = queue.sparse < MOST_SPARSE + 2 * queue.lanes and last - first + 1 or 1
   if queue.lanes > 0 then
     return with_lanes().append(queue, pack, first, last, each, lane)
   end
+  local id
   for from = first, last, each do
     local index, text = cut(pack, from, from + each - 1)
-    call('XADD', queue.stream, '*', 'index', index, 'messages', text)
+    id = call('XADD', queue.stream, '*', 'index', index, 'messages', text)
     entries_added = entries_added + 1
   end
   queue.fresh = queue.fresh + last - first + 1
   queue.fresh_bytes = queue.fresh_bytes + size_of(pack, first, last)
+  return id
 end
 
 -- Messages that are wanted one after another are mostly in one pack, so the last is kept.
@@ -197,9 +201,14 @@ local function first_fresh_pack(queue)
 end
 
 -- Takes a pack's fresh messages up to the position `last`, which count for `bytes`.
-local function take_through(queue, pack, last, bytes)
+local function move_cursor(queue, pack, last, bytes)
   remove_fresh(queue, last - first_fresh(queue, pack) + 1, bytes)
   queue.cursor, queue.taken = pack.id, last < pack.count and last or 0
+end
+
+-- The same where the counts may be out.
+local function take_through(queue, pack, last, bytes)
+  move_cursor(queue, pack, last, bytes)
   -- A count that is too low must not show an empty queue, for which nobody would be woken.
   local entry = queue.fresh == 0 and call('XRANGE', queue.stream, fresh_bound(queue), '+', 'COUNT', 1)[1]
   if entry then

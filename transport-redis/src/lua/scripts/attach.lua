@@ -5,10 +5,11 @@
 -- ARGV[4]   the consumer's number
 -- ARGV[5]   its name
 -- ARGV[6]   1 if it must be there already
--- ARGV[7]   those that it keeps, in JSON: see `Run` in `consumer.rs`
+-- ARGV[7]   those that it keeps, in JSON: see `Run` in `outcomes.rs`
 -- ARGV[8]   1 if it depends on deferring
 -- ARGV[9]   1 if it clears suspects
 -- ARGV[10]  1 if it takes one message only
+-- Returns how many handouts it has had. Those that are still on their way are void.
 
 check_session()
 local id = client .. ':' .. ARGV[4]
@@ -53,4 +54,4 @@ else
   call('SADD', key('owned', client), 'consumer:' .. id)
 end
 commit(queue)
-return reply(0)
+return reply(consumer and consumer.handouts or 0)

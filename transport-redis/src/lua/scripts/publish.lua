@@ -175,10 +175,15 @@ local function store(target)
     full, too_large, duplicates = with_timing().offer_each(queue, target, plan.timings or {})
     looked_at = looked_at + 24 * target.count
   elseif target.fits and target.packs and not target.blocked then
+    local appended, taker, has_rivals = {}, find_taker(queue)
     for i, number in ipairs(target.packs) do
-      append(queue, packs[number], 1, packs[number].count, target.lanes and target.lanes[i])
+      local pack = packs[number]
+      appended[i], pack.id = pack, append(queue, pack, 1, pack.count, target.lanes and target.lanes[i])
     end
     queue.enqueued = queue.enqueued + target.count
+    if taker then
+      hand_over(queue, taker, has_rivals, appended)
+    end
     commit(queue)
     return true
   elseif target.fits or not drops or make_room(queue, target, messages_of(target)) then

@@ -3,17 +3,19 @@
 -- ARGV[3]  the consumer's number
 -- ARGV[4]  the window, in messages
 -- ARGV[5]  the window, in bytes
--- ARGV[6]  the outcomes, in JSON: see `Run` in `consumer.rs`
+-- ARGV[6]  the outcomes, in JSON: see `Run` in `outcomes.rs`
 -- ARGV[7]  1 if any of them defers
 -- ARGV[8]  the window's `idle`
+-- ARGV[9]  the number of the last handout that it takes: see `handing.lua`
+-- ARGV[10] the bytes that it may hold, for a handout to bring its messages along
 -- Returns rows of messages (see `Row` in `entry.rs`), the microseconds after which to trade again
 -- even if nothing wakes it, and the terms: 'paused', 'evicted' or nothing, any `partition_by`, and how many
--- partitions are its own.
+-- partitions are its own. Last comes the number of handouts that it has had.
 
 check_session()
 local consumer = find_consumer(client .. ':' .. ARGV[3])
 if not consumer then
-  return is_evicted(client .. ':' .. ARGV[3]) and reply({ {}, false, 'evicted', false, 0 }) or refuse('NOQUEUE')
+  return is_evicted(client .. ':' .. ARGV[3]) and reply({ {}, false, 'evicted', false, 0, 0 }) or refuse('NOQUEUE')
 end
 local queue = get_queue(consumer.queue)
 local window, window_bytes = tonumber(ARGV[4]), tonumber(ARGV[5])
@@ -65,12 +67,16 @@ end
 local now, held_before = now_micros(), consumer.held
 local allowance = queue.interval > 0 and with_lanes().allowance(queue, now) or math.huge
 -- A wider window is filled over several calls, so that none holds the server for long.
-local MOST_AT_ONCE = 4096
+local MOST_AT_ONCE, MOST_ROWS = 32768, 4096
 local most = math.min(window, consumer.held + math.min(MOST_AT_ONCE, allowance))
 local rows = {}
 
 local function has_room(messages)
   return consumer.held < messages and consumer.bytes < window_bytes
+end
+
+local function may_take_more()
+  return has_room(most) and #rows < MOST_ROWS
 end
 
 local function is_suspect(delivery)
@@ -79,7 +85,7 @@ end
 
 -- As `Consumer::room_for`, but for the delivery to come.
 local function room_for(delivery)
-  if not has_room(most) then
+  if not may_take_more() then
     return 0
   elseif consumer.suspects == 0 and not is_suspect(delivery) then
     return most - consumer.held
@@ -91,7 +97,7 @@ local function room_for(delivery)
 end
 
 local function hand_out(pack, first, last, bytes, deliveries)
-  local order = queue.partitions > 0 and now % 1000 * MOST_AT_ONCE + #rows or nil
+  local order = queue.partitions > 0 and now % 1000 * MOST_ROWS + #rows or nil
   hold(queue, consumer, pack, first, last, bytes, deliveries, math.floor(now / 1000), order)
   if is_suspect(deliveries) then
     set_field(consumer, 'suspects', consumer.suspects + last - first + 1, 'alone')
@@ -103,7 +109,7 @@ end
 
 -- Returns whether there is room for fresh messages after them.
 local function take_returned()
-  while has_room(most) do
+  while may_take_more() do
     local head = first_returned(queue)
     if not head then
       return true
@@ -136,7 +142,7 @@ local function take_fresh(pack)
       return 0, 0
     end
   end
-  return most - consumer.held, window_bytes - consumer.bytes
+  return may_take_more() and most - consumer.held or 0, window_bytes - consumer.bytes
 end
 
 -- See `lanes.serve`.
@@ -170,12 +176,12 @@ end
 
 local is_served = has_turn()
 if is_served and queue.lanes > 0 then
-  local next_partition = queue.returned > 0 and has_room(most) and with_lanes().serve(queue, consumer, window, window_bytes, take_run)
+  local next_partition = queue.returned > 0 and may_take_more() and with_lanes().serve(queue, consumer, window, window_bytes, take_run)
   set_field(consumer, 'next_partition', next_partition or consumer.next_partition)
 elseif is_served and take_returned() and each_pack(queue.stream, fresh_bound(queue), take_fresh) then
   drop_missing_fresh(queue, queue.fresh)
 end
-save_consumer(consumer)
+save_consumer(consumer, 'takes', table.concat({ ARGV[4], ARGV[5], ARGV[9], ARGV[10] }, ' '))
 local taken, trade_in = consumer.held - held_before, false
 if queue.interval > 0 and taken > 0 then
   with_lanes().spend(queue, now, taken)
@@ -192,10 +198,10 @@ if wants_more then
   call('ZADD', key('line', queue.name), 'NX', queue.tickets, consumer.id)
   trade_in = is_timed(queue) and not leaves_to_others and with_timing().appoint_timekeeper(queue, consumer) or false
   -- Nothing else would say that its partitions have more.
-  trade_in = queue.partitions > 0 and not has_room(most) and queue.returned > 0 and is_served and 0 or trade_in
+  trade_in = queue.partitions > 0 and not may_take_more() and queue.returned > 0 and is_served and 0 or trade_in
 else
   call('ZREM', key('line', queue.name), consumer.id)
 end
 commit(queue)
 local own = queue.partitions > 0 and select(3, with_lanes().partitions_of(queue, consumer)) or 0
-return reply({ rows, trade_in, queue.paused == 1 and 'paused', queue.partitions > 0 and queue.partition_by, own })
+return reply({ rows, trade_in, queue.paused == 1 and 'paused', queue.partitions > 0 and queue.partition_by, own, consumer.handouts })

@@ -15,8 +15,9 @@ use tokio::time::{interval, sleep};
 
 use crate::{
     contenders::{Transport, dotroute::count_into},
+    counter::Counter,
     reading::{Metric, Reading},
-    workload::{PATTERN, TOPIC},
+    workload::{PATTERN, TOPIC, Workload},
 };
 
 pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(100);
@@ -24,6 +25,7 @@ const USERS: usize = 100;
 const SUBSCRIPTION_PERIOD: Duration = Duration::from_millis(50);
 const PUBLISHES: u32 = 200;
 const PUBLISH_PERIOD: Duration = Duration::from_millis(10);
+const FAR_MESSAGES: usize = 500_000;
 const RESTORED_QUEUES: usize = 1_000;
 
 /// A bus that reaches the server of `url` through the proxy.
@@ -63,6 +65,28 @@ pub(crate) async fn churn(url: &str) -> Result<Reading> {
     };
     times.sort_unstable();
     Ok([(Metric::P99Nanoseconds, times[times.len() * 99 / 100].as_nanos() as f64)].into())
+}
+
+/// The rate of one `publish_all`, or else of the consumer that drains it with its default prefetch.
+pub(crate) async fn far(url: &str, consumes: bool) -> Result<Reading> {
+    let (near, (far, _proxy)) = (dotroute::connect(url).await?, connect(url).await?);
+    let (counter, payloads) = (Arc::<Counter>::default(), Workload::PIPE.payloads(FAR_MESSAGES));
+    near.queue("far").bind(PATTERN).declare().await?;
+    counter.expect(&payloads);
+    let (publisher, mut began) = (if consumes { &near } else { &far }, Instant::now());
+    let receipts = publisher.publish_all(payloads.into_iter().map(|it| (TOPIC, it))).await;
+    receipts.into_iter().try_for_each(|receipt| receipt.map(drop))?;
+    let mut took = began.elapsed();
+    began = Instant::now();
+    let consumer = if consumes { &far } else { &near };
+    count_into(consumer.queue("far"), &counter).await?;
+    counter.complete().await?;
+    consumer.idle().await?;
+    if consumes {
+        took = began.elapsed();
+    }
+    counter.check()?;
+    Ok([(Metric::DeliveriesPerSecond, FAR_MESSAGES as f64 / took.as_secs_f64())].into())
 }
 
 /// The time from a server's return with nothing, until its client has all its queues again.
