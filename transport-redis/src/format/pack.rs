@@ -1,6 +1,6 @@
 //! The messages that share a stream entry. `pack.lua` describes the layout.
 
-use std::{collections::HashMap, io::Write, ops::Range};
+use std::{collections::HashMap, io::Write, ops::{Range, RangeInclusive}};
 
 use dotroute_core::transport::Publication;
 use redis::{Cmd, RedisWrite};
@@ -11,6 +11,8 @@ use super::{record, write_json};
 pub(crate) const MESSAGES: usize = u8::MAX as usize;
 /// A message that is still needed keeps its whole pack in memory, so packs are small.
 pub(crate) const BYTES: usize = 16 * 1024;
+/// Each entry costs the scripts as much as hashing that, so a few larger messages may share more.
+const FEW: (usize, usize) = (16, 4 * BYTES);
 const MARK_BYTES: usize = 8;
 /// Its mark, its number in JSON, and its share of what a pack takes besides.
 const BYTES_AROUND_RECORD: usize = 32;
@@ -62,11 +64,11 @@ impl<'a> Packer<'a> {
         let mut packs = Vec::new();
         while !messages.is_empty() {
             let mut bytes = 0;
-            let fits = |&&number: &&usize| {
+            let fits = |&(count, &number): &(usize, &usize)| {
                 bytes += self.record(number).len();
-                bytes <= BYTES
+                bytes <= if count <= FEW.0 { FEW.1 } else { BYTES }
             };
-            let count = messages.iter().take(MESSAGES).take_while(fits).count().max(1);
+            let count = (1..=MESSAGES).zip(messages).take_while(fits).count().max(1);
             let (pack, next) = (&messages[..count], self.packs.len() + 1);
             packs.push(*self.packs.entry(pack.to_vec()).or_insert(next));
             messages = &messages[count..];
@@ -113,10 +115,31 @@ pub(crate) fn index_bytes(count: u8) -> usize {
     MARK_BYTES * (usize::from(count) + 1)
 }
 
+/// How many messages an index has.
+pub(crate) fn count(index: &[u8]) -> u8 {
+    (index.len() / MARK_BYTES).saturating_sub(1).try_into().unwrap_or(u8::MAX)
+}
+
+fn offset(mark: [u8; MARK_BYTES]) -> u32 {
+    u64::from_be_bytes(mark) as u32
+}
+
+/// The index and the text of a pack of the messages at these positions, if it has them all.
+pub(crate) fn cut(
+    index: Vec<u8>,
+    mut text: Vec<u8>,
+    positions: &RangeInclusive<u8>,
+) -> Option<(Vec<u8>, Vec<u8>)> {
+    let marks = index.as_chunks::<MARK_BYTES>().0;
+    let own = marks.get(positions.start().checked_sub(1)?.into()..=usize::from(*positions.end()))?;
+    let before = offset(*own.first()?).wrapping_sub(offset(marks[0])) as usize;
+    text.drain(..before.min(text.len()));
+    Some((own.concat(), text))
+}
+
 /// A pack's records. One that the index misplaces is empty, and so unreadable.
 pub(crate) fn records<'a>(index: &'a [u8], text: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
     let marks = index.as_chunks::<MARK_BYTES>().0;
-    let offset = |mark: [u8; MARK_BYTES]| u64::from_be_bytes(mark) as u32;
     let place = move |mark| offset(mark).wrapping_sub(offset(marks[0])) as usize;
     marks.windows(2).map(move |pair| text.get(place(pair[0])..place(pair[1])).unwrap_or_default())
 }

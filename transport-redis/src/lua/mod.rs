@@ -111,11 +111,11 @@ scripts! {
     SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, settling, catalog, deleting, repairing],
         timing[upgrading, timers], lanes[ready, serving, pacing];
     CHANGED_SPECS = "changed_specs.lua", READS, [catalog];
-    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, dead_letters, catalog, rerouting, offering, consumer, handing],
+    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, dead_letters, catalog, rerouting, offering, consumer, handing, indexes],
         timing[upgrading, timers, schedule, expiry, advancing, accepting], lanes[ready, serving];
     ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer, settling],
         timing[upgrading, timers], lanes[ready, serving];
-    TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, settling],
+    TRADE = "trade.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, settling, indexes],
         timing[upgrading, timers, schedule, expiry, advancing], lanes[ready, serving, pacing];
     DETACH = "detach.lua", ALWAYS, [pack, queue, waking, dead_letters, consumer, settling, catalog, deleting],
         timing[timers, schedule, clearing], lanes[ready, serving];

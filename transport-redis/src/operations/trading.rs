@@ -1,6 +1,7 @@
 //! One turn of a consumer with Redis: a trade, and reading the entries that it was handed.
 
 use std::{
+    ops::RangeInclusive,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,7 +16,7 @@ use super::outcomes::{Run, count_for_one_call};
 use crate::{
     connection::{Connection, Inbox},
     format::{
-        entry::{Row, Slot},
+        entry::{EntryId, Row, Slot},
         handout::Handout,
         pack,
     },
@@ -75,20 +76,23 @@ impl Trader {
         (handouts, latest): (Vec<Handout>, u64),
         trade: Option<Trade>,
     ) -> Result<Fetched> {
-        let mut fetched = Fetched::default();
+        let (mut fetched, early) = (Fetched::default(), parts_of(handouts));
         let Some(trade) = trade else {
-            return self.read(handouts, &mut fetched).await.map(|()| fetched);
+            return self.read(early, &mut fetched).await.map(|()| fetched);
         };
         let narrows = trade.narrows;
         let ((), mut traded) =
-            tokio::try_join!(biased; self.read(handouts, &mut fetched), self.trade(trade, latest))?;
+            tokio::try_join!(biased; self.read(early, &mut fetched), self.trade(trade, latest))?;
         // Handouts come on another connection, so some that are older than the answer may be behind it.
         // They can wait for the next turn only if this one has messages, and all of those are older.
         if narrows || !traded.rows.is_empty() || fetched.rows.is_empty() {
             let arriving = async { Ok(self.inbox.take_through(traded.handouts).await) };
-            self.read(self.connection.unless_lost(arriving).await?, &mut fetched).await?;
+            let mut parts = parts_of(self.connection.unless_lost(arriving).await?);
+            for row in std::mem::take(&mut traded.rows) {
+                parts.push(Part::of_row(row)?);
+            }
+            self.read(parts, &mut fetched).await?;
         }
-        fetched.rows.append(&mut traded.rows);
         Ok(Fetched { traded: Some(traded), ..fetched })
     }
 
@@ -121,32 +125,36 @@ impl Trader {
         }
     }
 
-    async fn read(&self, handouts: Vec<Handout>, into: &mut Fetched) -> Result<()> {
-        let mut found = self.read_stream(&handouts).await?.into_iter().peekable();
-        for Handout { entries, mut pack, .. } in handouts {
-            for (entry, count) in entries {
-                let id = entry.to_string();
-                let stored = || found.next_if(|it| it.0 == id).map(|(_, it)| (it.1, it.3));
-                match pack.take().or_else(stored) {
-                    Some((mut index, text)) => {
-                        index.truncate(pack::index_bytes(count));
-                        into.rows.push((id, 1, 1, index, text, None));
-                    }
-                    None => into.missing.extend((1..=count).map(|position| {
-                        Outcome::new(Slot { entry, position }.into(), Verdict::Release)
-                    })),
+    async fn read(&self, parts: Vec<Part>, into: &mut Fetched) -> Result<()> {
+        let mut found = self.read_stream(&parts).await?.into_iter();
+        for part in parts {
+            let (entry, positions) = match part {
+                Part::Row(row) => {
+                    into.rows.push(row);
+                    continue;
                 }
+                Part::Unread(entry, positions) => (entry, positions),
+            };
+            // One of another shape counts as missing, which leaves it to the script.
+            let stored = found.next().and_then(|answer| redis::from_redis_value(answer).ok());
+            match stored.and_then(|((_, (_, index, _, text)),): (Entry,)| pack::cut(index, text, &positions)) {
+                Some((index, text)) => {
+                    into.rows.push((entry.to_string(), *positions.start(), 1, index, text, None));
+                }
+                None => into.missing.extend(positions.map(|position| {
+                    Outcome::new(Slot { entry, position }.into(), Verdict::Release)
+                })),
             }
         }
         Ok(())
     }
 
-    /// The entries of those that came without their messages.
-    async fn read_stream(&self, handouts: &[Handout]) -> Result<Vec<Entry>> {
+    /// An answer for each part that is unread, or none if the consumer is gone.
+    async fn read_stream(&self, parts: &[Part]) -> Result<Vec<Value>> {
         let (connection, mut commands) = (&self.connection, redis::pipe());
-        for Handout { entries, .. } in handouts.iter().filter(|it| it.pack.is_none()) {
-            if let Some(((first, _), (last, _))) = entries.first().zip(entries.last()) {
-                commands.cmd("XRANGE").arg(connection.stream_key(&self.queue)).arg(first).arg(last);
+        for part in parts {
+            if let Part::Unread(entry, _) = part {
+                commands.cmd("XRANGE").arg(connection.stream_key(&self.queue)).arg(entry).arg(entry);
             }
         }
         if commands.is_empty() {
@@ -156,12 +164,34 @@ impl Trader {
         commands.cmd("HGET").arg(connection.consumer_key(self.id)).arg("queue");
         let mut answers = connection.read(&commands).await?;
         let is_attached = answers.pop().is_some_and(|queue| queue != Value::Nil);
-        Ok(answers.into_iter().filter(|_| is_attached).flat_map(read_entries).collect())
+        Ok(if is_attached { answers } else { Vec::new() })
     }
 }
 
-/// One of another shape counts as missing, which leaves it to the script.
-fn read_entries(answer: Value) -> impl Iterator<Item = Entry> {
-    let entries = answer.into_sequence().into_iter().flatten();
-    entries.filter_map(|entry| redis::from_redis_value(entry).ok())
+/// Neighbours in an entry that a consumer holds.
+enum Part {
+    Row(Row),
+    /// They are on their first delivery, and have no history.
+    Unread(EntryId, RangeInclusive<u8>),
+}
+
+impl Part {
+    fn of_row(row: Row) -> Result<Self> {
+        let (entry, first, deliveries, index, text, history) = &row;
+        if !(text.is_empty() && *deliveries == 1 && history.is_none()) {
+            return Ok(Self::Row(row));
+        }
+        let last = first.saturating_add(pack::count(index).saturating_sub(1));
+        Ok(Self::Unread(EntryId::parse(entry)?, *first..=last))
+    }
+}
+
+fn parts_of(handouts: Vec<Handout>) -> Vec<Part> {
+    let of_handout = |Handout { entries, mut pack, .. }| {
+        entries.into_iter().map(move |(entry, count): (EntryId, u8)| match pack.take() {
+            Some((index, text)) => Part::Row((entry.to_string(), 1, 1, index, text, None)),
+            None => Part::Unread(entry, 1..=count),
+        })
+    };
+    handouts.into_iter().flat_map(of_handout).collect()
 }

@@ -8,7 +8,7 @@
 -- ARGV[8]  the window's `idle`
 -- ARGV[9]  the number of the last handout that it takes: see `handing.lua`
 -- ARGV[10] the bytes that it may hold, for a handout to bring its messages along
--- Returns rows of messages (see `Row` in `entry.rs`), the microseconds after which to trade again
+-- Returns rows of messages (see `Row` in `entry.rs`; one without text is left to the caller to read), the microseconds after which to trade again
 -- even if nothing wakes it, and the terms: 'paused', 'evicted' or nothing, any `partition_by`, and how many
 -- partitions are its own. Last comes the number of handouts that it has had.
 
@@ -178,7 +178,8 @@ local is_served = has_turn()
 if is_served and queue.lanes > 0 then
   local next_partition = queue.returned > 0 and may_take_more() and with_lanes().serve(queue, consumer, window, window_bytes, take_run)
   set_field(consumer, 'next_partition', next_partition or consumer.next_partition)
-elseif is_served and take_returned() and each_pack(queue.stream, fresh_bound(queue), take_fresh) then
+elseif is_served and take_returned() and (is_timed(queue) or each_indexed(queue, take_fresh))
+  and each_pack(queue.stream, fresh_bound(queue), take_fresh) then
   drop_missing_fresh(queue, queue.fresh)
 end
 save_consumer(consumer, 'takes', table.concat({ ARGV[4], ARGV[5], ARGV[9], ARGV[10] }, ' '))
