@@ -227,7 +227,7 @@ impl<V: Ord> Matcher<V> {
         Words::of(word).key_at(0, &self.hasher).0
     }
 
-    #[inline]
+    #[inline(always)]
     fn plain_child<'a>(
         &self,
         parent: NodeId,

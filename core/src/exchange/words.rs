@@ -44,7 +44,7 @@ impl<'a> Words<'a> {
     }
 
     /// The key of the word that begins `at`, and where the next does.
-    #[inline]
+    #[inline(always)]
     pub(super) fn key_at(&self, at: usize, hasher: &impl BuildHasher) -> (u64, usize) {
         let rest = &self.text[at..];
         let chunk = match rest.first_chunk() {
@@ -56,11 +56,16 @@ impl<'a> Words<'a> {
         let dots = others.wrapping_sub(each_byte(1)) & !others & each_byte(0x80);
         let length = rest.len().min(dots.trailing_zeros() as usize / 8);
         if length == CHUNK {
-            let length = CHUNK + rest[CHUNK..].iter().take_while(|&&byte| byte != b'.').count();
-            return (hasher.hash_one(&rest[..length]) | LONG, at + length + 1);
+            return self.long_key_at(at, hasher);
         }
         // The leading 1 keeps a word apart from itself before a zero byte.
         let lead = 1 << (8 * length);
         (lead | chunk & (lead - 1), at + length + 1)
+    }
+
+    #[inline(never)]
+    fn long_key_at(&self, at: usize, hasher: &impl BuildHasher) -> (u64, usize) {
+        let word = self.text[at..].split(|&byte| byte == b'.').next().unwrap_or_default();
+        (hasher.hash_one(word) | LONG, at + word.len() + 1)
     }
 }

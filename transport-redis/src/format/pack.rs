@@ -1,6 +1,10 @@
 //! The messages that share a stream entry. `pack.lua` describes the layout.
 
-use std::{collections::HashMap, io::Write, ops::{Range, RangeInclusive}};
+use std::{
+    collections::HashMap,
+    io::Write,
+    ops::{Range, RangeInclusive},
+};
 
 use dotroute_core::transport::Publication;
 use redis::{Cmd, RedisWrite};
@@ -131,7 +135,8 @@ pub(crate) fn cut(
     positions: &RangeInclusive<u8>,
 ) -> Option<(Vec<u8>, Vec<u8>)> {
     let marks = index.as_chunks::<MARK_BYTES>().0;
-    let own = marks.get(positions.start().checked_sub(1)?.into()..=usize::from(*positions.end()))?;
+    let own =
+        marks.get(positions.start().checked_sub(1)?.into()..=usize::from(*positions.end()))?;
     let before = offset(*own.first()?).wrapping_sub(offset(marks[0])) as usize;
     text.drain(..before.min(text.len()));
     Some((own.concat(), text))

@@ -137,7 +137,9 @@ impl Trader {
             };
             // One of another shape counts as missing, which leaves it to the script.
             let stored = found.next().and_then(|answer| redis::from_redis_value(answer).ok());
-            match stored.and_then(|((_, (_, index, _, text)),): (Entry,)| pack::cut(index, text, &positions)) {
+            match stored.and_then(|((_, (_, index, _, text)),): (Entry,)| {
+                pack::cut(index, text, &positions)
+            }) {
                 Some((index, text)) => {
                     into.rows.push((entry.to_string(), *positions.start(), 1, index, text, None));
                 }
@@ -154,7 +156,11 @@ impl Trader {
         let (connection, mut commands) = (&self.connection, redis::pipe());
         for part in parts {
             if let Part::Unread(entry, _) = part {
-                commands.cmd("XRANGE").arg(connection.stream_key(&self.queue)).arg(entry).arg(entry);
+                commands
+                    .cmd("XRANGE")
+                    .arg(connection.stream_key(&self.queue))
+                    .arg(entry)
+                    .arg(entry);
             }
         }
         if commands.is_empty() {

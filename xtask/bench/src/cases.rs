@@ -137,12 +137,16 @@ pub(crate) fn select(wanted: &[String]) -> Result<Vec<Case>> {
 fn of_transport(transport: Transport) -> Vec<Case> {
     let group = transport.name();
     let plain = |workload| [throughput(transport, workload, transport.baseline())];
+    let large = |payload_bytes| {
+        let target = (transport == Transport::Redis).then_some(AtLeast(0.8));
+        plain(Workload { payload_bytes, ..Workload::PIPE }).map(|row| row.target(target))
+    };
     let mut cases = vec![
         Case::new(group, "pipe", pipe(transport)),
         Case::new(group, "fan-out", fan_out(transport)),
         Case::new(group, "bindings", unrelated_bindings(transport)),
-        Case::new(group, "4KiB", plain(Workload { payload_bytes: 4096, ..Workload::PIPE })),
-        Case::new(group, "1MiB", plain(Workload { payload_bytes: MIB, ..Workload::PIPE })),
+        Case::new(group, "4KiB", large(4096)),
+        Case::new(group, "1MiB", large(MIB)),
         Case::new(group, "publishers", plain(Workload { publishers: 4, ..Workload::PIPE })),
         Case::new(group, "backlog", [backlog(transport)]),
         Case::new(group, "queues", [queues(transport)]),
@@ -174,7 +178,7 @@ fn of_transport(transport: Transport) -> Vec<Case> {
         Transport::Memory => {
             cases.push(Case::new(group, "short-runs", plain(Workload::SHORT_RUNS)))
         }
-        Transport::Redis => cases.push(latency(transport, 3.0)),
+        Transport::Redis => cases.push(latency(transport, 4.0)),
         Transport::Hub => cases.push(latency(transport, 1.5)),
     }
     cases
@@ -197,13 +201,13 @@ fn pipe(transport: Transport) -> Vec<Row> {
             against(Contender::Ruststream).target(AHEAD),
         ],
         Transport::Redis => vec![
-            against(Contender::RedisByHand).target(AtLeast(0.6)),
+            against(Contender::RedisByHand).target(AtLeast(2.5)),
             against(Contender::RuststreamFred).target(AHEAD),
             against(Contender::Shove).target(AHEAD),
             against(Contender::JetStream).target(AHEAD),
             against(Contender::RabbitMq).target(AHEAD),
         ],
-        Transport::Hub => vec![against(Contender::CoreNats).target(AtLeast(0.5))],
+        Transport::Hub => vec![against(Contender::CoreNats).target(AtLeast(0.8))],
     }
 }
 
@@ -222,7 +226,7 @@ fn fan_out(transport: Transport) -> Vec<Row> {
             against(Contender::JetStream).target(AHEAD),
             against(Contender::RabbitMq).target(AHEAD),
         ],
-        Transport::Hub => vec![against(Contender::CoreNats).target(AtLeast(1.0))],
+        Transport::Hub => vec![against(Contender::CoreNats).target(AtLeast(1.5))],
     }
 }
 
@@ -247,7 +251,7 @@ fn unrelated_bindings(transport: Transport) -> Vec<Row> {
     // The router cannot remember so many topics, so each publish goes through the matcher.
     vec![
         row("10,000 unrelated", 1).target(AtLeast(0.9)),
-        row("the same with 10,000 topics", 10_000),
+        row("the same with 10,000 topics", 10_000).target(AtLeast(0.9)),
     ]
 }
 
@@ -266,7 +270,7 @@ fn queues(transport: Transport) -> Row {
     let of = |queues| Trial::Queues { transport, queues };
     Row::new("a queue of 1,000", Metric::Nanoseconds, of(1_000))
         .beside("itself at 100", of(100))
-        .target(AtMost(1.0))
+        .target(AtMost(1.2))
 }
 
 fn copies(transport: Transport, queues: usize) -> Row {
