@@ -77,9 +77,10 @@ impl Key {
         self.1 % 11
     }
 
-    /// The payload that it is published with.
+    /// The payload that it is published with. A few have over 8 KiB, which Redis hands out differently.
     pub fn payload(self) -> Vec<u8> {
-        format!("{self};").repeat(1 + self.1 as usize % 23).into_bytes()
+        let repeats = if self.1 % 59 == 58 { 2_500 } else { 1 + self.1 as usize % 23 };
+        format!("{self};").repeat(repeats).into_bytes()
     }
 
     /// What its handler does. The periods are prime, so that each behavior meets each topic.

@@ -6,10 +6,12 @@ use smallvec::SmallVec;
 use super::matcher::Matcher;
 use crate::{Pattern, Topic};
 
-/// Past this many topics and values together, it remembers no more.
-const MOST_ITEMS: usize = 4_096;
+/// Past this many topics and values together, it remembers no more. That is under 2 MiB.
+const MOST_ITEMS: usize = 32_768;
+/// A topic counts once more for each so many of its bytes.
+const ITEM_BYTES: usize = 48;
 /// It then starts again after so many misses, so that it follows the topics in use at little cost.
-const MOST_MISSES: usize = 32 * MOST_ITEMS;
+const MOST_MISSES: usize = 8 * MOST_ITEMS;
 
 #[derive(Debug, Default)]
 pub(super) struct RememberingMatcher {
@@ -35,7 +37,7 @@ impl RememberingMatcher {
     }
 
     fn forget(&mut self) {
-        self.answers.clear();
+        self.answers = HashMap::new();
         (self.items, self.misses) = (0, 0);
     }
 
@@ -54,7 +56,7 @@ impl RememberingMatcher {
         let answer = self.answers.entry_ref(topic).or_insert_with(|| {
             let mut answer = SmallVec::new();
             self.matcher.for_each_match(topic, |&value| answer.push(value));
-            self.items += 1 + answer.len();
+            self.items += 1 + topic.as_str().len() / ITEM_BYTES + answer.len();
             answer
         });
         answer.iter().for_each(found);

@@ -1,4 +1,5 @@
-//! Messages that a waiting consumer is given by the call that stores them.
+//! Messages that a consumer is given with no script reading them: by the call that stores them, or by
+//! the copies of their indexes.
 
 use std::ops::Range;
 
@@ -11,7 +12,7 @@ use dotroute_testkit::eventually;
 
 use crate::site::{JOB, JOBS, JOBS_STREAM, Site, acks, batch, consume_jobs, ids, jobs, message};
 
-/// Each has an entry of its own, and is too large to come along with its handout.
+/// Three share an entry, and each is too large to come along with its handout.
 fn large(sequence: u64, ids: Range<u32>) -> Result<Batch> {
     let mut batch = batch(sequence, 0..0)?;
     for id in ids {
@@ -123,7 +124,9 @@ async fn a_client_gets_only_so_many_between_two_trades() -> Result<()> {
 async fn an_entry_that_is_deleted_before_it_is_read_is_counted_as_dropped() -> Result<()> {
     let site = Site::start(&[])?;
     let (client, mut consumer) = waiting(&site, 9).await?;
-    client.publish(&large(1, 0..3)?).await?;
+    for id in 0..3 {
+        client.publish(&large(u64::from(id) + 1, id..id + 1)?).await?;
+    }
     site.tell(&["XDEL", JOBS_STREAM, &site.entries()?[1]])?;
     assert_eq!(ids(&consumer.trade(&[], Window::of(8)).await?), [0, 2]);
     let queue = jobs(&client).await?;
@@ -154,5 +157,70 @@ async fn none_passes_an_entry_that_was_added_by_hand() -> Result<()> {
     client.publish(&batch(1, 0..1)?).await?;
     assert_eq!(ids(&consumer.trade(&[], Window::of(8)).await?), [0]);
     assert_eq!(jobs(&client).await?.dead, 1);
+    Ok(())
+}
+
+const INDEXES: &str = "dotroute:{default:0}:indexes:jobs";
+
+async fn with_backlog(site: &Site, ids: Range<u32>) -> Result<(RedisTransport, Box<dyn Consumer>)> {
+    let (client, consumer) = waiting(site, 0).await?;
+    client.publish(&large(1, ids)?).await?;
+    assert!(site.ask::<u64>(&["XLEN", INDEXES])? > 0);
+    Ok((client, consumer))
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_backlog_of_large_messages_comes_whole_in_any_steps() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (client, mut consumer) = with_backlog(&site, 0..7).await?;
+    client.publish(&batch(2, 7..9)?).await?;
+    client.publish(&large(3, 9..14)?).await?;
+    let (mut all, mut last) = (Vec::new(), Vec::new());
+    for window in [1, 3, 1, 5, 2, 9] {
+        last = consumer.trade(&acks(&last), Window::of(window)).await?;
+        all.extend(last.clone());
+    }
+    assert_eq!(ids(&all), Vec::from_iter(0..14));
+    assert_eq!(all.iter().filter(|it| it.message.payload().len() == 20_000).count(), 12);
+    assert_eq!(site.ask::<u64>(&["EXISTS", INDEXES])?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_script_does_not_read_an_entry_whose_index_it_has() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (client, mut consumer) = with_backlog(&site, 0..1).await?;
+    client.publish(&batch(2, 1..2)?).await?;
+    // Only a consumer that was handed the entry can release it.
+    site.tell(&["XDEL", JOBS_STREAM, &site.entries()?[0]])?;
+    assert_eq!(ids(&consumer.trade(&[], Window::of(9)).await?), [1]);
+    let counters = jobs(&client).await?.counters;
+    assert_eq!((counters.released, counters.dropped), (1, 1));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn copies_that_do_not_fit_the_queue_are_passed_over() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (client, mut consumer) = with_backlog(&site, 0..4).await?;
+    client.manage(&Command::Purge(JOBS.parse()?)).await?;
+    site.tell(&["XADD", JOBS_STREAM, "*", "hello", "world"])?;
+    client.publish(&large(2, 4..6)?).await?;
+    assert_eq!(ids(&consumer.trade(&[], Window::of(9)).await?), [4, 5]);
+    let queue = jobs(&client).await?;
+    assert_eq!((queue.dead, queue.counters.dropped, queue.ready), (1, 0, 0));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn copies_go_with_their_queue() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (client, _consumer) = with_backlog(&site, 0..4).await?;
+    client.manage(&Command::Delete(JOBS.parse()?)).await?;
+    assert_eq!(site.ask::<Vec<String>>(&["KEYS", "*:jobs"])?, [""; 0]);
     Ok(())
 }

@@ -248,10 +248,11 @@ fn unrelated_bindings(transport: Transport) -> Vec<Row> {
         Row::new(label, Metric::DeliveriesPerSecond, with(10_000))
             .beside("itself with none", with(0))
     };
-    // The router cannot remember so many topics, so each publish goes through the matcher.
     vec![
         row("10,000 unrelated", 1).target(AtLeast(0.9)),
         row("the same with 10,000 topics", 10_000).target(AtLeast(0.9)),
+        // The router cannot remember so many topics, so most publishes go through the matcher.
+        row("the same with 100,000 topics", 100_000),
     ]
 }
 

@@ -75,7 +75,8 @@ impl QueueBuilder {
         Self { consumer_name: Some(name.into()), ..self }
     }
 
-    /// The most messages that it holds unacknowledged. Unless set, that follows its pace, up to 1,024.
+    /// The most messages that it holds unacknowledged. Unless set, that follows its pace, up to 1,024,
+    /// or across a network 4,096 and more with the round trip.
     /// Either way it fetches no more while it holds 16 MiB.
     pub fn prefetch(self, messages: usize) -> Self {
         Self { prefetch: Some(messages), ..self }
