@@ -120,6 +120,13 @@ pub(super) fn lost_session(facts: &Facts, handling: &Handling, again: Time) -> b
     // A session that was resumed or used after the repeat cannot have lapsed before it.
     let again = again.max(handling.began);
     let resumed = facts.first_event(handling.by, &[BusEvent::Reconnected], again);
+    // One that was frozen hears late that it has resumed. No session lapses so soon after it really has.
+    let lapses_at_once = |&heard: &Time| {
+        facts
+            .first_event(handling.by, &[BusEvent::Lapsed], heard)
+            .is_some_and(|it| it <= heard + SECOND)
+    };
+    let resumed = resumed.filter(|heard| !lapses_at_once(heard));
     let own = Queue::Private(handling.by, 0)..=Queue::Private(handling.by, u32::MAX);
     let used = facts.states.range(own).find_map(|(_, states)| {
         states

@@ -272,6 +272,18 @@ fn a_repeat_needs_a_mark_and_a_cause() {
 }
 
 #[test]
+fn a_resumed_session_is_no_cause_unless_the_news_of_it_was_stale() {
+    let lapsing_after = |time| {
+        let (mut run, resumed) = (Run::sound(), sent(VICTIM) + 20);
+        run.add(resumed, CONSUMER, Record::Event(BusEvent::Reconnected));
+        run.add(resumed + time, CONSUMER, Record::Event(BusEvent::Lapsed));
+        run.handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, 2).violations()
+    };
+    assert_eq!(lapsing_after(SECOND / 2), []);
+    assert_eq!(lapsing_after(2 * SECOND), [Violation::NeedlessRepeat]);
+}
+
+#[test]
 fn a_death_does_not_excuse_a_repeat_that_came_while_the_consumer_was_well() {
     let mut run = Run::sound();
     run.handle(sent(VICTIM) + 9, SUCCESSOR, Queue::Shared, VICTIM, 2);

@@ -24,9 +24,9 @@ const KEY_PREFIX: &str = "dotroute:{default:0}:";
 /// What an exchange keeps when it has no queue and no client.
 const LASTING_KEYS: [&str; 7] =
     ["meta", "records", "revisions", "deleted", "published", "unrouted", "upgraded"];
-/// Every write reaches the file before its answer. Only processes die here, so it need not reach
-/// the disk.
-const DURABLE: [&str; 4] = ["--appendonly", "yes", "--appendfsync", "no"];
+/// Only with `always` does every write reach the file before its answer: otherwise an answer can leave
+/// at once behind a large one.
+const DURABLE: [&str; 4] = ["--appendonly", "yes", "--appendfsync", "always"];
 /// Servers reach each other through the clients' proxies. This address tells them apart.
 const SERVER_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 

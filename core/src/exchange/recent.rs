@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::matcher::Matcher;
 use crate::{Pattern, Topic};
 
-/// Past this many topics and values together, it remembers no more. That is under 2 MiB.
+/// Past this many topics and values together, it remembers no more. That takes a few MiB at most.
 const MOST_ITEMS: usize = 32_768;
 /// A topic counts once more for each so many of its bytes.
 const ITEM_BYTES: usize = 48;

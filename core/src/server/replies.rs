@@ -55,11 +55,12 @@ impl ReplyQueue {
 
     /// Each reply ends with the run that makes it a chunk.
     pub(super) fn push_runs(&mut self, now: Instant, consumer: u64, runs: Vec<Run>) {
-        let mut weighed = runs.into_iter().map(|run| {
+        let weigh = |run| {
             let weight = run_weight(&run);
             (run, weight)
-        });
-        while weighed.len() > 0 {
+        };
+        let mut weighed = runs.into_iter().flat_map(split_for_chunks).map(weigh).peekable();
+        while weighed.peek().is_some() {
             let runs = Chunk::fill(&mut weighed).items;
             self.push_since(Some(now), NO_CALL, Reply::Runs { consumer, runs });
         }
@@ -110,6 +111,15 @@ impl ReplyQueue {
     pub(super) fn is_congested(&self) -> bool {
         self.weight >= CONGESTED_BYTES
     }
+}
+
+/// So that a chunk does not end far past its weight.
+fn split_for_chunks(run: Run) -> impl Iterator<Item = Run> {
+    let mut rest = Some(run);
+    std::iter::from_fn(move || {
+        let run = rest.as_mut()?;
+        run.split_front(run.len_within(Chunk::<Run>::BYTES / 4)).or_else(|| rest.take())
+    })
 }
 
 fn run_weight(run: &Run) -> u64 {

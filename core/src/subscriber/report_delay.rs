@@ -41,7 +41,7 @@ impl ReportDelay {
     }
 
     /// It delays nothing for a consumer that holds so many messages.
-    fn too_many(&self) -> u64 {
+    fn held_limit(&self) -> u64 {
         self.bounds.0.min(self.window.messages as u64) / PARTS
     }
 
@@ -90,7 +90,7 @@ impl Subscriber {
         let may = self.stop.is_none() && self.worker.only_acknowledges();
         delay.applies(
             now,
-            may && self.worker.held().nth(delay.too_many().saturating_sub(1) as usize).is_none(),
+            may && self.worker.held().nth(delay.held_limit().saturating_sub(1) as usize).is_none(),
         )
     }
 }
@@ -124,9 +124,9 @@ mod tests {
     #[test]
     fn they_crowd_neither_the_window_nor_the_queue() {
         let (mut delay, start) = (delay(true), Instant::now());
-        assert_eq!(delay.too_many(), 10);
+        assert_eq!(delay.held_limit(), 10);
         delay.set_bounds(16, 800);
-        assert_eq!(delay.too_many(), 2);
+        assert_eq!(delay.held_limit(), 2);
         delay.bytes = 100;
         assert!(!delay.applies(start, true) && delay.applies(start, true));
     }

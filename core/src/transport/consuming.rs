@@ -10,7 +10,8 @@ use crate::{
     stats::is_zero,
 };
 
-/// The backend's name for one message in one queue. It stays the same across connections.
+/// The backend's name for one message in one queue. It stays the same across connections, and says
+/// nothing of the order of messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Tag(pub u64, pub u64);
 

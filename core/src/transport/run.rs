@@ -218,7 +218,7 @@ impl Run {
         self.items().iter().map(|item| (&item.message, item.stored_at))
     }
 
-    /// Whether [`elapse`](Self::elapse) could change it.
+    /// Whether its message has failed before, or can expire.
     pub fn has_history(&self) -> bool {
         self.history.is_some()
     }

@@ -63,8 +63,8 @@ struct Apart {
     /// For each key with a job that is runnable, running or pausing: the jobs behind that one.
     behind_key: HashMap<u64, VecDeque<Job>>,
     behind_keys: usize,
-    /// Failed jobs, by when they are tried again.
-    pausing: BTreeMap<(Instant, Tag), Job>,
+    /// Failed jobs, by when they are tried again and then by their place.
+    pausing: BTreeMap<(Instant, u64, Tag), Job>,
     /// The same for those that are behind a key. A stream's reader can defer several of one.
     due_behind_key: HashMap<Tag, Instant>,
     blocked_bytes: u64,
@@ -88,7 +88,7 @@ impl Apart {
 
     fn pause(&mut self, job: Job, due: Instant) {
         self.blocked_bytes += job.delivery.message.size();
-        self.pausing.insert((due, job.delivery.tag), job);
+        self.pausing.insert((due, job.place, job.delivery.tag), job);
     }
 
     /// Pauses a job at its place among those of its key, which it may have let go of.
@@ -114,7 +114,7 @@ impl Apart {
         if let Some(place) = self.keyed.iter().position(|job| job.key == Some(key)) {
             return self.keyed.remove(place).map(|job| (job, None));
         }
-        let ((due, _), job) = self.pausing.extract_if(.., |_, job| job.key == Some(key)).next()?;
+        let ((due, ..), job) = self.pausing.extract_if(.., |_, job| job.key == Some(key)).next()?;
         self.blocked_bytes -= job.delivery.message.size();
         Some((job, Some(due)))
     }
@@ -195,12 +195,12 @@ impl Schedule {
     /// Takes out the jobs that pause at the head of their key. It is to be cleared next.
     pub(super) fn take_pausing(&mut self) -> Vec<(Job, Instant)> {
         let pausing = self.apart.iter_mut().flat_map(|apart| std::mem::take(&mut apart.pausing));
-        pausing.map(|((due, _), job)| (Job { key: None, ..job }, due)).collect()
+        pausing.map(|((due, ..), job)| (Job { key: None, ..job }, due)).collect()
     }
 
     #[inline]
     pub(super) fn next_due(&self) -> Option<Instant> {
-        self.apart.as_ref()?.pausing.first_key_value().map(|(&(due, _), _)| due)
+        self.apart.as_ref()?.pausing.first_key_value().map(|(&(due, ..), _)| due)
     }
 
     /// The next job: a retry that is due, or else, if they may `overtake` retries, the oldest.

@@ -269,3 +269,15 @@ fn a_slow_link_confirms_a_session_but_one_late_answer_does_not() {
     worker.confirm_session_after(now + slow, slow);
     assert!(worker.start(now + 2 * slow).is_some());
 }
+
+#[test]
+fn a_batch_comes_again_in_its_order_whatever_its_tags_are() {
+    let (mut worker, now) = (worker(1, false), Instant::now());
+    (worker.options.batch, worker.options.concurrency) = (Some(4), None);
+    deliver(&mut worker, [7, 8, 1, 2], |_| None);
+    let (mut first, mut again) = (Vec::new(), Vec::new());
+    worker.gather(now, &mut first);
+    worker.finish_batch(now, first, Err("no".into()), &mut Vec::new());
+    worker.gather(now + SECOND, &mut again);
+    assert_eq!(Vec::from_iter(again.iter().map(number)), [7, 8, 1, 2]);
+}

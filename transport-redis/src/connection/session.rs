@@ -25,8 +25,8 @@ pub(crate) struct Session {
     liveness: Liveness,
     /// `None` until it has begun.
     epoch: Option<String>,
-    /// The steps that Redis has confirmed, and the connection on which it did.
-    seen: (u64, u64),
+    /// The steps that Redis has confirmed, the connection on which it did, and the handouts that came on that.
+    seen: (u64, u64, u64),
     server: Server,
     /// That the old session is over. It is kept until a new one has begun, since ending the old one
     /// wipes the evidence.
@@ -46,7 +46,7 @@ impl Session {
             caller: Caller::new(settings.exchange()),
             liveness: Liveness::new(settings),
             epoch: None,
-            seen: (0, 0),
+            seen: (0, 0, 0),
             server: Server::default(),
             ended: None,
             ended_in: None,
@@ -61,7 +61,7 @@ impl Session {
         old: &Connection,
     ) -> Result<(Connection, Reconnection)> {
         if old.number() > 0 {
-            self.seen = (old.steps(), old.number());
+            self.seen = (old.steps(), old.number(), old.signals.handouts());
         }
         within(LONGEST_ATTEMPT, &Arc::clone(&self.endpoint.name), self.connect()).await
     }

@@ -5,7 +5,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -24,6 +24,8 @@ pub(crate) struct Signals {
     endpoint: Arc<str>,
     inboxes: Mutex<HashMap<u64, Weak<Inbox>>>,
     is_listening: AtomicBool,
+    /// How many handouts Redis has said that the client has had.
+    handouts: AtomicU64,
     /// The exchange's revision at the last heartbeat.
     revision: Mutex<Option<u64>>,
     pub(crate) revised: Notify,
@@ -36,6 +38,7 @@ impl Signals {
             endpoint,
             inboxes: Mutex::default(),
             is_listening: AtomicBool::new(false),
+            handouts: AtomicU64::new(0),
             revision: Mutex::default(),
             revised: Notify::new(),
             loss: SetOnce::new(),
@@ -45,6 +48,10 @@ impl Signals {
     /// How many consumers share the client's channel, if it is subscribed to that.
     pub(crate) fn listeners(&self) -> Option<u64> {
         self.is_listening.load(Ordering::Relaxed).then(|| self.inboxes.lock().len().max(1) as u64)
+    }
+
+    pub(super) fn handouts(&self) -> u64 {
+        self.handouts.load(Ordering::Relaxed)
     }
 
     pub(super) fn note_listening(&self) {
@@ -98,6 +105,7 @@ impl AsyncPushSender for Signals {
                 match handout::read(text).ok_or(SendError)? {
                     (consumer, None) => self.wake(consumer),
                     (consumer, Some(handout)) => {
+                        self.handouts.fetch_max(handout.total, Ordering::Relaxed);
                         if let Some(inbox) = self.inbox(consumer) {
                             inbox.put(handout);
                         }

@@ -16,7 +16,8 @@ pub(crate) const MESSAGES: usize = u8::MAX as usize;
 /// A message that is still needed keeps its whole pack in memory, so packs are small.
 pub(crate) const BYTES: usize = 16 * 1024;
 /// Each entry costs the scripts as much as hashing that, so a few larger messages may share more.
-const FEW: (usize, usize) = (16, 4 * BYTES);
+const FEW_MESSAGES: usize = 16;
+const BYTES_OF_FEW: usize = 4 * BYTES;
 const MARK_BYTES: usize = 8;
 /// Its mark, its number in JSON, and its share of what a pack takes besides.
 const BYTES_AROUND_RECORD: usize = 32;
@@ -70,7 +71,7 @@ impl<'a> Packer<'a> {
             let mut bytes = 0;
             let fits = |&(count, &number): &(usize, &usize)| {
                 bytes += self.record(number).len();
-                bytes <= if count <= FEW.0 { FEW.1 } else { BYTES }
+                bytes <= if count <= FEW_MESSAGES { BYTES_OF_FEW } else { BYTES }
             };
             let count = (1..=MESSAGES).zip(messages).take_while(fits).count().max(1);
             let (pack, next) = (&messages[..count], self.packs.len() + 1);

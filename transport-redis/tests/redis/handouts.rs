@@ -1,12 +1,15 @@
 //! Messages that a consumer is given with no script reading them: by the call that stores them, or by
 //! the copies of their indexes.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use anyhow::Result;
 use dotroute_redis::{
     RedisTransport,
-    transport::{Batch, Command, Consumer, ConsumerSpec, Publication, Query, Transport, Window},
+    transport::{
+        Batch, Command, Consumer, ConsumerSpec, Deferral, Outcome, Publication, Query,
+        Reconnection, Transport, Verdict, Window,
+    },
 };
 use dotroute_testkit::eventually;
 
@@ -222,5 +225,41 @@ async fn copies_go_with_their_queue() -> Result<()> {
     let (client, _consumer) = with_backlog(&site, 0..4).await?;
     client.manage(&Command::Delete(JOBS.parse()?)).await?;
     assert_eq!(site.ask::<Vec<String>>(&["KEYS", "*:jobs"])?, [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn deferred_messages_that_fall_due_bring_back_no_others() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (client, mut consumer) = with_backlog(&site, 0..15).await?;
+    let held = consumer.trade(&[], Window::of(12)).await?;
+    let defer = Verdict::Defer(Box::new(Deferral::new(Duration::from_millis(1), None)));
+    let deferred = Vec::from_iter(held[..6].iter().map(|it| Outcome::new(it.tag, defer.clone())));
+    consumer.trade(&deferred, Window::of(0)).await?;
+    eventually("them to fall due", async || Ok(jobs(&client).await?.ready == 9)).await?;
+
+    assert_eq!(ids(&consumer.trade(&[], Window::of(99)).await?), [12, 13, 14, 0, 1, 2, 3, 4, 5]);
+    assert_eq!(jobs(&client).await?.counters.enqueued, 15);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_handout_that_redis_has_forgotten_is_lost_state() -> Result<()> {
+    let site = Site::start(&[])?;
+    let (client, mut consumer) = waiting(&site, 9).await?;
+    client.publish(&batch(1, 0..1)?).await?;
+    consumer.trade(&[], Window::of(8)).await?;
+    assert_eq!(client.reconnect().await?, Reconnection::Resumed);
+
+    let mut consumer = consume_jobs(&client).await?;
+    consumer.trade(&[], Window::of(9)).await?;
+    read_bindings(&client).await?;
+    client.publish(&batch(2, 1..2)?).await?;
+    consumer.trade(&[], Window::of(8)).await?;
+    let [record]: [String; 1] = site.ask(&["KEYS", "*:client:*"])?;
+    site.tell(&["HINCRBY", &record, "handouts", "-1"])?;
+    assert_eq!(client.reconnect().await?, Reconnection::StateLost);
     Ok(())
 }

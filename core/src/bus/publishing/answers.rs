@@ -49,8 +49,8 @@ impl Answers {
     }
 
     #[cold]
-    pub(super) fn known(&self, receipt: Receipt) -> PendingAnswer<'_> {
-        self.insert(Slot::Answered(Ok(receipt)))
+    pub(super) fn known(&self, answer: Result<Receipt>) -> PendingAnswer<'_> {
+        self.insert(Slot::Answered(answer))
     }
 
     fn insert(&self, slot: Slot) -> PendingAnswer<'_> {

@@ -93,19 +93,22 @@ impl Future for Publish<'_> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some(message) = self.unsent.take() {
-            let spends_budget = self.publisher.spends_budget();
-            let (request, span) = self.publisher.seal(message)?;
-            let publisher = self.publisher;
-            let answer = match publisher.start(request, cx.waker()) {
-                // A publish in memory never waits, so a loop of them must be made to yield to workers.
-                // Only the answer is put off: the message would lose its place to those polled next.
-                Started::Stored(receipt) if spends_budget && is_budget_spent(cx) => {
-                    publisher.answers.known(receipt)
+            let (publisher, spends_budget) = (self.publisher, self.publisher.spends_budget());
+            // A loop of publishes that never wait must be made to yield to workers. Only the answer is
+            // put off: the message would lose its place to those polled next.
+            self.answer = Some(match publisher.seal(message) {
+                Ok((request, span)) => match publisher.start(request, cx.waker()) {
+                    Started::Stored(receipt) if spends_budget && is_budget_spent(cx) => {
+                        (publisher.answers.known(Ok(receipt)), span)
+                    }
+                    Started::Stored(receipt) => return Poll::Ready(span.end(Ok(receipt))),
+                    Started::Pending(answer) => (answer, span),
+                },
+                Err(mistake) if is_budget_spent(cx) => {
+                    (publisher.answers.known(Err(mistake)), SendSpan::default())
                 }
-                Started::Stored(receipt) => return Poll::Ready(span.end(Ok(receipt))),
-                Started::Pending(answer) => answer,
-            };
-            self.answer = Some((answer, span));
+                Err(mistake) => return Poll::Ready(Err(mistake)),
+            });
             return Poll::Pending;
         }
         self.answer

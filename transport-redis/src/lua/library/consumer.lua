@@ -12,7 +12,7 @@ local FLAT, FLAT_CLAIM = 0xC1, '>BBI4I4I7I4'
 -- Reads a consumer into a table that `save_consumer` writes back. Returns nil if there is none.
 local function find_consumer(id)
   local record = call('HMGET', key('consumer', id),
-    'queue', 'held', 'bytes', 'alone', 'suspect_delivery', 'cleared', 'idle', 'next_partition', 'handouts', 'takes')
+    'queue', 'held', 'bytes', 'alone', 'suspect_delivery', 'cleared', 'idle', 'next_partition', 'handouts', 'handout_limits')
   local ticket = record[1] and call('ZSCORE', key('consumers', record[1]), id)
   return ticket and {
     id = id, held_key = key('held', id), queue = record[1], ticket = tonumber(ticket),
@@ -21,7 +21,7 @@ local function find_consumer(id)
     suspects = tonumber(record[4]) or 0, suspect_delivery = tonumber(record[5]) or 0, cleared = tonumber(record[6]),
     idle = tonumber(record[7]) or 0, next_partition = tonumber(record[8]) or 0,
     -- See `handing.lua`.
-    handouts = tonumber(record[9]) or 0, takes = record[10],
+    handouts = tonumber(record[9]) or 0, handout_limits = record[10],
     -- By entry: those that this call has opened or made, or false if it has settled them, and others as stored.
     claims = {}, read = {},
   } or nil

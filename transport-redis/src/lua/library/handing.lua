@@ -16,7 +16,7 @@ local function find_taker(queue)
   end
   local line = call('ZRANGE', key('line', queue.name), 0, 1)
   local consumer = line[1] and find_consumer(line[1])
-  if consumer and consumer.takes and consumer.suspects == 0
+  if consumer and consumer.handout_limits and consumer.suspects == 0
     and (queue.single_active == 0 or active_consumer(queue) == consumer.id)
     -- Someone may have added an entry by hand.
     and not (queue.entries > 0 and entry_after(queue.stream, queue.cursor)) then
@@ -27,26 +27,32 @@ end
 -- Gives it what fits in its window of `packs`, which are all that is fresh.
 local function hand_over(queue, consumer, has_rivals, packs)
   local owner, number = client_of(consumer.id)
-  local window, window_bytes, last_handout, inline_bytes = string.match(consumer.takes, '(%d+) (%d+) (%d+) (%d+)')
+  local window, window_bytes, last_handout, inline_bytes = string.match(consumer.handout_limits, '(%d+) (%d+) (%d+) (%d+)')
   if consumer.handouts >= (tonumber(last_handout) or 0) then
     return
   end
   local room, room_bytes = window - consumer.held, window_bytes - consumer.bytes
-  local words, shares = { number, consumer.handouts + 1 }, {}
+  local words, shares = { number, 0, consumer.handouts + 1 }, {}
   for i, pack in ipairs(packs) do
     if room <= 0 or room_bytes <= 0 or i > MOST_ENTRIES then
       break
     end
     local last, bytes = fitting(pack, 1, room, room_bytes)
-    words[2 * i + 1], words[2 * i + 2], shares[i] = pack.id, last, { last, bytes }
+    words[2 * i + 2], words[2 * i + 3], shares[i] = pack.id, last, { last, bytes }
     room, room_bytes = room - last, room_bytes - bytes
   end
+  if not shares[1] then
+    return
+  end
+  -- Like its steps, this count tells the client if Redis has lost writes.
+  words[2] = digits(call('HINCRBY', key('client', owner), 'handouts', 1))
   local text = table.concat(words, ' ')
   if #shares == 1 and consumer.bytes + #packs[1].text <= tonumber(inline_bytes) then
     text = text .. '\n' .. table.concat({ cut(packs[1], 1, shares[1][1]) })
   end
-  local listeners = shares[1] and redis.pcall('SPUBLISH', key('wake', owner), text)
+  local listeners = redis.pcall('SPUBLISH', key('wake', owner), text)
   if type(listeners) ~= 'number' or listeners == 0 then
+    call('HINCRBY', key('client', owner), 'handouts', -1)
     return
   end
   local now = now_millis()
@@ -54,7 +60,7 @@ local function hand_over(queue, consumer, has_rivals, packs)
     move_cursor(queue, packs[i], share[1], share[2])
     hold(queue, consumer, packs[i], 1, share[1], share[2], 1, now)
   end
-  save_consumer(consumer, 'handouts', words[2])
+  save_consumer(consumer, 'handouts', words[3])
   if room <= 0 or room_bytes <= 0 then
     call('ZREM', key('line', queue.name), consumer.id)
   elseif has_rivals then

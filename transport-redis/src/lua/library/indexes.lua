@@ -2,14 +2,11 @@
 --
 -- Lua hashes every byte that it reads, so the consumer reads such an entry itself. The stream `indexes`
 -- has each copy under the number of messages that entered the queue before its entry. A copy is only a
--- hint: old clients keep none, and it is used only if it fits what the queue is now.
+-- hint: old clients keep none, and it is used only if it fits what the queue is now. Whatever makes a
+-- message fresh without counting it as entered must forget the copies, since their numbers then shift.
 
 -- Less is cheaper to hash than to look up, or makes so many messages that a second round trip shows.
 local LARGE_ENTRY_BYTES, LARGE_MESSAGE_BYTES = 8192, 1024
-
-local function has_indexes(queue)
-  return queue.extra_keys and string.find(queue.extra_keys, 'indexes', 1, true)
-end
 
 local function count_before_fresh(queue)
   return queue.enqueued + queue.redriven - queue.fresh
@@ -31,7 +28,7 @@ local function copy_indexes(queue, packs)
       local added = redis.pcall('XADD', key('indexes', queue.name), 'MINID', oldest, digits(at) .. '-1', pack.id, pack.index)
       if type(added) ~= 'string' then
         -- The queue's counters have begun again.
-        call('UNLINK', key('indexes', queue.name))
+        forget_indexes(queue)
       end
     end
     at = at + pack.count
@@ -47,7 +44,7 @@ local function each_indexed(queue, visit)
     for _, copy in ipairs(copies) do
       local id, index = unpack(copy[2])
       local is_next = queue.fresh > 0 and copy[1] == digits(count_before_fresh(queue) - queue.taken) .. '-1'
-        and (id == queue.cursor) == (queue.taken > 0)
+        and (queue.taken > 0 and id == queue.cursor or queue.taken == 0 and sortable(id, 0) > sortable(queue.cursor, 0))
         and not call('XRANGE', queue.stream, fresh_bound(queue), '(' .. id, 'COUNT', 1)[1]
       if not is_next then
         return true
@@ -56,7 +53,7 @@ local function each_indexed(queue, visit)
       if messages <= 0 or bytes <= 0 then
         return false
       elseif queue.fresh == 0 then
-        call('UNLINK', key('indexes', queue.name))
+        forget_indexes(queue)
       end
     end
     if #copies < AT_ONCE then

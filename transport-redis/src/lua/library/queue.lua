@@ -68,6 +68,17 @@ local function get_queue(name)
   return find_queue(name) or refuse('NOQUEUE')
 end
 
+-- See `indexes.lua`.
+local function has_indexes(queue)
+  return queue.extra_keys and string.find(queue.extra_keys, 'indexes', 1, true)
+end
+
+local function forget_indexes(queue)
+  if has_indexes(queue) then
+    call('UNLINK', key('indexes', queue.name))
+  end
+end
+
 local function check_owner(queue)
   if queue and queue.owner and queue.owner ~= client then
     refuse('PRIVATE')

@@ -5,6 +5,7 @@ local function rebuild(queue)
   local before, name = depth(queue), queue.name
   remove_consumers(queue)
   call('UNLINK', key('returned', name), key('spent', name))
+  forget_indexes(queue)
   queue.cursor, queue.taken, queue.sparse = START, 0, 0
   queue.returned, queue.returned_bytes, queue.held, queue.held_bytes = 0, 0, 0, 0
   if queue.lanes > 0 then

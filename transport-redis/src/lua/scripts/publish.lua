@@ -184,7 +184,7 @@ local function store(target)
     if taker then
       hand_over(queue, taker, has_rivals, appended)
     end
-    if queue.fresh > 0 and not is_split then
+    if queue.fresh > 0 and not (is_split or is_timed(queue)) then
       copy_indexes(queue, appended)
     end
     commit(queue)

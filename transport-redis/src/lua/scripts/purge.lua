@@ -23,6 +23,7 @@ table.sort(entries, function(a, b) return a.place < b.place end)
 
 -- A stream cannot be cut from its tail, and the held entries are few, so they move to a new one.
 call('UNLINK', queue.stream, key('returned', queue.name), key('spent', queue.name))
+forget_indexes(queue)
 queue.cursor, queue.taken, queue.sparse = START, 0, 0
 for _, entry in ipairs(entries) do
   queue.cursor = call('XADD', queue.stream, entry[1], unpack(entry[2]))

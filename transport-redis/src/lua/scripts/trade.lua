@@ -182,7 +182,7 @@ elseif is_served and take_returned() and (is_timed(queue) or each_indexed(queue,
   and each_pack(queue.stream, fresh_bound(queue), take_fresh) then
   drop_missing_fresh(queue, queue.fresh)
 end
-save_consumer(consumer, 'takes', table.concat({ ARGV[4], ARGV[5], ARGV[9], ARGV[10] }, ' '))
+save_consumer(consumer, 'handout_limits', table.concat({ ARGV[4], ARGV[5], ARGV[9], ARGV[10] }, ' '))
 local taken, trade_in = consumer.held - held_before, false
 if queue.interval > 0 and taken > 0 then
   with_lanes().spend(queue, now, taken)

@@ -10,6 +10,9 @@ end
 
 -- Appends messages that are due, and those together that need no lifetime.
 local function make_ready(queue, entries)
+  if entries[1] then
+    forget_indexes(queue)
+  end
   local marks, records, size, length = {}, {}, 0, 0
   local function flush()
     if #records > 0 then
