@@ -101,6 +101,9 @@ fn check_progress(facts: &Facts, summary: &mut Summary) {
             if head > moved.1 + SECOND {
                 moved = (time, head);
             } else if time - moved.0 > LONGEST_STALL {
+                moved.0 = moved.0.max(last_progress_at_head(facts, *queue, head, time));
+            }
+            if time - moved.0 > LONGEST_STALL {
                 summary.add_violation(
                     Violation::Stall,
                     format!("{queue} stood still from {} to {time}", moved.0),
@@ -109,6 +112,15 @@ fn check_progress(facts: &Facts, summary: &mut Summary) {
             }
         }
     }
+}
+
+/// When, up to `time`, a message as old as the `head` was last handled for the first time. Within a burst
+/// that was stored at once, nothing else shows that the head moves.
+fn last_progress_at_head(facts: &Facts, queue: Queue, head: Time, time: Time) -> Time {
+    let is_as_old = |key| facts.publishes.get(key).is_some_and(|it| it.sent <= head);
+    let old = facts.outcomes.get(&queue).into_iter().flatten().filter(|(key, _)| is_as_old(*key));
+    let first_handled = old.filter_map(|(_, outcome)| Some(outcome.handlings.first()?.began));
+    first_handled.filter(|&began| began <= time).max().unwrap_or(0)
 }
 
 fn check_usage(facts: &Facts, summary: &mut Summary) {

@@ -360,6 +360,19 @@ fn a_queue_that_stands_still_is_caught() {
 }
 
 #[test]
+fn a_head_moves_while_messages_of_its_age_are_first_handled() {
+    let mut run = Run::sound();
+    run.edit(|record| {
+        if let Record::Cleared { queue: Queue::Shared, before } = record {
+            *before = sent(VICTIM).min(*before);
+        }
+    });
+    assert_eq!(run.violations(), [Violation::Stall]);
+    let halfway = sent(VICTIM).midpoint(END);
+    run.lose(Queue::Shared, VICTIM).handle(halfway, CONSUMER, Queue::Shared, VICTIM, 1);
+    assert_eq!(run.violations(), []);
+}
+#[test]
 fn a_leak_of_any_kind_is_caught() {
     let ends_with = |usage| Run::sound().add(END, CONSUMER, Record::IdleUsage(usage)).violations();
     assert_eq!(ends_with(USAGE), []);
