@@ -1,14 +1,16 @@
 //! Ways in for `cargo xtask fuzz`. A fault shows as a panic.
 
-use crate::format::{entry, record};
+use crate::format::{entry, handout, record};
 
 /// Reads a URL, and connects to nothing.
 pub fn url(url: &str) {
     drop(crate::connection::url::parse(url));
 }
 
-/// Reads an entry's id from the first line, its index from the second, and its text from the rest.
+/// Reads a handout. Then reads an entry's id from the first line, its index from the second, and its text
+/// from the rest.
 pub fn entry(input: &[u8]) {
+    drop(handout::read(input));
     let mut lines = input.splitn(3, |&byte| byte == b'\n');
     let [id, index, text] = [(); 3].map(|()| lines.next().unwrap_or_default().to_vec());
     check(&text);

@@ -101,7 +101,8 @@ impl Trader {
         // In the first call, so that a refusal leaves every outcome unapplied.
         let defers = runs.iter().any(Run::defers);
         let share = |all: u64| self.connection.signals.listeners().map(|each| all / each);
-        let last_handout = share(HANDOUTS_AHEAD).map_or(0, |ahead| latest_handout + ahead.max(1));
+        let last_handout =
+            share(HANDOUTS_AHEAD).map_or(0, |ahead| latest_handout.saturating_add(ahead.max(1)));
         let takes = (last_handout, share(INLINE_BYTES).unwrap_or(0));
         loop {
             let later = runs.split_off(count_for_one_call(&runs));
