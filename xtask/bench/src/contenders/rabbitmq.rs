@@ -17,12 +17,12 @@ use crate::{
     workload::{IN_FLIGHT, PATTERN, TOPIC},
 };
 
-const EXCHANGE: &str = "amq.topic";
 const PERSISTENT: u8 = 2;
 const PREFETCH: u16 = 1_000;
 
 pub(super) struct RabbitMq {
     publisher: Channel,
+    exchange: String,
     properties: BasicProperties,
     subscribers: Vec<Channel>,
     _connections: [Connection; 2],
@@ -35,6 +35,18 @@ pub(super) async fn open(
 ) -> Result<RabbitMq> {
     let connect = || Connection::connect(url, ConnectionProperties::default());
     let (publishing, consuming) = (connect().await?, connect().await?);
+    // Its own, since the last round's queues refuse messages while they are being deleted.
+    let (exchange, publisher) =
+        (format!("orders-{}", std::process::id()), publishing.create_channel().await?);
+    let options = lapin::options::ExchangeDeclareOptions { durable: true, ..<_>::default() };
+    publisher
+        .exchange_declare(
+            exchange.as_str().into(),
+            lapin::ExchangeKind::Topic,
+            options,
+            <_>::default(),
+        )
+        .await?;
     let mut subscribers = Vec::new();
     for counter in counters {
         let channel = consuming.create_channel().await?;
@@ -48,19 +60,30 @@ pub(super) async fn open(
         let queue = channel.queue_declare("".into(), options, version_2).await?;
         let name = || queue.name().clone();
         channel
-            .queue_bind(name(), EXCHANGE.into(), PATTERN.into(), <_>::default(), <_>::default())
+            .queue_bind(
+                name(),
+                exchange.as_str().into(),
+                PATTERN.into(),
+                <_>::default(),
+                <_>::default(),
+            )
             .await?;
         let consumer =
             channel.basic_consume(name(), "".into(), <_>::default(), <_>::default()).await?;
         counter.spawn_subscriber(consume(consumer, Arc::clone(counter)));
         subscribers.push(channel);
     }
-    let publisher = publishing.create_channel().await?;
     publisher.confirm_select(<_>::default()).await?;
     let properties = BasicProperties::default();
     let properties =
         if is_durable { properties.with_delivery_mode(PERSISTENT) } else { properties };
-    Ok(RabbitMq { publisher, properties, subscribers, _connections: [publishing, consuming] })
+    Ok(RabbitMq {
+        publisher,
+        exchange,
+        properties,
+        subscribers,
+        _connections: [publishing, consuming],
+    })
 }
 
 /// One acknowledgement covers all the deliveries that were ready together.
@@ -82,7 +105,7 @@ async fn consume(consumer: Consumer, counter: Arc<Counter>) -> Result<()> {
 impl Route for RabbitMq {
     async fn publish(&self, _: usize, payloads: Vec<Bytes>) -> Result<()> {
         let publish = |payload: Bytes| async move {
-            let (exchange, topic) = (EXCHANGE.into(), TOPIC.into());
+            let (exchange, topic) = (self.exchange.as_str().into(), TOPIC.into());
             let sent = self.publisher.basic_publish(
                 exchange,
                 topic,
