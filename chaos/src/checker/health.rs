@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::facts::{Facts, Publish};
 use crate::{
     history::{BusEvent, SECOND, StateLoss, Time},
+    schedule::Setup,
     summary::{Summary, Violation},
     workload::Queue,
 };
@@ -13,6 +14,8 @@ use crate::{
 const LONGEST_STALL: Time = 45 * SECOND;
 /// What a process may grow by: buffers for the backlog after an outage, and the allocator's spare.
 const MEMORY_ALLOWANCE_KIB: u64 = 8 * 1024;
+/// A hub with a store also fills its cache of pages, with about twice its memory for messages.
+const PAGE_CACHE_KIB: u64 = 8 * 1024;
 
 pub(super) fn check(facts: &Facts, summary: &mut Summary) {
     for queue in facts.named_queues() {
@@ -132,11 +135,12 @@ fn check_usage(facts: &Facts, summary: &mut Summary) {
             continue;
         }
         let growth = after.memory_kib.saturating_sub(before.memory_kib);
+        let has_store = !is_client && summary.plan.is_some_and(|it| it.setup == Setup::DurableHub);
         summary.measured += 1;
         summary.growth_kib = summary.growth_kib.max(growth);
         if after.tasks > before.tasks
             || after.descriptors > before.descriptors
-            || growth > MEMORY_ALLOWANCE_KIB
+            || growth > MEMORY_ALLOWANCE_KIB + if has_store { PAGE_CACHE_KIB } else { 0 }
         {
             summary.add_violation(
                 Violation::Leak,
