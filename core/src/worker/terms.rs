@@ -28,7 +28,10 @@ impl Worker {
             self.partitioned = partition_by
                 .map(|by| Box::new(Partitioned { by, own, confirmed_at, is_in_doubt, round_trip }));
         }
-        if self.partitioned.as_mut().is_some_and(|it| std::mem::replace(&mut it.own, own) != own) {
+        let before =
+            self.partitioned.as_mut().map_or(own, |it| std::mem::replace(&mut it.own, own));
+        // What comes with these terms may have been pushed under a larger share.
+        if before != own && (self.waiting() > 0 || (1..own).contains(&before)) {
             self.share_window_anew();
         }
         if paused && self.intake < Intake::Paused {
@@ -43,7 +46,7 @@ impl Worker {
     /// Hands back all that it has not started, so that partitions move soon, and the backlog of a stuck
     /// key leaves room for those that it gains.
     fn share_window_anew(&mut self) {
-        if self.intake == Intake::Open && self.waiting() > 0 {
+        if self.intake == Intake::Open {
             let pausing = self.schedule.take_pausing();
             self.rewind();
             for (job, due) in pausing {

@@ -141,6 +141,7 @@ pub(crate) async fn a_stuck_key_leaves_room_for_partitions_that_its_consumer_gai
     let other = record_gated(bus.queue("q")).await?;
     publish_as(&bus, 0..20, |message, _| message.key(KEYS[0])).await?;
     until(&bus, "q", |queue| queue.in_flight == 8).await?;
+    seen.at_least(1).await;
     other.subscription.unsubscribe().await?;
     publish_as(&bus, 100..120, |message, _| message.key(KEYS[1])).await?;
     assert_eq!(seen.at_least(21).await, Vec::from_iter([0].into_iter().chain(100..120)));
