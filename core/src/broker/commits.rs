@@ -109,9 +109,12 @@ impl Commits {
         Ok(())
     }
 
-    /// Whether reasons are better kept short.
-    pub(super) fn is_nearly_full(&self) -> bool {
-        self.store.room < limits::BATCH_BYTES
+    /// Whether the reasons of these outcomes are better kept short. Otherwise they could be refused for good.
+    pub(super) fn is_nearly_full(&self, outcomes: &Outcomes) -> bool {
+        let reasons = outcomes.ranges().iter().filter_map(|(tags, verdict)| {
+            Some(tags.len * (FAILURE_BYTES + verdict.failure()?.reason.len() as u64))
+        });
+        self.store.room.saturating_sub(reasons.sum()) < limits::BATCH_BYTES
     }
 
     pub(super) fn measure(&mut self, DiskReading { stats: store, failure_room }: DiskReading) {

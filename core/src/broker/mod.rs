@@ -267,7 +267,7 @@ impl Broker {
         outcomes: &Outcomes,
         window: Window,
     ) -> Result<Option<Leased>> {
-        let is_disk_tight = self.commits.as_ref().is_some_and(|commits| commits.is_nearly_full());
+        let is_disk_tight = self.commits.as_ref().is_some_and(|it| it.is_nearly_full(outcomes));
         let outcomes = self.exchanges.with_reasons_that_fit(outcomes, is_disk_tight);
         self.commits.iter_mut().try_for_each(|commits| commits.admit(&outcomes))?;
         Ok(self.exchanges.lease(
