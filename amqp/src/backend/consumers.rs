@@ -23,7 +23,7 @@ use super::{
 use crate::{
     exception::{Code, Exception, Result, if_found},
     limits,
-    mapping::message::Content,
+    mapping::{arguments::Arguments, message::Content},
     protocol::calls::{Answer, Consume, ConsumerId, Delivery, Settlement},
     short_string::short,
 };
@@ -49,6 +49,7 @@ struct Consumer {
     name: String,
     subscription: Subscription,
     ends_queue: bool,
+    has_dead_letter_route: bool,
 }
 
 pub(super) struct Consumers {
@@ -125,7 +126,10 @@ impl Consumers {
         let (subscription, ends_queue) =
             (deliveries.subscription().clone(), stats.spec.auto_delete());
         self.subscriptions.lock().push(subscription.clone());
-        self.active.lock().insert(id, Consumer { name, subscription, ends_queue });
+        let has_dead_letter_route =
+            Arguments::of(&stats.spec).is_some_and(|it| it.dead_letter_route().is_some());
+        let consumer = Consumer { name, subscription, ends_queue, has_dead_letter_route };
+        self.active.lock().insert(id, consumer);
         let arrivals = deliveries.map(move |delivery| match delivery {
             Ok(delivery) => to_amqp(delivery, number)
                 .map_or_else(Arrival::Failed, |it| Arrival::Delivery(id, it)),
@@ -201,9 +205,7 @@ impl Consumers {
         host: &VirtualHost,
         consumers: &[Consumer],
     ) -> Result<()> {
-        for consumer in
-            consumers.iter().filter(|it| it.ends_queue && host.forwards.load(Ordering::Relaxed))
-        {
+        for consumer in consumers.iter().filter(|it| it.ends_queue && it.has_dead_letter_route) {
             self.flush().await?;
             if let Some(queue) = host.find_queue(consumer.subscription.queue().as_str()).await? {
                 forward_last(host, &queue).await;

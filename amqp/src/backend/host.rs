@@ -22,7 +22,7 @@ pub(crate) struct VirtualHost {
     pub(super) default_type: ContentType,
     /// Each change is a reason to close the connections that there are.
     pub(super) interruptions: watch::Sender<Option<Exception>>,
-    /// Whether any queue has a dead-letter exchange.
+    /// Whether any queue had a dead-letter exchange of late. It can lag, so it only hurries housekeeping.
     pub(super) forwards: AtomicBool,
     pub(super) wake_housekeeping: Notify,
     /// By name. The backend knows them as consumers until their deliveries are settled.
