@@ -11,18 +11,29 @@ pub enum Event {
     Disconnected {
         /// Why.
         cause: Error,
+        /// The shard that this is about: 0, unless the exchange has several.
+        shard: usize,
     },
     /// The connection is back. If anything was lost, `Lapsed` or `StateLost` came just before.
     #[non_exhaustive]
-    Reconnected,
+    Reconnected {
+        /// As for `Disconnected`.
+        shard: usize,
+    },
     /// The backend heard nothing from this bus for too long. What its subscriptions held is
     /// delivered again, and its private queues start again empty.
     #[non_exhaustive]
-    Lapsed,
+    Lapsed {
+        /// As for `Disconnected`.
+        shard: usize,
+    },
     /// The backend lost its state, so queued messages may be gone. This bus has declared its queues
     /// again.
     #[non_exhaustive]
-    StateLost,
+    StateLost {
+        /// As for `Disconnected`.
+        shard: usize,
+    },
     /// A queue had no room for a message that this bus published. It comes at most once a second
     /// for each queue; the queue's stats have the counts.
     #[non_exhaustive]

@@ -43,6 +43,8 @@ mod retry;
 mod scheduled;
 #[doc(hidden)]
 mod server;
+#[doc(hidden)]
+mod shards;
 mod spans;
 mod stats;
 #[doc(hidden)]
@@ -84,7 +86,8 @@ pub use receipt::Receipt;
 pub use retry::Retry;
 pub use scheduled::Scheduled;
 pub use stats::{
-    ConsumerStats, Counters, Publishes, QueueStats, Role, Route, Stats, StoreStats, TopicStats,
+    ConsumerStats, Counters, Publishes, QueueStats, Role, Route, ShardStats, Stats, StoreStats,
+    TopicStats,
 };
 pub use transport::DeleteIf;
 
@@ -106,6 +109,7 @@ pub mod internal {
         recurrence::{Recurrence, RecurrenceStep, Ticks, sleep_towards},
         requester::{CORRELATION_ID, FAILED, PendingRequest, REPLY_STATUS, REPLY_TO, Requester},
         server::{ConnectionId, Server, protocol},
+        shards::{BindingChanges, ShardedExchange, Shards, shard_of},
         subscriber::{Call, Effect, Phase, Returned, Stop, Subscriber, SubscriberStep},
         throttle::Throttle,
         worker::{Attempt, Ending, Gathered, WorkerOptions},

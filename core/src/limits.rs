@@ -61,6 +61,9 @@ pub const BATCH_MESSAGES: usize = 1_024;
 /// A batch of publishes or a page of answers ends with the message that reaches this size.
 pub const BATCH_BYTES: u64 = 4 * MIB as u64;
 
+/// The most shards that an exchange has.
+pub const SHARDS: usize = 128;
+
 /// How many routed topics, and how many unrouted ones, are counted by name.
 pub const COUNTED_TOPICS: usize = 1_024;
 /// Of the unrouted topics beyond those, so many of the latest are known by name.
@@ -68,7 +71,8 @@ pub const LATEST_UNROUTED: usize = 16;
 /// The longest pause between two attempts to reconnect.
 pub const RECONNECT_PERIOD: Duration = Duration::from_secs(1);
 /// After a restart, clients need this long to come back and bind their queues again.
-pub(crate) const TIME_TO_RETURN: Duration = RECONNECT_PERIOD.saturating_mul(2);
+#[doc(hidden)]
+pub const TIME_TO_RETURN: Duration = RECONNECT_PERIOD.saturating_mul(2);
 /// The longest that one client holds up all publishes while it restores its queues.
 pub const RESTORE_HOLD: Duration = Duration::from_secs(10);
 

@@ -16,6 +16,7 @@ pub enum Notice {
     CannotRestore { queue: QueueName, cause: Error },
     Unrouted { topic: Topic, caught: bool, skipped: u64 },
     QueueFull { queue: QueueName, overflow: Overflow, topic: Topic, skipped: u64 },
+    ObserverMissed { cause: Error, skipped: u64 },
     CannotConsume { queue: QueueName, cause: Error },
     Discarded { queue: QueueName, discarded: u64 },
     CannotDelete { queue: QueueName, cause: Error },
@@ -69,6 +70,9 @@ impl Notice {
             }
             Self::QueueFull { queue, overflow, topic, skipped } => {
                 tracing::warn!(target: PUBLISHING, ?queue, ?overflow, ?topic, skipped, "the queue is full");
+            }
+            Self::ObserverMissed { cause, skipped } => {
+                tracing::warn!(%cause, skipped, "the observers of a shard miss a message");
             }
             Self::CannotConsume { queue, cause } => {
                 tracing::warn!(?queue, %cause, "cannot consume; trying again");
@@ -138,14 +142,22 @@ fn has_doubled(before: u64, after: u64) -> bool {
 }
 
 fn log_event(event: &Event) {
+    // Most exchanges have no other.
+    let named = |shard: &usize| Some(*shard).filter(|&shard| shard > 0);
     match event {
-        Event::Disconnected { cause } => tracing::warn!(%cause, "disconnected; reconnecting"),
-        Event::Reconnected => tracing::info!("reconnected"),
-        Event::Lapsed => tracing::error!(
+        Event::Disconnected { cause, shard } => {
+            tracing::warn!(%cause, shard = named(shard), "disconnected; reconnecting");
+        }
+        Event::Reconnected { shard } => tracing::info!(shard = named(shard), "reconnected"),
+        Event::Lapsed { shard } => tracing::error!(
+            shard = named(shard),
             "the session lapsed: held messages come again, and private queues start empty"
         ),
-        Event::StateLost => {
-            tracing::error!("the backend lost its state: queued messages may be gone");
+        Event::StateLost { shard } => {
+            tracing::error!(
+                shard = named(shard),
+                "the backend lost its state: queued messages may be gone"
+            );
         }
         Event::DeadLetter { queue, id, topic, failure } => {
             tracing::error!(?queue, ?topic, ?id, attempts = failure.attempts, reason = ?failure.reason, "dead letter");

@@ -15,6 +15,10 @@ impl Receipt {
         Self { message, routing }
     }
 
+    pub(crate) fn into_routing(self) -> Routing {
+        self.routing
+    }
+
     /// The message's id.
     pub fn id(&self) -> &MessageId {
         self.message.id()
@@ -42,7 +46,7 @@ impl Receipt {
         self.queues() > 0 || self.caught()
     }
 
-    /// The full queues that refused their copy.
+    /// The full queues that refused their copy, and those on a shard that did not confirm it.
     pub fn refused(&self) -> impl Iterator<Item = &QueueName> {
         self.routing.refusals().map(|full| &full.queue)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Pattern, QueueName, QueueSpec, Topic};
+use crate::{Error, ErrorKind, Pattern, QueueName, QueueSpec, Result, Topic};
 
 /// The whole exchange, as any of its clients sees it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,6 +27,10 @@ pub struct Stats {
     /// The store on disk, if dotroute keeps one for this exchange and its neighbours.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreStats>,
+    /// The shards in order, if there are several. The queues of one that is down are left out, and with
+    /// shard 0 the topics.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<ShardStats>,
     /// The exchange's URL [without secrets](crate::transport::Address::without_secrets), if the bus
     /// was given one.
     #[serde(skip)]
@@ -49,6 +53,33 @@ impl Stats {
             + self.other_topics.unrouted
     }
 
+    /// Fails with [`ErrorKind::Unavailable`] if a shard is down, and so queues may be missing.
+    pub fn complete(self) -> Result<Self> {
+        let down = self.shards.iter().enumerate().find_map(|(n, it)| Some((n, it.down.as_ref()?)));
+        match down {
+            Some((shard, cause)) => {
+                Err(Error::new(ErrorKind::Unavailable, format!("shard {shard} is down: {cause}")))
+            }
+            None => Ok(self),
+        }
+    }
+
+    /// Joins what each shard has said, or failed to.
+    pub(crate) fn of_shards(readings: impl Iterator<Item = (ShardStats, Result<Self>)>) -> Self {
+        let (mut all, mut queues, mut shards) = (Self::default(), Vec::new(), Vec::new());
+        for (number, (mut shard, reading)) in readings.enumerate() {
+            shard.down = reading.as_ref().err().map(ToString::to_string);
+            shards.push(shard);
+            let Ok(mut stats) = reading else { continue };
+            queues
+                .extend(stats.queues.drain(..).map(|it| QueueStats { shard: Some(number), ..it }));
+            let state_lost = all.state_lost.into_iter().chain(stats.state_lost).min();
+            all = Self { state_lost, ..if number == 0 { stats } else { all } };
+        }
+        queues.sort_by(|a, b| a.name.cmp(&b.name));
+        Self { queues, shards, ..all }
+    }
+
     /// The queue of this name.
     pub fn queue(&self, name: impl AsRef<str>) -> Option<&QueueStats> {
         self.queues.iter().find(|queue| queue.name == name.as_ref())
@@ -59,6 +90,19 @@ impl Stats {
         let row = self.topics.iter().find(|row| row.topic == topic.as_ref());
         row.map(|row| row.publishes)
     }
+}
+
+/// One of the shards that an exchange is spread over.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ShardStats {
+    /// Its hash slot.
+    pub slot: u16,
+    /// The server that it was last found on, or nothing.
+    pub server: String,
+    /// Why it cannot be reached, if it cannot.
+    pub down: Option<String>,
 }
 
 /// The store of a `file://` URL, or of a hub with a data directory.
@@ -114,6 +158,9 @@ impl TopicStats {
 pub struct QueueStats {
     /// Its name.
     pub name: QueueName,
+    /// Where it lives, if the exchange has several [shards](Stats::shards).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<usize>,
     /// Its bindings and options.
     pub spec: QueueSpec,
     /// Its consumers, longest attached first.
@@ -153,6 +200,7 @@ impl QueueStats {
     pub fn new(name: QueueName, spec: QueueSpec) -> Self {
         Self {
             name,
+            shard: None,
             spec,
             consumers: Vec::new(),
             ready: 0,
@@ -308,6 +356,9 @@ pub struct Route {
     pub bindings: Vec<Pattern>,
     /// Why it gets a copy.
     pub role: Role,
+    /// Where the queue lives, if the exchange has several shards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<usize>,
 }
 
 /// Why a queue gets a copy of a message.

@@ -18,6 +18,7 @@ pub struct RedisCluster {
     /// The first three start as the masters, and the others as their replicas, in the same order.
     pub nodes: Vec<RedisNode>,
     ids: Vec<String>,
+    arguments: Vec<String>,
 }
 
 /// A slot on its way from one master to another, from [`RedisCluster::begin_move`].
@@ -48,6 +49,40 @@ impl RedisCluster {
     /// Like [`start`](Self::start), with every node announced where `front` says. Their gossip
     /// does not pass there.
     pub fn start_behind(arguments: &[&str], front: Front<'_>) -> Result<Self> {
+        let this = Self::join(MASTERS, 2 * MASTERS, arguments, front)?;
+        for (replica, master) in this.nodes[MASTERS..].iter().zip(&this.ids) {
+            with_retries("the nodes to meet", || {
+                replica.call::<()>(&["CLUSTER", "REPLICATE", master])
+            })?;
+        }
+        this.settle().map(|()| this)
+    }
+
+    /// Starts so many masters with no replicas. Those that run go on without the others.
+    pub fn without_replicas(masters: usize, arguments: &[&str], front: Front<'_>) -> Result<Self> {
+        let patient = ["--cluster-require-full-coverage", "no", "--cluster-node-timeout", "60000"];
+        let this = Self::join(masters, masters, &[&patient, arguments].concat(), front)?;
+        this.await_acquaintance().map(|()| this)
+    }
+
+    /// Adds a master with no slots to one without replicas, and returns its place.
+    pub fn add_master(&mut self) -> Result<usize> {
+        self.add_node(&mut Ok)?;
+        self.await_acquaintance().map(|()| self.nodes.len() - 1)
+    }
+
+    fn join(masters: usize, nodes: usize, arguments: &[&str], front: Front<'_>) -> Result<Self> {
+        let arguments = arguments.iter().map(ToString::to_string).collect();
+        let mut this = Self { nodes: Vec::new(), ids: Vec::new(), arguments };
+        (0..nodes).try_for_each(|_| this.add_node(front))?;
+        for (place, node) in this.nodes[..masters].iter().enumerate() {
+            let (first, last) = (SLOTS * place / masters, SLOTS * (place + 1) / masters - 1);
+            node.call::<()>(&["CLUSTER", "ADDSLOTSRANGE", &first.to_string(), &last.to_string()])?;
+        }
+        Ok(this)
+    }
+
+    fn add_node(&mut self, front: Front<'_>) -> Result<()> {
         let configure = |at: std::net::SocketAddr| {
             Ok(format!(
                 "{}cluster-enabled yes\ncluster-port {}\ncluster-node-timeout {DOWN_AFTER}\n\
@@ -60,40 +95,43 @@ impl RedisCluster {
                 at.port()
             ))
         };
-        let nodes = (0..2 * MASTERS).map(|_| RedisNode::start(arguments, front, configure));
-        let nodes = nodes.collect::<Result<Vec<_>>>()?;
-        let ids = nodes.iter().map(|it| it.call(&["CLUSTER", "MYID"])).collect::<Result<_>>()?;
-        let this = Self { nodes, ids };
-        this.join()?;
-        this.settle().map(|()| this)
+        let arguments = Vec::from_iter(self.arguments.iter().map(String::as_str));
+        let node = RedisNode::start(&arguments, front, configure)?;
+        node.call::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(self.nodes.len() + 1).to_string()])?;
+        let (_, bus): (String, String) = node.call(&["CONFIG", "GET", "cluster-port"])?;
+        let (ip, port) = (node.address().ip().to_string(), node.announced().port().to_string());
+        for earlier in &self.nodes {
+            earlier.call::<()>(&["CLUSTER", "MEET", &ip, &port, &bus])?;
+        }
+        self.ids.push(node.call(&["CLUSTER", "MYID"])?);
+        self.nodes.push(node);
+        Ok(())
     }
 
-    fn join(&self) -> Result<()> {
-        for (place, node) in self.nodes.iter().enumerate() {
-            node.call::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(place + 1).to_string()])?;
-            if place < MASTERS {
-                let (first, last) = (SLOTS * place / MASTERS, SLOTS * (place + 1) / MASTERS - 1);
-                let (first, last) = (first.to_string(), last.to_string());
-                node.call::<()>(&["CLUSTER", "ADDSLOTSRANGE", &first, &last])?;
-            }
-            let (_, bus): (String, String) = node.call(&["CONFIG", "GET", "cluster-port"])?;
-            let (ip, port) = (node.address().ip().to_string(), node.announced().port().to_string());
-            for earlier in &self.nodes[..place] {
-                earlier.call::<()>(&["CLUSTER", "MEET", &ip, &port, &bus])?;
-            }
-        }
-        for (replica, master) in self.nodes[MASTERS..].iter().zip(&self.ids) {
-            with_retries("the nodes to meet", || {
-                replica.call::<()>(&["CLUSTER", "REPLICATE", master])
-            })?;
-        }
-        Ok(())
+    /// Waits until every node knows all others, and all slots.
+    fn await_acquaintance(&self) -> Result<()> {
+        with_retries("the nodes to meet", || {
+            self.nodes.iter().try_for_each(|node| {
+                let (info, view): (String, _) = (node.call(&["CLUSTER", "INFO"])?, members(node)?);
+                let is_whole = ["cluster_state:ok", "cluster_slots_assigned:16384"];
+                ensure!(
+                    is_whole.iter().all(|it| info.contains(it)),
+                    "{} says {info}",
+                    node.address()
+                );
+                ensure!(
+                    self.ids.iter().all(|id| view.iter().any(|it| it.id == *id)),
+                    "one is unknown"
+                );
+                Ok(())
+            })
+        })
     }
 
     /// The URL that reaches it, with `options` such as `liveness=2s&replicas=1`. It names only the
     /// first three nodes.
     pub fn url(&self, options: &str) -> String {
-        format!("redis+cluster://{}?{options}", hosts(&self.nodes[..MASTERS]))
+        format!("redis+cluster://{}?{options}", hosts(&self.nodes[..MASTERS.min(self.nodes.len())]))
     }
 
     /// The hash slot of a key.
@@ -108,7 +146,8 @@ impl RedisCluster {
         with_retries("a master of the slot", || {
             let views = self.nodes.iter().filter_map(|node| members(node).ok());
             let named: Vec<_> = views.filter_map(|view| owner(view, slot)).collect();
-            let has_votes = |id: &String| named.iter().filter(|it| *it == id).count() > MASTERS;
+            let has_votes =
+                |id: &String| named.iter().filter(|it| *it == id).count() > self.nodes.len() / 2;
             let master = self.ids.iter().position(has_votes).context("the nodes disagree")?;
             ensure!(self.nodes[master].is_master()?, "the nodes name a replica");
             Ok(master)
@@ -194,7 +233,7 @@ impl SlotMove<'_> {
 
     /// Moves the keys that are left, and gives the slot to its new master.
     pub fn finish(self) -> Result<()> {
-        let RedisCluster { nodes, ids } = self.cluster;
+        let RedisCluster { nodes, ids, .. } = self.cluster;
         while self.move_keys(10)? > 0 {}
         let others =
             self.cluster.masters().into_iter().filter(|it| ![self.from, self.to].contains(it));

@@ -3,35 +3,51 @@
 use std::{fmt, sync::Arc, time::Instant};
 
 use dotroute_core::{
-    Error, ErrorKind, QueueSpec, Result,
+    Error, ErrorKind, QueueSpec, Result, internal,
     transport::{
-        Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration, DeleteIf, Query,
+        Answer, Batch, Capabilities, Command, Consumer, ConsumerSpec, Declaration, Query,
         Reconnection, Routing, Settings, Transport, async_trait, consumer_not_found,
     },
 };
+use futures::future::join_all;
 use tokio::sync::Mutex;
 
 use crate::{
     connection::{
-        Connection,
+        Connection, Link,
+        endpoint::{Endpoint, Topology},
+        node::best_error,
         session::{self, Session},
         url,
     },
     lua,
     operations::{
-        admin, catalog::Catalog, consumer::RedisConsumer, declaring, publishing::Publisher,
+        admin,
+        consumer::RedisConsumer,
+        declaring::{self, Home},
+        publishing::Publisher,
         topic_report::TopicReporter,
+    },
+    shards::{
+        Shards,
+        layout::{self, Layout},
     },
 };
 
 /// One client of an exchange in Redis or Valkey. Its subscriptions share its connections.
+///
+/// For an exchange with several shards, give it to a bus as it is: a wrapper would hide all but the first.
 pub struct RedisTransport {
     settings: Settings,
-    connection: parking_lot::Mutex<Arc<Connection>>,
+    link: Arc<Link>,
     /// `None` once closed.
     session: Mutex<Option<Session>>,
     publisher: Publisher,
     topics: Arc<TopicReporter>,
+    /// If there are several: all shards, and the number of this one.
+    shards: Option<(Arc<Shards>, usize)>,
+    /// Those from 1 on, until a bus takes them.
+    others: Vec<Self>,
 }
 
 impl RedisTransport {
@@ -42,7 +58,7 @@ impl RedisTransport {
     /// | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` | |
     /// | `redis+unix:///PATH` | `user`, `pass`, `db` |
     /// | `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/MASTER_NAME[/DB]` | `sentinel_user`, `sentinel_pass` |
-    /// | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT` | |
+    /// | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT` | `shards` |
     /// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://`: the same over TLS | `ca`, `cert`, `key`: PEM files |
     ///
     /// All take the options of [`Settings`], and `replicas`: how many replicas must hold a publish
@@ -51,16 +67,85 @@ impl RedisTransport {
     /// This makes one attempt, of at most five seconds, so that a mistake shows at once. A
     /// connection that is lost later is made again by the bus.
     pub async fn connect(url: &str) -> Result<Self> {
-        let (endpoint, settings) = url::parse(url)?;
-        let (session, connection) = Session::begin(endpoint, &settings).await?;
-        let topics = Arc::default();
-        let connection = start_tasks(connection, &session, &topics)?.into();
-        let session = Mutex::new(Some(session));
-        Ok(Self { settings, connection, session, publisher: Publisher::default(), topics })
+        let (mut endpoint, settings) = url::parse(url)?;
+        let Topology::Cluster(cluster) = &mut endpoint.topology else {
+            return Self::with_layout(&endpoint, &settings, Layout::single(), Vec::new()).await;
+        };
+        let (layout, slots) = layout::find(cluster, settings.exchange(), endpoint.shards).await?;
+        Self::with_layout(&endpoint, &settings, layout, slots).await
     }
 
-    fn connection(&self) -> Arc<Connection> {
-        Arc::clone(&self.connection.lock())
+    /// Of several shards, one that is up is enough.
+    async fn with_layout(
+        endpoint: &Endpoint,
+        settings: &Settings,
+        layout: Layout,
+        slots: Vec<u16>,
+    ) -> Result<Self> {
+        let to_shard = |shard| Self::to_shard(endpoint, settings, &layout, shard);
+        let mut all = join_all((0..layout.0.len()).map(to_shard)).await;
+        let failures = Vec::from_iter(all.iter().filter_map(|it| it.link.latest().err()));
+        if failures.len() == all.len()
+            || failures.iter().any(|it| it.kind() != ErrorKind::Disconnected)
+        {
+            all.iter().for_each(Self::abandon);
+            return Err(if all.len() == 1 { failures[0].clone() } else { best_error(failures) });
+        }
+        if all.len() > 1 {
+            let (links, topics) =
+                (all.iter().map(|it| Arc::clone(&it.link)), Arc::clone(&all[0].topics));
+            let shards = Arc::new(Shards::new(links.collect(), slots, settings.timeout(), topics));
+            for (number, shard) in all.iter_mut().enumerate() {
+                shard.shards = Some((Arc::clone(&shards), number));
+            }
+            shards.agree().await?;
+            tokio::spawn(shards.keep_agreeing());
+        }
+        let mut first = all.remove(0);
+        first.others = all;
+        Ok(first)
+    }
+
+    async fn to_shard(
+        endpoint: &Endpoint,
+        settings: &Settings,
+        layout: &Layout,
+        shard: usize,
+    ) -> Self {
+        let (mut session, topics) =
+            (Session::new(endpoint.clone(), settings, layout.clone(), shard), Arc::default());
+        let connected = session.reconnect(None).await;
+        let connection =
+            connected.and_then(|(connection, _)| start_tasks(connection, &session, &topics));
+        Self {
+            settings: settings.clone(),
+            link: Arc::new(Link::new(connection)),
+            session: Mutex::new(Some(session)),
+            publisher: Publisher::new(layout.0.len() > 1),
+            topics,
+            shards: None,
+            others: Vec::new(),
+        }
+    }
+
+    fn connection(&self) -> Result<Arc<Connection>> {
+        if !self.others.is_empty() {
+            let message = "an exchange with several shards needs a bus; pass this transport to `Bus::new` itself, \
+                           and not inside another";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.link.latest()
+    }
+
+    fn home(&self) -> Result<Home<'_>> {
+        let shards = self.shards.as_ref().map(|(shards, number)| (&**shards, *number));
+        Ok(Home { connection: self.connection()?, shards })
+    }
+
+    /// Gives up the connection for good, and returns it.
+    fn end(&self) -> Option<Arc<Connection>> {
+        self.shards.as_ref().inspect(|(shards, _)| shards.close());
+        self.link.end(closed())
     }
 }
 
@@ -111,27 +196,34 @@ impl Transport for RedisTransport {
     }
 
     async fn declare(&self, declaration: &Declaration) -> Result<QueueSpec> {
-        declaring::declare(&self.connection(), declaration).await
+        declaring::declare(&self.home()?, declaration).await
     }
 
     async fn publish(&self, batch: &Batch) -> Result<Vec<Routing>> {
-        self.publisher.publish(&self.connection(), batch, &self.topics).await
+        let topics = Some(&*self.topics).filter(|_| self.shards.is_none());
+        self.publisher.publish(&*self.connection()?, batch, topics).await
     }
 
     fn is_remote(&self) -> bool {
         true
     }
 
+    fn take_shards(&mut self) -> Option<internal::Shards> {
+        let (shards, _) = self.shards.as_ref().filter(|_| !self.others.is_empty())?;
+        let others = self.others.drain(..).map(|other| Box::new(other) as _).collect();
+        Some(internal::Shards { others, exchange: Arc::clone(shards) as _ })
+    }
+
     fn last_upload(&self) -> Option<Instant> {
-        self.connection().last_upload()
+        self.link.latest().ok()?.last_upload()
     }
 
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(RedisConsumer::attach(self.connection(), spec).await?))
+        Ok(Box::new(RedisConsumer::attach(self.connection()?, spec).await?))
     }
 
     async fn inspect(&self, query: &Query) -> Result<Answer> {
-        let connection = &self.connection();
+        let connection = &self.connection()?;
         if !matches!(
             query,
             Query::Route(_) | Query::Depth(_) | Query::Specs(_) | Query::Clock | Query::Records(_)
@@ -171,13 +263,14 @@ impl Transport for RedisTransport {
     }
 
     async fn manage(&self, command: &Command) -> Result<u64> {
-        let connection = &self.connection();
+        let home = &self.home()?;
+        let connection = &home.connection;
         match command {
             Command::Unbind { queue, pattern } => {
-                declaring::unbind(connection, queue, pattern).await.map(u64::from)
+                declaring::unbind(home, queue, pattern).await.map(u64::from)
             }
             Command::Pause { queue, paused } => {
-                declaring::pause(connection, queue, *paused).await.map(u64::from)
+                declaring::pause(home, queue, *paused).await.map(u64::from)
             }
             Command::Evict { queue, consumer } => {
                 let held: Option<u64> =
@@ -185,13 +278,9 @@ impl Transport for RedisTransport {
                 held.ok_or_else(|| consumer_not_found(queue, consumer))
             }
             Command::Purge(queue) => connection.call(&lua::PURGE).queue(queue).run().await,
-            Command::Delete(queue) => connection.call(&lua::DELETE).queue(queue).run().await,
+            Command::Delete(queue) => declaring::delete(home, queue, None).await,
             Command::DeleteIf { queue, condition } => {
-                let call = connection.call(&lua::DELETE).queue(queue);
-                call.arg(*condition != DeleteIf::Empty)
-                    .arg(*condition != DeleteIf::Unused)
-                    .run()
-                    .await
+                declaring::delete(home, queue, Some(*condition)).await
             }
             Command::SwapRecord { key, expected, next } => {
                 let values = serde_json::json!({ "expected": expected, "next": next });
@@ -213,41 +302,52 @@ impl Transport for RedisTransport {
     }
 
     async fn queues_changed(&self) {
-        self.connection().signals.revised.notified().await;
+        match self.link.latest() {
+            Ok(connection) => connection.signals.revised.notified().await,
+            Err(_) => std::future::pending().await,
+        }
     }
 
     async fn disconnected(&self) -> Error {
-        self.connection().signals.lost().await
+        match self.link.latest() {
+            Ok(connection) => connection.signals.lost().await,
+            Err(cause) => cause,
+        }
     }
 
     async fn reconnect(&self) -> Result<Reconnection> {
         let mut session = self.session.lock().await;
         let session = session.as_mut().ok_or_else(closed)?;
-        let old = self.connection();
-        old.signals
-            .mark_lost(Error::new(ErrorKind::Disconnected, "the connection is being replaced"));
+        let old =
+            self.link.end(Error::new(ErrorKind::Disconnected, "the connection is being replaced"));
         let mut catalog = self.publisher.catalog.lock().await;
-        let (connection, found) = session.reconnect(&old).await?;
+        let (connection, found) = session.reconnect(old.as_deref()).await?;
         // Redis may have gone back in time, even if no write of ours shows it. Revisions then repeat.
-        *catalog = Catalog::default();
-        *self.connection.lock() = start_tasks(connection, session, &self.topics)?;
+        catalog.clear();
+        let connection = start_tasks(connection, session, &self.topics)?;
+        if let Some((shards, _)) = &self.shards {
+            shards.note_reconnection(found == Reconnection::StateLost);
+        }
+        self.link.replace(connection);
         Ok(found)
     }
 
     async fn close(&self) -> Result<()> {
-        let connection = self.connection();
-        let Some(session) = self.session.lock().await.take() else {
-            return Ok(());
+        let others = join_all(self.others.iter().map(|other| other.close())).await;
+        let (Some(session), Ok(connection)) =
+            (self.session.lock().await.take(), self.link.latest())
+        else {
+            self.end();
+            return others.into_iter().collect();
         };
         let reported = self.topics.report(&connection).await;
-        connection.signals.mark_lost(closed());
-        session.close(&connection).await.and(reported)
+        self.end();
+        session.close(&connection).await.and(reported).and(others.into_iter().collect())
     }
 
     fn abandon(&self) {
-        let connection = self.connection();
-        connection.signals.mark_lost(closed());
-        if let Err(cause) = session::abandon(connection) {
+        self.others.iter().for_each(Self::abandon);
+        if let Some(Err(cause)) = self.end().map(session::abandon) {
             tracing::warn!(%cause, "cannot end the session; it will lapse");
         }
     }
@@ -260,7 +360,7 @@ fn unknown(request: &impl fmt::Debug) -> Error {
 
 impl Drop for RedisTransport {
     fn drop(&mut self) {
-        self.connection().signals.mark_lost(closed());
+        self.end();
     }
 }
 

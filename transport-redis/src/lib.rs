@@ -28,6 +28,7 @@ mod format;
 pub mod fuzzing;
 mod lua;
 mod operations;
+mod shards;
 
 pub use client::RedisTransport;
 pub use dotroute_core::*;

@@ -148,7 +148,7 @@ impl Exchanges {
         let name = delete.exchange.as_str();
         refuse_default(name).and(refuse_reserved(name))?;
         while let Some(record) = self.read(name).await? {
-            let stats = self.bus.stats().await?;
+            let stats = self.bus.stats().await?.complete()?;
             let bindings = bindings(&stats, name);
             Code::PreconditionFailed.unless(!delete.if_unused || bindings.is_empty(), || {
                 format!("exchange '{name}' in use")
@@ -199,7 +199,7 @@ impl Exchanges {
         if records.is_empty() {
             return Ok(());
         }
-        let stats = self.bus.stats().await?;
+        let stats = self.bus.stats().await?.complete()?;
         for (name, record) in records.iter().filter(|(name, _)| bindings(&stats, name).is_empty()) {
             self.swap(name, Some(record), None).await?;
         }

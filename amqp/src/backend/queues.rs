@@ -134,7 +134,7 @@ impl Queues {
     async fn make_room(&self, host: &VirtualHost) -> Result<()> {
         let has_room = || self.exclusive.lock().len() < limits::EXCLUSIVE_QUEUES;
         if !has_room() {
-            let stats = host.bus.stats().await?;
+            let stats = host.bus.stats().await?.complete()?;
             let own = stats.queues.iter().filter(|queue| self.owns(queue));
             *self.exclusive.lock() = own.map(|queue| queue.name.to_string()).collect();
         }

@@ -10,7 +10,7 @@ use tokio::{
 
 use super::events::EventSender;
 use crate::{
-    Error, ErrorKind, QueueSpec, Result,
+    Error, ErrorKind, QueueSpec, Result, Stats,
     connection::{Connected, Connection, Status},
     notice::Notice,
     transport::{Answer, Command, Declaration, Query, Transport},
@@ -33,7 +33,7 @@ pub(super) async fn sleep_until_some(deadline: Option<std::time::Instant>) {
 
 pub(super) struct SharedConnection {
     pub(super) transport: Box<dyn Transport>,
-    pub(super) events: EventSender,
+    pub(super) events: Arc<EventSender>,
     /// Notified after each declaration, which can make a refresh due.
     pub(super) has_declared: Notify,
     machine: Mutex<Connection>,
@@ -42,12 +42,22 @@ pub(super) struct SharedConnection {
 }
 
 impl SharedConnection {
-    pub(super) fn new(transport: Box<dyn Transport>) -> Self {
+    pub(super) fn new(
+        transport: Box<dyn Transport>,
+        shard: usize,
+        events: Arc<EventSender>,
+    ) -> Self {
         let (settings, capabilities) = (transport.settings(), transport.capabilities());
-        let machine = Connection::new(now(), settings, capabilities, fastrand::u64(..));
+        let mut machine = Connection::new(now(), settings, capabilities, fastrand::u64(..));
+        machine.shard = shard;
         let status = watch::Sender::new(machine.status().clone());
-        let (events, has_declared) = (EventSender::new(), Notify::new());
-        Self { transport, events, has_declared, machine: Mutex::new(machine), status }
+        Self {
+            transport,
+            events,
+            has_declared: Notify::new(),
+            machine: Mutex::new(machine),
+            status,
+        }
     }
 
     /// Changes the machine, and passes on what follows from that.
@@ -158,6 +168,16 @@ impl SharedConnection {
             self.transport.inspect(query).await
         };
         self.in_time("the query", self.call_until_answered(ask)).await
+    }
+
+    pub(super) async fn stats(&self) -> Result<Stats> {
+        let Answer::Stats(mut stats) = self.inspect(&Query::Stats).await? else {
+            return Err(Error::wrong_answer());
+        };
+        // For a backend that does not keep the time.
+        let found = self.update(|machine| machine.status().connected()?.state_lost);
+        stats.state_lost = stats.state_lost.or(found.map(|at| now() - at));
+        Ok(stats)
     }
 
     /// Sends a command once: a second purge or redrive could take messages that came in between.

@@ -7,7 +7,8 @@ use crate::{Error, QueueName, connection::Status};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Health {
-    /// Why it is not connected, unless it is.
+    /// Why it is not connected, unless it is. Of several shards it needs those that it consumes from, or
+    /// else any one.
     pub disconnected: Option<Error>,
     /// The last 64 subscriptions that ended unasked, each with the cause. One is forgotten when its queue
     /// is subscribed to again. A stream of a private queue is left out, since its reader gets the error.
@@ -25,11 +26,13 @@ impl Bus {
     /// Whether this bus is connected, and which of its subscriptions have failed. It asks the backend
     /// nothing, and so answers at once.
     pub fn health(&self) -> Health {
-        let disconnected = match self.inner.connection.status() {
+        let subscriptions = self.inner.subscriptions.lock();
+        let needed =
+            self.inner.connections.needed_by(subscriptions.by_id.values().map(|it| &it.queue));
+        let disconnected = needed.iter().find_map(|(connection, _)| match connection.status() {
             Status::Up(_) => None,
             Status::Down(cause) | Status::Closed(cause) => Some(cause),
-        };
-        let subscriptions = self.inner.subscriptions.lock();
+        });
         // One that has failed is listed until its last handler returns.
         let ending = subscriptions.by_id.keys().filter_map(|&id| subscriptions.failure_of(id));
         Health { disconnected, ended: subscriptions.failed.iter().cloned().chain(ending).collect() }

@@ -14,6 +14,7 @@ mod records;
 #[cfg(any(feature = "cron", feature = "conformance"))]
 mod recurring;
 mod requesting;
+mod shards;
 mod signal;
 mod stopping;
 
@@ -23,7 +24,6 @@ use std::{
     sync::{Arc, OnceLock, atomic::AtomicU64},
 };
 
-use connection::SharedConnection;
 use consuming::SharedSubscriber;
 pub use consuming::{Deliveries, Delivery, QueueBuilder, Subscription};
 #[cfg(feature = "tower")]
@@ -39,10 +39,14 @@ pub use publishing::{Outgoing, Publish};
 #[cfg(any(feature = "cron", feature = "conformance"))]
 pub use recurring::Recurring;
 pub use requesting::Request;
+use shards::Connections;
 pub use stopping::ShutdownReport;
 use tokio::{sync::watch, task::JoinHandle};
 
-use crate::{Error, Headers, IntoPayload, QueueName, Receipt, Result, Topic, transport::Transport};
+use crate::{
+    Error, Headers, IntoPayload, QueueName, Receipt, Result, Topic,
+    transport::{Settings, Transport},
+};
 
 /// A client of one exchange: publish, subscribe, look and repair. Clones are cheap and share it.
 ///
@@ -54,9 +58,9 @@ pub struct Bus {
 }
 
 struct Inner {
-    connection: Arc<SharedConnection>,
+    connections: Arc<Connections>,
     publisher: Arc<SharedPublisher>,
-    publisher_task: Mutex<Option<JoinHandle<u64>>>,
+    publisher_tasks: Mutex<Vec<JoinHandle<u64>>>,
     subscriptions: Mutex<Subscriptions>,
     requests: requesting::Requests,
     /// The subscription that last fetched something.
@@ -122,16 +126,21 @@ impl Bus {
     }
 
     pub(crate) fn on(transport: Box<dyn Transport>) -> Self {
-        let connection = Arc::new(SharedConnection::new(transport));
-        let publisher = Arc::new(SharedPublisher::new(Arc::clone(&connection)));
-        tokio::spawn(reconnecting::drive(Arc::clone(&connection)));
-        let publisher_task =
-            Mutex::new(Some(tokio::spawn(publishing::drive(Arc::clone(&publisher)))));
+        let connections = Arc::new(Connections::new(transport));
+        let publisher = Arc::new(SharedPublisher::new(Arc::clone(&connections)));
+        let mut publisher_tasks = Vec::new();
+        for (shard, connection) in connections.all().iter().enumerate() {
+            tokio::spawn(reconnecting::drive(Arc::clone(connection)));
+            publisher_tasks.push(tokio::spawn(publishing::drive(Arc::clone(&publisher), shard)));
+        }
+        if let Some(exchange) = connections.exchange.clone() {
+            tokio::spawn(publishing::check(Arc::clone(&publisher), exchange));
+        }
         let (subscriptions, requests, last_busy, shutdown, hurry) = Default::default();
         let inner = Inner {
-            connection,
+            connections,
             publisher,
-            publisher_task,
+            publisher_tasks: Mutex::new(publisher_tasks),
             subscriptions,
             requests,
             last_busy,
@@ -200,7 +209,11 @@ impl Bus {
 
     /// What this bus sees from now on: lost connections, lapses, lost state, overflow, dead letters.
     pub fn events(&self) -> Events {
-        self.inner.connection.events.listen()
+        self.inner.connections.events.listen()
+    }
+
+    fn settings(&self) -> &Settings {
+        self.inner.connections.first().transport.settings()
     }
 
     fn subscribers(&self) -> Vec<Arc<SharedSubscriber>> {
@@ -217,12 +230,12 @@ impl From<Box<dyn Transport>> for Bus {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.connection.update(|machine| machine.close(Error::closed()));
+        self.connections.close(&Error::closed());
     }
 }
 
 impl fmt::Debug for Bus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Bus").field(self.inner.connection.transport.settings()).finish()
+        f.debug_tuple("Bus").field(self.settings()).finish()
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::connection::now;
 use crate::{
     Bus, DeadLetter, DeleteIf, Error, ErrorKind, HandlerStats, Message, MessageId, Pattern,
     QueueName, QueueStats, Result, Route, Scheduled, Stats, Topic,
+    shards::shard_of,
     subscriber::Subscriber,
     transport::{Answer, Capability, Command, Query, consumer_not_found, queue_not_found},
 };
@@ -14,22 +14,19 @@ use crate::{
 impl Bus {
     /// The topics and queues of the exchange.
     pub async fn stats(&self) -> Result<Stats> {
-        let connection = &self.inner.connection;
-        let Answer::Stats(mut stats) = connection.inspect(&Query::Stats).await? else {
-            return Err(Error::wrong_answer());
-        };
-        // For a backend that does not keep the time.
-        let found = connection.update(|machine| machine.status().connected()?.state_lost);
-        stats.state_lost = stats.state_lost.or(found.map(|at| now() - at));
+        let mut stats = self.inner.connections.stats().await?;
         stats.late_replies = self.late_replies();
-        stats.url = connection.transport.settings().url.clone();
+        stats.url = self.settings().url.clone();
         Ok(stats)
     }
 
     /// The stats of one queue, at a cost that does not grow with the others.
     pub async fn queue_stats(&self, queue: impl AsRef<str>) -> Result<QueueStats> {
-        match self.inner.connection.inspect(&Query::Queue(QueueName::new(queue.as_ref())?)).await? {
-            Answer::Queue(stats) => Ok(*stats),
+        let (queue, connections) = (QueueName::new(queue.as_ref())?, &self.inner.connections);
+        let shard =
+            connections.exchange.as_ref().map(|_| shard_of(&queue, connections.all().len()));
+        match connections.of(&queue).inspect(&Query::Queue(queue)).await? {
+            Answer::Queue(stats) => Ok(QueueStats { shard, ..*stats }),
             _ => Err(Error::wrong_answer()),
         }
     }
@@ -41,7 +38,11 @@ impl Bus {
 
     /// The queues, with their bindings, that a publish to `topic` would reach.
     pub async fn route(&self, topic: impl AsRef<str>) -> Result<Vec<Route>> {
-        match self.inner.connection.inspect(&Query::Route(Topic::new(topic.as_ref())?)).await? {
+        let (topic, connection) = (Topic::new(topic.as_ref())?, self.inner.connections.any());
+        if self.inner.connections.exchange.is_some() {
+            return connection.in_time("the query", self.inner.publisher.route(&topic)).await;
+        }
+        match connection.inspect(&Query::Route(topic)).await? {
             Answer::Route(routes) => Ok(routes),
             _ => Err(Error::wrong_answer()),
         }
@@ -54,7 +55,8 @@ impl Bus {
         let (mut messages, mut after, mut seen) = (Vec::new(), None, HashSet::new());
         loop {
             let query = Query::Peek { queue: queue.clone(), after, limit: limit - messages.len() };
-            let Answer::Peek(page) = self.inner.connection.inspect(&query).await? else {
+            let Answer::Peek(page) = self.inner.connections.of(&queue).inspect(&query).await?
+            else {
                 return Err(Error::wrong_answer());
             };
             after = page.last().map(|last| last.tag);
@@ -75,7 +77,8 @@ impl Bus {
         loop {
             let after = all.last().map(|last| (last.due, last.serial));
             let query = Query::Scheduled { queue: queue.clone(), after, limit: limit - all.len() };
-            let Answer::Scheduled(page) = self.inner.connection.inspect(&query).await? else {
+            let Answer::Scheduled(page) = self.inner.connections.of(&queue).inspect(&query).await?
+            else {
                 return Err(Error::wrong_answer());
             };
             let is_last = page.is_empty();
@@ -89,13 +92,13 @@ impl Bus {
     /// Removes the scheduled copies of the messages with this id, from every queue, and counts them.
     /// That includes one that waits for a stored retry. A copy that has fallen due is delivered.
     pub async fn cancel(&self, id: impl AsRef<str>) -> Result<u64> {
-        self.inner.connection.manage(&Command::Cancel(MessageId::new(id.as_ref())?)).await
+        self.inner.connections.manage_all(&Command::Cancel(MessageId::new(id.as_ref())?)).await
     }
 
     /// Removes a binding, and says whether the queue had it. Queued messages stay.
     pub async fn unbind(&self, queue: impl AsRef<str>, pattern: impl AsRef<str>) -> Result<bool> {
         let (queue, pattern) = (QueueName::new(queue.as_ref())?, Pattern::new(pattern.as_ref())?);
-        let connection = &self.inner.connection;
+        let connection = self.inner.connections.of(&queue);
         let removed = connection
             .manage(&Command::Unbind { queue: queue.clone(), pattern: pattern.clone() })
             .await?;
@@ -115,7 +118,8 @@ impl Bus {
     }
 
     async fn set_paused(&self, queue: &str, paused: bool) -> Result<bool> {
-        let (queue, connection) = (QueueName::new(queue)?, &self.inner.connection);
+        let queue = QueueName::new(queue)?;
+        let connection = self.inner.connections.of(&queue);
         let changed = connection.manage(&Command::Pause { queue: queue.clone(), paused }).await?;
         connection.update(|machine| machine.declared.set_paused(&queue, paused));
         Ok(changed > 0)
@@ -126,8 +130,9 @@ impl Bus {
     ///
     /// `consumer` is its [`id`](crate::ConsumerStats::id), or a name that no other of this queue has.
     pub async fn evict(&self, queue: impl AsRef<str>, consumer: impl AsRef<str>) -> Result<u64> {
-        let (queue, connection) = (QueueName::new(queue.as_ref())?, &self.inner.connection);
-        let stats = self.stats().await?;
+        let queue = QueueName::new(queue.as_ref())?;
+        let connection = self.inner.connections.of(&queue);
+        let stats = connection.stats().await?;
         connection.transport.capabilities().require(Capability::FlowControl)?;
         let stats = stats.queue(&queue).ok_or_else(|| queue_not_found(&queue))?;
         let consumer = find_consumer(stats, consumer.as_ref())?;
@@ -137,7 +142,8 @@ impl Bus {
     /// Discards the ready and scheduled messages of a queue, and counts them. Consumers keep what
     /// they hold. The queue forgets the ids that it remembers for [`once`](crate::Outgoing::once).
     pub async fn purge(&self, queue: impl AsRef<str>) -> Result<u64> {
-        self.inner.connection.manage(&Command::Purge(QueueName::new(queue.as_ref())?)).await
+        let queue = QueueName::new(queue.as_ref())?;
+        self.inner.connections.of(&queue).manage(&Command::Purge(queue)).await
     }
 
     /// Deletes a queue with its bindings and dead letters, and ends its subscriptions with an error.
@@ -154,10 +160,11 @@ impl Bus {
     }
 
     async fn delete_by(&self, command: &Command, queue: &QueueName) -> Result<u64> {
-        let discarded = self.inner.connection.manage(command).await;
+        let connection = self.inner.connections.of(queue);
+        let discarded = connection.manage(command).await;
         // If an earlier try lost its answer, lost state must not bring the queue back either.
         if discarded.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {
-            self.inner.connection.update(|machine| machine.declared.forget(queue));
+            connection.update(|machine| machine.declared.forget(queue));
         }
         discarded
     }
@@ -201,15 +208,13 @@ impl DeadLetters {
 
     /// The oldest of those with an id greater than `id`, up to `limit`.
     pub async fn list_after(&self, id: u64, limit: usize) -> Result<Vec<DeadLetter>> {
-        let mut letters: Vec<DeadLetter> = Vec::new();
+        let (queue, mut letters) = (self.queue.clone()?, Vec::<DeadLetter>::new());
+        let connection = self.bus.inner.connections.of(&queue);
         loop {
             let after = letters.last().map_or(id, |last| last.id);
-            let query = Query::DeadLetters {
-                queue: self.queue.clone()?,
-                after,
-                limit: limit - letters.len(),
-            };
-            let Answer::DeadLetters(page) = self.bus.inner.connection.inspect(&query).await? else {
+            let query =
+                Query::DeadLetters { queue: queue.clone(), after, limit: limit - letters.len() };
+            let Answer::DeadLetters(page) = connection.inspect(&query).await? else {
                 return Err(Error::wrong_answer());
             };
             let is_last = page.is_empty();
@@ -224,38 +229,27 @@ impl DeadLetters {
     /// many moved.
     pub async fn redrive(&self, ids: impl IntoIterator<Item = u64>) -> Result<u64> {
         let ids = Some(ids.into_iter().collect());
-        self.bus
-            .inner
-            .connection
-            .manage(&Command::Redrive { queue: self.queue.clone()?, ids })
-            .await
+        self.manage(|queue| Command::Redrive { queue, ids }).await
     }
 
     /// [`redrive`](Self::redrive)s them all, oldest first.
     pub async fn redrive_all(&self) -> Result<u64> {
-        self.bus
-            .inner
-            .connection
-            .manage(&Command::Redrive { queue: self.queue.clone()?, ids: None })
-            .await
+        self.manage(|queue| Command::Redrive { queue, ids: None }).await
     }
 
     /// Discards these, and counts them.
     pub async fn purge(&self, ids: impl IntoIterator<Item = u64>) -> Result<u64> {
         let ids = Some(ids.into_iter().collect());
-        self.bus
-            .inner
-            .connection
-            .manage(&Command::PurgeDead { queue: self.queue.clone()?, ids })
-            .await
+        self.manage(|queue| Command::PurgeDead { queue, ids }).await
     }
 
     /// Discards them all, and counts them.
     pub async fn purge_all(&self) -> Result<u64> {
-        self.bus
-            .inner
-            .connection
-            .manage(&Command::PurgeDead { queue: self.queue.clone()?, ids: None })
-            .await
+        self.manage(|queue| Command::PurgeDead { queue, ids: None }).await
+    }
+
+    async fn manage(&self, command: impl FnOnce(QueueName) -> Command) -> Result<u64> {
+        let queue = self.queue.clone()?;
+        self.bus.inner.connections.of(&queue).manage(&command(queue)).await
     }
 }

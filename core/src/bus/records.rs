@@ -33,11 +33,11 @@ impl Bus {
         check_record(key, next)?;
         let (expected, next) = (expected.map(str::to_owned), next.map(str::to_owned));
         let command = Command::SwapRecord { key: key.to_owned(), expected, next };
-        Ok(self.inner.connection.manage(&command).await? > 0)
+        Ok(self.inner.connections.first().manage(&command).await? > 0)
     }
 
     async fn find_records(&self, key: Option<String>) -> Result<BTreeMap<String, String>> {
-        match self.inner.connection.inspect(&Query::Records(key)).await? {
+        match self.inner.connections.first().inspect(&Query::Records(key)).await? {
             Answer::Records(records) => Ok(records),
             _ => Err(Error::wrong_answer()),
         }

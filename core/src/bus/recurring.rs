@@ -56,7 +56,7 @@ impl Bus {
         let task = tokio::spawn(async move {
             tokio::select! {
                 biased;
-                _ = bus.inner.connection.wait_for(Status::is_closed) => {}
+                _ = bus.inner.connections.first().wait_for(Status::is_closed) => {}
                 Err(cause) = bus.keep_ticking(&mut machine) => {
                     tracing::error!(?machine, %cause, "a recurring message has ended");
                 }
@@ -89,7 +89,7 @@ impl Bus {
     async fn carry_out(&self, step: RecurrenceStep) -> Result<()> {
         match step {
             RecurrenceStep::Manage(command) => {
-                self.inner.connection.manage(&command).await.map(drop)
+                self.inner.connections.manage_all(&command).await.map(drop)
             }
             RecurrenceStep::Publish(publication) => {
                 let request = PublishRequest { publication, mandatory: false };
@@ -108,7 +108,7 @@ impl Bus {
     }
 
     async fn clock(&self) -> Result<Timestamp> {
-        match self.inner.connection.inspect(&Query::Clock).await? {
+        match self.inner.connections.any().inspect(&Query::Clock).await? {
             Answer::Clock(now) => Ok(now),
             _ => Err(Error::wrong_answer()),
         }

@@ -53,8 +53,7 @@ impl Bus {
         topic: impl AsRef<str>,
         body: impl IntoPayload,
     ) -> Request<'_, R> {
-        let (topic, timeout) =
-            (topic.as_ref().to_owned(), self.inner.connection.transport.settings().timeout());
+        let (topic, timeout) = (topic.as_ref().to_owned(), self.settings().timeout());
         Request {
             bus: self,
             message: Outgoing::new(&topic, body),
@@ -76,8 +75,7 @@ impl Bus {
         if let Some(inbox) = requests.machine.lock().inbox().cloned() {
             return Ok(inbox);
         }
-        let (name, client) =
-            (QueueName::new_private(), self.inner.connection.transport.settings().client());
+        let (name, client) = (QueueName::new_private(), self.settings().client());
         let client = &client[..client.floor_char_boundary(limits::NAME_BYTES / 2)];
         let queue =
             QueueBuilder::new(self.clone(), Ok(name.clone())).overflow(Overflow::DropOldest);

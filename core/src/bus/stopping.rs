@@ -10,9 +10,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::consuming::SharedSubscriber;
 use crate::{
-    Bus, Error, ErrorKind, Result, Retry, limits,
+    Bus, Error, ErrorKind, QueueName, Result, Retry, limits,
     subscriber::{Stop, Subscriber},
-    transport::{Answer, Query},
 };
 
 /// The time that a shutdown has, even past its deadline, to flush and again to say goodbye.
@@ -60,22 +59,20 @@ impl Bus {
         loop {
             let added = self.inner.subscriptions.lock().added;
             let subscribers = self.subscribers();
+            let queues = queues_of(&subscribers);
             tokio::select! {
                 biased;
                 () = async { for subscriber in &subscribers { subscriber.rested().await } } => {}
-                cause = self.inner.connection.away("waiting to be idle") => return Err(cause),
+                cause = self.inner.connections.away(&queues, "waiting to be idle") => return Err(cause),
             }
             self.inner.publisher.flushed().await;
             // A message is in flight until its handler has returned, so one instant at which all
             // queues are empty proves that no handler is about to publish.
-            let depth = Query::Depth(
-                subscribers.iter().map(|subscriber| subscriber.queue.clone()).collect(),
-            );
-            match self.inner.connection.inspect(&depth).await? {
-                Answer::Depth(0) if self.inner.subscriptions.lock().added == added => return Ok(()),
-                Answer::Depth(_) => looks = looks.saturating_add(1),
-                _ => return Err(Error::wrong_answer()),
+            let were_empty = self.inner.connections.were_empty(&queues).await?;
+            if were_empty && self.inner.subscriptions.lock().added == added {
+                return Ok(());
             }
+            looks = looks.saturating_add(1);
             sleep(pauses.pause_after(looks).unwrap_or_default()).await;
         }
     }
@@ -89,8 +86,8 @@ impl Bus {
         if self.inner.shutdown.get().is_some() {
             return Err(Error::closed());
         }
-        let (connection, subscribers) = (&self.inner.connection, self.subscribers());
-        let limit = connection.transport.settings().timeout();
+        let (connections, subscribers) = (&self.inner.connections, self.subscribers());
+        let (limit, queues) = (self.settings().timeout(), queues_of(&subscribers));
         let stalled = async {
             let look = || {
                 subscribers
@@ -102,14 +99,14 @@ impl Bus {
             loop {
                 sleep(limit).await;
                 if std::mem::replace(&mut before, look()).is_some_and(|it| Some(it) == before) {
-                    break connection.status().explain_timeout("stopping", limit);
+                    break connections.any().status().explain_timeout("stopping", limit);
                 }
             }
         };
         tokio::select! {
             biased;
             results = drain(&subscribers) => results.into_iter().collect(),
-            cause = connection.away("stopping") => Err(cause),
+            cause = connections.away(&queues, "stopping") => Err(cause),
             cause = stalled => Err(Error::new(ErrorKind::Timeout, cause)),
         }
     }
@@ -141,7 +138,7 @@ impl Bus {
     }
 
     async fn shut_down(self, deadline: Instant) -> ShutdownReport {
-        let (connection, publisher) = (&self.inner.connection, &self.inner.publisher);
+        let (connections, publisher) = (&self.inner.connections, &self.inner.publisher);
         let (subscribers, unrouted_before) = (self.subscribers(), publisher.unrouted());
         let gracefully = async {
             drain(&subscribers).await;
@@ -164,35 +161,42 @@ impl Bus {
             tokio::join!(timeout_at(grace, settled), timeout_at(grace, publisher.sent()));
 
         // A backend that is connected but busy gets what is left of the deadline.
-        let patience = if connection.status().connected().is_some() { deadline } else { grace };
-        connection.update(|machine| machine.close(Error::closed()));
+        let is_connected = connections.all().iter().all(|it| it.status().connected().is_some());
+        let patience = if is_connected { deadline } else { grace };
+        connections.close(&Error::closed());
         let hurried = async { hurry.wait_for(|hurry| *hurry).await.is_ok() };
         let out_of_time = async { tokio::join!(sleep(GRACE), timeout_at(patience, hurried)) };
         let goodbye = tokio::select! {
-            goodbye = connection.transport.close() => Some(goodbye),
+            goodbyes = join_all(connections.all().iter().map(|it| it.transport.close())) => {
+                Some(goodbyes.into_iter().collect::<Result<()>>())
+            }
             _ = out_of_time => None,
         };
         if let Some(Err(cause)) = &goodbye {
             tracing::warn!(%cause, "cannot end the session; it will lapse");
         }
-        let publisher_task = self.inner.publisher_task.lock().take();
+        let publisher_tasks = std::mem::take(&mut *self.inner.publisher_tasks.lock());
         let report = ShutdownReport {
             aborted,
             discarded: subscribers
                 .iter()
                 .map(|subscriber| subscriber.read(Subscriber::discarded))
                 .sum::<u64>()
-                + connection.transport.stranded(),
+                + connections.first().transport.stranded(),
             unrouted: publisher.unrouted() - unrouted_before,
-            unconfirmed: join_all(publisher_task).await.into_iter().flatten().sum(),
+            unconfirmed: join_all(publisher_tasks).await.into_iter().flatten().sum(),
             cut_off: settled.is_err() || !matches!(goodbye, Some(Ok(()))),
         };
         if !report.is_clean() {
             tracing::warn!(?report, "the shutdown left work undone");
         }
-        connection.events.close();
+        connections.events.close();
         report
     }
+}
+
+fn queues_of(subscribers: &[Arc<SharedSubscriber>]) -> Vec<QueueName> {
+    subscribers.iter().map(|subscriber| subscriber.queue.clone()).collect()
 }
 
 async fn drain(subscribers: &[Arc<SharedSubscriber>]) -> Vec<Result<()>> {

@@ -45,12 +45,13 @@ pub(super) async fn batches_in_flight_are_stored_once_and_in_order(world: &World
 }
 
 pub(super) async fn a_batch_is_skipped_behind_one_that_must_wait(world: &World) -> Result<()> {
-    let (bus, transport) = (world.bus().await?, world.transport().await?);
-    bus.queue("narrow").bind("a").capacity(2).overflow(Overflow::Wait).declare().await?;
-    bus.queue("wide").bind("a").declare().await?;
+    let (bus, (transport, wide)) = (world.bus().await?, world.transport_and_queue().await?);
+    let (narrow, wide) = ("q", wide.as_str());
+    bus.queue(narrow).bind("a").capacity(2).overflow(Overflow::Wait).declare().await?;
+    bus.queue(wide).bind("a").declare().await?;
     let refused = transport.publish(&batch(1, None, 0..3)?).await?;
     assert_eq!(refused.iter().map(|it| it.full.len()).collect::<Vec<_>>(), [0, 0, 1]);
-    bus.purge("narrow").await?;
+    bus.purge(narrow).await?;
     if transport.capabilities().contains(Capability::Pipelining) {
         for sequence in [2, 3] {
             let behind = batch(sequence, Some(sequence - 1), 3..4)?;
@@ -58,7 +59,7 @@ pub(super) async fn a_batch_is_skipped_behind_one_that_must_wait(world: &World) 
         }
     }
     transport.publish(&batch(4, None, 4..5)?).await?;
-    assert_eq!(waiting(&bus, "narrow").await?, [4]);
-    assert_eq!(waiting(&bus, "wide").await?, [0, 1, 2, 4]);
+    assert_eq!(waiting(&bus, narrow).await?, [4]);
+    assert_eq!(waiting(&bus, wide).await?, [0, 1, 2, 4]);
     transport.close().await
 }

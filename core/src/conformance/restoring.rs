@@ -1,5 +1,7 @@
 //! What a backend does for clients that restore their queues. Without that capability, the bus never asks.
 
+use futures::future::try_join_all;
+
 use super::world::*;
 use crate::{
     ErrorKind, Result,
@@ -8,21 +10,25 @@ use crate::{
 
 pub(super) async fn a_client_that_restores_its_queues_holds_publishes(world: &World) -> Result<()> {
     let (patient, hasty) = (world.bus().await?, world.bus_with("timeout=1s").await?);
-    let restorer = world.transport().await?;
-    if restorer.capabilities().contains(Capability::Restoring) {
-        restorer.manage(&Command::Restoring(true)).await?;
+    let restorer = world.transports().await?;
+    let hold = async |on| {
+        let command = Command::Restoring(on);
+        try_join_all(restorer.iter().map(|shard| shard.manage(&command))).await
+    };
+    if restorer[0].capabilities().contains(Capability::Restoring) {
+        hold(true).await?;
         let error =
             refusal(hasty.publish("a", &0).await, ErrorKind::Timeout, "restore their queues");
         assert!(!error.may_be_stored());
         let restore = async {
             patient.queue("q").bind("a").declare().await?;
-            restorer.manage(&Command::Restoring(false)).await
+            hold(false).await
         };
         let (receipt, _) = futures::try_join!(patient.publish("a", &1), restore)?;
         assert_eq!((receipt.queues(), waiting(&patient, "q").await?), (1, vec![1]));
-        restorer.manage(&Command::Restoring(true)).await?;
+        hold(true).await?;
     }
-    restorer.close().await?;
+    try_join_all(restorer.iter().map(|shard| shard.close())).await?;
     assert_eq!(patient.publish("b", &2).await?.queues(), 0);
     Ok(())
 }

@@ -2,14 +2,15 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, future::try_join_all};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::Backend;
 use crate::{
-    Bus, Error, ErrorKind, Event, Events, HandlerResult, Message, QueueBuilder, QueueStats, Result,
-    Retry, Subscription,
+    Bus, Error, ErrorKind, Event, Events, HandlerResult, Message, QueueBuilder, QueueName,
+    QueueStats, Result, Retry, Subscription,
+    shards::shard_of,
     transport::{Capability, Transport},
 };
 
@@ -38,9 +39,32 @@ impl World {
         Self { backend, exchanges, buses: Mutex::default() }
     }
 
-    /// A new client, without a bus.
-    pub(super) async fn transport(&self) -> Result<Box<dyn Transport>> {
+    async fn connect(&self) -> Result<Box<dyn Transport>> {
         self.backend.connect(&format!("exchange={}", self.exchanges[0])).await
+    }
+
+    /// A new client, without a bus: a transport for each shard.
+    pub(super) async fn transports(&self) -> Result<Vec<Box<dyn Transport>>> {
+        let mut first = self.connect().await?;
+        let others = first.take_shards().map(|shards| shards.others);
+        Ok([first].into_iter().chain(others.into_iter().flatten()).collect())
+    }
+
+    /// A new client of the shard that has the queue `q`, and the name of another queue there.
+    pub(super) async fn transport_and_queue(&self) -> Result<(Box<dyn Transport>, QueueName)> {
+        let mut all = self.transports().await?;
+        let (count, mut names) = (all.len(), (0..).map(|n| QueueName::new(&format!("r{n}"))));
+        let shard = shard_of(&"q".parse()?, count);
+        let is_beside =
+            |name: &Result<_>| name.as_ref().is_ok_and(|it| shard_of(it, count) == shard);
+        let transport = all.swap_remove(shard);
+        try_join_all(all.iter().map(|other| other.close())).await?;
+        Ok((transport, names.find(is_beside).expect("names do not run out")?))
+    }
+
+    /// A new client of the shard that has the queue `q`.
+    pub(super) async fn transport(&self) -> Result<Box<dyn Transport>> {
+        self.transport_and_queue().await.map(|(transport, _)| transport)
     }
 
     pub(super) async fn has(&self, capability: Capability) -> Result<bool> {
@@ -51,7 +75,7 @@ impl World {
 
     /// A new client.
     pub(super) async fn bus(&self) -> Result<Bus> {
-        self.transport().await.map(|transport| self.keep(transport))
+        self.connect().await.map(|transport| self.keep(transport))
     }
 
     /// A new client with more URL options.
@@ -91,7 +115,7 @@ impl World {
 
     async fn shut_down(&self) -> Result<()> {
         let buses = std::mem::take(&mut *self.buses.lock());
-        futures::future::try_join_all(buses.iter().map(|bus| bus.shutdown(Duration::ZERO))).await?;
+        try_join_all(buses.iter().map(|bus| bus.shutdown(Duration::ZERO))).await?;
         Ok(())
     }
 

@@ -78,6 +78,8 @@ enum Stage {
 /// Decides when to reconnect, and what to restore.
 #[derive(Debug)]
 pub struct Connection {
+    /// For its events.
+    pub(crate) shard: usize,
     status: Status,
     stage: Stage,
     /// The current connection, or what is known so far of the next.
@@ -101,6 +103,7 @@ impl Connection {
         // An attempt that meets silence must leave time for another before the session lapses.
         let attempt_limit = (settings.liveness() / 4).clamp(SHORTEST_ATTEMPT, LONGEST_ATTEMPT);
         Self {
+            shard: 0,
             status: Status::Up(Arc::new(connected.clone())),
             stage: Stage::Up { since: now },
             connected,
@@ -152,7 +155,8 @@ impl Connection {
             self.failures = 0;
         }
         self.attempt_limit = self.first_attempt_limit;
-        self.notices.push(Notice::Event(Event::Disconnected { cause: cause.clone() }));
+        self.notices
+            .push(Notice::Event(Event::Disconnected { cause: cause.clone(), shard: self.shard }));
         self.pause(now, cause);
     }
 
@@ -254,15 +258,17 @@ impl Connection {
         self.connected.session += u64::from(found != Reconnection::Resumed);
         match found {
             Reconnection::Resumed => {}
-            Reconnection::Lapsed => self.notices.push(Notice::Event(Event::Lapsed)),
+            Reconnection::Lapsed => {
+                self.notices.push(Notice::Event(Event::Lapsed { shard: self.shard }))
+            }
             Reconnection::StateLost => {
                 self.connected.epoch += 1;
                 self.connected.state_lost = Some(now);
                 self.connected.publishes_held_until = Some(now + limits::TIME_TO_RETURN);
-                self.notices.push(Notice::Event(Event::StateLost));
+                self.notices.push(Notice::Event(Event::StateLost { shard: self.shard }));
             }
         }
-        self.notices.push(Notice::Event(Event::Reconnected));
+        self.notices.push(Notice::Event(Event::Reconnected { shard: self.shard }));
         self.stage = Stage::Up { since: now };
         self.status = Status::Up(Arc::new(self.connected.clone()));
     }

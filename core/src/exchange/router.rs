@@ -48,6 +48,11 @@ impl<Q> Target<Q> {
         &self.spec
     }
 
+    fn route(&self, topic: &Topic, role: Role) -> Route {
+        let matching = self.spec.bindings.iter().filter(|pattern| pattern.matches(topic));
+        Route { queue: self.name.clone(), bindings: matching.cloned().collect(), role, shard: None }
+    }
+
     pub(super) fn spec_and_state(&mut self) -> (&QueueSpec, &mut Q) {
         (&self.spec, &mut self.state)
     }
@@ -157,15 +162,22 @@ impl<Q> Router<Q> {
     /// The queues and bindings that a publish to `topic` would reach, in order of name.
     pub fn explain(&mut self, topic: &Topic) -> Vec<Route> {
         let mut routes = Vec::new();
-        self.route_topic(topic, |target, role| {
-            let matching = target.spec.bindings.iter().filter(|pattern| pattern.matches(topic));
-            routes.push(Route {
-                queue: target.name.clone(),
-                bindings: matching.cloned().collect(),
-                role,
-            });
-        });
+        self.route_topic(topic, |target, role| routes.push(target.route(topic, role)));
         routes.sort_by(|a, b| a.queue.cmp(&b.queue));
+        routes
+    }
+
+    /// The observers and catchers that it would reach if no other queue were bound for it.
+    pub(crate) fn explain_as_unrouted(&mut self, topic: &Topic) -> Vec<Route> {
+        let mut routes = self.explain(topic);
+        if routes.iter().any(|route| route.role == Role::Bound) {
+            let catchers = self.catchers.iter().map(|&slot| &self.queues[slot]);
+            let others = catchers.filter(|it| routes.iter().all(|route| route.queue != it.name));
+            let role =
+                |it: &Target<Q>| if it.spec.observer() { Role::Observer } else { Role::Catcher };
+            routes.extend(Vec::from_iter(others.map(|it| it.route(topic, role(it)))));
+            routes.retain(|route| route.role != Role::Bound);
+        }
         routes
     }
 

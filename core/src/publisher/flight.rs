@@ -140,7 +140,7 @@ impl<C: Caller> Publisher<C> {
         }
         self.answers.reserve(publishes.len());
         for (publish, routing) in publishes.into_iter().zip(routings) {
-            self.remarks.note(now, &publish.request.publication, &routing);
+            self.remarks.note(now, &publish, &routing);
             if let Some(mut refused) = publish.conclude(routing, &mut self.answers) {
                 refused.began = self.progress.map_or(refused.began, |last| last.max(refused.began));
                 self.waiting.push(refused);

@@ -9,6 +9,7 @@ mod flight;
 mod pending;
 mod remarks;
 mod request;
+mod sharded;
 #[cfg(test)]
 mod tests;
 mod unsent;
@@ -25,6 +26,7 @@ pub use pending::Caller;
 use pending::{Answers, Expiry, PendingPublish};
 use remarks::Remarks;
 pub use request::PublishRequest;
+pub(crate) use sharded::{CheckStep, Publishers};
 use unsent::{BatchSize, Unsent};
 use waiting::Waiting;
 
@@ -156,8 +158,8 @@ impl<C: Caller> Publisher<C> {
         routing: Routing,
         caller: C,
     ) -> bool {
-        self.remarks.note(now, &request.publication, &routing);
         let publish = PendingPublish::new(request, now, caller);
+        self.remarks.note(now, &publish, &routing);
         match (publish.conclude(routing, &mut self.answers), &self.closure) {
             (None, _) => return false,
             (Some(mut refused), Some(cause)) => refused.fail(cause, &mut self.answers),
@@ -250,6 +252,10 @@ impl<C: Caller> Publisher<C> {
     /// How many publishes have reached no queue, not even one for unrouted messages.
     pub fn unrouted(&self) -> u64 {
         self.remarks.unrouted
+    }
+
+    fn has_output(&self) -> bool {
+        !(self.answers.is_empty() && self.remarks.notices.is_empty())
     }
 
     pub fn take_answers(&mut self) -> Answers<C> {

@@ -14,6 +14,11 @@ use crate::{
 pub trait Caller {
     /// Whether it has stopped waiting.
     fn has_left(&self) -> bool;
+
+    /// Whether it waits for one shard's part of a publish. It is then told just what that shard did.
+    fn is_part(&self) -> bool {
+        false
+    }
 }
 
 /// Answers for the driver to pass on.
@@ -26,6 +31,8 @@ pub(super) struct PendingPublish<C> {
     pub(super) began: Instant,
     /// `None` once it is answered.
     caller: Option<C>,
+    /// See [`Caller::is_part`].
+    pub(super) is_part: bool,
     /// Whether it is with the backend now.
     pub(super) in_flight: bool,
     /// Whether it was in flight when the backend lost its state, so that no later answer covers it.
@@ -44,8 +51,16 @@ struct Wait {
 
 impl<C: Caller> PendingPublish<C> {
     pub(super) fn new(request: PublishRequest, began: Instant, caller: C) -> Self {
-        let caller = Some(caller);
-        Self { request, began, caller, in_flight: false, was_in_lost_state: false, wait: None }
+        let (is_part, caller) = (caller.is_part(), Some(caller));
+        Self {
+            request,
+            began,
+            caller,
+            is_part,
+            in_flight: false,
+            was_in_lost_state: false,
+            wait: None,
+        }
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -81,6 +96,12 @@ impl<C: Caller> PendingPublish<C> {
             self.wait = Some(Box::new(Wait { routing, deleted: None }));
             return Some(self).filter(Self::is_unanswered);
         }
+        if self.is_part {
+            let routing = Routing { was_in_lost_state: self.was_in_lost_state, ..routing };
+            answers
+                .push((self.caller?, Ok(Receipt::new(self.request.publication.message, routing))));
+            return None;
+        }
         let mark =
             |error: Error| if self.was_in_lost_state { error.perhaps_stored() } else { error };
         answers.push((self.caller?, self.request.answer(routing).map_err(mark)));
@@ -112,6 +133,12 @@ impl<C: Caller> PendingPublish<C> {
         }
     }
 
+    /// Fails it, with a receipt for what some queues did.
+    pub(super) fn fail_with(&mut self, routing: Routing, cause: &Error, answers: &mut Answers<C>) {
+        self.wait = Some(Box::new(Wait { routing, deleted: None }));
+        self.fail(cause, answers);
+    }
+
     /// Fails it. It may be stored if it is in flight, or if `cause` says so.
     pub(super) fn fail(&mut self, cause: &Error, answers: &mut Answers<C>) {
         let Some(caller) = self.caller.take() else { return };
@@ -124,12 +151,13 @@ impl<C: Caller> PendingPublish<C> {
             Some(receipt) if receipt.is_anywhere() => "the other queues have the message",
             _ => "the message was not stored",
         };
-        let mut error = cause.reworded(format!("{cause}; {fate}"));
+        let text = if self.is_part { cause.to_string() } else { format!("{cause}; {fate}") };
+        let mut error = cause.reworded(text);
         if may_be_stored {
             error = error.perhaps_stored();
         }
         if let Some(receipt) = receipt {
-            error = error.with_receipt(receipt);
+            error = if self.is_part { error.attach(receipt) } else { error.with_receipt(receipt) };
         }
         answers.push((caller, Err(error)));
     }

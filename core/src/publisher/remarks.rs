@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::pending::PendingPublish;
 use crate::{
     Event,
     notice::Notice,
@@ -22,14 +23,11 @@ pub(super) struct Remarks {
 
 impl Remarks {
     /// Looks at the backend's first answer for a message.
-    pub(super) fn note(&mut self, now: Instant, publication: &Publication, routing: &Routing) {
+    pub(super) fn note<C>(&mut self, now: Instant, publish: &PendingPublish<C>, routing: &Routing) {
+        let publication = &publish.request.publication;
         let topic = || publication.message.topic().clone();
-        if routing.matched == 0 && publication.queue.is_none() {
-            let caught = routing.catchers > 0;
-            self.unrouted += u64::from(!caught);
-            if let Some(skipped) = self.unrouted_log.admit(now) {
-                self.notices.push(Notice::Unrouted { topic: topic(), caught, skipped });
-            }
+        if !publish.is_part {
+            self.note_if_unrouted(now, publication, routing);
         }
         for full in &routing.full {
             let overflow = full.overflow;
@@ -40,6 +38,21 @@ impl Remarks {
             if self.overflow_events.admit(now, &full.queue) {
                 let event = Event::Overflow { queue: full.queue.clone(), overflow, topic: topic() };
                 self.notices.push(Notice::Event(event));
+            }
+        }
+    }
+
+    pub(super) fn note_if_unrouted(
+        &mut self,
+        now: Instant,
+        publication: &Publication,
+        routing: &Routing,
+    ) {
+        if routing.matched == 0 && publication.queue.is_none() {
+            let (topic, caught) = (publication.message.topic(), routing.catchers > 0);
+            self.unrouted += u64::from(!caught);
+            if let Some(skipped) = self.unrouted_log.admit(now) {
+                self.notices.push(Notice::Unrouted { topic: topic.clone(), caught, skipped });
             }
         }
     }

@@ -149,6 +149,13 @@ impl<C: Caller> Unsent<C> {
         (batch, bytes)
     }
 
+    /// Takes all: the single publishes, and those of each bulk call.
+    pub(super) fn take_calls(&mut self) -> (Line<C>, VecDeque<Line<C>>) {
+        let Self { mut returned, mut single, bulk, .. } = std::mem::take(self);
+        returned.append(&mut single);
+        (returned, bulk)
+    }
+
     /// Forgets the oldest for as long as they are withdrawn, so that those do not pile up.
     pub(super) fn forget_withdrawn(&mut self) {
         for line in [&mut self.returned, &mut self.single] {

@@ -114,6 +114,12 @@ pub trait Transport: Send + Sync + 'static {
         false
     }
 
+    /// The rest of the exchange, if this is only its shard 0. A bus calls this first, and once.
+    #[doc(hidden)]
+    fn take_shards(&mut self) -> Option<crate::shards::Shards> {
+        None
+    }
+
     /// When a request that had to wait for the link last moved on. A publish does not time out
     /// while it is being sent.
     fn last_upload(&self) -> Option<Instant> {

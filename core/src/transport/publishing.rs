@@ -86,6 +86,9 @@ pub struct Routing {
     /// Whether it was stored at once, and its queues could take a long turn of such publishes.
     #[serde(skip)]
     pub(crate) has_ample_room: bool,
+    /// For one shard's part of a publish: whether it was in flight when that shard lost its state.
+    #[serde(skip)]
+    pub(crate) was_in_lost_state: bool,
 }
 
 impl Routing {

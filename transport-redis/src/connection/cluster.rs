@@ -8,6 +8,7 @@ use redis::{Value, from_redis_value_ref};
 
 use super::{
     node::{ANSWER_TIME, Node, best_error, no_listener},
+    socket::Socket,
     timeout::within,
 };
 
@@ -16,6 +17,7 @@ const HEAD_START: Duration = Duration::from_millis(100);
 /// How many nodes are remembered beside those in the URL.
 const REMEMBERED: usize = 16;
 
+#[derive(Clone)]
 pub(crate) struct Cluster {
     seeds: Vec<Node>,
     /// From the last answer, so that the cluster is found when the nodes in the URL are gone.
@@ -24,8 +26,31 @@ pub(crate) struct Cluster {
     attempts: usize,
 }
 
+/// Which node has which slots, as one node sees it.
+pub(crate) struct SlotMap {
+    pub(crate) asked: Node,
+    pub(crate) socket: Socket,
+    /// Of the key that was asked about.
+    pub(crate) slot: u16,
+    ranges: Vec<SlotRange>,
+}
+
+impl SlotMap {
+    pub(crate) fn master(&self, slot: u16) -> Result<&Node> {
+        let range = self.ranges.iter().find(|range| range.slots.contains(&slot));
+        range.and_then(|range| range.nodes.first()).ok_or_else(|| {
+            let message = format!(
+                "Redis at {} knows no node for slot {slot}; check the cluster with \
+                 `redis-cli --cluster check`",
+                self.asked.name
+            );
+            Error::new(ErrorKind::Disconnected, message)
+        })
+    }
+}
+
 /// A row of `CLUSTER SLOTS`.
-struct Shard {
+struct SlotRange {
     slots: std::ops::RangeInclusive<u16>,
     /// The master first.
     nodes: Vec<Node>,
@@ -37,6 +62,12 @@ impl Cluster {
     }
 
     pub(crate) async fn locate(&mut self, key: &str) -> Result<Node> {
+        let map = self.map(key).await?;
+        map.master(map.slot).cloned()
+    }
+
+    /// From the first node that knows a master for `key`.
+    pub(crate) async fn map(&mut self, key: &str) -> Result<SlotMap> {
         let mut known: Vec<_> = self.seeds.iter().chain(&self.others).cloned().collect();
         let first = self.attempts.checked_rem(known.len()).unwrap_or_default();
         known.rotate_left(first);
@@ -50,9 +81,9 @@ impl Cluster {
         let mut failures = Vec::new();
         while let Some(answer) = answers.next().await {
             match answer {
-                Ok((master, shards)) => {
-                    self.remember(shards);
-                    return Ok(master);
+                Ok(map) => {
+                    self.remember(&map);
+                    return Ok(map);
                 }
                 Err(failure) => failures.push(failure),
             }
@@ -60,19 +91,18 @@ impl Cluster {
         Err(best_error(failures))
     }
 
-    fn remember(&mut self, shards: Vec<Shard>) {
+    fn remember(&mut self, map: &SlotMap) {
         self.others.clear();
-        for node in shards.into_iter().flat_map(|shard| shard.nodes) {
+        for node in map.ranges.iter().flat_map(|range| &range.nodes) {
             let is_known = self.seeds.iter().chain(&self.others).any(|it| it.name == node.name);
             if !is_known && self.others.len() < REMEMBERED {
-                self.others.push(node);
+                self.others.push(node.clone());
             }
         }
     }
 }
 
-/// Returns the master of `key`, and the whole cluster, as `node` sees them.
-async fn ask(node: &Node, key: &str) -> Result<(Node, Vec<Shard>)> {
+async fn ask(node: &Node, key: &str) -> Result<SlotMap> {
     let mut connection = node.connect(no_listener).await?;
     node.check(&mut connection).await?;
     let slot = redis::cmd("CLUSTER").arg("KEYSLOT").arg(key).query_async(&mut *connection).await;
@@ -80,20 +110,13 @@ async fn ask(node: &Node, key: &str) -> Result<(Node, Vec<Shard>)> {
     let rows = redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut *connection).await;
     let rows: Vec<Vec<Value>> = rows.map_err(|error| node.explain(&error))?;
 
-    let shards: Vec<_> = rows.iter().filter_map(|row| read_shard(row, node)).collect();
-    let shard = shards.iter().find(|shard| shard.slots.contains(&slot));
-    let Some(master) = shard.and_then(|shard| shard.nodes.first()).cloned() else {
-        let message = format!(
-            "Redis at {} knows no node for slot {slot}; check the cluster with \
-             `redis-cli --cluster check`",
-            node.name
-        );
-        return Err(Error::new(ErrorKind::Disconnected, message));
-    };
-    Ok((master, shards))
+    let ranges = rows.iter().filter_map(|row| read_range(row, node)).collect();
+    let map = SlotMap { asked: node.clone(), socket: connection, slot, ranges };
+    map.master(slot)?;
+    Ok(map)
 }
 
-fn read_shard(row: &[Value], asked: &Node) -> Option<Shard> {
+fn read_range(row: &[Value], asked: &Node) -> Option<SlotRange> {
     let [first, last, nodes @ ..] = row else { return None };
     let read_node = |node: &Value| {
         let [host, port, ..] = node.as_sequence()? else { return None };
@@ -103,5 +126,5 @@ fn read_shard(row: &[Value], asked: &Node) -> Option<Shard> {
         Some(asked.at(host, from_redis_value_ref(port).ok()?))
     };
     let slots = from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?;
-    Some(Shard { slots, nodes: nodes.iter().map_while(read_node).collect() })
+    Some(SlotRange { slots, nodes: nodes.iter().map_while(read_node).collect() })
 }

@@ -6,14 +6,18 @@ use dotroute_core::{Error, Result};
 
 use super::{cluster::Cluster, node::Node, sentinel::Sentinels};
 
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     pub(crate) topology: Topology,
     /// The hosts and ports in the URL, or the socket's path: no secret.
     pub(crate) name: Arc<str>,
     /// How many replicas must hold a publish.
     pub(crate) replicas: u16,
+    /// How many shards the URL says that the exchange has.
+    pub(crate) shards: Option<usize>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Topology {
     Single(Node),
     Sentinel(Sentinels),

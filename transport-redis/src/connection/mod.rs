@@ -3,18 +3,19 @@
 //! The modules here find that server, and keep the client's session alive on it.
 
 mod call;
-mod cluster;
-mod endpoint;
+pub(crate) mod cluster;
+pub(crate) mod endpoint;
 mod inbox;
+mod link;
 mod liveness;
-mod node;
+pub(crate) mod node;
 mod refusal;
 mod replicas;
 mod sentinel;
 pub(crate) mod session;
 mod signals;
 mod socket;
-mod timeout;
+pub(crate) mod timeout;
 mod tls;
 pub(crate) mod url;
 
@@ -29,6 +30,7 @@ use std::{
 use call::{Call, ScriptLoads};
 use dotroute_core::{Error, ErrorKind, QueueName, Result, transport::background};
 pub(crate) use inbox::Inbox;
+pub(crate) use link::Link;
 use redis::{Pipeline, RedisError, Value};
 use tokio::time::timeout;
 
@@ -58,10 +60,19 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub(crate) fn new(exchange: &str) -> Self {
+    /// For the shard with this `tag`.
+    pub(crate) fn new(exchange: &str, tag: u32) -> Self {
+        Self { prefix: Self::prefix(exchange, tag), client: random_id(), connection: 0 }
+    }
+
+    fn prefix(exchange: &str, tag: u32) -> String {
         // Escaped, so that no name can end the hash tag or reach into another exchange.
         let exchange: String = form_urlencoded::byte_serialize(exchange.as_bytes()).collect();
-        Self { prefix: format!("dotroute:{{{exchange}:0}}:"), client: random_id(), connection: 0 }
+        format!("dotroute:{{{exchange}:{tag}}}:")
+    }
+
+    pub(crate) fn meta_key(exchange: &str, tag: u32) -> String {
+        Self::prefix(exchange, tag) + "meta"
     }
 
     fn key(&self, name: &str) -> String {
@@ -98,6 +109,8 @@ pub(crate) struct Connection {
     steps: AtomicU64,
     /// False if Redis took no writes when this connected. It can then only read.
     has_session: AtomicBool,
+    /// Whether its shard's copies of the bindings have been brought up to date since it was made.
+    pub(crate) has_all_bindings: AtomicBool,
     /// The longest command that the server is known to take.
     taken_bytes: AtomicUsize,
     last_upload: LastUpload,
@@ -129,7 +142,7 @@ impl Connection {
         if let Some(replicas) = &replicas {
             replicas.check(&endpoint).await?;
         }
-        let (steps, loads) = Default::default();
+        let (steps, loads, has_all_bindings) = Default::default();
         let (has_session, taken_bytes) = (true.into(), ALWAYS_TAKEN_BYTES.into());
         let connection = Self {
             caller,
@@ -141,6 +154,7 @@ impl Connection {
             signals,
             steps,
             has_session,
+            has_all_bindings,
             taken_bytes,
             last_upload,
             loads,

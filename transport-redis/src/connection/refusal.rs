@@ -51,6 +51,13 @@ fn describe(error: &RedisError, endpoint: &str, queue: Option<&QueueName>) -> Er
                  knows none past {LATEST_FORMAT}; upgrade dotroute, or use another exchange"
             ),
         ),
+        (Some("SHARDS"), _) => {
+            let message = format!(
+                "the exchange in Redis at {endpoint} has another list of shards than this client; if it \
+                 was made anew after lost state, stop the clients of one of the two and delete its keys"
+            );
+            (InvalidInput, message)
+        }
         (Some("OLDCLIENT"), _) => (
             Unsupported,
             format!(

@@ -14,7 +14,7 @@ use super::{
     Caller, Connection, Listening, endpoint::Endpoint, liveness::Liveness, node::Server, random_id,
     timeout::within,
 };
-use crate::lua;
+use crate::{lua, shards::layout::Layout};
 
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
@@ -22,6 +22,7 @@ const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
 pub(crate) struct Session {
     endpoint: Endpoint,
     caller: Caller,
+    layout: Layout,
     liveness: Liveness,
     /// `None` until it has begun.
     epoch: Option<String>,
@@ -36,31 +37,32 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn begin(
+    /// One that has yet to begin, on this shard.
+    pub(crate) fn new(
         endpoint: Endpoint,
         settings: &Settings,
-    ) -> Result<(Self, Connection)> {
-        let name = Arc::clone(&endpoint.name);
-        let mut session = Self {
+        layout: Layout,
+        shard: usize,
+    ) -> Self {
+        Self {
             endpoint,
-            caller: Caller::new(settings.exchange()),
+            caller: Caller::new(settings.exchange(), layout.0[shard]),
+            layout,
             liveness: Liveness::new(settings),
             epoch: None,
             seen: (0, 0, 0),
             server: Server::default(),
             ended: None,
             ended_in: None,
-        };
-        let (connection, _) = within(LONGEST_ATTEMPT, &name, session.connect()).await?;
-        Ok((session, connection))
+        }
     }
 
-    /// Replaces `old`, and says what survived.
+    /// Connects in place of `old`, if there was one, and says what survived.
     pub(crate) async fn reconnect(
         &mut self,
-        old: &Connection,
+        old: Option<&Connection>,
     ) -> Result<(Connection, Reconnection)> {
-        if old.number() > 0 {
+        if let Some(old) = old.filter(|old| old.number() > 0) {
             self.seen = (old.steps(), old.number(), old.signals.handouts());
         }
         within(LONGEST_ATTEMPT, &Arc::clone(&self.endpoint.name), self.connect()).await
@@ -102,7 +104,7 @@ impl Session {
             end(connection, false).await?;
         }
         let call = self.liveness.add_times(connection.call(&lua::BEGIN_SESSION));
-        let epoch: String = call.arg(random_id()).run().await?;
+        let epoch: String = call.arg(random_id()).arg(self.layout.text()).run().await?;
         if self.epoch.replace(epoch.clone()).is_some_and(|last| last != epoch) {
             self.ended = Some(Reconnection::StateLost);
         }

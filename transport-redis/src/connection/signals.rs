@@ -93,6 +93,10 @@ impl Signals {
         _ = self.loss.set(cause);
     }
 
+    pub(crate) fn loss(&self) -> Option<Error> {
+        self.loss.get().cloned()
+    }
+
     pub(crate) async fn lost(&self) -> Error {
         self.loss.wait().await.clone()
     }

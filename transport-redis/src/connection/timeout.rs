@@ -5,7 +5,7 @@ use std::time::Duration;
 use dotroute_core::{Error, ErrorKind, Result};
 
 /// Gives up on `work` after `limit`, as on a lost connection.
-pub(super) async fn within<T>(
+pub(crate) async fn within<T>(
     limit: Duration,
     endpoint: &str,
     work: impl Future<Output = Result<T>>,

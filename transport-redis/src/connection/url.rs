@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dotroute_core::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Result, limits,
     transport::{Address, Settings},
 };
 use percent_encoding::percent_decode_str;
@@ -37,7 +37,7 @@ pub(crate) fn parse(url: &str) -> Result<(Endpoint, Settings)> {
             "[USER:PASSWORD@]HOST:PORT,HOST:PORT/MASTER_NAME[/DB]",
         ),
         "redis+cluster" | "rediss+cluster" => {
-            (Url::cluster, &[], "[USER:PASSWORD@]HOST:PORT,HOST:PORT")
+            (Url::cluster, &["shards"], "[USER:PASSWORD@]HOST:PORT,HOST:PORT")
         }
         _ => {
             let message = format!(
@@ -57,7 +57,15 @@ pub(crate) fn parse(url: &str) -> Result<(Endpoint, Settings)> {
     let replicas = url.address.option("replicas").map_or(Ok(0), str::parse).map_err(|_| {
         Error::new(ErrorKind::InvalidInput, "`replicas` takes a count, as in replicas=1")
     })?;
-    Ok((Endpoint { topology, name, replicas }, url.address.settings().clone()))
+    let shards = url.address.option("shards").map(|count| {
+        count.parse().ok().filter(|count| (1..=limits::SHARDS).contains(count)).ok_or_else(|| {
+            let message =
+                format!("`shards` takes a count from 1 to {}, as in shards=6", limits::SHARDS);
+            Error::new(ErrorKind::InvalidInput, message)
+        })
+    });
+    let shards = shards.transpose()?;
+    Ok((Endpoint { topology, name, replicas, shards }, url.address.settings().clone()))
 }
 
 struct Url {
@@ -241,6 +249,8 @@ mod tests {
             ("redis+cluster://a/3", "only database 0"),
             ("redis+sentinel://a,b/", "MASTER_NAME"),
             ("redis://a?replicas=all", "replicas=1"),
+            ("redis+cluster://a?shards=0", "1 to 128"),
+            ("redis+cluster://a?shards=129", "shards=6"),
             ("redis://a?ca=ca.pem", "rediss://"),
             ("rediss://a?key=a.key", "both"),
             ("rediss+unix:///a", "does not speak"),

@@ -106,12 +106,14 @@ scripts! {
     HEARTBEAT = "heartbeat.lua", ALWAYS,
         [pack, queue, waking, dead_letters, consumer, settling, catalog, deleting, session, repairing],
         timing[timers, schedule, expiry, advancing, clearing], lanes[ready, serving];
-    RESTORING = "restoring.lua", ALWAYS, [];
+    RESTORING = "restoring.lua", ALWAYS, [restoring];
     SPECS = "specs.lua", READS, [catalog];
     SET_SPEC = "set_spec.lua", ALWAYS, [pack, queue, waking, consumer, settling, catalog, deleting, repairing],
         timing[upgrading, timers], lanes[ready, serving, pacing];
-    CHANGED_SPECS = "changed_specs.lua", READS, [catalog];
-    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, dead_letters, catalog, rerouting, offering, consumer, handing, indexes],
+    CHANGED_SPECS = "changed_specs.lua", READS, [catalog, copies, restoring];
+    SHARD_STATE = "shard_state.lua", READS, [catalog, copies, restoring];
+    COPY_BINDINGS = "copy_bindings.lua", ALWAYS, [catalog, copies];
+    PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, dead_letters, catalog, rerouting, offering, consumer, handing, indexes, restoring],
         timing[upgrading, timers, schedule, expiry, advancing, accepting], lanes[ready, serving];
     ATTACH = "attach.lua", ALWAYS, [pack, queue, waking, consumer, settling],
         timing[upgrading, timers], lanes[ready, serving];

@@ -1,10 +1,10 @@
 //! Changes a queue's spec by compare-and-set, so that core alone merges specs.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use dotroute_core::{
     Pattern, QueueName, QueueSpec, Result,
-    transport::{Capability, Declaration, queue_not_found},
+    transport::{Capability, Declaration, DeleteIf, queue_not_found},
 };
 use redis::Cmd;
 use serde_json::json;
@@ -13,53 +13,88 @@ use crate::{
     connection::Connection,
     format::spec::{Stored, parse, read},
     lua,
+    shards::{Shards, changes_routing},
 };
 
-pub(crate) async fn declare(
-    connection: &Connection,
-    declaration: &Declaration,
-) -> Result<QueueSpec> {
-    change(connection, &declaration.queue, true, |current| declaration.apply(current)).await
+/// Where a queue is.
+pub(crate) struct Home<'a> {
+    pub(crate) connection: Arc<Connection>,
+    /// If there are several: all shards, and the number of this one.
+    pub(crate) shards: Option<(&'a Shards, usize)>,
+}
+
+impl Home<'_> {
+    /// For a shard: the queue's spec as it is stored, since much depends on what changes.
+    async fn first_guess(&self, queue: &QueueName) -> Result<String> {
+        match self.shards {
+            Some(_) => {
+                self.connection.call(&lua::SET_SPEC).queue(queue).arg((false, "")).run().await
+            }
+            None => Ok(String::new()),
+        }
+    }
+
+    fn reroutes(&self, before: Option<&QueueSpec>, after: Option<&QueueSpec>) -> bool {
+        self.shards.is_some() && changes_routing(before, after)
+    }
+
+    /// Makes a change here, and then on the other shards.
+    async fn change<T>(&self, reroutes: bool, here: impl Future<Output = Result<T>>) -> Result<T> {
+        let Some((shards, number)) = self.shards else { return here.await };
+        if reroutes {
+            shards.await_all().await?;
+        }
+        let result = here.await?;
+        shards.spread(number, reroutes).await.map(|()| result)
+    }
+}
+
+pub(crate) async fn declare(home: &Home<'_>, declaration: &Declaration) -> Result<QueueSpec> {
+    change(home, &declaration.queue, true, |current| declaration.apply(current)).await
 }
 
 /// Returns whether the queue had the binding.
-pub(crate) async fn unbind(
-    connection: &Connection,
-    queue: &QueueName,
-    pattern: &Pattern,
-) -> Result<bool> {
+pub(crate) async fn unbind(home: &Home<'_>, queue: &QueueName, pattern: &Pattern) -> Result<bool> {
     let mut was_bound = false;
     let remove = |current: Option<&QueueSpec>| {
         let mut spec = current.ok_or_else(|| queue_not_found(queue))?.clone();
         was_bound = spec.bindings.remove(pattern);
         Ok(spec)
     };
-    change(connection, queue, false, remove).await.map(|_| was_bound)
+    change(home, queue, false, remove).await.map(|_| was_bound)
 }
 
 /// Returns whether that changed the queue.
-pub(crate) async fn pause(
-    connection: &Connection,
-    queue: &QueueName,
-    paused: bool,
-) -> Result<bool> {
+pub(crate) async fn pause(home: &Home<'_>, queue: &QueueName, paused: bool) -> Result<bool> {
     let mut was_paused = false;
     let set = |current: Option<&QueueSpec>| {
         let mut spec = current.ok_or_else(|| queue_not_found(queue))?.clone();
         (was_paused, spec.paused) = (spec.paused(), paused.then_some(true));
         Ok(spec)
     };
-    change(connection, queue, false, set).await.map(|_| was_paused != paused)
+    change(home, queue, false, set).await.map(|_| was_paused != paused)
 }
 
-/// The first guess is that the queue is new, which makes a subscription one round trip.
+/// Counts the messages that went with it.
+pub(crate) async fn delete(
+    home: &Home<'_>,
+    queue: &QueueName,
+    condition: Option<DeleteIf>,
+) -> Result<u64> {
+    let reroutes = home.reroutes(read(queue, &home.first_guess(queue).await?)?.as_ref(), None);
+    let conditions = condition.map(|it| (it != DeleteIf::Empty, it != DeleteIf::Unused));
+    home.change(reroutes, home.connection.call(&lua::DELETE).queue(queue).arg(conditions).run())
+        .await
+}
+
+/// Without shards the first guess is that the queue is new, which makes a subscription one round trip.
 async fn change(
-    connection: &Connection,
+    home: &Home<'_>,
     queue: &QueueName,
     owner_only: bool,
     mut apply: impl FnMut(Option<&QueueSpec>) -> Result<QueueSpec>,
 ) -> Result<QueueSpec> {
-    let mut expected = String::new();
+    let (connection, mut expected) = (&home.connection, home.first_guess(queue).await?);
     loop {
         let (current, unknown) = parse(queue, &expected)?.map(|it| (it.spec, it.unknown)).unzip();
         let result = apply(current.as_ref());
@@ -71,7 +106,8 @@ async fn change(
             call = if is_same { call.arg(&expected) } else { call.arg(json!(stored).to_string()) };
             call = call.args(|command| write(command, queue, &stored, current.as_ref()));
         }
-        let found: String = call.run().await?;
+        let reroutes = result.as_ref().is_ok_and(|it| home.reroutes(current.as_ref(), Some(it)));
+        let found: String = home.change(reroutes, call.run()).await?;
         if found == expected {
             return result;
         }

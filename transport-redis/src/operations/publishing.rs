@@ -56,11 +56,15 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
+    pub(crate) fn new(is_shard: bool) -> Self {
+        Self { catalog: Mutex::new(Catalog { is_shard, ..Catalog::default() }), ..Self::default() }
+    }
+
     pub(crate) async fn publish(
         &self,
         connection: &Connection,
         batch: &Batch,
-        topics: &TopicReporter,
+        topics: Option<&TopicReporter>,
     ) -> Result<Vec<Routing>> {
         let is_repeat = self.sent.fetch_max(batch.sequence, Ordering::Relaxed) >= batch.sequence;
         let (mut turn, mut progress) = (Some(self.turn.lock().await), Progress::default());
@@ -72,7 +76,7 @@ impl Publisher {
         let routings = stored
             .map_err(|error| if is_in_doubt(&error) { error.perhaps_stored() } else { error })?;
         if !routings.is_empty() {
-            topics.count(batch, &routings);
+            topics.inspect(|topics| topics.count(batch, &routings));
             connection.await_replicas().await?;
         }
         Ok(routings)

@@ -55,6 +55,13 @@ impl TopicReporter {
         }
     }
 
+    /// Counts publishes, each with whether it was unrouted.
+    pub(crate) fn count_each(&self, publishes: &[(Topic, bool)]) {
+        let mut counted = self.counted.lock();
+        counted.batches += 1;
+        publishes.iter().for_each(|(topic, is_unrouted)| counted.counts.count(topic, *is_unrouted));
+    }
+
     /// Returns once Redis has all that was counted before.
     pub(crate) async fn report(&self, connection: &Connection) -> Result<()> {
         let mut reports = self.reports.lock().await;

@@ -21,7 +21,7 @@ fn the_conformance_suite_passes() -> Result<()> {
         // A master that is only busy is not to be replaced.
         node.call::<()>(&["CONFIG", "SET", "cluster-node-timeout", "60000"])?;
     }
-    run_scenarios(&cluster.url(""), 0)
+    run_scenarios(&cluster.url(""), Some(0))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

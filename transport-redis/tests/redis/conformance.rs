@@ -54,10 +54,10 @@ fn delete_keys(url: &str, exchange: &str) -> redis::RedisResult<()> {
 
 /// Runs the suite as one test, so that a set-up of many servers starts once and is always stopped.
 ///
-/// With `DOTROUTE_SHARE_SCENARIOS`, each of the three set-ups takes only its `third`.
-pub(crate) fn run_scenarios(url: &str, third: usize) -> anyhow::Result<()> {
+/// With `DOTROUTE_SHARE_SCENARIOS`, a set-up that has a `third` takes only that.
+pub(crate) fn run_scenarios(url: &str, third: Option<usize>) -> anyhow::Result<()> {
     let is_shared = std::env::var_os("DOTROUTE_SHARE_SCENARIOS").is_some();
-    let (first, step) = if is_shared { (third, 3) } else { (0, 1) };
+    let (first, step) = third.filter(|_| is_shared).map_or((0, 1), |third| (third, 3));
     let scenarios = Mutex::new(conformance::SCENARIOS[first..].iter().step_by(step));
     let failures = || {
         let fails = |scenario: &&'static str| {

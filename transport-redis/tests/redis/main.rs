@@ -19,6 +19,7 @@ mod recovery;
 mod replicas;
 mod rerouting;
 mod sentinel;
+mod shards;
 mod site;
 mod time;
 mod tls;

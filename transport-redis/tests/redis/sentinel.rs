@@ -20,7 +20,7 @@ fn the_conformance_suite_passes_with_a_replica_to_wait_for() -> Result<()> {
         let name = RedisSentinel::MASTER_NAME;
         sentinel.call::<()>(&["SENTINEL", "SET", name, "down-after-milliseconds", "60000"])?;
     }
-    run_scenarios(&setup.url("replicas=1"), 1)
+    run_scenarios(&setup.url("replicas=1"), Some(1))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

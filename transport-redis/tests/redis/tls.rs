@@ -17,7 +17,7 @@ use crate::{
 fn the_conformance_suite_passes() -> Result<()> {
     let tls = RedisTls::issue()?;
     let server = tls.server(&[])?;
-    run_scenarios(&format!("rediss://{}?{}", server.address(), tls.options()), 2)
+    run_scenarios(&format!("rediss://{}?{}", server.address(), tls.options()), Some(2))
 }
 
 #[tokio::test]

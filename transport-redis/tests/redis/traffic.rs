@@ -15,7 +15,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
-use crate::site::{JOB, JOBS, connect};
+use crate::site::{JOBS, connect};
 
 const BATCH: u32 = 20;
 
@@ -29,21 +29,28 @@ struct Progress {
 
 pub(crate) struct Traffic {
     pub(crate) consumer: Bus,
+    queue: String,
     progress: Arc<Progress>,
     publishing: JoinHandle<Result<()>>,
 }
 
 impl Traffic {
     pub(crate) async fn start(url: &str) -> Result<Self> {
+        Self::on_queue(url, JOBS).await
+    }
+
+    /// Its name is also the topic.
+    pub(crate) async fn on_queue(url: &str, queue: &str) -> Result<Self> {
         let (publisher, consumer) = (connect(url).await?, connect(url).await?);
         let progress = Arc::new(Progress::default());
         let note = async |progress: Arc<Progress>, job: Message<u32>| {
             progress.handled.lock().push(*job.body());
             HandlerResult::Ok(())
         };
-        consumer.queue(JOBS).bind(JOB).handle_with(Arc::clone(&progress), note).await?;
-        let publishing = tokio::spawn(keep_publishing(publisher, Arc::clone(&progress)));
-        let traffic = Self { consumer, progress, publishing };
+        consumer.queue(queue).bind(queue).handle_with(Arc::clone(&progress), note).await?;
+        let publishing =
+            tokio::spawn(keep_publishing(publisher, queue.to_owned(), Arc::clone(&progress)));
+        let traffic = Self { consumer, queue: queue.to_owned(), progress, publishing };
         traffic.flows().await.map(|()| traffic)
     }
 
@@ -71,16 +78,16 @@ impl Traffic {
         let handled: BTreeSet<_> = self.progress.handled.lock().iter().copied().collect();
         assert_eq!((0..confirmed).find(|number| !handled.contains(number)), None, "it was lost");
         let stats = self.consumer.stats().await?;
-        let queue = stats.queue(JOBS).context("the queue is gone")?;
+        let queue = stats.queue(&self.queue).context("the queue is gone")?;
         assert!(queue.adds_up() && queue.counters.enqueued == u64::from(confirmed), "{queue:?}");
         Ok(())
     }
 }
 
-async fn keep_publishing(bus: Bus, progress: Arc<Progress>) -> Result<()> {
+async fn keep_publishing(bus: Bus, topic: String, progress: Arc<Progress>) -> Result<()> {
     while !progress.is_over.load(Relaxed) {
         let first = progress.confirmed.load(Relaxed);
-        let publishes: Vec<_> = (first..first + BATCH).map(|it| bus.publish(JOB, &it)).collect();
+        let publishes: Vec<_> = (first..first + BATCH).map(|it| bus.publish(&topic, &it)).collect();
         for answer in futures::future::join_all(publishes).await {
             ensure!(answer?.queues() == 1, "a publish was not routed");
         }

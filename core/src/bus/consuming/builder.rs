@@ -207,7 +207,8 @@ impl QueueBuilder {
                 "`defer_undecodable` governs a consumer; remove it, or end with `handle` or `stream`",
             ));
         }
-        let (declaration, connection) = (self.declaration?, &self.bus.inner.connection);
+        let declaration = self.declaration?;
+        let connection = self.bus.inner.connections.of(&declaration.queue);
         if declaration.queue.is_private() {
             return Err(Error::invalid(
                 "a private queue needs a consumer; declare a named one with `queue(name)`",
@@ -246,15 +247,14 @@ impl QueueBuilder {
         let Self {
             bus, declaration, consumer_name, prefetch, retry, key, defers_undecodable, ..
         } = self;
-        let connection = Arc::clone(&bus.inner.connection);
-        let name =
-            consumer_name.unwrap_or_else(|| connection.transport.settings().client().to_owned());
+        let name = consumer_name.unwrap_or_else(|| bus.settings().client().to_owned());
         check_name("consumer name", &name)?;
         check_count("prefetch", prefetch)?;
         check_count("concurrency", concurrency)?;
 
         let declaration = declaration?;
         let queue = declaration.queue.clone();
+        let connection = Arc::clone(bus.inner.connections.of(&queue));
         let (named, keyed) = (!queue.is_private(), key.is_some());
         let mut declarations = vec![declaration];
         if named && keyed {

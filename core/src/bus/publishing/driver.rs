@@ -1,4 +1,4 @@
-//! The task that sends the publisher's batches.
+//! The task that sends the publisher's batches to one shard.
 
 use std::{future::poll_fn, sync::Arc, task::Poll};
 
@@ -16,17 +16,24 @@ use crate::{
 type BatchAnswer = Option<Result<Vec<Routing>>>;
 
 /// Runs until the bus is closed, and returns how many publishes that left unanswered.
-pub(in crate::bus) fn drive(publisher: Arc<SharedPublisher>) -> impl Future<Output = u64> {
+pub(in crate::bus) fn drive(
+    publisher: Arc<SharedPublisher>,
+    shard: usize,
+) -> impl Future<Output = u64> {
     // Made out here, so that it is dropped even if its task is never polled.
-    let driver = Driver(publisher);
+    let driver = Driver { publisher, shard };
     async move { driver.run().await }
 }
 
-struct Driver(Arc<SharedPublisher>);
+struct Driver {
+    publisher: Arc<SharedPublisher>,
+    shard: usize,
+}
 
 impl Driver {
     async fn run(&self) -> u64 {
-        let (publisher, connection) = (&*self.0, &*self.0.connection);
+        let (publisher, shard) = (&*self.publisher, self.shard);
+        let connection = &*publisher.connections.all()[shard];
         let mut statuses = connection.watch();
         let mut calls: Vec<(u64, BoxFuture<'_, BatchAnswer>)> = Vec::new();
         loop {
@@ -35,8 +42,8 @@ impl Driver {
             let (step, is_sent, status) = publisher.update(|machine| {
                 // Under the lock, so that no publish meets a status from before it began.
                 let status = statuses.borrow_and_update().clone();
-                uploaded.into_iter().for_each(|at| machine.uploaded(at));
-                (machine.next(now(), &status), machine.is_sent(), status)
+                uploaded.into_iter().for_each(|at| machine.uploaded(shard, at));
+                (machine.next(shard, now(), &status), machine.is_sent(), status)
             });
             if is_sent {
                 publisher.progress.notify_waiters();
@@ -48,15 +55,17 @@ impl Driver {
                     calls.push((sequence, connection.call_on(number, call).boxed()));
                 }
                 (PublisherStep::Wait(deadline), _) => {
-                    calls.retain(|&(sequence, _)| publisher.update(|it| it.is_in_flight(sequence)));
+                    calls.retain(|&(sequence, _)| {
+                        publisher.update(|it| it.is_in_flight(shard, sequence))
+                    });
                     tokio::select! {
                         biased;
                         (sequence, answer) = first_answer(&mut calls) => {
                             if let Some(answer) = answer {
-                                publisher.update(|machine| machine.answered(now(), sequence, answer));
+                                publisher.update(|machine| machine.answered(shard, now(), sequence, answer));
                             }
                         }
-                        () = publisher.wake_driver.notified() => {}
+                        () = publisher.wake_drivers[shard].notified() => {}
                         _ = statuses.changed() => {}
                         () = sleep_until_some(deadline) => {}
                     }
@@ -69,8 +78,8 @@ impl Driver {
     }
 
     fn fail_all(&self, cause: &Error) -> u64 {
-        let failed = self.0.update(|machine| machine.fail_all(cause));
-        self.0.progress.notify_waiters();
+        let failed = self.publisher.update(|machine| machine.fail_all(now(), cause));
+        self.publisher.progress.notify_waiters();
         failed
     }
 }

@@ -1,4 +1,4 @@
-//! The [`Publisher`] machine behind a lock, as publishing tasks use it.
+//! The [`Publishers`] machine behind a lock, as publishing tasks use it.
 
 use std::{
     sync::{
@@ -17,13 +17,14 @@ use super::{
     outgoing::Outgoing,
 };
 use crate::{
-    Error, QueueName, Receipt, Result,
+    Error, QueueName, Receipt, Result, Route, Topic,
     bus::{
         connection::{SharedConnection, now},
+        shards::Connections,
         signal::wait_until,
     },
     limits,
-    publisher::{PublishRequest, Publisher},
+    publisher::{PublishRequest, Publishers},
     spans::SendSpan,
     transport::Capability,
     transport::Routing,
@@ -40,51 +41,63 @@ pub(super) enum Started<'a> {
 }
 
 pub(in crate::bus) struct SharedPublisher {
+    pub(super) connections: Arc<Connections>,
+    /// The first of those.
     pub(super) connection: Arc<SharedConnection>,
-    machine: Mutex<Publisher<AnswerSender>>,
+    machine: Mutex<Publishers<AnswerSender>>,
     /// A copy of the machine's, which spares a publish in memory the lock.
     is_idle: AtomicBool,
     /// How many more publishes spend none of their task's budget. Races only move a yield.
     unbudgeted: AtomicU8,
     hooks: Hooks,
     pub(super) answers: Answers,
-    pub(super) wake_driver: Notify,
+    /// For each shard.
+    pub(super) wake_drivers: Vec<Notify>,
+    pub(super) wake_checks: Notify,
     /// Notified by the driver when the backend has seen every publish.
     pub(super) progress: Notify,
 }
 
 impl SharedPublisher {
-    pub(in crate::bus) fn new(connection: Arc<SharedConnection>) -> Self {
+    pub(in crate::bus) fn new(connections: Arc<Connections>) -> Self {
+        let (connection, shards) = (Arc::clone(connections.first()), connections.all().len());
         let timeout = connection.transport.settings().timeout();
+        let machine = Publishers::new(shards, timeout, limits::BATCH_MESSAGES, fastrand::u64(..));
         Self {
+            connections,
             connection,
-            machine: Mutex::new(Publisher::new(timeout, limits::BATCH_MESSAGES, fastrand::u64(..))),
-            is_idle: AtomicBool::new(true),
+            is_idle: AtomicBool::new(machine.is_idle()),
+            machine: Mutex::new(machine),
             unbudgeted: AtomicU8::new(0),
             hooks: Hooks::default(),
             answers: Answers::default(),
-            wake_driver: Notify::new(),
+            wake_drivers: (0..shards).map(|_| Notify::new()).collect(),
+            wake_checks: Notify::new(),
             progress: Notify::new(),
         }
     }
 
-    /// Changes the machine, and passes on its answers and notices.
-    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Publisher<AnswerSender>) -> R) -> R {
+    /// Changes the machine, and passes on its output.
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Publishers<AnswerSender>) -> R) -> R {
         let mut machine = self.machine.lock();
         let result = change(&mut machine);
+        let mut output = machine.take_output(now);
         self.is_idle.store(machine.is_idle(), Ordering::Release);
-        let (notices, answers) = (machine.take_notices(), machine.take_answers());
-        drop(machine);
-        notices.iter().for_each(|notice| self.connection.report(notice));
-        self.answers.give(answers);
-        result
-    }
-
-    /// For a change that says whether the driver must be woken.
-    fn update_and_wake(&self, change: impl FnOnce(&mut Publisher<AnswerSender>) -> bool) {
-        if self.update(change) {
-            self.wake_driver.notify_one();
+        // Under the lock, so that whoever finds the publisher flushed finds them counted.
+        if let (Some(exchange), [_, ..]) = (&self.connections.exchange, &output.published[..]) {
+            exchange.count_publishes(&output.published);
         }
+        drop(machine);
+        output.notices.iter().for_each(|notice| self.connection.report(notice));
+        self.answers.give(output.answers);
+        while output.woken != 0 {
+            self.wake_drivers[output.woken.trailing_zeros() as usize].notify_one();
+            output.woken &= output.woken - 1;
+        }
+        if output.wakes_checks {
+            self.wake_checks.notify_one();
+        }
+        result
     }
 
     pub(in crate::bus) fn add_hook(&self, hook: Hook) {
@@ -153,7 +166,7 @@ impl SharedPublisher {
     ) -> PendingAnswer<'_> {
         self.note_room(false);
         let ((caller, answer), now) = (self.answers.expect(waker), now());
-        self.update_and_wake(|machine| match routing {
+        self.update(|machine| match routing {
             Some(routing) => machine.push_routed(now, request, routing, caller),
             None => machine.push(now, request, caller),
         });
@@ -182,7 +195,6 @@ impl SharedPublisher {
             }));
         }
         self.update(|machine| machine.push_all(now(), requests));
-        self.wake_driver.notify_one();
         let mut receipts = Vec::with_capacity(answers.len());
         for answer in answers {
             if receipts.len() % limits::BATCH_MESSAGES == limits::BATCH_MESSAGES - 1 {
@@ -199,7 +211,24 @@ impl SharedPublisher {
     /// Says that `queue` has just made room, which spares its waiting publishes their pause.
     pub(in crate::bus) fn made_room(&self, queue: &QueueName) {
         if !self.is_idle.load(Ordering::Acquire) {
-            self.update_and_wake(|machine| machine.made_room(queue));
+            self.update(|machine| machine.made_room(queue));
+        }
+    }
+
+    /// For a sharded exchange: the queues that a publish to `topic` would reach.
+    pub(in crate::bus) async fn route(&self, topic: &Topic) -> Result<Vec<Route>> {
+        loop {
+            let (check, answer) = (self.update(Publishers::ask_for_check), Mutex::new(None));
+            let has_ended = || {
+                let routes = self.machine.lock().route(check, topic);
+                routes.map(|routes| *answer.lock() = Some(routes)).is_some()
+            };
+            wait_until(&self.progress, has_ended).await;
+            match answer.into_inner() {
+                Some(Err(cause)) if cause.is_transient() => {}
+                Some(routes) => return routes,
+                None => {}
+            }
         }
     }
 

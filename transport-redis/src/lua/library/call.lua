@@ -27,13 +27,13 @@ local function refuse(code, detail)
   error(redis.error_reply(code .. ' ' .. (detail or 'refused')))
 end
 
--- The exchange's, once it has been checked.
-local format
+-- The exchange's, once it has been checked: its format, and its list of shards if it has several.
+local format, shards
 
 -- Returns the exchange's epoch, if it has been used before.
 local function check_format()
-  local meta = call('HMGET', meta_key, 'format', 'epoch')
-  format = meta[1] or FIRST_FORMAT
+  local meta = call('HMGET', meta_key, 'format', 'epoch', 'shards')
+  format, shards = meta[1] or FIRST_FORMAT, meta[3]
   if format ~= FIRST_FORMAT and format ~= LATEST_FORMAT then
     refuse('FORMAT', format)
   end

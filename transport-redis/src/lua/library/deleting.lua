@@ -1,18 +1,5 @@
 -- Removing a queue, even one that has lost some of its keys.
 
-local REMEMBERED_DELETIONS = 1024
-
--- A client that is behind the horizon may have missed a deletion, and starts again.
-local function remember_deletion(name)
-  local deleted_key = prefix .. 'deleted'
-  call('ZADD', deleted_key, digits(revise(name)), name)
-  if call('ZCARD', deleted_key) > REMEMBERED_DELETIONS then
-    local oldest = call('ZPOPMIN', deleted_key)
-    call('ZREM', revisions_key, oldest[1])
-    call('HSET', meta_key, 'horizon', digits(oldest[2]))
-  end
-end
-
 -- The messages and bytes in a stream whose queue has lost its counts. So as not to hold the
 -- server, it reads only so far, and takes each further entry for one message.
 local function count_stream(stream)

@@ -101,7 +101,9 @@ end
 
 -- A target with the groups that are sent to the queue or match its bindings.
 local function bind(name, spec, groups)
-  local target = { name = name, counted = spec.observer ~= true, catches = spec.catch_unrouted == true, has = {} }
+  local target = { name = name, counted = spec.observer ~= true, has = {} }
+  -- No shard can tell that a message is unrouted.
+  target.catches = spec.catch_unrouted == true and not shards
   local patterns = {}
   for i, pattern in ipairs(spec.bindings or {}) do
     patterns[i] = words_of(pattern)

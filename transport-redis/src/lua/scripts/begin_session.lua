@@ -2,6 +2,7 @@
 --
 -- ARGV[3…5]  see `session.lua`
 -- ARGV[6]  a random epoch, for a new exchange
+-- ARGV[7]  the list of shards, or nothing for one
 -- Returns the epoch.
 
 -- What the scripts cannot do without, each with its fewest arguments, which Redis 8 counts.
@@ -29,6 +30,13 @@ if not epoch then
   epoch = ARGV[6]
   -- Only `meta` may have gone.
   call('HSET', meta_key, 'format', call('HGET', prefix .. 'upgraded', 'format') or FIRST_FORMAT, 'epoch', epoch)
+  if ARGV[7] ~= '' then
+    shards = ARGV[7]
+    call('HSET', meta_key, 'format', LATEST_FORMAT, 'shards', shards)
+    call('HSET', prefix .. 'upgraded', 'format', LATEST_FORMAT)
+  end
+elseif ARGV[7] ~= (shards or '') then
+  refuse('SHARDS')
 end
 repair_revisions()
 follow_clock()

@@ -54,19 +54,6 @@ if plan.after ~= part.through or plan.count ~= part.count then
   return answer('more', { through = part.through, count = part.count })
 end
 
-local function check_restoring()
-  local restoring = call('ZRANGE', prefix .. 'restoring', 0, -1, 'WITHSCORES')
-  for i = 1, #restoring, 2 do
-    if not call('HGET', key('client', restoring[i]), 'live') then
-      call('ZREM', prefix .. 'restoring', restoring[i])
-    elseif math.abs(now_millis() - restoring[i + 1]) < RESTORE_HOLD_MILLIS then
-      refuse('RESTORING')
-    else
-      part.incomplete = true
-    end
-  end
-end
-
 -- Redis looks at its memory only before a script, which can then write any amount.
 local function is_too_much()
   local SLACK = 4 * 2 ^ 20
@@ -76,7 +63,12 @@ local function is_too_much()
 end
 
 if not part.through then
-  check_restoring()
+  local is_held, is_overdue, gone = find_restoring()
+  call_with_all('ZREM', restoring_key, gone)
+  if is_held then
+    refuse('RESTORING')
+  end
+  part.incomplete = is_overdue
 end
 
 for from = 7, #ARGV, 3 do

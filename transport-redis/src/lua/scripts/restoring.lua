@@ -9,8 +9,8 @@ if now_millis() - (tonumber(call('HGET', meta_key, 'state_lost')) or 0) > SAME_L
   call('HSET', meta_key, 'state_lost', digits(now_millis()))
 end
 if ARGV[3] == '1' then
-  call('ZADD', prefix .. 'restoring', 'NX', digits(now_millis()), client)
+  call('ZADD', restoring_key, 'NX', digits(now_millis()), client)
 else
-  call('ZREM', prefix .. 'restoring', client)
+  call('ZREM', restoring_key, client)
 end
 return reply(0)

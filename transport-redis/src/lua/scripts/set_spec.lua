@@ -61,7 +61,7 @@ end
 
 call('HSET', specs_key, name, spec)
 call('HSET', key('queue', name), unpack(ARGV, 11))
-call('ZREM', prefix .. 'deleted', name)
+call('ZREM', deleted_key, name)
 local revision = revise(name)
 if not queue or ARGV[8] == '1' then
   call('HSET', key('queue', name), 'unbound_at', digits(revision))
