@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::workload::ProcessId;
 use crate::{
     schedule::{Fault, Plan},
+    timed::TimedEvent,
     workload::{Key, Queue},
 };
 
@@ -43,6 +44,32 @@ pub enum Record {
         /// One for each message, in order.
         answers: Vec<Answer>,
     },
+    /// At full speed: so many of its messages in a row had the same answer.
+    AnsweredAlike {
+        /// The number of the first.
+        first: u32,
+        /// How many they are.
+        count: u32,
+        /// That answer.
+        answer: Answer,
+    },
+    /// At full speed: a handler has so many messages in a row, and acknowledges them.
+    HandledRange {
+        /// The queue.
+        queue: Queue,
+        /// The first.
+        first: Key,
+        /// How many they are.
+        count: u32,
+        /// How often each has been delivered, this time included.
+        deliveries: u32,
+    },
+    /// Something has happened to a timed message.
+    Timed(Key, TimedEvent),
+    /// An event or a loss of state that is this shard's alone.
+    OnShard(usize, Box<Record>),
+    /// A private queue lives on this shard, if there are several.
+    Placed(Queue, usize),
     /// A handler is about to return for the last time in this delivery.
     Handled {
         /// The queue.

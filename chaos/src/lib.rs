@@ -17,6 +17,7 @@ pub mod schedule;
 pub mod summary;
 #[cfg(feature = "processes")]
 mod supervisor;
+pub mod timed;
 pub mod workload;
 
 #[cfg(feature = "processes")]

@@ -23,6 +23,9 @@ struct Arguments {
     /// The servers to run against.
     #[arg(long, value_enum, default_value_t = Setup::Redis)]
     setup: Setup,
+    /// Has the publishers also send as much as they can.
+    #[arg(long)]
+    full_speed: bool,
     /// Keeps the histories and logs even if the run passes.
     #[arg(long)]
     keep: bool,
@@ -44,13 +47,13 @@ fn minutes(text: &str) -> Result<Duration> {
 }
 
 fn main() -> Result<ExitCode> {
-    let Arguments { seed, minutes, setup, keep, command } = Arguments::parse();
+    let Arguments { seed, minutes, setup, full_speed, keep, command } = Arguments::parse();
     let passed = match command {
         Some(Command::Child(child)) => child.run().map(|()| true)?,
         Some(Command::Check { directory }) => judge(&directory)?,
         None => {
             let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
-            run(Plan { setup, seed, length: minutes }, keep)?
+            run(Plan { setup, seed, length: minutes, full_speed }, keep)?
         }
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const LIVENESS: Duration = Duration::from_secs(2);
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
+/// The most that a server's clock jumps by, in either direction.
+pub(crate) const LONGEST_JUMP: Duration = Duration::from_secs(8);
 
 /// The servers that a run uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -15,10 +17,14 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
 pub enum Setup {
     /// One Redis with an append-only file.
     Redis,
+    /// The same over TLS.
+    Tls,
     /// A master, two replicas and three sentinels.
     Sentinel,
     /// Three masters with a replica each.
     Cluster,
+    /// The same, with six shards.
+    Shards,
     /// The ZeroMQ hub.
     Hub,
     /// The hub with a store on disk.
@@ -26,6 +32,11 @@ pub enum Setup {
 }
 
 impl Setup {
+    /// How many shards its exchange has.
+    pub fn shards(self) -> usize {
+        if self == Self::Shards { 6 } else { 1 }
+    }
+
     /// Whether its server is a hub.
     pub fn is_hub(self) -> bool {
         matches!(self, Self::Hub | Self::DurableHub)
@@ -41,6 +52,9 @@ pub struct Plan {
     pub seed: u64,
     /// How long faults go on.
     pub length: Duration,
+    /// Whether publishers also send as much as they can.
+    #[serde(default)]
+    pub full_speed: bool,
 }
 
 /// A fault, by its family.
@@ -69,6 +83,8 @@ pub enum ClientFault {
     FreezeConsumer,
     /// An orderly shutdown, as in a deployment.
     ReplaceConsumer,
+    /// A handler blocks the consumer's only thread.
+    BlockHandler,
 }
 
 /// What can happen to connections.
@@ -85,6 +101,8 @@ pub enum NetworkFault {
     Strand,
     /// Requests arrive, and replies do not.
     LoseReplies,
+    /// They have a long round trip, and little bandwidth.
+    Slow,
 }
 
 /// What can happen to a server.
@@ -108,6 +126,10 @@ pub enum ServerFault {
     KillOtherNode,
     /// The exchange's slot moves to another master of the cluster.
     MoveSlot,
+    /// The master is cut off from the other servers, with some of the clients.
+    Partition,
+    /// Its clock jumps, and at the end jumps back.
+    JumpClock,
 }
 
 /// Faults that overlap, after a pause.
@@ -151,19 +173,29 @@ impl Plan {
     /// They never end. A round has at most one fault of each family.
     pub(crate) fn rounds(self) -> impl Iterator<Item = Round> {
         use {ClientFault::*, NetworkFault::*, ServerFault::*};
-        let clients =
-            [KillPublisher, KillConsumer, FreezePublisher, FreezeConsumer, ReplaceConsumer];
+        let clients = [
+            KillPublisher,
+            KillConsumer,
+            FreezePublisher,
+            FreezeConsumer,
+            ReplaceConsumer,
+            BlockHandler,
+        ];
         let particular: &[_] = match self.setup {
-            Setup::Redis => &[Restart, Wipe],
-            Setup::Sentinel => &[Restart, FailOver, KillOtherNode],
-            Setup::Cluster => &[Restart, FailOver, KillOtherNode, MoveSlot],
+            Setup::Redis | Setup::Tls => &[Restart, Wipe],
+            Setup::Sentinel => &[Restart, FailOver, KillOtherNode, Partition],
+            Setup::Cluster | Setup::Shards => {
+                &[Restart, FailOver, KillOtherNode, Partition, MoveSlot]
+            }
             Setup::Hub => &[Wipe],
             Setup::DurableHub => &[Restart],
         };
-        let servers = [&[Freeze, FillMemory, ChurnBindings], particular].concat();
+        let servers = [&[Freeze, FillMemory, ChurnBindings, JumpClock], particular].concat();
         let mut families = [
             ShuffledFaults::new(clients.map(Fault::Client)),
-            ShuffledFaults::new([Cut, Refuse, Silence, Strand, LoseReplies].map(Fault::Network)),
+            ShuffledFaults::new(
+                [Cut, Refuse, Silence, Strand, LoseReplies, Slow].map(Fault::Network),
+            ),
             ShuffledFaults::new(servers.into_iter().map(Fault::Server)),
         ];
         let mut rng = Rng::with_seed(self.seed);
@@ -186,9 +218,13 @@ impl Plan {
 }
 
 fn inject(fault: Fault, rng: &mut Rng) -> Injection {
-    use ClientFault::{FreezeConsumer, FreezePublisher};
+    use ClientFault::{BlockHandler, FreezeConsumer, FreezePublisher};
     let (liveness, timeout) = (LIVENESS.as_millis() as u64, TIMEOUT.as_millis() as u64);
-    let is_long = matches!(fault, Fault::Client(FreezeConsumer | FreezePublisher)) || rng.bool();
+    let is_long = matches!(
+        fault,
+        Fault::Client(FreezeConsumer | FreezePublisher | BlockHandler)
+            | Fault::Server(ServerFault::Partition)
+    ) || rng.bool();
     let length = if is_long { liveness + 200..timeout + 1_000 } else { 20..liveness / 2 };
     let begins = Duration::from_millis(rng.u64(..1_000));
     let ends = begins + Duration::from_millis(rng.u64(length));
@@ -199,8 +235,9 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let setup = self.setup.to_possible_value().unwrap_or_default();
         let setup = setup.get_name();
+        let speed = if self.full_speed { " --full-speed" } else { "" };
         let minutes = self.length.as_secs_f64() / 60.0;
-        write!(f, "--setup {setup} --seed {} --minutes {minutes}", self.seed)
+        write!(f, "--setup {setup} --seed {} --minutes {minutes}{speed}", self.seed)
     }
 }
 
@@ -212,6 +249,10 @@ impl fmt::Display for Fault {
             Self::Client(ClientFault::FreezePublisher) => "publisher frozen",
             Self::Client(ClientFault::FreezeConsumer) => "consumer frozen",
             Self::Client(ClientFault::ReplaceConsumer) => "consumer shut down",
+            Self::Client(ClientFault::BlockHandler) => "handler blocked",
+            Self::Network(NetworkFault::Slow) => "slowed",
+            Self::Server(ServerFault::Partition) => "cut off",
+            Self::Server(ServerFault::JumpClock) => "clock jumped",
             Self::Network(NetworkFault::Cut) => "cut",
             Self::Network(NetworkFault::Refuse) => "refused",
             Self::Network(NetworkFault::Silence) => "silenced",
@@ -236,7 +277,10 @@ mod tests {
     use super::*;
 
     fn rounds(setup: Setup, seed: u64) -> Vec<Round> {
-        Plan { setup, seed, length: Duration::from_secs(600) }.rounds().take(40).collect()
+        Plan { setup, seed, length: Duration::from_secs(600), full_speed: false }
+            .rounds()
+            .take(40)
+            .collect()
     }
 
     #[test]
@@ -248,11 +292,13 @@ mod tests {
     #[test]
     fn a_few_minutes_have_every_fault_of_the_setup() {
         let kinds = [
-            (Setup::Redis, 15),
-            (Setup::Sentinel, 16),
-            (Setup::Cluster, 17),
-            (Setup::Hub, 14),
-            (Setup::DurableHub, 14),
+            (Setup::Redis, 18),
+            (Setup::Tls, 18),
+            (Setup::Sentinel, 20),
+            (Setup::Cluster, 21),
+            (Setup::Shards, 21),
+            (Setup::Hub, 17),
+            (Setup::DurableHub, 17),
         ];
         for (setup, count) in kinds {
             let injections = rounds(setup, 1).into_iter().flat_map(|round| round.injections);

@@ -23,6 +23,14 @@ pub enum Violation {
     Invention,
     /// The single-active queue broke its order.
     Inversion,
+    /// A delay or the pause of a stored retry was cut short.
+    Early,
+    /// A message came although its cancel had counted it.
+    Uncancelled,
+    /// A stored retry skipped an attempt, or had too many or too few.
+    WrongAttempts,
+    /// A session lapsed during faults that must end none.
+    NeedlessLapse,
     /// The counters disagree with the histories.
     Miscount,
     /// Work did not go on after a fault, or did not finish.
@@ -60,6 +68,8 @@ pub struct Summary {
     pub dead_letters: u64,
     /// Copies that were checked for order.
     pub in_order: u64,
+    /// Timed messages that were checked in full, since no lost state came near them.
+    pub timed: u64,
     /// Redeliveries that were marked and had a cause.
     pub repeats: u64,
     /// Unmarked redeliveries that lost state explains.
@@ -118,7 +128,8 @@ impl fmt::Display for Summary {
         )?;
         writeln!(
             f,
-            "copies     {handled} handled, {dead_letters} dead letters, {in_order} checked for order"
+            "copies     {handled} handled, {dead_letters} dead letters, {in_order} checked for order, {} for time",
+            self.timed
         )?;
         writeln!(
             f,

@@ -25,6 +25,10 @@ pub enum Queue {
     Narrow,
     /// Keeps each [account](Key::account) in order, across all consumers.
     Partitioned,
+    /// Only at full speed: single-active, with every other burst of the flood.
+    OrderedFlood,
+    /// The same with the other bursts, for all consumers.
+    SharedFlood,
     /// A consumer's private queue, and its number there.
     Private(ProcessId, u32),
 }
@@ -44,7 +48,12 @@ pub enum Behavior {
 
 /// The queues that last for the whole run.
 pub const NAMED: [Queue; 4] = [Queue::Shared, Queue::Ordered, Queue::Narrow, Queue::Partitioned];
-/// How many partitions that queue has.
+/// Those that a run at full speed adds.
+pub const FLOOD: [Queue; 2] = [Queue::OrderedFlood, Queue::SharedFlood];
+/// The first number of a publisher's messages to those, and how many it sends in one call.
+pub(crate) const FLOOD_START: u32 = 1 << 30;
+pub(crate) const FLOOD_BURST: u32 = 512;
+/// How many partitions the partitioned queue has.
 pub const PARTITIONS: u32 = 8;
 /// What every private queue is bound by.
 pub const PRIVATE_PATTERN: &str = "#.us";
@@ -60,6 +69,11 @@ const TOPICS: [&str; 8] = [
     "work.new.uk",
 ];
 
+/// The named queues of a run.
+pub fn named_queues(full_speed: bool) -> impl Iterator<Item = Queue> {
+    NAMED.into_iter().chain(FLOOD.into_iter().filter(move |_| full_speed))
+}
+
 impl Key {
     /// Reads a message's id.
     pub fn parse(id: &str) -> Option<Self> {
@@ -67,8 +81,15 @@ impl Key {
         Some(Self(process.parse().ok()?, number.parse().ok()?))
     }
 
+    pub(crate) fn is_flood(self) -> bool {
+        self.1 >= FLOOD_START
+    }
+
     /// The topic that it is published on.
     pub fn topic(self) -> &'static str {
+        if self.is_flood() {
+            return ["flood.ordered", "flood.shared"][(self.1 / FLOOD_BURST % 2) as usize];
+        }
         TOPICS[self.1 as usize % TOPICS.len()]
     }
 
@@ -86,6 +107,7 @@ impl Key {
     /// What its handler does. The periods are prime, so that each behavior meets each topic.
     pub fn behavior(self) -> Behavior {
         match self.1 + 1 {
+            _ if self.is_flood() => Behavior::Plain,
             number if number.is_multiple_of(97) => Behavior::Poison,
             number if number.is_multiple_of(41) => Behavior::FailsOnce,
             number if number.is_multiple_of(13) => Behavior::Slow,
@@ -97,7 +119,9 @@ impl Key {
     pub fn is_for(self, queue: Queue) -> bool {
         let topic = self.topic();
         match queue {
-            Queue::Shared => true,
+            Queue::Shared => !self.is_flood(),
+            Queue::OrderedFlood => topic == "flood.ordered",
+            Queue::SharedFlood => topic == "flood.shared",
             Queue::Ordered => ["work.new.eu", "work.paid.eu", "work.paid.us"].contains(&topic),
             Queue::Narrow => topic == "work.sent.asia.jp",
             Queue::Partitioned => topic.starts_with("work.new."),
@@ -115,6 +139,9 @@ impl Queue {
     /// The queue with its bindings and options, ready to be declared or consumed.
     pub fn describe(self, bus: &Bus) -> QueueBuilder {
         let named = || bus.queue(self.to_string());
+        let flood = |topic| {
+            named().bind(topic).capacity(16 * u64::from(FLOOD_BURST)).overflow(Overflow::Wait)
+        };
         match self {
             Self::Shared => named().bind("work.#"),
             Self::Ordered => named().bind("work.*.eu").bind("work.paid.*").single_active(true),
@@ -122,6 +149,8 @@ impl Queue {
             Self::Partitioned => {
                 named().bind("work.new.*").partitions(PARTITIONS, PartitionBy::Key)
             }
+            Self::OrderedFlood => flood("flood.ordered").single_active(true),
+            Self::SharedFlood => flood("flood.shared"),
             Self::Private(..) => bus.subscribe(PRIVATE_PATTERN),
         }
     }
@@ -140,6 +169,8 @@ impl fmt::Display for Queue {
             Self::Ordered => f.write_str("ordered"),
             Self::Narrow => f.write_str("narrow"),
             Self::Partitioned => f.write_str("partitioned"),
+            Self::OrderedFlood => f.write_str("ordered-flood"),
+            Self::SharedFlood => f.write_str("shared-flood"),
             Self::Private(process, number) => write!(f, "private {process}/{number}"),
         }
     }

@@ -107,7 +107,7 @@ impl Network {
     fn strike(&mut self, world: &mut World, id: SocketId, fault: NetworkFault, until: Time) {
         let Some(Socket { client, requests, replies }) = self.sockets.get_mut(&id) else { return };
         match fault {
-            NetworkFault::Silence => {
+            NetworkFault::Silence | NetworkFault::Slow => {
                 requests.earliest = requests.earliest.max(until);
                 replies.earliest = replies.earliest.max(until);
             }

@@ -42,6 +42,9 @@ pub(crate) fn declaration(queue: Queue, plan: &Plan) -> Result<Declaration> {
             &["work.new.*"]
         }
         Queue::Private(..) => &[PRIVATE_PATTERN],
+        Queue::OrderedFlood | Queue::SharedFlood => {
+            anyhow::bail!("no simulation runs at full speed")
+        }
     };
     spec.bindings = patterns.iter().map(|pattern| pattern.parse()).collect::<Result<_, _>>()?;
     Ok(Declaration::new(name(queue)?, spec))

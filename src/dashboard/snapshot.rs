@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::reasons::{self, Reason};
 use crate::{
     ConsumerStats, Counters, OnExpiry, Overflow, PartitionBy, Pattern, Publishes, QueueName,
-    QueueStats, Stats, StoreStats, Topic,
+    QueueStats, ShardStats, Stats, StoreStats, Topic,
     diagnosis::{Note, Trouble, TroubleKind},
     exchange::Matcher,
 };
@@ -23,6 +23,7 @@ pub(super) struct Snapshot<'a> {
     /// The seconds since then.
     state_lost: Option<f64>,
     store: Option<&'a StoreStats>,
+    shards: &'a [ShardStats],
     published: u64,
     unrouted: u64,
     other_topics: Publishes,
@@ -45,6 +46,7 @@ struct TopicView<'a> {
 #[derive(Serialize)]
 struct QueueView<'a> {
     name: &'a QueueName,
+    shard: Option<usize>,
     private: bool,
     observer: bool,
     catcher: bool,
@@ -148,6 +150,7 @@ impl<'a> Snapshot<'a> {
             url: stats.url.as_deref(),
             state_lost: stats.state_lost.map(|ago| ago.as_secs_f64()),
             store: stats.store.as_ref(),
+            shards: &stats.shards,
             notes: notes.iter().map(NoteView::new).collect(),
             published: stats.published(),
             unrouted: stats.unrouted(),
@@ -166,6 +169,7 @@ impl<'a> QueueView<'a> {
         let index = |pattern| patterns.binary_search(&pattern).ok();
         Self {
             name: &queue.name,
+            shard: queue.shard,
             private: queue.name.is_private(),
             observer: spec.observer(),
             catcher: spec.catch_unrouted(),

@@ -9,7 +9,7 @@ use super::{
     trouble::{Trouble, TroubleKind},
     unrouted,
 };
-use crate::{Stats, StoreStats, TopicStats};
+use crate::{ShardStats, Stats, StoreStats, TopicStats};
 
 /// After this long, lost state is only a [`Note`](super::Note).
 pub(super) const LOSS_IS_NEWS_FOR: Duration = Duration::from_hours(1);
@@ -26,7 +26,9 @@ pub(crate) fn troubles_by<W: Ord>(
     stats: &Stats,
     weight: impl Fn(&TopicStats) -> W,
 ) -> Vec<Trouble> {
-    let mut troubles = unrouted::troubles(stats, weight);
+    let down = Vec::from_iter(stats.shards.iter().enumerate().filter_map(shard_down));
+    // The queues of those may be bound for any topic.
+    let mut troubles = if down.is_empty() { unrouted::troubles(stats, weight) } else { Vec::new() };
     let is_any_unbound = !troubles.is_empty();
     let mut queues: Vec<_> = stats.queues.iter().collect();
     queues.sort_by_key(|queue| Reverse(queue.depth() + queue.dead));
@@ -44,7 +46,18 @@ pub(crate) fn troubles_by<W: Ord>(
     // These may be the cause of all the others.
     let store = stats.store.as_ref();
     let general = [state_lost(stats), store.and_then(disk_full), store.and_then(write_failed)];
-    general.into_iter().flatten().chain(troubles).collect()
+    down.into_iter().chain(general.into_iter().flatten()).chain(troubles).collect()
+}
+
+fn shard_down((number, shard): (usize, &ShardStats)) -> Option<Trouble> {
+    let (cause, slot) = (Name(shard.down.as_ref()?), shard.slot);
+    let hidden = if number == 0 { "queues and the counts by topic are" } else { "queues are" };
+    let problem = format!(
+        "Shard {number} is down: {cause}. Its {hidden} not shown. Publishes to those queues fail, and so \
+         does any change of bindings."
+    );
+    let remedy = format!("Bring back the master of slot {slot}, or promote its replica.");
+    Some(Trouble::new(TroubleKind::ShardDown, problem, &remedy))
 }
 
 fn disk_full(store: &StoreStats) -> Option<Trouble> {

@@ -29,6 +29,8 @@ pub enum TroubleKind {
     DiskFull,
     /// A write to the store has failed since it was opened. So is this.
     WriteFailed,
+    /// A shard cannot be reached. So is this.
+    ShardDown,
 }
 
 impl TroubleKind {
@@ -45,6 +47,7 @@ impl TroubleKind {
             Self::StateLost => "state_lost",
             Self::DiskFull => "disk_full",
             Self::WriteFailed => "write_failed",
+            Self::ShardDown => "shard_down",
         }
     }
 }

@@ -9,7 +9,7 @@ use prometheus_client::{
 };
 
 use super::totals::{COUNTERS, HandlerRow, PublishRows, QueueRow};
-use crate::StoreStats;
+use crate::{ShardStats, StoreStats};
 
 type Gauge = (&'static str, &'static str, fn(&QueueRow) -> u64);
 
@@ -33,6 +33,7 @@ pub(super) struct Exposition {
     /// `None` if the exchange did not answer.
     pub(super) publishes: Option<PublishRows>,
     pub(super) store: Option<StoreStats>,
+    pub(super) shards: Vec<ShardStats>,
     pub(super) state_losses: u64,
     pub(super) late_replies: u64,
     pub(super) queues: BTreeMap<String, QueueRow>,
@@ -58,6 +59,10 @@ impl Collector for Exposition {
         if let Some(store) = &self.store {
             encode_store(&mut out, store)?;
         }
+        let numbers = Vec::from_iter((0..self.shards.len()).map(|number| number.to_string()));
+        let up = self.shards.iter().map(|shard| gauge(shard.down.is_none().into()));
+        let shards = numbers.iter().map(String::as_str).zip(up);
+        family(&mut out, "shard_up", "Whether the shard answered.", "shard", shards)?;
         self.encode_queues(&mut out)?;
         self.encode_handlers(&mut out)
     }
@@ -104,6 +109,8 @@ impl Exposition {
         let ages = rows().map(|(label, row)| (label, ConstGauge::new(row.held_for.as_secs_f64())));
         let help = "How long a consumer has had the message that it has had longest, or 0.";
         family(out, "queue_longest_held_seconds", help, "queue", ages)?;
+        let shards = rows().filter_map(|(label, row)| Some((label, gauge(row.shard? as u64))));
+        family(out, "queue_shard", "The shard that the queue lives on.", "queue", shards)?;
         for (at, (name, help, _)) in COUNTERS.into_iter().enumerate() {
             let counts = rows().map(|(label, row)| (label, ConstCounter::new(row.counters[at])));
             family(out, name, help, "queue", counts)?;

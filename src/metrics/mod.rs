@@ -58,6 +58,7 @@ impl Metrics {
             queues: stats.as_deref().map(|stats| totals.queues(stats)).unwrap_or_default(),
             publishes: stats.as_deref().map(|stats| totals.publishes(stats)),
             store: stats.as_deref().and_then(|stats| stats.store.clone()),
+            shards: stats.as_deref().map(|stats| stats.shards.clone()).unwrap_or_default(),
             state_losses: self.sampler.state_losses(),
             late_replies: self.sampler.bus().late_replies(),
         };

@@ -7,6 +7,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use dotroute_core::internal::shard_of;
+
 use crate::{Counters, HandlerStats, QueueName, QueueStats, Stats, Topic};
 
 /// The label of all private queues. No named queue can start with it.
@@ -45,6 +47,8 @@ pub(super) struct QueueRow {
     pub(super) oldest: Duration,
     pub(super) held_for: Duration,
     pub(super) paused: bool,
+    /// `None` for private queues, which share a row.
+    pub(super) shard: Option<usize>,
     /// In the order of [`COUNTERS`].
     pub(super) counters: Vec<u64>,
 }
@@ -65,6 +69,7 @@ impl QueueRow {
         self.held_for =
             queue.consumers.iter().filter_map(|it| it.held_for).fold(self.held_for, Duration::max);
         self.paused |= queue.spec.paused();
+        self.shard = queue.shard.filter(|_| !queue.name.is_private());
     }
 }
 
@@ -104,6 +109,12 @@ pub(super) type PublishRows = BTreeMap<Option<Topic>, [u64; 2]>;
 
 impl Totals {
     pub(super) fn publishes(&mut self, stats: &Stats) -> PublishRows {
+        if stats.shards.first().is_some_and(|keeper| keeper.down.is_some()) {
+            let last = self.publishes.iter();
+            return last
+                .map(|(topic, counts)| (topic.clone(), counts.map(|it| it.total)))
+                .collect();
+        }
         let topics = stats
             .topics
             .iter()
@@ -124,9 +135,18 @@ impl Totals {
         for queue in &stats.queues {
             rows.entry(label(&queue.name).to_owned()).or_default().add(queue);
         }
-        for (label, totals) in self.queues.update(stats.queues.iter().map(|q| (&q.name, counts(q))))
-        {
-            rows.entry(label.clone()).or_default().counters.clone_from(totals);
+        // The queues of a shard that is down have not ended.
+        let is_hidden = |name: &QueueName| {
+            stats.shards.get(shard_of(name, stats.shards.len())).is_some_and(|it| it.down.is_some())
+        };
+        let hidden = self.queues.last.iter().filter(|(name, _)| is_hidden(name));
+        let hidden = Vec::from_iter(hidden.map(|(name, counts)| (name.clone(), counts.clone())));
+        let readings = stats.queues.iter().map(|queue| (&queue.name, counts(queue)));
+        let readings = readings.chain(hidden.iter().map(|(name, counts)| (name, counts.clone())));
+        for (label, totals) in self.queues.update(readings) {
+            if label == PRIVATE || rows.contains_key(label) {
+                rows.entry(label.clone()).or_default().counters.clone_from(totals);
+            }
         }
         rows
     }

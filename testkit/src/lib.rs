@@ -37,7 +37,7 @@ mod waiting;
 
 pub use dotroute_core::transport::async_trait;
 pub use process::Process;
-pub use proxy::Proxy;
+pub use proxy::{IsAcross, Proxy};
 pub use rabbitmq::RabbitMq;
 pub use redis_cluster::{RedisCluster, SlotMove};
 pub use redis_node::{Front, RedisNode, call_redis};

@@ -1,10 +1,10 @@
 //! A TCP proxy that fails on demand.
 
 use std::{
-    io,
+    fmt, io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -47,6 +47,17 @@ struct Faults {
     bytes_a_second: Option<u64>,
 }
 
+/// Says whether a connection is from the other side, by its source and the text of its first bytes.
+pub type IsAcross = Arc<dyn Fn(IpAddr, &str) -> bool + Send + Sync>;
+
+struct Partition(Option<IsAcross>);
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Partition").field(&self.0.is_some()).finish()
+    }
+}
+
 /// A loopback port that leads to a server, through faults that a test turns on and off.
 ///
 /// Like TCP, it never lets a connection go on with bytes missing. Dropping it closes them all.
@@ -54,24 +65,23 @@ struct Faults {
 pub struct Proxy {
     address: SocketAddr,
     faults: watch::Sender<Faults>,
+    partition: watch::Sender<Partition>,
     accepted: Arc<AtomicU64>,
     task: JoinHandle<()>,
 }
 
 impl Proxy {
     /// Listens on a free port. While `server` is down, each new connection is closed at once.
+    ///
+    /// Only a [`partition`](Self::partition) touches the connections of other servers, which come from their
+    /// own [addresses](crate::RedisNode::source).
     pub async fn start(server: SocketAddr) -> io::Result<Self> {
-        Self::sparing(server, None).await
-    }
-
-    /// Like [`start`](Self::start), but no fault touches the connections that come from `spared`.
-    pub async fn sparing(server: SocketAddr, spared: Option<IpAddr>) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let (faults, watched) = watch::channel(Faults::default());
-        let accepted = Arc::default();
-        let task = tokio::spawn(accept(listener, server, spared, watched, Arc::clone(&accepted)));
-        Ok(Self { address, faults, accepted, task })
+        let (accepted, (partition, sides)) = (Arc::default(), watch::channel(Partition(None)));
+        let task = tokio::spawn(accept(listener, server, watched, sides, Arc::clone(&accepted)));
+        Ok(Self { address, faults, partition, accepted, task })
     }
 
     /// Where it listens.
@@ -126,7 +136,17 @@ impl Proxy {
         self.faults.send_modify(|faults| faults.bytes_a_second = Some(bytes_a_second));
     }
 
-    /// Ends every fault. The round trip and the bandwidth stay.
+    /// Ends those two.
+    pub fn speed_up(&self) {
+        self.faults.send_modify(|it| (it.latency, it.bytes_a_second) = (Duration::ZERO, None));
+    }
+
+    /// Silences the connections that `is_across`, until it is called with `None`.
+    pub fn partition(&self, is_across: Option<IsAcross>) {
+        self.partition.send_replace(Partition(is_across));
+    }
+
+    /// Ends every other fault. The round trip and the bandwidth stay.
     pub fn heal(&self) {
         self.faults.send_modify(|faults| {
             let Faults { cut_below, latency, bytes_a_second, .. } = *faults;
@@ -154,8 +174,8 @@ impl Drop for Proxy {
 async fn accept(
     listener: TcpListener,
     server: SocketAddr,
-    spared: Option<IpAddr>,
     faults: watch::Receiver<Faults>,
+    partition: watch::Receiver<Partition>,
     accepted: Arc<AtomicU64>,
 ) {
     let mut connections = JoinSet::new();
@@ -170,15 +190,22 @@ async fn accept(
         let number = accepted.fetch_add(1, Ordering::SeqCst);
         // A failure on one side has closed the other, which is all the report that it needs.
         while connections.try_join_next().is_some() {}
-        let faults = if Some(from.ip()) == spared { no_faults.subscribe() } else { faults.clone() };
-        connections
-            .spawn(Connection { number, faults, lines: Arc::clone(&lines) }.serve(client, server));
+        let (source, partition, lines) = (from.ip(), partition.clone(), Arc::clone(&lines));
+        let faults =
+            if source == Ipv4Addr::LOCALHOST { faults.clone() } else { no_faults.subscribe() };
+        let connection =
+            Connection { number, source, greeting: OnceLock::new(), faults, partition, lines };
+        connections.spawn(connection.serve(client, server));
     }
 }
 
 struct Connection {
     number: u64,
+    source: IpAddr,
+    /// What the client sent first.
+    greeting: OnceLock<String>,
     faults: watch::Receiver<Faults>,
+    partition: watch::Receiver<Partition>,
     /// For requests and for replies: when all that the proxy has taken so far has been sent.
     lines: Arc<[Mutex<Instant>; 2]>,
 }
@@ -241,6 +268,9 @@ impl Connection {
         let mut chunk = vec![0; CHUNK_BYTES];
         loop {
             let read = from.read(&mut chunk).await;
+            let start = &chunk[..*read.as_ref().unwrap_or(&0).min(&256)];
+            self.not_parted(self.greeting.get_or_init(|| String::from_utf8_lossy(start).into()))
+                .await;
             if self.not_silenced().await == Mode::LosingReplies && carries_replies {
                 let mut sink = tokio::io::sink();
                 tokio::select! {
@@ -267,6 +297,14 @@ impl Connection {
 
     fn is_cut(&self, faults: &Faults) -> bool {
         faults.mode == Mode::Refusing || self.number < faults.cut_below
+    }
+
+    async fn not_parted(&self, greeting: &str) {
+        let is_joined = |it: &Partition| {
+            it.0.as_ref().is_none_or(|is_across| !is_across(self.source, greeting))
+        };
+        // Without a proxy to end it, this task is about to be aborted.
+        self.partition.clone().wait_for(is_joined).await.ok();
     }
 
     /// Waits until bytes may pass.

@@ -1,5 +1,7 @@
 //! A throwaway Redis Cluster.
 
+use std::net::SocketAddr;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::{
@@ -46,8 +48,7 @@ impl RedisCluster {
         Self::start_behind(arguments, &mut Ok)
     }
 
-    /// Like [`start`](Self::start), with every node announced where `front` says. Their gossip
-    /// does not pass there.
+    /// Like [`start`](Self::start), with every node announced where `front` says, for clients and for gossip.
     pub fn start_behind(arguments: &[&str], front: Front<'_>) -> Result<Self> {
         let this = Self::join(MASTERS, 2 * MASTERS, arguments, front)?;
         for (replica, master) in this.nodes[MASTERS..].iter().zip(&this.ids) {
@@ -83,22 +84,25 @@ impl RedisCluster {
     }
 
     fn add_node(&mut self, front: Front<'_>) -> Result<()> {
-        let configure = |at: std::net::SocketAddr| {
+        let configure = |at: SocketAddr, front: Front<'_>| {
+            let bus = free_address()?;
             Ok(format!(
                 "{}cluster-enabled yes\ncluster-port {}\ncluster-node-timeout {DOWN_AFTER}\n\
-                 cluster-announce-ip {}\ncluster-announce-port {}\n\
+                 cluster-announce-ip {}\ncluster-announce-port {}\ncluster-announce-bus-port {}\n\
                  cluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n\
                  repl-ping-replica-period 1\n",
                 replication_lines(at),
-                free_address()?.port(),
+                bus.port(),
                 at.ip(),
-                at.port()
+                at.port(),
+                front(bus)?.port()
             ))
         };
         let arguments = Vec::from_iter(self.arguments.iter().map(String::as_str));
         let node = RedisNode::start(&arguments, front, configure)?;
         node.call::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(self.nodes.len() + 1).to_string()])?;
-        let (_, bus): (String, String) = node.call(&["CONFIG", "GET", "cluster-port"])?;
+        let (_, bus): (String, String) =
+            node.call(&["CONFIG", "GET", "cluster-announce-bus-port"])?;
         let (ip, port) = (node.address().ip().to_string(), node.announced().port().to_string());
         for earlier in &self.nodes {
             earlier.call::<()>(&["CLUSTER", "MEET", &ip, &port, &bus])?;
@@ -132,6 +136,13 @@ impl RedisCluster {
     /// first three nodes.
     pub fn url(&self, options: &str) -> String {
         format!("redis+cluster://{}?{options}", hosts(&self.nodes[..MASTERS.min(self.nodes.len())]))
+    }
+
+    /// Where the other nodes gossip with this one.
+    pub fn announced_bus(&self, node: usize) -> Result<SocketAddr> {
+        let (_, port): (String, u16) =
+            self.nodes[node].call(&["CONFIG", "GET", "cluster-announce-bus-port"])?;
+        Ok((self.nodes[node].announced().ip(), port).into())
     }
 
     /// The hash slot of a key.

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
     path::Path,
     process::Stdio,
     thread::sleep,
@@ -44,21 +44,22 @@ pub struct RedisNode {
 }
 
 impl RedisNode {
-    /// `configure` is given the announced address, and returns lines for the configuration file.
+    /// `configure` is given the announced address and `front`, and returns lines for the configuration file.
     pub(crate) fn start(
         arguments: &[&str],
         front: Front<'_>,
-        configure: impl Fn(SocketAddr) -> io::Result<String>,
+        configure: impl Fn(SocketAddr, Front<'_>) -> io::Result<String>,
     ) -> Result<Self> {
         let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
         retry_taken_ports(|| {
             let directory = tempfile::Builder::new().prefix("dotroute-redis-").tempdir()?;
             let address = free_address()?;
             let announced = front(address)?;
-            let (ip, port, lines) = (address.ip(), address.port(), configure(announced)?);
+            let (ip, port, lines) = (address.ip(), address.port(), configure(announced, front)?);
+            let source = if announced == address { ip } else { source_for(announced) };
             fs::write(
                 directory.path().join("redis.conf"),
-                format!("bind {ip}\nport {port}\n{lines}"),
+                format!("bind {ip}\nbind-source-addr {source}\nport {port}\n{lines}"),
             )?;
             let process = launch(directory.path(), &arguments)?;
             Ok(Self { process, address, announced, arguments: arguments.clone(), directory })
@@ -73,6 +74,11 @@ impl RedisNode {
     /// Where clients and the other nodes are told that it is.
     pub fn announced(&self) -> SocketAddr {
         self.announced
+    }
+
+    /// Where its own connections come from, if it is announced elsewhere. That needs Linux.
+    pub fn source(&self) -> IpAddr {
+        source_for(self.announced)
     }
 
     /// Its working directory, which holds its data and `server.log`.
@@ -140,6 +146,11 @@ pub(crate) fn replication_lines(announced: SocketAddr) -> String {
     )
 }
 
+fn source_for(announced: SocketAddr) -> IpAddr {
+    let [high, low] = announced.port().to_be_bytes();
+    Ipv4Addr::new(127, high, low, 2).into()
+}
+
 pub(crate) fn free_address() -> io::Result<SocketAddr> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()
 }
@@ -173,7 +184,7 @@ fn retry_taken_ports<T>(mut start: impl FnMut() -> Result<T>) -> Result<T> {
 fn launch(directory: &Path, arguments: &[String]) -> Result<Process> {
     let path = directory.join("server.log");
     let earlier = fs::read(&path).map_or(0, |log| log.len());
-    let mut process = spawn(|command| {
+    let mut process = spawn(arguments, |command, arguments| {
         let output = File::options().create(true).append(true).open(&path)?;
         command.arg(directory.join("redis.conf")).args(arguments).current_dir(directory);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);

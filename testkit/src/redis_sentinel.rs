@@ -47,7 +47,7 @@ impl RedisSentinel {
         for _ in 0..NODES {
             let follow = nodes.first().map(|it| format!("replicaof {}\n", words(it.announced())));
             let follow = follow.unwrap_or_default();
-            nodes.push(RedisNode::start(arguments, front, |at| {
+            nodes.push(RedisNode::start(arguments, front, |at, _| {
                 Ok(replication_lines(at) + &follow)
             })?);
         }
@@ -55,7 +55,7 @@ impl RedisSentinel {
         let mut sentinels = Vec::new();
         for _ in 0..SENTINELS {
             let watch = watch_lines(&nodes)?;
-            let sentinel = RedisNode::start(&arguments, front, |at| {
+            let sentinel = RedisNode::start(&arguments, front, |at, _| {
                 let (ip, port) = (at.ip(), at.port());
                 Ok(format!("{watch}sentinel announce-ip {ip}\nsentinel announce-port {port}\n"))
             })?;

@@ -38,7 +38,7 @@ pub struct RedisServer {
 
 impl RedisServer {
     /// Starts one, and waits until it is ready. It saves nothing unless `arguments` say so, as
-    /// `["--appendonly", "yes", "--appendfsync", "always"]` do.
+    /// `["--appendonly", "yes", "--appendfsync", "always"]` do. They can begin with variables, as `NAME=VALUE`.
     pub fn start(arguments: &[&str]) -> io::Result<Self> {
         let directory = tempfile::Builder::new().prefix("dotroute-redis-").tempdir()?;
         let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
@@ -98,10 +98,10 @@ fn retry_taken_ports<T>(mut start: impl FnMut() -> io::Result<T>) -> io::Result<
 
 fn launch(address: SocketAddr, directory: &Path, arguments: &[String]) -> io::Result<Process> {
     let log = directory.join("server.log");
-    let mut process = spawn(|command| {
+    let mut process = spawn(arguments, |command, arguments| {
         let output = File::create(&log)?;
         command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
-        command.args(["--save", "", "--dir"]).arg(directory).args(arguments);
+        command.args(["--save", "", "--dir"]).arg(directory).args(arguments).current_dir(directory);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         Ok(())
     })?;
@@ -122,14 +122,19 @@ fn launch(address: SocketAddr, directory: &Path, arguments: &[String]) -> io::Re
     }
 }
 
-pub(crate) fn spawn(prepare: impl Fn(&mut Command) -> io::Result<()>) -> io::Result<Process> {
+/// `prepare` is given the `arguments` that are no variables.
+pub(crate) fn spawn(
+    arguments: &[String],
+    prepare: impl Fn(&mut Command, &[String]) -> io::Result<()>,
+) -> io::Result<Process> {
+    let variables = Vec::from_iter(arguments.iter().map_while(|it| it.split_once('=')));
     let programs = match env::var_os(PROGRAM_VARIABLE) {
         Some(program) => vec![program],
         None => PROGRAMS.map(OsString::from).into(),
     };
     for program in &programs {
         let mut command = Command::new(program);
-        prepare(&mut command)?;
+        prepare(command.envs(variables.iter().copied()), &arguments[variables.len()..])?;
         match Process::spawn(&mut command) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             started => return started,

@@ -48,6 +48,18 @@ impl RedisTls {
         format!("ca={}&cert={}&key={}", ca.display(), cert.display(), key.display())
     }
 
+    /// The arguments that have any server take its clients on `port` too.
+    pub fn arguments(&self, port: u16) -> Vec<String> {
+        let files = [("ca-cert", "ca.pem"), ("cert", "server.pem"), ("key", "server.key")];
+        let files = files.map(|(kind, name)| {
+            [format!("--tls-{kind}-file"), self.file(name).display().to_string()]
+        });
+        ["--tls-port".to_owned(), port.to_string()]
+            .into_iter()
+            .chain(files.into_iter().flatten())
+            .collect()
+    }
+
     /// Starts a standalone server, which saves nothing.
     pub fn server(&self, arguments: &[&str]) -> Result<RedisNode> {
         self.start(arguments, "save \"\"\n")
@@ -81,7 +93,7 @@ impl RedisTls {
 
     fn start(&self, arguments: &[&str], lines: &str) -> Result<RedisNode> {
         let [ca, cert, key] = ["ca.pem", "server.pem", "server.key"].map(|name| self.file(name));
-        RedisNode::start(arguments, &mut Ok, |at| {
+        RedisNode::start(arguments, &mut Ok, |at, _| {
             Ok(format!(
                 "port 0\ntls-port {}\ntls-replication yes\n\
                  tls-ca-cert-file {ca:?}\ntls-cert-file {cert:?}\ntls-key-file {key:?}\n{lines}",

@@ -32,6 +32,7 @@ mod publishing;
 mod repairs;
 mod requests;
 mod servers;
+mod shards;
 mod signals;
 mod site;
 mod terminal;

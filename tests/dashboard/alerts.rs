@@ -41,6 +41,18 @@ tests:
         exp_alerts:
           - exp_labels: { queue: stuck }
             exp_annotations: { summary: "A message has been in stuck for over five minutes." }
+  - name: a shard's outage
+    interval: 1m
+    input_series:
+      - { series: 'dotroute_shard_up{instance="a", shard="0"}', values: 1x5 }
+      - { series: 'dotroute_shard_up{instance="a", shard="1"}', values: 1 0 1 0 0 0 }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: DotrouteShardDown, exp_alerts: [] }
+      - eval_time: 5m
+        alertname: DotrouteShardDown
+        exp_alerts:
+          - exp_labels: { shard: "1" }
+            exp_annotations: { summary: "Shard 1 does not answer, so its queues have no metrics." }
   - name: an outage
     interval: 1m
     input_series:

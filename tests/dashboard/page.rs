@@ -225,3 +225,20 @@ async fn a_pause_a_rate_and_each_consumers_partitions_are_shown() -> Result<()> 
     }
     page.close().await
 }
+
+#[cfg(feature = "redis")]
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium and Redis; run `cargo xtask test`"]
+async fn each_queues_shard_is_shown_and_one_that_hangs() -> Result<()> {
+    let mut cluster = dotroute_testkit::RedisCluster::without_replicas(3, &[], &mut Ok)?;
+    let bus = dotroute::connect(cluster.url("shards=3")).await?;
+    bus.queue("ledger").bind("a").declare().await?;
+    let site = Site::serve(&bus).await?;
+    let mut page = Browser::open(&site.url("/")).await?;
+    page.shows("#summary", "3 shards").await?;
+    page.shows("#queues td[data-title=Shard]", "1").await?;
+    let master = cluster.master_of(bus.stats().await?.shards[2].slot)?;
+    cluster.nodes[master].process().freeze()?;
+    page.shows("#troubles [data-kind=shard_down]", "Shard 2 is down").await?;
+    page.close().await
+}

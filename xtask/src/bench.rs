@@ -60,7 +60,7 @@ impl Bench {
         if !has("--list") {
             let cases = cmd!(sh, "{program} {arguments...} --list").read()?;
             let has_group = |group| cases.lines().any(|case| case.starts_with(group));
-            if has_group("redis/") || has_group("disk/") {
+            if ["redis/", "disk/", "shards/"].into_iter().any(has_group) {
                 run = run.env("DOTROUTE_REDIS_SERVER", redis_server::find_or_install(sh)?);
             }
             if has_group("instructions/") {

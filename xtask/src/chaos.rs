@@ -19,7 +19,12 @@ pub(crate) struct Chaos {
 impl Chaos {
     pub(crate) fn run(self, sh: &Shell) -> Result<()> {
         let arguments = &self.arguments;
-        let mut run = cmd!(sh, "cargo run --locked --package dotroute-chaos -- {arguments...}");
+        let profile =
+            if arguments.iter().any(|it| it == "--full-speed") { "simulation" } else { "dev" };
+        let mut run = cmd!(
+            sh,
+            "cargo run --locked --profile {profile} --package dotroute-chaos -- {arguments...}"
+        );
         let needs_no_redis =
             ["hub", "--setup=hub", "durable-hub", "--setup=durable-hub", "check", "--help", "-h"];
         if !arguments.iter().any(|argument| needs_no_redis.contains(&argument.as_str())) {

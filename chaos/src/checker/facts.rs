@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::{ranges::Weights, timed::TimedFacts};
 use crate::{
     history::{
         Answer, BusEvent, Entry, ProcessId, Record, SECOND, StateLoss, SubscriptionState, Time,
         Usage,
     },
+    schedule::{Fault, LONGEST_JUMP, ServerFault},
     summary::{Summary, Violation},
-    workload::{Key, NAMED, Queue},
+    workload::{FLOOD_BURST, Key, Queue, named_queues},
 };
 
 /// How far a replica may be behind its master.
@@ -24,6 +26,8 @@ pub(super) struct Publish {
     pub(super) replicated: bool,
     /// The first number of its `publish_all`.
     pub(super) burst: u32,
+    /// How many messages it stands for.
+    pub(super) weight: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,29 +79,60 @@ pub(super) struct Facts {
     pub(super) audits: HashMap<Queue, Vec<(Time, Time)>>,
     pub(super) drained: HashMap<Queue, Drained>,
     omitted: Vec<Queue>,
-    pub(super) first_fault: Option<Time>,
+    full_speed: bool,
+    pub(super) timed: BTreeMap<Key, TimedFacts>,
+    /// Each with its start and its end, earliest first.
+    pub(super) faults: Vec<(Fault, Time, Time)>,
     pub(super) faults_ended: Option<Time>,
 }
 
 impl Facts {
-    pub(super) fn gather(mut entries: Vec<Entry>, summary: &mut Summary) -> Self {
+    pub(super) fn gather(
+        mut entries: Vec<Entry>,
+        weights: &Weights,
+        summary: &mut Summary,
+    ) -> Self {
         entries.sort_by_key(|entry| entry.0);
-        let mut facts = Self::default();
+        let full_speed = summary.plan.is_some_and(|plan| plan.full_speed);
+        let mut facts = Self { full_speed, ..Self::default() };
+        summary.faults.clear();
         entries.into_iter().for_each(|entry| facts.add(entry, summary));
         for outcome in facts.outcomes.values_mut().flat_map(HashMap::values_mut) {
             outcome.handlings.sort_by_key(|handling| handling.began);
         }
+        for (key, &weight) in weights {
+            facts.publishes.entry(*key).and_modify(|publish| {
+                (publish.weight, publish.burst) = (weight, key.1 - key.1 % FLOOD_BURST);
+            });
+        }
         facts
     }
 
+    pub(super) fn weight(&self, key: Key) -> u64 {
+        self.publishes.get(&key).map_or(1, |publish| publish.weight)
+    }
+
+    /// The faults that were under way at some time from `from` to `to`.
+    pub(super) fn faults_during(&self, from: Time, to: Time) -> impl Iterator<Item = Fault> {
+        let begun = &self.faults[..self.faults.partition_point(|(_, began, _)| *began <= to)];
+        begun.iter().filter(move |(.., ended)| *ended >= from).map(|(fault, ..)| *fault)
+    }
+
+    pub(super) fn has_clock_jump(&self, from: Time, to: Time) -> bool {
+        // A server takes a moment to see it.
+        self.faults_during(from.saturating_sub(SECOND / 5), to)
+            .any(|it| it == Fault::Server(ServerFault::JumpClock))
+    }
+
     pub(super) fn named_queues(&self) -> impl Iterator<Item = Queue> {
-        NAMED.into_iter().filter(|queue| !self.omitted.contains(queue))
+        named_queues(self.full_speed).filter(|queue| !self.omitted.contains(queue))
     }
 
     fn add(&mut self, Entry(time, process, record): Entry, summary: &mut Summary) {
         match record {
             Record::Sending { first, count, replicated } => {
-                let publish = Publish { sent: time, answer: None, replicated, burst: first };
+                let publish =
+                    Publish { sent: time, answer: None, replicated, burst: first, weight: 1 };
                 self.publishes.extend((first..first + count).map(|it| (Key(process, it), publish)));
             }
             Record::Answered { first, answers } => {
@@ -140,12 +175,22 @@ impl Facts {
             Record::Drained { queue, depth, enqueued, unaccounted } => {
                 self.drained.insert(queue, Drained { depth, enqueued, unaccounted });
             }
-            Record::Planned(plan) => summary.plan = Some(plan),
+            Record::Timed(key, event) => {
+                self.timed.entry(key).or_default().add(time, process, event)
+            }
+            Record::Planned(_)
+            | Record::Placed(..)
+            | Record::OnShard(..)
+            | Record::AnsweredAlike { .. }
+            | Record::HandledRange { .. } => {}
             Record::Began(fault) => {
-                self.first_fault.get_or_insert(time);
+                self.faults.push((fault, time, Time::MAX));
                 *summary.faults.entry(fault).or_default() += 1;
             }
-            Record::Ended(_) => {}
+            Record::Ended(fault) => {
+                let latest = self.faults.iter_mut().rfind(|it| it.0 == fault);
+                latest.into_iter().for_each(|(.., ended)| *ended = time);
+            }
             Record::FaultsEnded => self.faults_ended = Some(time),
             Record::Unexpected(what) => summary.add_violation(
                 Violation::Complaint,
@@ -217,7 +262,10 @@ impl Facts {
     fn cleared(&self, queue: Queue, time: Time) -> Time {
         let audits = self.audits.get(&queue).map_or(&[][..], Vec::as_slice);
         let earlier = &audits[..audits.partition_point(|(ended, _)| *ended < time)];
-        earlier.last().map_or(0, |(_, before)| *before)
+        // A message that was stored while the clock was ahead looks younger than it is.
+        let has_jumped = self.has_clock_jump(time.saturating_sub(3 * TIME_TO_REPORT), time);
+        let error = if has_jumped { LONGEST_JUMP.as_micros() as Time } else { 0 };
+        earlier.last().map_or(0, |(_, before)| before.saturating_sub(error))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::facts::{Facts, Publish};
 use crate::{
     history::{BusEvent, SECOND, StateLoss, Time},
-    schedule::Setup,
+    schedule::{ClientFault, Fault, NetworkFault, ServerFault, Setup},
     summary::{Summary, Violation},
     workload::Queue,
 };
@@ -17,12 +17,45 @@ const MEMORY_ALLOWANCE_KIB: u64 = 8 * 1024;
 /// A hub with a store also fills its cache of pages, with about twice its memory for messages.
 const PAGE_CACHE_KIB: u64 = 8 * 1024;
 
-pub(super) fn check(facts: &Facts, summary: &mut Summary) {
+/// A run at full speed has larger buffers, and a hub more memory.
+const FULL_SPEED_FACTOR: u64 = 4;
+/// A lapse is reported within this time of the end of its cause, unless a later fault is in the way.
+const TIME_TO_HEAR_OF_LAPSE: Time = 8 * SECOND;
+
+pub(super) fn check_backend(facts: &Facts, summary: &mut Summary) {
     for queue in facts.named_queues() {
         check_counters(facts, queue, summary);
     }
+    check_heads(facts, summary);
+    check_lapses(facts, summary);
+}
+
+pub(super) fn check_processes(facts: &Facts, summary: &mut Summary) {
     check_progress(facts, summary);
     check_usage(facts, summary);
+}
+
+fn check_lapses(facts: &Facts, summary: &mut Summary) {
+    let must_end_none = |fault: &Fault| {
+        use ServerFault::{ChurnBindings, FillMemory, JumpClock};
+        matches!(
+            fault,
+            Fault::Client(ClientFault::BlockHandler)
+                | Fault::Network(NetworkFault::Slow)
+                | Fault::Server(JumpClock | FillMemory | ChurnBindings)
+        )
+    };
+    for (process, it) in &facts.processes {
+        for &(time, _) in it.events.iter().filter(|(_, event)| *event == BusEvent::Lapsed) {
+            let since = time.saturating_sub(TIME_TO_HEAR_OF_LAPSE);
+            let faults = Vec::from_iter(facts.faults_during(since, time));
+            let has_failed_over = facts.windows.iter().any(|it| it.from <= time && since <= it.to);
+            if !faults.is_empty() && faults.iter().all(must_end_none) && !has_failed_over {
+                let what = format!("process {process} lapsed at {time}, after only {faults:?}");
+                summary.add_violation(Violation::NeedlessLapse, what);
+            }
+        }
+    }
 }
 
 fn check_counters(facts: &Facts, queue: Queue, summary: &mut Summary) {
@@ -45,8 +78,9 @@ fn check_counters(facts: &Facts, queue: Queue, summary: &mut Summary) {
     let (mut least, mut most) = (0, 0);
     for publish in seen.filter(|it| wipe.is_none_or(|wipe| it.answered() >= wipe.from)) {
         let is_safe = publish.replicated && publish.confirmed().is_some();
-        least += u64::from(is_safe || facts.loss_windows(queue, publish).next().is_none());
-        most += 1;
+        least += u64::from(is_safe || facts.loss_windows(queue, publish).next().is_none())
+            * publish.weight;
+        most += publish.weight;
     }
     if !(least..=most).contains(&drained.enqueued) || drained.unaccounted > 0 {
         let what = format!(
@@ -97,7 +131,10 @@ fn check_progress(facts: &Facts, summary: &mut Summary) {
     if survivors == 0 {
         summary.add_violation(Violation::Stall, "nobody published to the end".to_owned());
     }
-    // A queue may fall behind on a busy machine, but its head must move.
+}
+
+/// A queue may fall behind on a busy machine, but its head must move.
+fn check_heads(facts: &Facts, summary: &mut Summary) {
     for (queue, audits) in &facts.audits {
         let mut moved = (0, 0);
         for &(time, head) in audits {
@@ -131,16 +168,18 @@ fn check_usage(facts: &Facts, summary: &mut Summary) {
         let [(began, before), (_, after)] = it.usage[..] else { continue };
         // A client that started among faults may have measured itself between two connections.
         let is_client = facts.first_event(process, &[BusEvent::Connected], 0).is_some();
-        if is_client && facts.first_fault.is_some_and(|fault| fault < began) {
+        if is_client && facts.faults_during(0, began).next().is_some() {
             continue;
         }
         let growth = after.memory_kib.saturating_sub(before.memory_kib);
         let has_store = !is_client && summary.plan.is_some_and(|it| it.setup == Setup::DurableHub);
+        let factor =
+            if summary.plan.is_some_and(|it| it.full_speed) { FULL_SPEED_FACTOR } else { 1 };
         summary.measured += 1;
         summary.growth_kib = summary.growth_kib.max(growth);
         if after.tasks > before.tasks
             || after.descriptors > before.descriptors
-            || growth > MEMORY_ALLOWANCE_KIB + if has_store { PAGE_CACHE_KIB } else { 0 }
+            || growth > factor * (MEMORY_ALLOWANCE_KIB + if has_store { PAGE_CACHE_KIB } else { 0 })
         {
             summary.add_violation(
                 Violation::Leak,

@@ -14,16 +14,18 @@ type Confirmed<'a> = (Key, &'a Publish, Time);
 
 pub(super) fn check(facts: &Facts, summary: &mut Summary) {
     let mut confirmed: Vec<Confirmed<'_>> = Vec::new();
+    (summary.refused, summary.unsure) = (0, 0);
     for (key, publish) in &facts.publishes {
         match publish.answer {
             Some((time, Answer::Confirmed)) => confirmed.push((*key, publish, time)),
-            Some((_, Answer::Refused)) => summary.refused += 1,
-            Some((_, Answer::Unsure)) | None => summary.unsure += 1,
+            Some((_, Answer::Refused)) => summary.refused += publish.weight,
+            Some((_, Answer::Unsure)) | None => summary.unsure += publish.weight,
         }
     }
     confirmed.sort_by_key(|(key, publish, _)| (publish.sent, *key));
-    summary.confirmed = confirmed.len() as u64;
-    summary.replicated = confirmed.iter().filter(|(_, it, _)| it.replicated).count() as u64;
+    summary.confirmed = confirmed.iter().map(|(_, it, _)| it.weight).sum();
+    summary.replicated =
+        confirmed.iter().filter(|(_, it, _)| it.replicated).map(|(_, it, _)| it.weight).sum();
 
     let none = HashMap::new();
     let outcomes = |queue| facts.outcomes.get(&queue).unwrap_or(&none);
@@ -82,7 +84,7 @@ fn judge<'a>(
     };
     let what = format!("{key}, sent at {} and confirmed at {}", publish.sent, publish.answered());
     if windows.iter().any(is_reported) {
-        summary.lost_with_state += 1;
+        summary.lost_with_state += publish.weight;
     } else if windows.is_empty() {
         summary.add_violation(Violation::Loss, format!("{queue} lost {what}"));
     } else {

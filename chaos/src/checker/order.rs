@@ -1,4 +1,4 @@
-//! The single-active queue hands each message out for the first time in stored order, and the
+//! A single-active queue hands each message out for the first time in stored order, and the
 //! partitioned queue does so for each account, whose handlers also never overlap.
 
 use std::collections::{BTreeMap, HashMap};
@@ -14,7 +14,9 @@ use crate::{
 
 pub(super) fn check(facts: &Facts, summary: &mut Summary) {
     let outcomes = |queue| facts.outcomes.get(&queue).into_iter().flatten();
-    check_sequence(facts, Queue::Ordered, &Vec::from_iter(outcomes(Queue::Ordered)), summary);
+    for queue in [Queue::Ordered, Queue::OrderedFlood] {
+        check_sequence(facts, queue, &Vec::from_iter(outcomes(queue)), summary);
+    }
     let mut accounts = BTreeMap::<_, Vec<_>>::new();
     outcomes(Queue::Partitioned)
         .for_each(|it| accounts.entry(it.0.account()).or_default().push(it));
@@ -60,7 +62,7 @@ fn check_sequence(
         .filter(|(.., publish)| facts.loss_windows(queue, publish).next().is_none())
         .collect();
     firsts.sort_by_key(|(began, key, _)| (*began, *key));
-    summary.in_order += firsts.len() as u64;
+    summary.in_order += firsts.iter().map(|(.., publish)| publish.weight).sum::<u64>();
 
     // Of those handled so far: the last to be sent, and the last of each `publish_all`.
     let mut latest: Option<(Key, &Publish)> = None;

@@ -13,7 +13,7 @@ const TIME_TO_RELEASE: Time = SECOND;
 pub(super) fn check(facts: &Facts, summary: &mut Summary) {
     for (&queue, outcomes) in &facts.outcomes {
         for (&key, outcome) in outcomes {
-            summary.handled += u64::from(!outcome.handlings.is_empty());
+            summary.handled += u64::from(!outcome.handlings.is_empty()) * facts.weight(key);
             summary.dead_letters += u64::from(!outcome.letters.is_empty());
             match origin(facts, queue, key, outcome) {
                 Ok(publish) => check_copy(facts, (queue, key), publish, outcome, summary),
@@ -86,12 +86,12 @@ fn check_copy(
         let has_cause = !queue.is_private() && lost_session(facts, first, second.began);
         let violation = match same_delivery {
             None if has_cause || is_forgotten(first) => {
-                summary.repeats += 1;
+                summary.repeats += publish.weight;
                 continue;
             }
             // Lost state takes the count of deliveries with it.
             _ if is_forgotten(same_delivery.unwrap_or(previous)) => {
-                summary.repeats_after_lost_state += 1;
+                summary.repeats_after_lost_state += publish.weight;
                 continue;
             }
             None => Violation::NeedlessRepeat,

@@ -3,14 +3,20 @@
 use std::{io, time::Duration};
 
 use anyhow::Result;
-use dotroute_core::{Bus, Envelope, HandlerResult, Message, Retry, Subscription, permanent};
+use dotroute_core::{
+    Bus, Envelope, HandlerResult, Message, Retry, Subscription, internal::shard_of, permanent,
+};
 use tokio::time::sleep;
 
-use super::{Phase, Phases, connect, measure_again, measure_first, retry, shut_down};
+use super::{
+    ChildArguments, Phase, Phases, connect, flood, measure_again, measure_first, retry, shut_down,
+    timed,
+};
 use crate::{
     history::{Record, SubscriptionState},
     recorder::Recorder,
-    workload::{Behavior, Key, NAMED, Queue},
+    schedule::Setup,
+    workload::{Behavior, FLOOD, Key, NAMED, Queue},
 };
 
 /// Long enough that a consumer which is killed usually holds something.
@@ -20,14 +26,28 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 struct Consumer<'a> {
     bus: Bus,
     recorder: &'a Recorder,
+    phases: &'a Phases,
     private_queues: u32,
 }
 
-pub(super) async fn run(url: &str, recorder: &Recorder, phases: &Phases) -> Result<()> {
-    let mut consumer = Consumer { bus: connect(url, recorder).await?, recorder, private_queues: 0 };
+pub(super) async fn run(
+    arguments: &ChildArguments,
+    recorder: &Recorder,
+    phases: &Phases,
+) -> Result<()> {
+    let mut consumer = Consumer {
+        bus: connect(&arguments.address, recorder).await?,
+        recorder,
+        phases,
+        private_queues: 0,
+    };
     let work = async {
         for queue in NAMED {
             retry(async || consumer.consume(queue).await).await?;
+        }
+        retry(async || timed::consume(&consumer.bus, recorder).await).await?;
+        for queue in FLOOD.into_iter().filter(|_| arguments.full_speed) {
+            retry(async || flood::consume(&consumer.bus, recorder, queue).await).await?;
         }
         let lasting = consumer.subscribe().await?;
         let before = measure_first(recorder)?;
@@ -51,13 +71,13 @@ pub(super) async fn run(url: &str, recorder: &Recorder, phases: &Phases) -> Resu
 
 impl Consumer<'_> {
     async fn consume(&self, queue: Queue) -> dotroute_core::Result<Subscription> {
-        let recorder = self.recorder.clone();
+        let (recorder, phases) = (self.recorder.clone(), self.phases.clone());
         let builder = queue.describe(&self.bus);
         // At its own pace, one consumer on a busy machine falls ever further behind.
         (if queue == Queue::Ordered { builder.prefetch(64) } else { builder })
             .concurrency(if matches!(queue, Queue::Shared | Queue::Partitioned) { 4 } else { 1 })
             .retry(Retry::attempts(2).backoff(RETRY_PAUSE, RETRY_PAUSE))
-            .handle(move |message| handle(recorder.clone(), queue, message))
+            .handle(move |message| handle(recorder.clone(), phases.clone(), queue, message))
             .await
     }
 
@@ -67,6 +87,8 @@ impl Consumer<'_> {
             let queue = Queue::Private(self.recorder.process, self.private_queues);
             self.record(queue, SubscriptionState::Subscribing);
             let subscription = self.consume(queue).await?;
+            let shard = shard_of(subscription.queue(), Setup::Shards.shards());
+            self.recorder.write(Record::Placed(queue, shard));
             self.record(queue, SubscriptionState::Subscribed);
             Ok((queue, subscription))
         })
@@ -87,8 +109,14 @@ impl Consumer<'_> {
     }
 }
 
-async fn handle(recorder: Recorder, queue: Queue, message: Message) -> HandlerResult {
+async fn handle(
+    recorder: Recorder,
+    phases: Phases,
+    queue: Queue,
+    message: Message,
+) -> HandlerResult {
     let began = recorder.now();
+    phases.block_if_asked();
     let Some(key) = recognize(&message, &recorder) else { return Ok(()) };
     let behavior = if queue.is_private() { Behavior::Plain } else { key.behavior() };
     match behavior {

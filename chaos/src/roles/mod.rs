@@ -1,9 +1,21 @@
 //! What a child process does. The supervisor sets its phase through its standard input.
 
 mod consumer;
+mod flood;
 mod publisher;
+pub(crate) mod timed;
 
-use std::{fs, io::stdin, path::PathBuf, thread, time::Duration};
+use std::{
+    fs,
+    io::stdin,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
@@ -20,8 +32,10 @@ use crate::{
     schedule::TIMEOUT,
 };
 
-/// Small, so that it can be filled.
+/// Small, so that it can be filled. At full speed it has four times as much.
 pub(crate) const HUB_MEMORY: u64 = 4 << 20;
+/// It begins a line that gives the milliseconds for which the next handler is to block.
+pub(crate) const BLOCK: &str = "block ";
 /// What a process prints once it has started.
 pub(crate) const READY: &str = "ready";
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -34,7 +48,7 @@ pub(crate) enum Role {
     DurableHub,
 }
 
-/// Each line of input moves a process to the next of these, and its end to the last.
+/// Each empty line of input moves a process to the next of these, and its end to the last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     Work,
@@ -55,22 +69,32 @@ pub struct ChildArguments {
     directory: PathBuf,
     /// The URL to connect to, or where the hub listens.
     address: String,
+    #[arg(long)]
+    full_speed: bool,
 }
 
 #[derive(Clone)]
-struct Phases(watch::Receiver<Phase>);
+struct Phases {
+    current: watch::Receiver<Phase>,
+    /// How long the next handler blocks.
+    block_millis: Arc<AtomicU64>,
+}
 
 impl ChildArguments {
     /// Runs this process in its role, until the supervisor ends it.
     pub fn run(self) -> Result<()> {
         let recorder = Recorder::begin(&self.directory, self.process, self.origin)?;
         let phases = Phases::from_input();
-        let hub = || Hub::builder().listen(&self.address).max_memory(HUB_MEMORY);
+        let hub = || {
+            Hub::builder()
+                .listen(&self.address)
+                .max_memory(HUB_MEMORY << (2 * u8::from(self.full_speed)))
+        };
         // On one thread, events and handlers are written down in the order in which they happen.
         runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             match self.role {
-                Role::Publisher => publisher::run(&self.address, &recorder, &phases).await,
-                Role::Consumer => consumer::run(&self.address, &recorder, &phases).await,
+                Role::Publisher => publisher::run(&self, &recorder, &phases).await,
+                Role::Consumer => consumer::run(&self, &recorder, &phases).await,
                 Role::Hub => serve(hub(), &recorder, &phases).await,
                 Role::DurableHub => {
                     serve(hub().data(self.directory.join("store")), &recorder, &phases).await
@@ -83,8 +107,15 @@ impl ChildArguments {
 impl Phases {
     fn from_input() -> Self {
         let (sender, receiver) = watch::channel(Phase::Work);
+        let block_millis = Arc::<AtomicU64>::default();
+        let blocks = Arc::clone(&block_millis);
         thread::spawn(move || {
-            for (phase, _) in [Phase::Idle, Phase::Measure].into_iter().zip(stdin().lines()) {
+            let is_for_phase = |line: &String| {
+                let millis = line.strip_prefix(BLOCK).and_then(|millis| millis.parse().ok());
+                millis.inspect(|&millis| blocks.store(millis, Ordering::Relaxed)).is_none()
+            };
+            let lines = stdin().lines().map_while(Result::ok).filter(is_for_phase);
+            for (phase, _) in [Phase::Idle, Phase::Measure].into_iter().zip(lines) {
                 sender.send_replace(phase);
             }
             if *sender.borrow() < Phase::Measure {
@@ -95,16 +126,21 @@ impl Phases {
             thread::sleep(Duration::from_secs(60));
             std::process::exit(1);
         });
-        Self(receiver)
+        Self { current: receiver, block_millis }
+    }
+
+    /// Blocks the thread, if the supervisor has asked for that.
+    fn block_if_asked(&self) {
+        thread::sleep(Duration::from_millis(self.block_millis.swap(0, Ordering::Relaxed)));
     }
 
     fn is_working(&self) -> bool {
-        *self.0.borrow() == Phase::Work
+        *self.current.borrow() == Phase::Work
     }
 
     /// Waits for `phase` or a later one, and returns that.
     async fn wait_until(&self, phase: Phase) -> Phase {
-        self.0.clone().wait_for(|latest| *latest >= phase).await.map_or(Phase::Exit, |it| *it)
+        self.current.clone().wait_for(|latest| *latest >= phase).await.map_or(Phase::Exit, |it| *it)
     }
 }
 
@@ -131,11 +167,13 @@ pub(crate) async fn connect(url: &str, recorder: &Recorder) -> Result<Bus> {
     recorder.write(Record::Event(BusEvent::Connected));
     let recorder = recorder.clone();
     tokio::spawn(bus.events().for_each(move |event| {
+        let write =
+            |shard, event| recorder.write(Record::OnShard(shard, Box::new(Record::Event(event))));
         match event {
-            Event::Disconnected { .. } => recorder.write(Record::Event(BusEvent::Disconnected)),
-            Event::Reconnected { .. } => recorder.write(Record::Event(BusEvent::Reconnected)),
-            Event::Lapsed { .. } => recorder.write(Record::Event(BusEvent::Lapsed)),
-            Event::StateLost { .. } => recorder.write(Record::Event(BusEvent::StateLost)),
+            Event::Disconnected { shard, .. } => write(shard, BusEvent::Disconnected),
+            Event::Reconnected { shard, .. } => write(shard, BusEvent::Reconnected),
+            Event::Lapsed { shard, .. } => write(shard, BusEvent::Lapsed),
+            Event::StateLost { shard, .. } => write(shard, BusEvent::StateLost),
             Event::Overflow { .. } | Event::DeadLetter { .. } => {}
             _ => recorder.write(Record::Unexpected(format!("the bus announced {event:?}"))),
         }

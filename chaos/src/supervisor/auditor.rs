@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use dotroute_core::{Bus, ErrorKind, QueueStats, Stats};
+use dotroute_core::{Bus, DeadLetter, ErrorKind, QueueStats, Stats};
 use tokio::{
     runtime::Handle,
     sync::Mutex,
@@ -14,9 +14,10 @@ use tokio::{
 use crate::{
     history::{Record, SECOND},
     recorder::Recorder,
-    roles::{HUB_MEMORY, connect, recognize, retry},
+    roles::{HUB_MEMORY, connect, recognize, retry, timed},
     schedule::TIMEOUT,
-    workload::{NAMED, PRIVATE_PATTERN},
+    timed::{QUEUE as TIMED, TimedEvent},
+    workload::{PRIVATE_PATTERN, named_queues},
 };
 
 const AUDIT_INTERVAL: Duration = Duration::from_millis(500);
@@ -31,6 +32,7 @@ const LARGEST_FILLER: usize = HUB_MEMORY as usize / 4;
 struct AuditClient {
     bus: Bus,
     recorder: Recorder,
+    full_speed: bool,
     /// One audit at a time.
     lock: Arc<Mutex<()>>,
 }
@@ -41,13 +43,20 @@ pub(super) struct Auditor {
 }
 
 impl Auditor {
-    pub(super) async fn start(url: &str, recorder: &Recorder) -> Result<Self> {
+    pub(super) async fn start(url: &str, recorder: &Recorder, full_speed: bool) -> Result<Self> {
         let bus = connect(url, recorder).await?;
-        for queue in NAMED {
+        for queue in named_queues(full_speed) {
             retry(async || queue.describe(&bus).declare().await).await?;
         }
-        let client = AuditClient { bus, recorder: recorder.clone(), lock: Arc::default() };
+        retry(async || timed::describe(&bus).declare().await).await?;
+        let client =
+            AuditClient { bus, recorder: recorder.clone(), full_speed, lock: Arc::default() };
         Ok(Self { audits: tokio::spawn(client.clone().keep_auditing()), client })
+    }
+
+    /// Of the shards, if there are several.
+    pub(super) async fn slots(&self) -> Result<Vec<u16>> {
+        Ok(self.client.bus.stats().await?.shards.iter().map(|shard| shard.slot).collect())
     }
 
     pub(super) fn churn(&self, runtime: &Handle) -> JoinHandle<Result<()>> {
@@ -89,10 +98,11 @@ impl Auditor {
     }
 
     pub(super) async fn await_drain(&self) -> Result<()> {
-        let is_drained = |stats: &Stats| stats.queues.iter().all(|queue| queue.depth() == 0);
+        let is_drained =
+            |stats: &Stats| stats.queues.iter().all(|queue| queue.depth() + queue.scheduled == 0);
         self.poll_until(is_drained).await?;
-        let stats = retry(async || self.client.audit().await).await?;
-        for queue in NAMED {
+        let stats = retry(async || self.client.audit().await?.complete()).await?;
+        for queue in named_queues(self.client.full_speed) {
             if let Some(stats @ QueueStats { counters, .. }) = stats.queue(queue.to_string()) {
                 self.client.recorder.write(Record::Drained {
                     queue,
@@ -109,7 +119,8 @@ impl Auditor {
     pub(super) async fn clean_up(&self) -> Result<()> {
         let AuditClient { bus, recorder, .. } = &self.client;
         let is_unused = |queue: &QueueStats| {
-            NAMED.iter().any(|named| queue.name == *named.to_string())
+            (queue.name == TIMED
+                || named_queues(true).any(|named| queue.name == *named.to_string()))
                 && (queue.consumers.len(), queue.bytes) == (0, 0)
         };
         self.audits.abort();
@@ -128,8 +139,8 @@ impl Auditor {
     async fn poll_until(&self, condition: impl Fn(&Stats) -> bool) -> Result<Stats> {
         let (mut least, mut since) = (u64::MAX, Instant::now());
         loop {
-            let stats = retry(async || self.client.bus.stats().await).await?;
-            let depth = stats.queues.iter().map(QueueStats::depth).sum();
+            let stats = retry(async || self.client.bus.stats().await?.complete()).await?;
+            let depth = stats.queues.iter().map(|queue| queue.depth() + queue.scheduled).sum();
             if depth < least {
                 (least, since) = (depth, Instant::now());
             }
@@ -161,30 +172,47 @@ impl AuditClient {
 
     /// Checks the counters, collects the dead letters, and notes how far each queue has come.
     async fn audit(&self) -> dotroute_core::Result<Stats> {
-        let Self { bus, recorder, lock } = self;
+        let Self { bus, recorder, lock, full_speed } = self;
         let _guard = lock.lock().await;
         let began = recorder.now();
         let stats = bus.stats().await?;
         for queue in stats.queues.iter().filter(|queue| !queue.adds_up()) {
             recorder.write(Record::Unexpected(format!("the counters do not add up: {queue:?}")));
         }
-        for queue in NAMED {
+        if stats.queue(TIMED).is_some_and(|queue| queue.dead > 0) {
+            self.collect_dead(TIMED, |letter| {
+                Some(Record::Timed(
+                    timed::key_of(&letter.message)?,
+                    TimedEvent::Dead(letter.failure.attempts),
+                ))
+            })
+            .await?;
+        }
+        for queue in named_queues(*full_speed) {
             let Some(stats) = stats.queue(queue.to_string()) else { continue };
             if stats.dead > 0 {
-                let dead = bus.dead_letters(&stats.name);
-                let letters = dead.list(usize::MAX).await?;
-                for letter in &letters {
-                    if let Some(key) = recognize(&letter.message, recorder) {
-                        recorder.write(Record::DeadLetter { queue, key, letter: letter.id });
-                    }
-                }
-                dead.purge(letters.iter().map(|letter| letter.id).collect::<Vec<_>>()).await?;
+                self.collect_dead(stats.name.as_str(), |letter| {
+                    let key = recognize(&letter.message, recorder)?;
+                    Some(Record::DeadLetter { queue, key, letter: letter.id })
+                })
+                .await?;
             }
             let oldest = stats.oldest.unwrap_or_default().as_micros() as u64;
             recorder
                 .write(Record::Cleared { queue, before: began.saturating_sub(oldest + AGE_ERROR) });
         }
         Ok(stats)
+    }
+
+    async fn collect_dead(
+        &self,
+        queue: &str,
+        describe: impl Fn(&DeadLetter) -> Option<Record>,
+    ) -> dotroute_core::Result<()> {
+        let dead = self.bus.dead_letters(queue);
+        let letters = dead.list(usize::MAX).await?;
+        letters.iter().filter_map(describe).for_each(|record| self.recorder.write(record));
+        dead.purge(letters.iter().map(|letter| letter.id).collect::<Vec<_>>()).await.map(drop)
     }
 }
 

@@ -19,7 +19,7 @@ use dotroute_testkit::Process;
 use crate::{
     history::{ProcessId, Record, SUPERVISOR},
     recorder::Recorder,
-    roles::Role,
+    roles::{BLOCK, Role},
 };
 
 /// Far more than any step needs on a loaded machine.
@@ -29,7 +29,10 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(45);
 #[derive(Clone)]
 pub(super) struct Spawner {
     recorder: Recorder,
-    directory: PathBuf,
+    pub(super) directory: PathBuf,
+    /// The variables that let a server's clock jump.
+    pub(super) clock: [(&'static str, PathBuf); 2],
+    full_speed: bool,
     program: PathBuf,
     last: Rc<Cell<ProcessId>>,
 }
@@ -43,9 +46,16 @@ pub(super) struct Child {
 }
 
 impl Spawner {
-    pub(super) fn new(recorder: Recorder, directory: &Path) -> Result<Self> {
-        let last = Rc::new(Cell::new(SUPERVISOR));
-        Ok(Self { recorder, directory: directory.to_owned(), program: env::current_exe()?, last })
+    pub(super) fn new(recorder: Recorder, directory: &Path, full_speed: bool) -> Result<Self> {
+        let (last, clock) = (Rc::new(Cell::new(SUPERVISOR)), super::clock::prepare(directory)?);
+        Ok(Self {
+            recorder,
+            directory: directory.to_owned(),
+            clock,
+            full_speed,
+            program: env::current_exe()?,
+            last,
+        })
     }
 
     pub(super) fn start(&self, role: Role, address: &str) -> Result<Child> {
@@ -55,9 +65,13 @@ impl Spawner {
         let log = File::options().create(true).append(true).open(log)?;
         let (input, control) = io::pipe()?;
         let mut command = Command::new(&self.program);
+        if matches!(role, Role::Hub | Role::DurableHub) {
+            command.envs(self.clock.clone()).current_dir(&self.directory);
+        }
         let role = clap::ValueEnum::to_possible_value(&role).context("a role has no name")?;
         command.args(["child", role.get_name(), &id.to_string()]);
         command.arg(self.recorder.origin.to_string()).arg(&self.directory).arg(address);
+        command.args(self.full_speed.then_some("--full-speed"));
         let mut process = Process::spawn(command.stdin(input).stdout(Stdio::piped()).stderr(log))?;
 
         let output = BufReader::new(process.take_stdout().context("a child has no output")?);
@@ -77,7 +91,15 @@ impl Child {
     }
 
     pub(super) fn next_phase(&mut self) -> Result<()> {
-        Ok(self.control.as_mut().context("it was told to exit")?.write_all(b"\n")?)
+        self.tell("")
+    }
+
+    pub(super) fn block_a_handler(&mut self, time: Duration) -> Result<()> {
+        self.tell(&format!("{BLOCK}{}", time.as_millis()))
+    }
+
+    fn tell(&mut self, line: &str) -> Result<()> {
+        Ok(writeln!(self.control.as_mut().context("it was told to exit")?, "{line}")?)
     }
 
     pub(super) fn request_exit(&mut self) {

@@ -1,5 +1,7 @@
 //! The publishers and consumers, and what is done to them.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::{
@@ -8,9 +10,10 @@ use super::{
 };
 use crate::{roles::Role, schedule::ClientFault};
 
+pub(super) const CLIENTS: usize = 5;
 /// Consumers come first, so that they measure themselves before any message arrives. The first of
 /// each role is never killed, so that its leaks add up for the whole run.
-const ROLES: [Role; 5] =
+const ROLES: [Role; CLIENTS] =
     [Role::Consumer, Role::Consumer, Role::Consumer, Role::Publisher, Role::Publisher];
 /// The publisher that waits for replicas, where there are any.
 const REPLICATED_PUBLISHER: usize = 4;
@@ -31,7 +34,7 @@ impl Clients {
     pub(super) fn start(spawner: Spawner, servers: &mut Servers) -> Result<Self> {
         let mut clients = Self { spawner, all: Vec::new() };
         for (index, role) in ROLES.into_iter().enumerate() {
-            let url = servers.client_url(index == REPLICATED_PUBLISHER)?;
+            let url = servers.client_url(index, index == REPLICATED_PUBLISHER)?;
             let child = clients.spawner.start(role, &url)?;
             clients.all.push(Client { role, url, child, is_ready: false });
             clients.await_ready()?;
@@ -39,12 +42,18 @@ impl Clients {
         Ok(clients)
     }
 
-    pub(super) fn inject(&mut self, fault: ClientFault, victim_seed: usize) -> Result<()> {
+    pub(super) fn inject(
+        &mut self,
+        fault: ClientFault,
+        victim_seed: usize,
+        length: Duration,
+    ) -> Result<()> {
         let child = &mut self.all[victim(fault, victim_seed)].child;
         match fault {
             ClientFault::KillPublisher | ClientFault::KillConsumer => child.kill()?,
             ClientFault::FreezePublisher | ClientFault::FreezeConsumer => child.process.freeze()?,
             ClientFault::ReplaceConsumer => child.request_exit(),
+            ClientFault::BlockHandler => child.block_a_handler(length)?,
         }
         Ok(())
     }
@@ -55,6 +64,8 @@ impl Clients {
             ClientFault::FreezePublisher | ClientFault::FreezeConsumer => {
                 return Ok(client.child.process.thaw()?);
             }
+            // If no message has come since, no handler is to block later.
+            ClientFault::BlockHandler => return client.child.block_a_handler(Duration::ZERO),
             ClientFault::ReplaceConsumer => client.child.await_exit()?,
             ClientFault::KillPublisher | ClientFault::KillConsumer => {}
         }
@@ -87,7 +98,7 @@ fn victim(fault: ClientFault, victim_seed: usize) -> usize {
         ClientFault::KillPublisher => (Role::Publisher, 1),
         ClientFault::KillConsumer | ClientFault::ReplaceConsumer => (Role::Consumer, 1),
         ClientFault::FreezePublisher => (Role::Publisher, 0),
-        ClientFault::FreezeConsumer => (Role::Consumer, 0),
+        ClientFault::FreezeConsumer | ClientFault::BlockHandler => (Role::Consumer, 0),
     };
     let indexes: Vec<_> = (0..ROLES.len()).filter(|&it| ROLES[it] == role).skip(spared).collect();
     indexes[victim_seed % indexes.len()]

@@ -3,6 +3,8 @@
 mod auditor;
 mod child;
 mod clients;
+mod clock;
+mod network;
 mod servers;
 
 use std::{
@@ -12,14 +14,18 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use dotroute_testkit::Proxy;
 use tokio::{runtime, task::JoinHandle};
 
-use self::{auditor::Auditor, child::Spawner, clients::Clients, servers::Servers};
+use self::{
+    auditor::Auditor,
+    child::Spawner,
+    clients::Clients,
+    servers::{Servers, Victim},
+};
 use crate::{
     history::{Record, SUPERVISOR, StateLoss, Time},
     recorder::{Recorder, machine_time},
-    schedule::{Fault, Injection, NetworkFault, Plan, Round, ServerFault, Setup},
+    schedule::{Fault, Injection, Plan, Round, ServerFault, Setup},
 };
 
 /// For publishers to show that they have recovered.
@@ -33,8 +39,8 @@ struct Supervisor {
     clients: Clients,
     servers: Servers,
     churn: Option<JoinHandle<Result<()>>>,
-    /// The node that was the master when the servers were last whole, and when that was.
-    settled: (usize, Time),
+    /// The master of each shard when the servers were last whole, and when that was.
+    settled: (Vec<usize>, Time),
 }
 
 /// Carries out `plan`, and leaves the histories and logs in `directory`.
@@ -47,9 +53,11 @@ pub fn supervise(plan: Plan, directory: &Path) -> Result<()> {
     // This thread blocks as it likes, while proxies and the auditor go on in the runtime's.
     let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let runtime_handle = runtime.handle().clone();
-    let spawner = Spawner::new(recorder.clone(), directory)?;
+    let spawner = Spawner::new(recorder.clone(), directory, plan.full_speed)?;
     let mut servers = Servers::start(plan.setup, &spawner, &runtime_handle)?;
-    let auditor = runtime.block_on(Auditor::start(&servers.direct_url(), &recorder))?;
+    let auditor =
+        runtime.block_on(Auditor::start(&servers.direct_url(), &recorder, plan.full_speed))?;
+    servers.note_slots(runtime.block_on(auditor.slots())?);
     let clients = Clients::start(spawner, &mut servers)?;
     let settled = (servers.settle()?, recorder.now());
     let mut supervisor = Supervisor {
@@ -86,78 +94,83 @@ impl Supervisor {
         for (after, begins, injection) in moments {
             sleep(after.saturating_sub(began.elapsed()));
             if begins {
-                use ServerFault::{FailOver, Freeze, Restart, Wipe};
-                if let Fault::Server(fault @ (FailOver | Freeze | Restart | Wipe)) = injection.fault
+                use ServerFault::{FailOver, Freeze, MoveSlot, Partition, Restart, Wipe};
+                if let Fault::Server(
+                    fault @ (FailOver | Freeze | Restart | Wipe | Partition | MoveSlot),
+                ) = injection.fault
                 {
-                    master_fault = Some((fault, self.recorder.now()));
+                    master_fault = Some((fault, self.victim(injection), self.recorder.now()));
                 }
                 self.recorder.write(Record::Began(injection.fault));
                 self.begin(injection).with_context(|| format!("at the start of {injection:?}"))?;
             } else {
                 self.end(injection).with_context(|| format!("at the end of {injection:?}"))?;
                 self.recorder.write(Record::Ended(injection.fault));
-                if let (Fault::Server(ServerFault::Wipe), Some((_, since))) =
+                if let (Fault::Server(ServerFault::Wipe), Some((.., since))) =
                     (injection.fault, master_fault)
                 {
                     self.recorder.write(Record::StateLoss { kind: StateLoss::Wipe, since });
                 }
             }
         }
-        self.finish_round(round, master_fault.map(|(_, since)| since))
+        self.finish_round(master_fault)
     }
 
-    /// Waits until all is whole again, and notes a failover that may have lost writes.
-    fn finish_round(&mut self, round: &Round, master_fault: Option<Time>) -> Result<()> {
+    /// Waits until all is whole again, and notes the failovers that may have lost writes.
+    fn finish_round(&mut self, master_fault: Option<(ServerFault, Victim, Time)>) -> Result<()> {
         if let Some(churn) = self.churn.take() {
             self.runtime.block_on(churn)??;
         }
-        let (master, (last_master, last_settled)) = (self.servers.settle()?, self.settled);
-        let is_handover = self.setup == Setup::Cluster
-            && round.injections.iter().any(|injection| {
-                matches!(
-                    injection.fault,
-                    Fault::Server(ServerFault::FailOver | ServerFault::MoveSlot)
-                )
-            });
-        if master != last_master && !is_handover {
-            // A busy machine can also make a master look dead.
-            let since = master_fault.unwrap_or(last_settled);
-            self.recorder.write(Record::StateLoss { kind: StateLoss::Failover, since });
+        let (masters, (last_masters, last_settled)) = (self.servers.settle()?, &self.settled);
+        for (shard, (&last, &master)) in last_masters.iter().zip(&masters).enumerate() {
+            let since = match master_fault.filter(|(_, victim, _)| victim.master == last) {
+                _ if master == last => continue,
+                Some((ServerFault::FailOver, ..)) if self.setup != Setup::Sentinel => continue,
+                Some((ServerFault::MoveSlot, victim, _)) if victim.shard == shard => continue,
+                Some((.., since)) => since,
+                // A busy machine can also make a master look dead.
+                None => *last_settled,
+            };
+            let loss = Record::StateLoss { kind: StateLoss::Failover, since };
+            self.recorder.write(Record::OnShard(shard, Box::new(loss)));
         }
-        self.settled = (master, self.recorder.now());
+        self.settled = (masters, self.recorder.now());
         self.clients.await_ready()
     }
 
-    fn begin(&mut self, &Injection { fault, victim_seed, .. }: &Injection) -> Result<()> {
+    fn victim(&self, injection: &Injection) -> Victim {
+        let (masters, seed) = (&self.settled.0, injection.victim_seed);
+        let shard = seed / 256 % masters.len();
+        Victim { shard, master: masters[shard], seed }
+    }
+
+    fn begin(
+        &mut self,
+        injection @ &Injection { fault, victim_seed, begins, ends }: &Injection,
+    ) -> Result<()> {
         match fault {
-            Fault::Client(fault) => self.clients.inject(fault, victim_seed)?,
-            Fault::Network(fault) => self.servers.proxies(victim_seed).for_each(match fault {
-                NetworkFault::Cut => Proxy::cut,
-                NetworkFault::Refuse => Proxy::refuse,
-                NetworkFault::Silence => Proxy::silence,
-                NetworkFault::Strand => Proxy::strand,
-                NetworkFault::LoseReplies => Proxy::lose_replies,
-            }),
+            Fault::Client(fault) => self.clients.inject(fault, victim_seed, ends - begins)?,
+            Fault::Network(fault) => self.servers.network.inject(fault, victim_seed),
             Fault::Server(ServerFault::ChurnBindings) => {
                 self.churn = Some(self.auditor.churn(&self.runtime));
             }
             Fault::Server(ServerFault::FillMemory) if self.setup.is_hub() => {
                 self.runtime.block_on(self.auditor.fill_memory())?;
             }
-            Fault::Server(fault) => self.servers.inject(fault, self.settled.0, victim_seed)?,
+            Fault::Server(fault) => self.servers.inject(fault, self.victim(injection))?,
         }
         Ok(())
     }
 
-    fn end(&mut self, &Injection { fault, victim_seed, .. }: &Injection) -> Result<()> {
+    fn end(&mut self, injection @ &Injection { fault, victim_seed, .. }: &Injection) -> Result<()> {
         match fault {
             Fault::Client(fault) => self.clients.repair(fault, victim_seed)?,
-            Fault::Network(_) => self.servers.proxies(victim_seed).for_each(Proxy::heal),
+            Fault::Network(_) => self.servers.network.repair(victim_seed),
             Fault::Server(ServerFault::ChurnBindings) => {}
             Fault::Server(ServerFault::FillMemory) if self.setup.is_hub() => {
                 self.runtime.block_on(self.auditor.free_memory())?;
             }
-            Fault::Server(fault) => self.servers.repair(fault, self.settled.0, victim_seed)?,
+            Fault::Server(fault) => self.servers.repair(fault, self.victim(injection))?,
         }
         Ok(())
     }

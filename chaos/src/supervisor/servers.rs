@@ -1,72 +1,104 @@
-//! The servers of a set-up, the proxies in front of them, and what is done to both.
+//! The servers of a set-up, and what is done to them.
 
 use std::{
-    fs, io,
-    net::{Ipv4Addr, SocketAddr},
-    path::Path,
+    fs,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    path::{Path, PathBuf},
     thread::sleep,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use dotroute_testkit::{
-    Process, Proxy, RedisCluster, RedisNode, RedisSentinel, RedisServer, Server, call_redis,
+    Process, RedisCluster, RedisNode, RedisSentinel, RedisServer, RedisTls, Server, call_redis,
 };
 use tokio::runtime::Handle;
 
-use super::child::{Child, Spawner};
+use super::{
+    child::{Child, Spawner},
+    clients::CLIENTS,
+    clock,
+    network::{Network, password},
+};
 use crate::{
     roles::Role,
-    schedule::{LIVENESS, ServerFault, Setup, TIMEOUT},
+    schedule::{LIVENESS, LONGEST_JUMP, ServerFault, Setup, TIMEOUT},
 };
 
-const KEY_PREFIX: &str = "dotroute:{default:0}:";
-/// What an exchange keeps when it has no queue and no client.
-const LASTING_KEYS: [&str; 7] =
-    ["meta", "records", "revisions", "deleted", "published", "unrouted", "upgraded"];
+/// What a shard keeps when it has no queue and no client.
+const LASTING_KEYS: [&str; 11] = [
+    "meta",
+    "records",
+    "revisions",
+    "deleted",
+    "published",
+    "unrouted",
+    "upgraded",
+    "stamps",
+    "all:meta",
+    "all:revisions",
+    "all:deleted",
+];
 /// Only with `always` does every write reach the file before its answer: otherwise an answer can leave
 /// at once behind a large one.
 const DURABLE: [&str; 4] = ["--appendonly", "yes", "--appendfsync", "always"];
-/// Servers reach each other through the clients' proxies. This address tells them apart.
-const SERVER_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 enum Backend {
-    Redis(RedisServer),
+    /// Perhaps with a port for TLS.
+    Redis(RedisServer, Option<(RedisTls, SocketAddr)>),
     Sentinel(RedisSentinel),
-    Cluster(RedisCluster, u16),
+    /// With the slot of each shard.
+    Cluster(RedisCluster, Vec<u16>),
     Hub(Child, SocketAddr),
 }
 
 pub(super) struct Servers {
+    setup: Setup,
     backend: Backend,
-    /// One for each client of a single server. Where clients are told of the servers, one for each
-    /// server.
-    proxies: Vec<Proxy>,
+    pub(super) network: Network,
     spawner: Spawner,
     runtime: Handle,
 }
 
+/// Whom a fault strikes.
+#[derive(Clone, Copy)]
+pub(super) struct Victim {
+    pub(super) shard: usize,
+    /// The node that had it when the servers were last whole.
+    pub(super) master: usize,
+    pub(super) seed: usize,
+}
+
 impl Servers {
     pub(super) fn start(setup: Setup, spawner: &Spawner, runtime: &Handle) -> Result<Self> {
-        let mut proxies = Vec::new();
-        let front = &mut |server| -> io::Result<_> {
-            let proxy = runtime.block_on(Proxy::sparing(server, Some(SERVER_SOURCE.into())))?;
-            let address = proxy.address();
-            proxies.push(proxy);
-            Ok(address)
-        };
-        let source = SERVER_SOURCE.to_string();
-        let source = ["--bind-source-addr", &source];
-        let arguments = [&DURABLE[..], &source].concat();
+        let is_replicated = matches!(setup, Setup::Sentinel | Setup::Cluster | Setup::Shards);
+        let mut network = Network::new(!is_replicated, runtime.clone());
+        let front = &mut |server| network.add(server);
+        let variables =
+            spawner.clock.iter().map(|(name, value)| format!("{name}={}", value.display()));
+        let variables = Vec::from_iter(variables);
+        let arguments = Vec::from_iter(variables.iter().map(String::as_str).chain(DURABLE));
         let backend = match setup {
-            Setup::Redis => Backend::Redis(RedisServer::start(&DURABLE)?),
-            Setup::Sentinel => {
-                Backend::Sentinel(RedisSentinel::start_behind(&arguments, &source, front)?)
+            Setup::Redis => Backend::Redis(RedisServer::start(&arguments)?, None),
+            Setup::Tls => {
+                let (tls, address) = (
+                    RedisTls::issue()?,
+                    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,
+                );
+                let for_tls = tls.arguments(address.port());
+                let arguments =
+                    Vec::from_iter(arguments.into_iter().chain(for_tls.iter().map(String::as_str)));
+                Backend::Redis(RedisServer::start(&arguments)?, Some((tls, address)))
             }
-            Setup::Cluster => {
+            Setup::Sentinel => {
+                Backend::Sentinel(RedisSentinel::start_behind(&arguments, &[], front)?)
+            }
+            Setup::Cluster | Setup::Shards => {
+                let arguments =
+                    [&arguments[..], &["--cluster-require-full-coverage", "no"]].concat();
                 let cluster = RedisCluster::start_behind(&arguments, front)?;
-                let slot = cluster.slot_of(KEY_PREFIX)?;
-                Backend::Cluster(cluster, slot)
+                let slot = cluster.slot_of("dotroute:{default:0}:")?;
+                Backend::Cluster(cluster, vec![slot])
             }
             Setup::Hub | Setup::DurableHub => {
                 let role = if setup == Setup::Hub { Role::Hub } else { Role::DurableHub };
@@ -75,88 +107,98 @@ impl Servers {
                 Backend::Hub(hub, address)
             }
         };
-        Ok(Self { backend, proxies, spawner: spawner.clone(), runtime: runtime.clone() })
+        Ok(Self { setup, backend, network, spawner: spawner.clone(), runtime: runtime.clone() })
+    }
+
+    /// Tells a cluster of the slots that the exchange was given, if it has several.
+    pub(super) fn note_slots(&mut self, all: Vec<u16>) {
+        if let (Backend::Cluster(_, slots), [_, ..]) = (&mut self.backend, &all[..]) {
+            *slots = all;
+        }
+    }
+
+    /// Where clients reach a single server.
+    fn single(&self) -> Option<SocketAddr> {
+        match &self.backend {
+            Backend::Redis(_, Some((_, address))) | Backend::Hub(_, address) => Some(*address),
+            Backend::Redis(server, None) => Some(server.address()),
+            Backend::Sentinel(_) | Backend::Cluster(..) => None,
+        }
     }
 
     /// A URL that avoids the proxies where it can.
     pub(super) fn direct_url(&self) -> String {
-        self.url(None, false)
+        self.url(self.single(), CLIENTS, false)
     }
 
-    /// A URL for one more client.
-    pub(super) fn client_url(&mut self, waits_for_replicas: bool) -> Result<String> {
-        let server = match &self.backend {
-            Backend::Redis(server) => server.address(),
-            Backend::Hub(_, address) => *address,
-            Backend::Sentinel(_) | Backend::Cluster(..) => {
-                return Ok(self.url(None, waits_for_replicas));
+    pub(super) fn client_url(&mut self, client: usize, waits_for_replicas: bool) -> Result<String> {
+        let proxy = self.single().map(|server| self.network.add(server)).transpose()?;
+        Ok(self.url(proxy, client, waits_for_replicas))
+    }
+
+    fn url(&self, single: Option<SocketAddr>, client: usize, waits_for_replicas: bool) -> String {
+        let (options, password) =
+            (format!("liveness={LIVENESS:?}&timeout={TIMEOUT:?}"), password(client));
+        let replicated =
+            |count| format!("{options}&replicas={}", if waits_for_replicas { count } else { 0 });
+        let logged_in = |url: String| url.replacen("://", &format!("://default:{password}@"), 1);
+        let single = single.map(|address| address.to_string()).unwrap_or_default();
+        match &self.backend {
+            Backend::Redis(_, None) => format!("redis://{single}?{options}"),
+            Backend::Redis(_, Some((tls, _))) => {
+                format!("rediss://{single}?{options}&{}", tls.options())
             }
-        };
-        self.proxies.push(self.runtime.block_on(Proxy::start(server))?);
-        Ok(self.url(self.proxies.last().map(Proxy::address), waits_for_replicas))
-    }
-
-    fn url(&self, proxy: Option<SocketAddr>, waits_for_replicas: bool) -> String {
-        let options = format!("liveness={LIVENESS:?}&timeout={TIMEOUT:?}");
-        let replicated = |count| {
-            if waits_for_replicas { format!("{options}&replicas={count}") } else { options.clone() }
-        };
-        match &self.backend {
-            Backend::Redis(server) => server.url(proxy.unwrap_or(server.address()), &options),
-            Backend::Hub(_, address) => format!("zmq://{}?{options}", proxy.unwrap_or(*address)),
-            Backend::Sentinel(setup) => setup.url(&replicated(setup.nodes.len() - 1)),
-            Backend::Cluster(cluster, _) => cluster.url(&replicated(1)),
-        }
-    }
-
-    /// The proxies that a network fault affects: one client's, or everyone's.
-    pub(super) fn proxies(&self, victim_seed: usize) -> impl Iterator<Item = &Proxy> {
-        let is_by_client = matches!(self.backend, Backend::Redis(_) | Backend::Hub(..));
-        let chosen = victim_seed % (self.proxies.len() + 3);
-        let is_affected =
-            move |place| !is_by_client || chosen >= self.proxies.len() || place == chosen;
-        self.proxies
-            .iter()
-            .enumerate()
-            .filter(move |(place, _)| is_affected(*place))
-            .map(|(_, it)| it)
-    }
-
-    /// Waits until every server has its role, and returns the master.
-    pub(super) fn settle(&self) -> Result<usize> {
-        match &self.backend {
-            Backend::Redis(_) | Backend::Hub(..) => Ok(0),
-            Backend::Sentinel(setup) => setup.settle().and_then(|()| setup.master()),
-            Backend::Cluster(cluster, slot) => {
-                cluster.settle().and_then(|()| cluster.master_of(*slot))
+            Backend::Hub(..) => format!("zmq://{single}?{options}"),
+            Backend::Sentinel(setup) => {
+                let options = replicated(setup.nodes.len() - 1);
+                logged_in(
+                    setup.url(&format!("{options}&sentinel_user=default&sentinel_pass={password}")),
+                )
+            }
+            Backend::Cluster(cluster, _) => {
+                logged_in(cluster.url(&format!("{}&shards={}", replicated(1), self.setup.shards())))
             }
         }
     }
 
-    pub(super) fn inject(
-        &mut self,
-        fault: ServerFault,
-        master: usize,
-        victim_seed: usize,
-    ) -> Result<()> {
+    /// Waits until every server has its role, and returns the master of each shard.
+    pub(super) fn settle(&self) -> Result<Vec<usize>> {
+        match &self.backend {
+            Backend::Redis(..) | Backend::Hub(..) => Ok(vec![0]),
+            Backend::Sentinel(setup) => setup.settle().and_then(|()| Ok(vec![setup.master()?])),
+            Backend::Cluster(cluster, slots) => {
+                cluster.settle()?;
+                slots.iter().map(|&slot| cluster.master_of(slot)).collect()
+            }
+        }
+    }
+
+    pub(super) fn inject(&mut self, fault: ServerFault, victim: Victim) -> Result<()> {
+        let Victim { shard, master, seed } = victim;
         match (fault, &mut self.backend) {
             (ServerFault::Wipe | ServerFault::Restart, Backend::Hub(hub, _)) => hub.kill()?,
             (ServerFault::Wipe | ServerFault::Restart, _) => self.process(master).kill()?,
             (ServerFault::Freeze, _) => self.process(master).freeze()?,
             (ServerFault::FillMemory, _) => self.limit_memory(master, "1")?,
-            (ServerFault::KillOtherNode, _) => {
-                self.other_node(master, victim_seed)?.process().kill()?
+            (ServerFault::JumpClock, _) => {
+                let seconds = (LONGEST_JUMP.as_secs() - seed as u64 / 16 % 6) as i64;
+                clock::shift(
+                    &self.directory(master),
+                    if seed / 8 % 2 == 0 { seconds } else { -seconds },
+                )?
             }
+            (ServerFault::Partition, _) => self.cut_off(victim)?,
+            (ServerFault::KillOtherNode, _) => self.other_node(victim)?.process().kill()?,
             (ServerFault::FailOver, Backend::Sentinel(setup)) => setup.fail_over().map(drop)?,
-            (ServerFault::FailOver, Backend::Cluster(cluster, slot)) => {
-                cluster.fail_over(*slot).map(drop)?
+            (ServerFault::FailOver, Backend::Cluster(cluster, slots)) => {
+                cluster.fail_over(slots[shard]).map(drop)?
             }
-            (ServerFault::MoveSlot, Backend::Cluster(cluster, slot)) => {
+            (ServerFault::MoveSlot, Backend::Cluster(cluster, slots)) => {
                 let others: Vec<_> =
                     cluster.masters().into_iter().filter(|it| *it != master).collect();
-                let moving = cluster.begin_move(*slot, others[victim_seed % others.len()])?;
+                let moving = cluster.begin_move(slots[shard], others[seed / 8 % others.len()])?;
                 // Slowly, so that clients meet the slot while it is split.
-                for _ in 0..victim_seed % 10 {
+                for _ in 0..seed % 10 {
                     sleep(Duration::from_millis(100));
                     moving.move_keys(3)?;
                 }
@@ -167,59 +209,88 @@ impl Servers {
         Ok(())
     }
 
-    pub(super) fn repair(
-        &mut self,
-        fault: ServerFault,
-        master: usize,
-        victim_seed: usize,
-    ) -> Result<()> {
+    pub(super) fn repair(&mut self, fault: ServerFault, victim: Victim) -> Result<()> {
+        let master = victim.master;
         match (fault, &mut self.backend) {
             (ServerFault::Wipe | ServerFault::Restart, Backend::Hub(hub, address)) => {
                 let role = if fault == ServerFault::Wipe { Role::Hub } else { Role::DurableHub };
                 *hub = self.spawner.start(role, &address.to_string())?;
                 hub.report()?;
             }
-            (ServerFault::Wipe, Backend::Redis(server)) => {
+            (ServerFault::Wipe, Backend::Redis(server, _)) => {
                 self.runtime.block_on(server.restart_empty())?
             }
-            (ServerFault::Restart, Backend::Redis(server)) => server.restart()?,
+            (ServerFault::Restart, Backend::Redis(server, _)) => server.restart()?,
             (ServerFault::Restart, Backend::Sentinel(setup)) => setup.nodes[master].restart()?,
             (ServerFault::Restart, Backend::Cluster(cluster, _)) => {
                 cluster.nodes[master].restart()?
             }
             (ServerFault::Freeze, _) => self.process(master).thaw()?,
             (ServerFault::FillMemory, _) => self.limit_memory(master, "0")?,
-            (ServerFault::KillOtherNode, _) => self.other_node(master, victim_seed)?.restart()?,
+            (ServerFault::JumpClock, _) => clock::shift(&self.directory(master), 0)?,
+            (ServerFault::Partition, _) => self.network.rejoin(),
+            (ServerFault::KillOtherNode, _) => self.other_node(victim)?.restart()?,
             _ => {}
         }
         Ok(())
     }
 
+    /// Parts the master from the other servers, with some of the clients and perhaps one sentinel.
+    fn cut_off(&self, Victim { master, seed, .. }: Victim) -> Result<()> {
+        let (nodes, bus) = match &self.backend {
+            Backend::Sentinel(setup) => (
+                Vec::from_iter(
+                    setup.sentinels.get(seed % 6).into_iter().chain([&setup.nodes[master]]),
+                ),
+                None,
+            ),
+            Backend::Cluster(cluster, _) => {
+                (vec![&cluster.nodes[master]], Some(cluster.announced_bus(master)?))
+            }
+            Backend::Redis(..) | Backend::Hub(..) => bail!("this set-up has one server"),
+        };
+        let ports = Vec::from_iter(nodes.iter().map(|node| node.announced()).chain(bus));
+        let sources = Vec::from_iter(nodes.iter().map(|node| node.source()));
+        let clients = Vec::from_iter((0..CLIENTS).filter(|client| (seed >> (3 + client)) % 2 == 1));
+        self.network.partition(&ports, &sources, &clients);
+        Ok(())
+    }
+
     fn process(&mut self, node: usize) -> &mut Process {
         match &mut self.backend {
-            Backend::Redis(server) => server.process(),
+            Backend::Redis(server, _) => server.process(),
             Backend::Sentinel(setup) => setup.nodes[node].process(),
             Backend::Cluster(cluster, _) => cluster.nodes[node].process(),
             Backend::Hub(hub, _) => &mut hub.process,
         }
     }
 
-    fn other_node(&mut self, master: usize, victim_seed: usize) -> Result<&mut RedisNode> {
+    fn directory(&self, node: usize) -> PathBuf {
+        match &self.backend {
+            Backend::Redis(server, _) => server.directory(),
+            Backend::Sentinel(RedisSentinel { nodes, .. })
+            | Backend::Cluster(RedisCluster { nodes, .. }, _) => nodes[node].directory(),
+            Backend::Hub(..) => &self.spawner.directory,
+        }
+        .to_owned()
+    }
+
+    fn other_node(&mut self, Victim { master, seed, .. }: Victim) -> Result<&mut RedisNode> {
         let mut nodes: Vec<_> = match &mut self.backend {
             Backend::Sentinel(setup) => {
                 setup.nodes.iter_mut().chain(&mut setup.sentinels).collect()
             }
             Backend::Cluster(cluster, _) => cluster.nodes.iter_mut().collect(),
-            Backend::Redis(_) | Backend::Hub(..) => bail!("this set-up has one server"),
+            Backend::Redis(..) | Backend::Hub(..) => bail!("this set-up has one server"),
         };
         nodes.remove(master);
-        Ok(nodes.swap_remove(victim_seed % nodes.len()))
+        Ok(nodes.swap_remove(seed % nodes.len()))
     }
 
     /// The Redis servers that hold data.
     fn addresses(&self) -> Vec<SocketAddr> {
         match &self.backend {
-            Backend::Redis(server) => vec![server.address()],
+            Backend::Redis(server, _) => vec![server.address()],
             Backend::Sentinel(RedisSentinel { nodes, .. })
             | Backend::Cluster(RedisCluster { nodes, .. }, _) => {
                 nodes.iter().map(RedisNode::address).collect()
@@ -245,14 +316,16 @@ impl Servers {
                 continue;
             }
             for key in call_redis::<Vec<String>>(server, &["KEYS", "*"])? {
-                let is_lasting =
-                    key.strip_prefix(KEY_PREFIX).is_some_and(|it| LASTING_KEYS.contains(&it));
+                let (prefix, name) = key.split_once("}:").unwrap_or_default();
                 // Any later client removes a record that is listed, once that is due.
-                let client = key.rsplit(':').next().unwrap_or_default();
-                let is_listed = ["ZSCORE", &format!("{KEY_PREFIX}records"), client];
-                let is_due_to_go = key.contains(":client:")
-                    && call_redis::<Option<f64>>(server, &is_listed)?.is_some();
-                if !is_lasting && !is_due_to_go {
+                let is_due_to_go = |client| {
+                    call_redis::<Option<f64>>(
+                        server,
+                        &["ZSCORE", &format!("{prefix}}}:records"), client],
+                    )
+                };
+                let due = name.strip_prefix("client:").map(is_due_to_go).transpose()?.flatten();
+                if !LASTING_KEYS.contains(&name) && due.is_none() {
                     leftovers.push(format!("the key {key}"));
                 }
             }
@@ -265,7 +338,7 @@ impl Servers {
         let nodes: Vec<_> = match &self.backend {
             Backend::Sentinel(setup) => setup.nodes.iter().chain(&setup.sentinels).collect(),
             Backend::Cluster(cluster, _) => cluster.nodes.iter().collect(),
-            Backend::Redis(_) | Backend::Hub(..) => Vec::new(),
+            Backend::Redis(..) | Backend::Hub(..) => Vec::new(),
         };
         for node in nodes {
             let copy = directory.join(format!("redis-{}.log", node.announced().port()));

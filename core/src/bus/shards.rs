@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::{join_all, select_all, try_join_all};
-use tokio::time::timeout;
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, sleep_until, timeout},
+};
 
 use super::{connection::SharedConnection, events::EventSender};
 use crate::{
@@ -15,6 +18,8 @@ use crate::{
 
 /// How long stats wait for a shard that is down. A slot's move takes less.
 const WAIT_FOR_SHARD: Duration = Duration::from_millis(500);
+/// How long they wait for one that hangs, beyond twice the time that the quickest took.
+const WAIT_FOR_ANSWER: Duration = Duration::from_secs(2);
 
 pub(super) struct Connections {
     all: Vec<Arc<SharedConnection>>,
@@ -120,12 +125,18 @@ impl Connections {
     /// Of the shards that are up. It fails only if none is.
     pub(super) async fn stats(&self) -> Result<Stats> {
         let Some(exchange) = &self.exchange else { return self.first().stats().await };
+        let (began, deadline) = (Instant::now(), SetOnce::new());
         let read = async |connection: &Arc<SharedConnection>| {
-            tokio::select! {
+            let stats = tokio::select! {
                 biased;
-                stats = connection.stats() => stats,
-                cause = down(connection) => Err(cause),
-            }
+                stats = connection.stats() => stats?,
+                cause = down(connection) => Err(cause)?,
+                () = async { sleep_until(*deadline.wait().await).await } => {
+                    Err(Error::new(ErrorKind::Timeout, "it gives no answer, though other shards do"))?
+                }
+            };
+            deadline.set(Instant::now() + began.elapsed() + WAIT_FOR_ANSWER).unwrap_or_default();
+            Ok::<_, Error>(stats)
         };
         let read_all = async {
             loop {

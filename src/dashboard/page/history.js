@@ -66,7 +66,7 @@ export class Series {
 export class History {
   #topics = new Map();
   #queues = new Map();
-  #totals = { acked: 0, dead_lettered: 0 };
+  #totals = { published: 0, unrouted: 0, acked: 0, dead_lettered: 0 };
   #exchange = new Series();
 
   /** Links the parts of a snapshot to each other, and gives each its `series`. */
@@ -74,6 +74,10 @@ export class History {
     const { time, published, unrouted, topics, queues } = snapshot;
     const patterns = snapshot.patterns.map((name) => ({ name, topics: [], queues: [] }));
     const totals = { ...this.#totals, published, unrouted, depth: 0, dead: 0 };
+    // Shard 0 has these counts.
+    if (snapshot.shards[0]?.down) {
+      [totals.published, totals.unrouted] = [this.#totals.published, this.#totals.unrouted];
+    }
     for (const queue of queues) {
       const { enqueued, acked, dead_lettered, dead } = queue;
       const last = this.#queues.get(queue.name);

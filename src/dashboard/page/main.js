@@ -113,6 +113,7 @@ function draw() {
     [snapshot.topics.length, "topic"],
     [snapshot.queues.length, "queue"],
     [consumers, "consumer"],
+    ...(snapshot.shards.length > 0 ? [[snapshot.shards.length, "shard"]] : []),
   ];
   const stored = snapshot.store ? [`${mebibytes(snapshot.store.bytes)} on disk`] : [];
   show("summary", [...sizes.map(([number, noun]) => plural(number, noun)), ...stored].join(" · "));

@@ -37,6 +37,14 @@ const COLUMNS = [
       button("select", queue.name, { title: queue.name }, html("code", {}, queueName(queue))),
   },
   {
+    title: "Shard",
+    key: (queue) => queue.shard,
+    cell: ({ shard }, { shards }) =>
+      html("span", { title: `Slot ${shards[shard].slot}, on ${shards[shard].server}` }, `${shard}`),
+    numeric: true,
+    needsShards: true,
+  },
+  {
     title: "State",
     key: (queue) => (queue.troubles.length ? 1 + queue.depth + queue.dead : 0),
     cell: state,
@@ -64,7 +72,8 @@ const COLUMNS = [
 ];
 
 export function drawQueues(snapshot, view) {
-  const sorted = COLUMNS.find((column) => column.title === view.sort);
+  const columns = COLUMNS.filter((column) => !column.needsShards || snapshot.shards.length > 0);
+  const sorted = columns.find((column) => column.title === view.sort) ?? columns[0];
   const queues = snapshot.queues.filter(view.keeps);
   if (sorted.key) queues.sort((a, b) => sorted.key(b) - sorted.key(a));
   const shown = queues.slice(0, view.limit("queues", ROWS));
@@ -80,14 +89,14 @@ export function drawQueues(snapshot, view) {
     html(
       "tr",
       { class: queue === view.selected && "selected" },
-      COLUMNS.map(({ title, cell, key, numeric }) =>
+      columns.map(({ title, cell, key, numeric }) =>
         html(
           "td",
           {
             class: classes(numeric && "number", numeric && !key(queue) && "quiet"),
             "data-title": title,
           },
-          cell(queue),
+          cell(queue, snapshot),
         ),
       ),
     );
@@ -106,7 +115,7 @@ export function drawQueues(snapshot, view) {
     html(
       "table",
       {},
-      html("thead", {}, html("tr", {}, COLUMNS.map(heading))),
+      html("thead", {}, html("tr", {}, columns.map(heading))),
       html("tbody", {}, shown.map(row)),
     ),
     shown.length < queues.length &&

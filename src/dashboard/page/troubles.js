@@ -6,6 +6,7 @@ import { age, plural, rate, visible } from "./format.js";
 import { isGrowing } from "./notes.js";
 
 const KINDS = {
+  shard_down: ["Shard down", "bad"],
   state_lost: ["State lost", "bad"],
   disk_full: ["Disk full", "bad"],
   write_failed: ["Write failed", "warn"],

@@ -9,7 +9,7 @@ use dotroute_redis::{
     transport::{Query, Transport},
 };
 use dotroute_testkit::{Proxy, RedisCluster, eventually, in_time};
-use futures::StreamExt;
+use futures::{StreamExt, future::try_join_all};
 use redis::InfoDict;
 
 use crate::{
@@ -101,7 +101,7 @@ async fn equal_queues_take_equal_shares_of_each_master() -> Result<()> {
     };
     let (bus, before) = (connect(&cluster.url("shards=6")).await?, figures()?);
     let names = Vec::from_iter((0..300).map(|number| format!("queue-{number}")));
-    futures::future::try_join_all(names.iter().map(|it| bus.queue(it).bind(it).declare())).await?;
+    try_join_all(names.iter().map(|it| bus.queue(it).bind(it).declare())).await?;
     let messages = (0..20).flat_map(|_| &names).map(|name| (name, vec![7_u8; 4_000]));
     assert!(bus.publish_all(messages).await.iter().all(Result::is_ok));
     let after = figures()?;
@@ -223,13 +223,15 @@ async fn the_next_client_finishes_what_one_left_half_done() -> Result<()> {
         anyhow::Ok(found.len())
     };
 
-    proxies[masters[1]].silence();
+    let is_its = |proxy: &&Proxy| proxy.address() == cluster.nodes[masters[1]].announced();
+    let proxy = proxies.iter().find(is_its).context("it has no proxy")?;
+    proxy.silence();
     let declaring = tokio::spawn(doomed.queue(&queues[0]).bind("half").declare());
     eventually("some shards to have it", async || Ok(copies()? == 4)).await?;
     declaring.abort();
     assert!(doomed.shutdown(Duration::ZERO).await?.cut_off);
-    proxies[masters[1]].cut();
-    proxies[masters[1]].heal();
+    proxy.cut();
+    proxy.heal();
     assert_eq!(copies()?, 4);
 
     let next = connect(&url).await?;
@@ -283,7 +285,7 @@ async fn an_exchange_that_was_made_anew_with_other_shards_is_a_conflict() -> Res
     let cluster = tokio::task::block_in_place(|| {
         RedisCluster::without_replicas(1, &[], &mut |server| {
             proxies.push(runtime.block_on(Proxy::start(server))?);
-            Ok(proxies[0].address())
+            Ok(proxies[proxies.len() - 1].address())
         })
     })?;
     let bus = connect(&cluster.url("shards=6&timeout=2s")).await?;
@@ -330,5 +332,48 @@ async fn idle_and_cancel_reach_across_shards() -> Result<()> {
     bus.idle().await?;
     let acked: u64 = bus.stats().await?.queues.iter().map(|queue| queue.counters.acked).sum();
     ensure!(acked == 300, "it was idle after {acked}");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn every_recorded_answer_holds_with_one_shard_and_with_six() -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Recording {
+        patterns: Vec<String>,
+        keys: Vec<Row>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Row {
+        key: String,
+        matches: Vec<usize>,
+    }
+
+    let cluster = RedisCluster::without_replicas(3, &[], &mut Ok)?;
+    let recordings = concat!(env!("CARGO_MANIFEST_DIR"), "/../core/tests/matcher/rabbitmq");
+    for shards in [1, SHARDS] {
+        let mut answers = 0;
+        for file in ["everyday", "exhaustive", "odd"] {
+            let text = std::fs::read_to_string(format!("{recordings}/{file}.json"))?;
+            let Recording { patterns, keys } = serde_json::from_str(&text)?;
+            let bus =
+                connect(&cluster.url(&format!("shards={shards}&exchange={file}-{shards}"))).await?;
+            let numbered = || patterns.iter().enumerate();
+            try_join_all(numbered().map(|(n, it)| bus.queue(n.to_string()).bind(it).declare()))
+                .await?;
+            let receipts = bus.publish_all(keys.iter().map(|row| (&row.key, &0))).await;
+            for (row, receipt) in keys.iter().zip(receipts) {
+                assert_eq!(receipt?.queues(), row.matches.len(), "{:?}", row.key);
+            }
+            for (number, pattern) in numbered() {
+                let expected = keys.iter().filter(|row| row.matches.contains(&number));
+                let found = bus.peek(number.to_string(), usize::MAX).await?;
+                let found = found.iter().map(|message| message.topic().as_str());
+                assert!(found.eq(expected.map(|row| &*row.key)), "{pattern:?}");
+                answers += keys.len();
+            }
+        }
+        assert_eq!(answers, 36_152);
+    }
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! What is compared with what, and the targets.
 
-use std::collections::HashSet;
-
 use anyhow::{Result, ensure};
-use serde::Serialize;
 
-use self::Target::{Above, AtLeast, AtMost, Under};
 use crate::{
+    case::{
+        Case, Row, Target,
+        Target::{Above, AtLeast, AtMost, Under},
+    },
     contenders::{Contender, Transport},
     durability::Durability,
     measurements::distance::ROUND_TRIP,
@@ -15,104 +15,7 @@ use crate::{
     workload::{MIB, Workload},
 };
 
-/// Rows whose trials take turns, so that they meet the same machine.
-pub(crate) struct Case {
-    pub(crate) name: String,
-    pub(crate) rows: Vec<Row>,
-}
-
-pub(crate) struct Row {
-    /// What sets it apart from the other rows of its case, if not its peer.
-    pub(crate) detail: String,
-    pub(crate) metric: Metric,
-    pub(crate) ours: Side,
-    pub(crate) peer: Option<(String, Side)>,
-    pub(crate) target: Option<Target>,
-}
-
-/// One side of a comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Side {
-    pub(crate) trial: Trial,
-    pub(crate) build: Build,
-}
-
-/// Whose dotroute a trial runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Build {
-    /// The working tree's.
-    This,
-    /// That of the commit which `--against` names.
-    Other,
-}
-
-/// A bound on our figure divided by the peer's, or without a peer on our figure itself.
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Target {
-    AtLeast(f64),
-    Above(f64),
-    AtMost(f64),
-    Under(f64),
-}
-
 const AHEAD: Target = Above(1.0);
-
-impl Target {
-    pub(crate) fn is_met_by(self, figure: f64) -> bool {
-        match self {
-            AtLeast(bound) => figure >= bound,
-            Above(bound) => figure > bound,
-            AtMost(bound) => figure <= bound,
-            Under(bound) => figure < bound,
-        }
-    }
-}
-
-impl Row {
-    fn new(detail: impl Into<String>, metric: Metric, ours: Trial) -> Self {
-        let ours = Side { trial: ours, build: Build::This };
-        Self { detail: detail.into(), metric, ours, peer: None, target: None }
-    }
-
-    fn beside(self, name: impl Into<String>, peer: Trial) -> Self {
-        Self { peer: Some((name.into(), Side { trial: peer, build: Build::This })), ..self }
-    }
-
-    fn target(self, target: impl Into<Option<Target>>) -> Self {
-        Self { target: target.into(), ..self }
-    }
-}
-
-impl Case {
-    fn new(group: &str, name: impl std::fmt::Display, rows: impl Into<Vec<Row>>) -> Self {
-        Self { name: format!("{group}/{name}"), rows: rows.into() }
-    }
-
-    pub(crate) fn counts_instructions(&self) -> bool {
-        self.rows.iter().any(|row| row.metric == Metric::Instructions)
-    }
-
-    /// Compares each of dotroute's figures with the same of `revision`, and with no peer.
-    pub(crate) fn compare_with(&mut self, revision: &str) {
-        let mut seen = HashSet::new();
-        self.rows.retain(|row| seen.insert((row.ours, row.metric)));
-        for row in &mut self.rows {
-            row.peer = Some((revision.to_owned(), Side { build: Build::Other, ..row.ours }));
-            row.target = match row.metric {
-                Metric::DeliveriesPerSecond => Some(AtLeast(1.0)),
-                // It should be nothing in both, and that has no ratio.
-                _ if row.ours.trial == Trial::Churn => None,
-                _ => Some(AtMost(1.0)),
-            };
-        }
-    }
-
-    fn answers_to(&self, wanted: &str) -> bool {
-        let mut names = self.name.split('/').chain([self.name.as_str()]);
-        names.any(|name| name.eq_ignore_ascii_case(wanted))
-    }
-}
 
 /// The cases that answer to any of `wanted`, or all of them if there is none.
 pub(crate) fn select(wanted: &[String]) -> Result<Vec<Case>> {
@@ -125,6 +28,7 @@ pub(crate) fn select(wanted: &[String]) -> Result<Vec<Case>> {
     ]);
     cases.extend(disk());
     cases.extend(amqp());
+    cases.extend(shards());
     cases.extend([matcher(100, 4.0), matcher(10_000, 4.0), matcher(1_000_000, 10.0), footprint()]);
     for name in wanted {
         let is_known = cases.iter().any(|case| case.answers_to(name));
@@ -445,6 +349,42 @@ fn amqp() -> [Case; 3] {
         Case::new("amqp", "pipe", rows(Metric::DeliveriesPerSecond, pipe, AtLeast(2.0))),
         Case::new("amqp", "p50", rows(Metric::P50Nanoseconds, Trial::Latency, AtMost(1.0))),
         Case::new("amqp", "server", costs.map(cost)),
+    ]
+}
+
+fn shards() -> [Case; 3] {
+    let of = |masters| Trial::Shards { masters, shards: masters };
+    let row = |what, metric, masters| {
+        Row::new(format!("{what}, {masters} masters"), metric, of(masters))
+            .beside("one master", of(1))
+    };
+    let mut time = vec![
+        row("the busiest master", Metric::BusiestServer, 3).target(AtMost(0.45)),
+        row("the busiest master", Metric::BusiestServer, 6).target(AtMost(0.25)),
+    ];
+    let others = [
+        ("all masters", Metric::AllServers),
+        ("the client", Metric::Client),
+        ("a second of an idle client", Metric::IdleClient),
+    ];
+    time.extend(
+        others.into_iter().flat_map(|(what, metric)| [3, 6].map(|it| row(what, metric, it))),
+    );
+    let balance = [
+        ("least memory", Metric::LeastMemoryShare, AtLeast(0.25)),
+        ("most memory", Metric::GreatestMemoryShare, AtMost(0.4)),
+        ("least script time", Metric::LeastScriptShare, AtLeast(0.25)),
+        ("most script time", Metric::GreatestScriptShare, AtMost(0.4)),
+    ];
+    let balance = balance.map(|(what, metric, target)| {
+        Row::new(what, metric, Trial::Shards { masters: 3, shards: 6 }).target(target)
+    });
+    let latency = Row::new("p50", Metric::P50Nanoseconds, Trial::ShardLatency(6))
+        .beside("one shard", Trial::ShardLatency(1));
+    [
+        Case::new("shards", "time", time),
+        Case::new("shards", "balance", balance),
+        Case::new("shards", "latency", [latency]),
     ]
 }
 

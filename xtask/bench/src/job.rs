@@ -6,7 +6,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    measurements::{distance, flow, footprint, growth, matching},
+    contenders::{Contender, Transport},
+    measurements::{distance, flow, footprint, growth, matching, shards},
     reading::Reading,
     trial::Trial,
 };
@@ -46,6 +47,10 @@ impl Job {
             Trial::Restore(transport) => distance::restore(transport).await,
             Trial::IdleSubscriptions => footprint::idle_subscription(url).await,
             Trial::QueuedMessages => footprint::queued_message(url).await,
+            Trial::Shards { .. } => shards::measure(url, length).await,
+            Trial::ShardLatency(_) => {
+                flow::latency(Contender::Dotroute(Transport::Redis), url, length).await
+            }
             Trial::Churn => footprint::churn(url).await,
             #[cfg(feature = "latest")]
             Trial::Time(_, trial) => {

@@ -5,6 +5,7 @@
 //! `contenders`. `report` turns the readings into ratios.
 
 mod callgrind;
+mod case;
 mod cases;
 mod contenders;
 mod counter;

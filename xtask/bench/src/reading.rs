@@ -15,6 +15,17 @@ pub(crate) enum Metric {
     Scheduling,
     Cancelling,
     FallingDue,
+    /// So are these three, of processor time.
+    BusiestServer,
+    AllServers,
+    Client,
+    /// The nanoseconds a second that one server spends on it.
+    IdleClient,
+    /// Of one server among all.
+    LeastMemoryShare,
+    GreatestMemoryShare,
+    LeastScriptShare,
+    GreatestScriptShare,
     Bytes,
     BytesWithConnections,
     Instructions,

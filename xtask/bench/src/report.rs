@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use crate::{
-    cases::{Case, Row, Side, Target},
+    case::{Case, Row, Side, Target},
     reading::Metric,
     rounds::Readings,
 };
@@ -201,6 +201,10 @@ fn median(mut values: Vec<f64>) -> f64 {
 fn quantity(value: f64, metric: Metric) -> String {
     let (step, units) = match metric {
         Metric::Instructions => return format!("{value:.0} instr"),
+        Metric::LeastMemoryShare
+        | Metric::GreatestMemoryShare
+        | Metric::LeastScriptShare
+        | Metric::GreatestScriptShare => return format!("{:.1}%", 100.0 * value),
         Metric::DeliveriesPerSecond => (1000_f64, ["/s", "k/s", "M/s"]),
         Metric::Bytes | Metric::BytesWithConnections => (1024.0, ["B", "KiB", "MiB"]),
         _ => (1000.0, ["ns", "µs", "ms"]),

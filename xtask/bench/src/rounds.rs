@@ -13,7 +13,7 @@ use tokio::{process::Command, time::timeout};
 
 use crate::{
     callgrind,
-    cases::{Build, Case, Side},
+    case::{Build, Case, Side},
     job::Job,
     reading::Reading,
     servers::Servers,

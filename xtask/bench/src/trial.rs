@@ -46,6 +46,12 @@ pub(crate) enum Trial {
     Fleet(Transport, FleetTrial),
     Service(Transport, ServiceTrial),
     NatsRequest,
+    Shards {
+        masters: usize,
+        shards: usize,
+    },
+    /// One message at a time, on three masters.
+    ShardLatency(usize),
     Disk(Durability, DiskTrial),
     /// How long an AMQP server takes to start, and its size without connections and with them.
     Gateway,
@@ -122,6 +128,8 @@ impl Trial {
             | Self::PublishUnderChurn(transport) => transport.server(),
             Self::Disk(it, DiskTrial::HubPublish) => Some(Kind::DurableHub(it)),
             Self::Disk(it, _) => Some(Kind::File(it)),
+            Self::Shards { masters, shards } => Some(Kind::Cluster { masters, shards }),
+            Self::ShardLatency(shards) => Some(Kind::Cluster { masters: 3, shards }),
             Self::Gateway => Some(Kind::Gateway(None)),
             Self::RabbitMq => Some(Kind::NewRabbitMq),
             Self::NatsRequest => Contender::CoreNats.server(),
@@ -145,7 +153,12 @@ impl Trial {
             | Self::Instructions(contender, _)
             | Self::Latency(contender) => contender.is_heavy(),
             Self::Matching { index, .. } => index == Index::Zenoh,
-            Self::Time(..) | Self::Fleet(..) | Self::Service(..) | Self::NatsRequest => {
+            Self::Time(..)
+            | Self::Fleet(..)
+            | Self::Service(..)
+            | Self::NatsRequest
+            | Self::Shards { .. }
+            | Self::ShardLatency(_) => {
                 return cfg!(feature = "latest");
             }
             _ => false,

@@ -172,7 +172,7 @@ impl Outgoing {
     }
 
     #[inline(always)]
-    pub(in crate::bus) fn seal(self) -> Result<PublishRequest> {
+    pub(crate) fn seal(self) -> Result<PublishRequest> {
         let Parts { topic, content_type, payload, extras, mandatory } = self.0?;
         let publication = match extras {
             None => {

@@ -244,19 +244,24 @@ impl<C: Caller> Splitter<C> {
 
     /// Plans a part for each shard that has a queue for it, unless it is unrouted.
     fn plan_routed(&mut self, whole: &mut Whole<C>) -> bool {
-        let parts = &mut whole.awaited;
+        let (parts, mut observers) = (&mut whole.awaited, Vec::new());
         let routing = self.router.route(&whole.publish.request.publication, |queue| {
-            let role = if queue.spec().observer() { Role::Observer } else { Role::Bound };
-            match parts.iter_mut().find(|part| part.shard == queue.state) {
-                Some(part) if role == Role::Bound => part.role = role,
-                Some(_) => {}
-                None => parts.push(Part { shard: queue.state, role, offer: None }),
+            if queue.spec().observer() {
+                observers.push((queue.state, queue.name().clone()));
+            } else if parts.iter().all(|part| part.shard != queue.state) {
+                parts.push(Part { shard: queue.state, role: Role::Bound, offer: None });
             }
         });
         if routing.matched == 0 {
             parts.clear();
+            return false;
         }
-        routing.matched > 0
+        // Nobody may wait to hear what those shards did, so they must not route it to a new queue.
+        observers.retain(|(shard, _)| parts.iter().all(|part| part.shard != *shard));
+        for (_, observer) in observers {
+            self.plan_offer(whole, observer, Role::Observer);
+        }
+        true
     }
 
     /// No shard can tell that a message is unrouted, so its queues are offered it by name.

@@ -37,7 +37,7 @@ impl<C: Caller> Caller for Recipient<C> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Part {
     pub(super) shard: u8,
-    /// That of the queues which it is for. `Observer` if they all are.
+    /// That of the queue which it is for, or `Bound` if the shard routes it.
     pub(super) role: Role,
     /// Its place among the whole's [`offers`](Whole::offers), if it is for one queue by name.
     pub(super) offer: Option<u32>,

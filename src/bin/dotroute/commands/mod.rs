@@ -115,5 +115,9 @@ impl OnBus {
 }
 
 async fn find_queue(bus: &Bus, name: &QueueName) -> dotroute::Result<QueueStats> {
-    bus.stats().await?.queue(name).cloned().ok_or_else(|| queue_not_found(name))
+    let stats = bus.stats().await?;
+    match stats.queue(name) {
+        Some(queue) => Ok(queue.clone()),
+        None => stats.complete().and(Err(queue_not_found(name))),
+    }
 }

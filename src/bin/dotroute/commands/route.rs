@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{
     format::{
-        table::Table,
+        table::{Table, or_blank},
         text::{listed, printable},
     },
     output::Output,
@@ -35,7 +35,8 @@ impl Route {
         let nearest = if routed { Vec::new() } else { near_misses(&topic, &bus.stats().await?) };
         if out.is_json() {
             let queues = routes.iter().map(|route| {
-                json!({ "name": route.queue, "bindings": route.bindings, "role": route.role })
+                let dotroute::Route { queue, bindings, role, shard, .. } = route;
+                json!({ "name": queue, "bindings": bindings, "role": role, "shard": shard })
             });
             return out.object(&json!({
                 "topic": topic,
@@ -48,14 +49,14 @@ impl Route {
         if !routed {
             out.line(format_args!("No queue is bound for \"{}\".", printable(topic.as_str())));
         }
-        let mut reached = Table::new(&["QUEUE", "BECAUSE"]);
+        let mut reached = Table::new(&["QUEUE", ">SHARD", "BECAUSE"]);
         for route in &routes {
             let because = match route.role {
                 Role::Catcher => "it catches unrouted messages".to_owned(),
                 Role::Observer => format!("{} (it only observes)", listed(&route.bindings)),
                 _ => listed(&route.bindings),
             };
-            reached.row(&[&route.queue, &because]);
+            reached.row(&[&route.queue, &or_blank(route.shard), &because]);
         }
         out.section(&reached.render());
         let mut missed = Table::new(&["NEAREST PATTERN", "OF", "FAILS BECAUSE"]);

@@ -9,7 +9,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use dotroute::{
     Bus, ConsumerStats, Counters, OnExpiry, Overflow, PartitionBy, Pattern, Publishes, QueueName,
-    QueueStats, StoreStats, Topic, TopicStats,
+    QueueStats, ShardStats, StoreStats, Topic, TopicStats,
     diagnosis::{error_line, notes, troubles},
 };
 use serde::Serialize;
@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::findings;
 use crate::{
     format::{
-        table::Table,
+        table::{Table, or_blank},
         text::{self, printable, sources},
     },
     output::Output,
@@ -43,6 +43,7 @@ struct StatsJson<'a> {
     url: Option<&'a str>,
     state_lost_seconds: Option<f64>,
     store: Option<&'a StoreStats>,
+    shards: &'a [ShardStats],
     published: u64,
     unrouted: u64,
     topics: Vec<TopicJson<'a>>,
@@ -62,6 +63,7 @@ struct TopicJson<'a> {
 #[derive(Serialize)]
 pub(super) struct QueueJson<'a> {
     name: &'a QueueName,
+    shard: Option<usize>,
     bindings: &'a BTreeSet<Pattern>,
     consumers: usize,
     attached: Vec<ConsumerJson<'a>>,
@@ -125,6 +127,7 @@ impl<'a> QueueJson<'a> {
         let spec = &queue.spec;
         Self {
             name: &queue.name,
+            shard: queue.shard,
             bindings: &spec.bindings,
             consumers: queue.consumers.len(),
             attached: queue.consumers.iter().map(ConsumerJson::new).collect(),
@@ -172,6 +175,7 @@ impl Stats {
                 url,
                 state_lost_seconds: stats.state_lost.map(|ago| ago.as_secs_f64()),
                 store: stats.store.as_ref(),
+                shards: &stats.shards,
                 published: stats.published(),
                 unrouted: stats.unrouted(),
                 topics: topics.collect(),
@@ -193,6 +197,7 @@ impl Stats {
             out.line(format_args!("{bytes} on disk, with room for {room} more; sync {sync}"));
         }
         let sections = [
+            shard_table(&stats),
             queue_table(&stats.queues),
             time_table(&stats.queues),
             delivery_table(&stats.queues),
@@ -208,9 +213,20 @@ impl Stats {
     }
 }
 
+fn shard_table(stats: &dotroute::Stats) -> String {
+    let mut table = Table::new(&[">SHARD", ">SLOT", "SERVER", ">QUEUES"]);
+    for (number, ShardStats { slot, server, down, .. }) in stats.shards.iter().enumerate() {
+        let queues = stats.queues.iter().filter(|queue| queue.shard == Some(number)).count();
+        let queues = if down.is_some() { "down".to_owned() } else { queues.to_string() };
+        table.row(&[&number, slot, server, &queues]);
+    }
+    table.render()
+}
+
 fn queue_table(queues: &[QueueStats]) -> String {
     let mut table = Table::new(&[
         "QUEUE",
+        ">SHARD",
         ">CONSUMERS",
         ">READY",
         ">IN FLIGHT",
@@ -224,7 +240,17 @@ fn queue_table(queues: &[QueueStats]) -> String {
         let oldest = queue.oldest.map_or("-".to_owned(), text::age);
         let receives = sources(spec) + if spec.observer() { " (observer)" } else { "" };
         let (consumers, acked) = (consumers.len(), counters.acked);
-        table.row(&[name, &consumers, ready, in_flight, &oldest, &acked, dead, &receives]);
+        table.row(&[
+            name,
+            &or_blank(queue.shard),
+            &consumers,
+            ready,
+            in_flight,
+            &oldest,
+            &acked,
+            dead,
+            &receives,
+        ]);
     }
     table.render()
 }

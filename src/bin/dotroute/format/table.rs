@@ -2,9 +2,13 @@
 
 use std::fmt::Display;
 
-use comfy_table::{CellAlignment, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, presets};
 
 use super::text::printable;
+
+pub(crate) fn or_blank(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
 
 pub(crate) struct Table(comfy_table::Table);
 
@@ -27,8 +31,15 @@ impl Table {
         self.0.add_row(cells.iter().map(|cell| printable(&cell.to_string()).into_owned()));
     }
 
-    /// Empty if it has no rows.
-    pub(crate) fn render(&self) -> String {
+    /// Empty if it has no rows. A column that is all blank is left out.
+    pub(crate) fn render(mut self) -> String {
+        for place in 0..self.0.column_count() {
+            let is_blank =
+                self.0.column_cells_iter(place).flatten().all(|it| it.content().is_empty());
+            if let Some(column) = self.0.column_mut(place).filter(|_| is_blank) {
+                column.set_constraint(ColumnConstraint::Hidden);
+            }
+        }
         if self.0.is_empty() { String::new() } else { self.0.trim_fmt() }
     }
 }

@@ -15,5 +15,6 @@ pub(crate) mod growth;
 pub(crate) mod matching;
 #[cfg(feature = "latest")]
 pub(crate) mod service;
+pub(crate) mod shards;
 #[cfg(feature = "latest")]
 pub(crate) mod timing;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use dotroute_testkit::{Process, RabbitMq, RedisServer, Server as _};
+use dotroute_testkit::{Process, RabbitMq, RedisCluster, RedisServer, Server as _};
 use tokio::io::AsyncReadExt;
 
 use crate::durability::Durability;
@@ -20,6 +20,10 @@ pub(crate) enum Kind {
     Redis,
     /// With `appendfsync always`.
     SyncedRedis,
+    Cluster {
+        masters: usize,
+        shards: usize,
+    },
     Hub,
     DurableHub(Durability),
     /// Only a directory.
@@ -61,6 +65,9 @@ impl Servers {
                 "--appendfsync",
                 "always",
             ])?),
+            Some(Kind::Cluster { masters, shards }) => {
+                self.current.insert(start_cluster(masters, shards)?)
+            }
             Some(Kind::Hub) => self.current.insert(start_copy(program, "--hub", None)?),
             Some(Kind::DurableHub(it)) => {
                 self.current.insert(start_copy(program, "--hub", Some(it))?)
@@ -97,6 +104,15 @@ fn start_redis(arguments: &[&str]) -> Result<Server> {
         process: Some(redis.process().id()),
         _parts: Box::new(redis),
     })
+}
+
+/// Its URL names every master.
+fn start_cluster(masters: usize, shards: usize) -> Result<Server> {
+    let cluster = RedisCluster::without_replicas(masters, &[], &mut Ok)?;
+    let hosts =
+        Vec::from_iter(cluster.nodes.iter().map(|node| node.address().to_string())).join(",");
+    let url = format!("redis+cluster://{hosts}?shards={shards}");
+    Ok(Server { url, process: None, _parts: Box::new(cluster) })
 }
 
 fn make_directory(durability: Durability) -> Result<Server> {

@@ -1,11 +1,16 @@
 //! Each test plants one thing in the history of a sound run.
 
+mod flood;
+mod shards;
+mod timed;
+
 use super::check;
 use crate::{
     history::{
         Answer, BusEvent, Entry, ProcessId, Record, SECOND, SUPERVISOR, StateLoss,
         SubscriptionState, Time, Usage,
     },
+    schedule::{Plan, Setup},
     summary::{Summary, Violation},
     workload::{Behavior, Key, NAMED, Queue},
 };
@@ -66,6 +71,16 @@ impl Run {
             }
         }
         run.add(END, SUPERVISOR, Record::FaultsEnded);
+        run
+    }
+
+    fn planned(setup: Setup, full_speed: bool) -> Self {
+        let mut run = Self::sound();
+        run.add(
+            0,
+            SUPERVISOR,
+            Record::Planned(Plan { setup, seed: 0, length: Default::default(), full_speed }),
+        );
         run
     }
 
