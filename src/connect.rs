@@ -12,12 +12,12 @@ use dotroute_core::{Bus, Error, ErrorKind, Result, transport::Address};
 /// | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` | in Redis or Valkey | `redis` |
 /// | `redis+unix:///PATH` | the same, over a Unix socket | `redis` |
 /// | `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/MASTER_NAME` | on the master that these sentinels name | `redis` |
-/// | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT` | on one node of a Redis Cluster | `redis` |
+/// | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT` | on one node of a Redis Cluster, or with the option `shards` on several | `redis` |
 /// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | the same over TLS, with the options `ca`, `cert` and `key` | `redis` |
 /// | `zmq://HOST:PORT`, `zmq+ipc://PATH` | one in a hub, with the option `token` | `zmq` |
 ///
-/// Every URL takes these options, as in `mem://app?timeout=5s`. A Redis URL also takes
-/// `replicas`, the number that must hold a publish before it is confirmed. Any other is an error.
+/// Every URL takes these options, as in `mem://app?timeout=5s`. A Redis URL takes more, such as
+/// `replicas`: see `RedisTransport::connect`. An unknown one is an error.
 ///
 /// | option | default | meaning |
 /// | --- | --- | --- |

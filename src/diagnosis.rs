@@ -35,5 +35,6 @@ pub use checks::troubles;
 pub use near_miss::{NearMiss, near_misses};
 pub use note::{Note, notes};
 #[cfg(feature = "dashboard")]
+#[doc(hidden)]
 pub use reason::error_line;
 pub use trouble::{Trouble, TroubleKind};

@@ -7,7 +7,7 @@
 #[path = "../examples/distant_transport.rs"]
 mod distant_transport;
 #[expect(dead_code)]
-#[path = "../examples/shop.rs"]
+#[path = "../examples/programs/shop.rs"]
 mod shop;
 
 use std::{

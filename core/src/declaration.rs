@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, QueueName, QueueSpec, Rate, Result, capabilities::Capability, duration,
-    queue_spec::queue_not_found,
+    refusals::queue_not_found,
 };
 
 /// What must hold for a [`Declaration`] to take effect.
@@ -33,12 +33,16 @@ pub struct Declaration {
     /// What must hold for it to take effect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub precondition: Option<Precondition>,
+    /// Whether the bus makes it after a lapse or lost state.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_restoring: bool,
 }
 
 impl Declaration {
     /// A declaration that adds the bindings of `spec` and sets its stated options.
     pub fn new(queue: QueueName, spec: QueueSpec) -> Self {
-        Self { queue, spec, exact: false, precondition: None }
+        Self { queue, spec, exact: false, precondition: None, is_restoring: false }
     }
 
     pub(crate) fn needs(&self) -> impl Iterator<Item = Capability> + use<> {

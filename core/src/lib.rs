@@ -37,6 +37,7 @@ mod rate;
 mod receipt;
 #[doc(hidden)]
 mod recurrence;
+mod refusals;
 #[doc(hidden)]
 mod requester;
 mod retry;
@@ -101,7 +102,7 @@ pub mod internal {
             Routings, SessionId,
         },
         connection::{Connected, Connection, ConnectionStep, RestoreCall, Status},
-        exchange::{deferred::Deferred, operating::Progress},
+        exchange::{cleanup::Cleanup, operating::Progress},
         journal::{Journal, Loader, MemoryTables, Opening, Table, Tables},
         lanes::LaneRule,
         notice::Notice,

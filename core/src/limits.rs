@@ -36,6 +36,7 @@ pub const ALONE_FROM_DELIVERY: u32 = 3;
 pub const MAX_DELIVERIES: u32 = 20;
 /// The most suspects that can travel together on their first deliveries as such, to a consumer that
 /// [clears](crate::transport::ConsumerSpec::clears_suspects) them. Later ones travel alone.
+#[doc(hidden)]
 pub const SUSPECTS_TOGETHER: [u64; 2] = [1_024, 32];
 
 /// The most bytes in the names and values of one queue's labels.
@@ -67,6 +68,7 @@ pub const SHARDS: usize = 128;
 /// How many routed topics, and how many unrouted ones, are counted by name.
 pub const COUNTED_TOPICS: usize = 1_024;
 /// Of the unrouted topics beyond those, so many of the latest are known by name.
+#[doc(hidden)]
 pub const LATEST_UNROUTED: usize = 16;
 /// The longest pause between two attempts to reconnect.
 pub const RECONNECT_PERIOD: Duration = Duration::from_secs(1);
@@ -83,8 +85,10 @@ pub const LADDER_STEPS: usize = 16;
 /// The longest error kept with a message that waits in its queue for a retry, in bytes.
 pub const RETRY_REASON_BYTES: usize = 1_024;
 /// A queue remembers as many ids as its capacity, and at least so many.
+#[doc(hidden)]
 pub const LEAST_REMEMBERED_IDS: u64 = 100_000;
 /// Ids with no more than this left of their window are the last to be forgotten early.
+#[doc(hidden)]
 pub const SHORT_WINDOW: Duration = Duration::from_secs(3_600);
 
 /// Longer waits are cut to this, so that adding one to a clock cannot overflow.
@@ -94,3 +98,8 @@ pub const EXPIRY_TOLERANCE: Duration = Duration::from_secs(1);
 
 /// The most publishes that a loop makes in memory before other tasks run.
 pub(crate) const LONG_TURN: u64 = 512;
+
+/// Whether a message is a suspect on the delivery of this number.
+pub(crate) fn is_suspect(delivery: u32) -> bool {
+    delivery >= ALONE_FROM_DELIVERY
+}

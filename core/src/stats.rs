@@ -223,6 +223,7 @@ impl QueueStats {
     }
 
     /// Fills in each consumer's [`partitions`](ConsumerStats::partitions), for a transport.
+    #[doc(hidden)]
     pub fn assign_partitions(&mut self) {
         let (count, step) = (self.spec.partitions.unwrap_or(0), self.consumers.len());
         for (first, consumer) in (0..).zip(&mut self.consumers) {

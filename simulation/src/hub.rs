@@ -153,7 +153,7 @@ impl Hub {
 
     pub(crate) fn transmit(&mut self, world: &mut World, network: &mut Network) -> Result<()> {
         self.begin_commit(world);
-        drop(self.server.take_deferred());
+        drop(self.server.take_cleanup());
         while let Some(connection) = self.server.next_woken() {
             let Some(&socket) = self.sockets.get(&connection) else { continue };
             loop {

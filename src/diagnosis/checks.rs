@@ -15,7 +15,8 @@ use crate::{ShardStats, Stats, StoreStats, TopicStats};
 pub(super) const LOSS_IS_NEWS_FOR: Duration = Duration::from_hours(1);
 const LEAST_ROOM: u64 = 1024 * 1024;
 
-/// All that needs a person, in order of [kind](TroubleKind). The 20 unrouted topics with the most
+/// All that needs a person: faults of the backend, and then the rest in order of [kind](TroubleKind).
+/// The 20 unrouted topics with the most
 /// publishes have an entry each, and the rest share one.
 pub fn troubles(stats: &Stats) -> Vec<Trouble> {
     troubles_by(stats, |row| row.publishes.unrouted)

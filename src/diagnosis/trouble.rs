@@ -5,7 +5,8 @@ use std::fmt;
 use super::sentence::{Name, Sentences};
 use crate::{QueueName, QueueStats, Topic};
 
-/// What is wrong. The most urgent kinds sort first.
+/// What is wrong. Faults of the backend, from `StateLost` on, are listed first but sort last. The rest
+/// sort by urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum TroubleKind {
@@ -23,13 +24,13 @@ pub enum TroubleKind {
     NoBindings,
     /// A queue has room now, but has dropped or refused messages.
     Overflowed,
-    /// The backend lost state in the last hour. It is listed before all others.
+    /// The backend lost state in the last hour.
     StateLost,
-    /// The disk of the store is full, or nearly. It is listed before all others too.
+    /// The disk of the store is full, or nearly.
     DiskFull,
-    /// A write to the store has failed since it was opened. So is this.
+    /// A write to the store has failed since it was opened.
     WriteFailed,
-    /// A shard cannot be reached. So is this.
+    /// A shard cannot be reached.
     ShardDown,
 }
 

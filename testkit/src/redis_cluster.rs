@@ -187,11 +187,6 @@ impl RedisCluster {
         })
     }
 
-    /// Moves `slot` with its keys to the master `to`, ten keys at a time as `redis-cli` does.
-    pub fn move_slot(&self, slot: u16, to: usize) -> Result<()> {
-        self.begin_move(slot, to)?.finish()
-    }
-
     /// Marks `slot` as moving to the master `to`, and moves no key yet.
     pub fn begin_move(&self, slot: u16, to: usize) -> Result<SlotMove<'_>> {
         let from = self.master_of(slot)?;

@@ -1,6 +1,6 @@
 //! The outbox example's store, killed after its commit, after its publish, and at random.
 
-#[path = "../../examples/outbox/store.rs"]
+#[path = "../../examples/programs/outbox/store.rs"]
 mod store;
 
 use std::{future::pending, time::Duration};

@@ -57,11 +57,9 @@ impl State {
     fn push(&mut self, now: Now, to: ConsumerKey, leased: Leased) {
         self.lingers_until.take_if(|_| !leased.runs.is_empty());
         let commit = self.broker.awaited_commit();
-        self.inboxes
-            .get_mut(&to)
-            .into_iter()
-            .zip([leased])
-            .for_each(|(inbox, it)| inbox.add(it, commit, now.instant));
+        if let Some(inbox) = self.inboxes.get_mut(&to) {
+            inbox.add(leased, commit, now.instant);
+        }
     }
 }
 

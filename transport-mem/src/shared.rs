@@ -84,9 +84,9 @@ impl Session {
         }
         let deadline = state.broker.next_deadline_for(self.id);
         let new_timer = deadline.and_then(|deadline| self.set_timer(&mut state, now, deadline));
-        let deferred = state.broker.take_deferred(self.id);
+        let cleanup = state.broker.take_cleanup(self.id);
         drop(state);
-        drop(deferred);
+        drop(cleanup);
         if let Some((runtime, task)) = new_timer {
             runtime.spawn(task.run());
         }

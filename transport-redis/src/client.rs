@@ -14,10 +14,11 @@ use tokio::sync::Mutex;
 
 use crate::{
     connection::{
-        Connection, Link,
+        Connection, LatestConnection,
         endpoint::{Endpoint, Topology},
         node::best_error,
-        session::{self, Session},
+        session::{self, LONGEST_ATTEMPT, Session},
+        timeout::within,
         url,
     },
     lua,
@@ -30,7 +31,7 @@ use crate::{
     },
     shards::{
         Shards,
-        layout::{self, Layout},
+        layout::{self, Found, Layout},
     },
 };
 
@@ -39,7 +40,7 @@ use crate::{
 /// For an exchange with several shards, give it to a bus as it is: a wrapper would hide all but the first.
 pub struct RedisTransport {
     settings: Settings,
-    link: Arc<Link>,
+    latest: Arc<LatestConnection>,
     /// `None` once closed.
     session: Mutex<Option<Session>>,
     publisher: Publisher,
@@ -64,27 +65,34 @@ impl RedisTransport {
     /// All take the options of [`Settings`], and `replicas`: how many replicas must hold a publish
     /// before it is confirmed.
     ///
-    /// This makes one attempt, of at most five seconds, so that a mistake shows at once. A
+    /// This makes one attempt, of at most five seconds (on a cluster, for each of up to three steps), so that a mistake shows at once. A
     /// connection that is lost later is made again by the bus.
     pub async fn connect(url: &str) -> Result<Self> {
         let (mut endpoint, settings) = url::parse(url)?;
-        let Topology::Cluster(cluster) = &mut endpoint.topology else {
-            return Self::with_layout(&endpoint, &settings, Layout::single(), Vec::new()).await;
-        };
-        let (layout, slots) = layout::find(cluster, settings.exchange(), endpoint.shards).await?;
-        Self::with_layout(&endpoint, &settings, layout, slots).await
+        match Self::connect_to(&mut endpoint, &settings).await {
+            // Another client may just have made the exchange, with other shards.
+            Err(refusal) if refusal.kind() == ErrorKind::InvalidInput => {
+                Self::connect_to(&mut endpoint, &settings).await
+            }
+            connected => connected,
+        }
     }
 
     /// Of several shards, one that is up is enough.
-    async fn with_layout(
-        endpoint: &Endpoint,
-        settings: &Settings,
-        layout: Layout,
-        slots: Vec<u16>,
-    ) -> Result<Self> {
+    async fn connect_to(endpoint: &mut Endpoint, settings: &Settings) -> Result<Self> {
+        let Found { layout, slots, is_new } = match &mut endpoint.topology {
+            Topology::Cluster(cluster) => {
+                let finding = layout::find(cluster, settings.exchange(), endpoint.shards);
+                within(LONGEST_ATTEMPT, &endpoint.name, finding).await?
+            }
+            _ => Found { layout: Layout::single(), slots: Vec::new(), is_new: false },
+        };
         let to_shard = |shard| Self::to_shard(endpoint, settings, &layout, shard);
-        let mut all = join_all((0..layout.0.len()).map(to_shard)).await;
-        let failures = Vec::from_iter(all.iter().filter_map(|it| it.link.latest().err()));
+        // Shard 0 decides between clients that make it at the same time.
+        let mut all = join_all((0..usize::from(is_new)).map(to_shard)).await;
+        all.iter().try_for_each(|first| first.latest.get().map(drop))?;
+        all.extend(join_all((all.len()..layout.0.len()).map(to_shard)).await);
+        let failures = Vec::from_iter(all.iter().filter_map(|it| it.latest.get().err()));
         if failures.len() == all.len()
             || failures.iter().any(|it| it.kind() != ErrorKind::Disconnected)
         {
@@ -92,9 +100,10 @@ impl RedisTransport {
             return Err(if all.len() == 1 { failures[0].clone() } else { best_error(failures) });
         }
         if all.len() > 1 {
-            let (links, topics) =
-                (all.iter().map(|it| Arc::clone(&it.link)), Arc::clone(&all[0].topics));
-            let shards = Arc::new(Shards::new(links.collect(), slots, settings.timeout(), topics));
+            let (connections, topics) =
+                (all.iter().map(|it| Arc::clone(&it.latest)), Arc::clone(&all[0].topics));
+            let shards =
+                Arc::new(Shards::new(connections.collect(), slots, settings.timeout(), topics));
             for (number, shard) in all.iter_mut().enumerate() {
                 shard.shards = Some((Arc::clone(&shards), number));
             }
@@ -119,7 +128,7 @@ impl RedisTransport {
             connected.and_then(|(connection, _)| start_tasks(connection, &session, &topics));
         Self {
             settings: settings.clone(),
-            link: Arc::new(Link::new(connection)),
+            latest: Arc::new(LatestConnection::new(connection)),
             session: Mutex::new(Some(session)),
             publisher: Publisher::new(layout.0.len() > 1),
             topics,
@@ -134,7 +143,7 @@ impl RedisTransport {
                            and not inside another";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        self.link.latest()
+        self.latest.get()
     }
 
     fn home(&self) -> Result<Home<'_>> {
@@ -145,7 +154,7 @@ impl RedisTransport {
     /// Gives up the connection for good, and returns it.
     fn end(&self) -> Option<Arc<Connection>> {
         self.shards.as_ref().inspect(|(shards, _)| shards.close());
-        self.link.end(closed())
+        self.latest.end(closed())
     }
 }
 
@@ -215,7 +224,7 @@ impl Transport for RedisTransport {
     }
 
     fn last_upload(&self) -> Option<Instant> {
-        self.link.latest().ok()?.last_upload()
+        self.latest.get().ok()?.last_upload()
     }
 
     async fn consume(&self, spec: &ConsumerSpec) -> Result<Box<dyn Consumer>> {
@@ -302,14 +311,14 @@ impl Transport for RedisTransport {
     }
 
     async fn queues_changed(&self) {
-        match self.link.latest() {
+        match self.latest.get() {
             Ok(connection) => connection.signals.revised.notified().await,
             Err(_) => std::future::pending().await,
         }
     }
 
     async fn disconnected(&self) -> Error {
-        match self.link.latest() {
+        match self.latest.get() {
             Ok(connection) => connection.signals.lost().await,
             Err(cause) => cause,
         }
@@ -318,8 +327,9 @@ impl Transport for RedisTransport {
     async fn reconnect(&self) -> Result<Reconnection> {
         let mut session = self.session.lock().await;
         let session = session.as_mut().ok_or_else(closed)?;
-        let old =
-            self.link.end(Error::new(ErrorKind::Disconnected, "the connection is being replaced"));
+        let old = self
+            .latest
+            .end(Error::new(ErrorKind::Disconnected, "the connection is being replaced"));
         let mut catalog = self.publisher.catalog.lock().await;
         let (connection, found) = session.reconnect(old.as_deref()).await?;
         // Redis may have gone back in time, even if no write of ours shows it. Revisions then repeat.
@@ -328,14 +338,13 @@ impl Transport for RedisTransport {
         if let Some((shards, _)) = &self.shards {
             shards.note_reconnection(found == Reconnection::StateLost);
         }
-        self.link.replace(connection);
+        self.latest.replace(connection);
         Ok(found)
     }
 
     async fn close(&self) -> Result<()> {
         let others = join_all(self.others.iter().map(|other| other.close())).await;
-        let (Some(session), Ok(connection)) =
-            (self.session.lock().await.take(), self.link.latest())
+        let (Some(session), Ok(connection)) = (self.session.lock().await.take(), self.latest.get())
         else {
             self.end();
             return others.into_iter().collect();

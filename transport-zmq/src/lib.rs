@@ -1,8 +1,9 @@
 //! The ZeroMQ transport of dotroute: acknowledged topic routing between processes, with nothing to
 //! install.
 //!
-//! One process runs a [`Hub`], which keeps the queues in its memory. The others reach it with a
-//! [`ZmqTransport`]. This crate re-exports `dotroute-core`, so it is all that a program needs.
+//! One process runs a [`Hub`], which keeps the queues in its memory, and with the feature `file` on
+//! disk too. The others reach it with a [`ZmqTransport`].
+//! This crate re-exports `dotroute-core`, so it is all that a program needs.
 //!
 //! ```
 //! use dotroute_zmq::{Bus, Hub, Message, ZmqTransport};

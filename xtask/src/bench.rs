@@ -24,6 +24,7 @@ Options, in any place:
   --millis N     Let one measurement last about this long [default: 500]
   --json         Print JSON, with the reading of every round
   --markdown     Print the table as Markdown
+  --chart FILE   Also draw the ratios, as SVG
 
 The cases named `instructions` leave their callgrind profiles in xtask/bench/target/callgrind/.")]
 pub(crate) struct Bench {

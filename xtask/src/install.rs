@@ -1,6 +1,7 @@
 //! `cargo xtask install`: each way to get dotroute, tried from outside the checkout.
 
 use std::{
+    collections::BTreeSet,
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -8,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
 const PACKAGES: [&str; 7] = [
@@ -19,6 +21,12 @@ const PACKAGES: [&str; 7] = [
     "dotroute-zmq",
     "dotroute",
 ];
+
+/// Each of them is tried beside `mem` alone. The transports are tried without it.
+const OTHER_FEATURES: [&str; 6] =
+    ["amqp", "cron", "dashboard", "metrics", "opentelemetry", "tower"];
+/// What the README's first command may compile.
+const MOST_CRATES: usize = 90;
 
 /// A first program. `CRATE` and `CONNECT` are filled in.
 const PROGRAM: &str = r#"
@@ -47,6 +55,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let outside = scratch.path();
     let _one_build = sh.push_env("CARGO_TARGET_DIR", checkout.join("target/install"));
 
+    run_first_command(sh)?;
     cmd!(sh, "cargo package --workspace --no-verify --allow-dirty").run()?;
     let _in_scratch = sh.push_dir(outside);
     let mut patches = String::from("[patch.crates-io]\n");
@@ -95,13 +104,39 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         );
         project.routes(&facade, "dotroute", "connect(url).await?", url)?;
     }
-    let packaged = format!(
-        "dotroute = {{ version = \"*\", features = [\"file\", \"redis\", \"zmq\"] }}\n{patches}"
-    );
-    for (_, url, _) in &backends {
-        project.routes(&packaged, "dotroute", "connect(url).await?", url)?;
+    let packaged = |features: &[&str]| {
+        format!(
+            "dotroute = {{ version = \"*\", default-features = false, features = {features:?} }}\n{patches}"
+        )
+    };
+    for (feature, url, _) in &backends {
+        project.routes(&packaged(&[feature]), "dotroute", "connect(url).await?", url)?;
+    }
+    for feature in OTHER_FEATURES {
+        project.routes(
+            &packaged(&["mem", feature]),
+            "dotroute",
+            "connect(url).await?",
+            "mem://",
+        )?;
     }
     eprintln!("every way to install works");
+    Ok(())
+}
+
+fn run_first_command(sh: &Shell) -> Result<()> {
+    let readme = sh.read_file("README.md")?;
+    let command = readme.lines().find_map(|line| line.strip_prefix("cargo "));
+    let command =
+        command.and_then(|line| line.split('#').next()).context("the README has no command")?;
+    let arguments = command.split_whitespace();
+    let output =
+        cmd!(sh, "cargo {arguments...} --message-format json").env_remove("DOTROUTE_URL").read()?;
+    let built = output.lines().filter_map(|line| line.parse::<Value>().ok());
+    let crates =
+        BTreeSet::from_iter(built.filter_map(|it| Some(it.get("package_id")?.to_string()))).len();
+    eprintln!("`cargo {}` compiles {crates} crates", command.trim());
+    ensure!((1..=MOST_CRATES).contains(&crates), "keep that to {MOST_CRATES}");
     Ok(())
 }
 

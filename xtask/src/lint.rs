@@ -1,5 +1,7 @@
 //! `cargo xtask lint`
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
@@ -95,5 +97,7 @@ fn check_default_build_is_light(sh: &Shell) -> Result<()> {
             "the default build compiles {heavy}"
         );
     }
+    let crates = BTreeSet::from_iter(tree.lines().map(|line| line.split(" (").next())).len();
+    ensure!(crates <= 70, "the default build compiles {crates} crates; keep it to 70");
     Ok(())
 }

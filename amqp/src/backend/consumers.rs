@@ -48,7 +48,7 @@ pub(crate) enum Arrival {
 struct Consumer {
     name: String,
     subscription: Subscription,
-    ends_queue: bool,
+    is_auto_delete: bool,
     has_dead_letter_route: bool,
 }
 
@@ -123,12 +123,12 @@ impl Consumers {
             // A rival may have passed the first check at the same time.
             check_exclusion(host, &queues.get(host, &queue).await?, &name)?;
         }
-        let (subscription, ends_queue) =
+        let (subscription, is_auto_delete) =
             (deliveries.subscription().clone(), stats.spec.auto_delete());
         self.subscriptions.lock().push(subscription.clone());
         let has_dead_letter_route =
             Arguments::of(&stats.spec).is_some_and(|it| it.dead_letter_route().is_some());
-        let consumer = Consumer { name, subscription, ends_queue, has_dead_letter_route };
+        let consumer = Consumer { name, subscription, is_auto_delete, has_dead_letter_route };
         self.active.lock().insert(id, consumer);
         let arrivals = deliveries.map(move |delivery| match delivery {
             Ok(delivery) => to_amqp(delivery, number)
@@ -186,7 +186,7 @@ impl Consumers {
         self.flush().await?;
         // The backend would wait until their deliveries are settled.
         for consumer in
-            consumers.iter().filter(|it| it.ends_queue && !has_finished(&it.subscription))
+            consumers.iter().filter(|it| it.is_auto_delete && !has_finished(&it.subscription))
         {
             let queue = host.find_queue(consumer.subscription.queue().as_str()).await?;
             let is_last = |queue: &QueueStats| {
@@ -205,7 +205,8 @@ impl Consumers {
         host: &VirtualHost,
         consumers: &[Consumer],
     ) -> Result<()> {
-        for consumer in consumers.iter().filter(|it| it.ends_queue && it.has_dead_letter_route) {
+        for consumer in consumers.iter().filter(|it| it.is_auto_delete && it.has_dead_letter_route)
+        {
             self.flush().await?;
             if let Some(queue) = host.find_queue(consumer.subscription.queue().as_str()).await? {
                 forward_last(host, &queue).await;

@@ -37,10 +37,10 @@ pub(super) async fn serve(
         tokio::select! {
             biased;
             _ = running.changed() => break,
-            Some(ended) = connections.join_next() => note(ended),
+            Some(ended) = connections.join_next() => log_failure(ended),
             accepted = listener.accept() => match accepted {
                 Ok((stream, peer)) if connections.len() < shared.max_connections => {
-                    connections.spawn(converse(Arc::clone(&shared), stream, peer, running.clone()));
+                    connections.spawn(serve_connection(Arc::clone(&shared), stream, peer, running.clone()));
                 }
                 Ok((_, peer)) => {
                     shared.warn(peer, format!("there are {} connections already", shared.max_connections));
@@ -54,17 +54,17 @@ pub(super) async fn serve(
     }
     drop(listener);
     while let Some(ended) = connections.join_next().await {
-        note(ended);
+        log_failure(ended);
     }
 }
 
-fn note(ended: Result<(), JoinError>) {
+fn log_failure(ended: Result<(), JoinError>) {
     if let Err(cause) = ended {
         tracing::error!(%cause, "the task of an AMQP connection failed");
     }
 }
 
-async fn converse(
+async fn serve_connection(
     shared: Arc<Shared>,
     stream: TcpStream,
     peer: SocketAddr,

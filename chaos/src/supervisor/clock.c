@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
@@ -17,7 +18,9 @@ static atomic_long offset, last_tick;
 
 __attribute__((constructor)) static void start(void) {
     library_clock = dlsym(RTLD_NEXT, "clock_gettime");
-    path = getenv("DOTROUTE_CLOCK");
+    /* Redis writes its title over the environment. */
+    const char *named = getenv("DOTROUTE_CLOCK");
+    path = named ? strdup(named) : NULL;
 }
 
 static void read_offset(void) {

@@ -182,10 +182,11 @@ impl Servers {
             (ServerFault::FillMemory, _) => self.limit_memory(master, "1")?,
             (ServerFault::JumpClock, _) => {
                 let seconds = (LONGEST_JUMP.as_secs() - seed as u64 / 16 % 6) as i64;
-                clock::shift(
-                    &self.directory(master),
-                    if seed / 8 % 2 == 0 { seconds } else { -seconds },
-                )?
+                let seconds = if (seed / 8).is_multiple_of(2) { seconds } else { -seconds };
+                clock::shift(&self.directory(master), seconds)?;
+                self.addresses()
+                    .get(master)
+                    .map_or(Ok(()), |&it| clock::await_shift(it, seconds))?
             }
             (ServerFault::Partition, _) => self.cut_off(victim)?,
             (ServerFault::KillOtherNode, _) => self.other_node(victim)?.process().kill()?,

@@ -94,13 +94,7 @@ impl Commits {
 
     /// Takes room for the dead letters and retries of these outcomes.
     pub(super) fn admit(&mut self, outcomes: &Outcomes) -> Result<()> {
-        let grows = |it: &Verdict| {
-            matches!(it, Verdict::DeadLetter(_) | Verdict::Defer(_) | Verdict::Expire(_))
-        };
-        let each =
-            |it: &Verdict| FAILURE_BYTES + it.failure().map_or(0, |why| why.reason.len() as u64);
-        let growing = outcomes.ranges().iter().filter(|(_, verdict)| grows(verdict));
-        let bytes = growing.map(|(tags, verdict)| tags.len * each(verdict)).sum();
+        let bytes = failure_bytes(outcomes);
         if bytes > self.failure_room {
             let cause = "the disk of the store has no room for more dead letters or retries; purge some, or free space";
             return Err(Error::new(ErrorKind::Unavailable, cause));
@@ -111,10 +105,7 @@ impl Commits {
 
     /// Whether the reasons of these outcomes are better kept short. Otherwise they could be refused for good.
     pub(super) fn is_nearly_full(&self, outcomes: &Outcomes) -> bool {
-        let reasons = outcomes.ranges().iter().filter_map(|(tags, verdict)| {
-            Some(tags.len * (FAILURE_BYTES + verdict.failure()?.reason.len() as u64))
-        });
-        self.store.room.saturating_sub(reasons.sum()) < limits::BATCH_BYTES
+        self.store.room.saturating_sub(failure_bytes(outcomes)) < limits::BATCH_BYTES
     }
 
     pub(super) fn measure(&mut self, DiskReading { stats: store, failure_room }: DiskReading) {
@@ -125,4 +116,14 @@ impl Commits {
     pub(super) fn stats(&self) -> StoreStats {
         StoreStats { commits: self.made, ..self.store.clone() }
     }
+}
+
+/// What the dead letters and retries of these outcomes add to the store.
+fn failure_bytes(outcomes: &Outcomes) -> u64 {
+    let grows = |it: &Verdict| {
+        matches!(it, Verdict::DeadLetter(_) | Verdict::Defer(_) | Verdict::Expire(_))
+    };
+    let each = |it: &Verdict| FAILURE_BYTES + it.failure().map_or(0, |why| why.reason.len() as u64);
+    let growing = outcomes.ranges().iter().filter(|(_, verdict)| grows(verdict));
+    growing.map(|(tags, verdict)| tags.len * each(verdict)).sum()
 }

@@ -30,17 +30,17 @@ const REFUSAL_WORK: u64 = 3;
 const LEAST_METERED_BYTES: usize = 256;
 /// A queue finds its consumers by scanning.
 const QUEUE_CONSUMERS: usize = 4_096;
-/// What is kept of a dead letter's reason while the broker is full.
+/// What is kept of a failure's reason while memory or the disk is nearly full.
 const SHORT_REASON_BYTES: usize = 128;
 /// Such reasons may take it past its memory by this part. After that they are cut to a few words.
 const OVERDRAFT_SHARE: u64 = 16;
 const SHORTEST_REASON_BYTES: usize = 16;
 
 // Estimates, in bytes, of what the exchange keeps.
-const QUEUE_BYTES: u64 = 1_024;
+const QUEUE_OVERHEAD: u64 = 1_024;
 const CONSUMER_BYTES: u64 = 1_024;
 const RECORD_BYTES: u64 = 640;
-const LABEL_BYTES: u64 = 64;
+const LABEL_OVERHEAD: u64 = 64;
 const LANE_BYTES: u64 = 256;
 const WORD_BYTES: u64 = 96;
 
@@ -75,8 +75,8 @@ fn queue_footprint(spec: &QueueSpec) -> u64 {
         WORD_BYTES * (1 + pattern.words().count() as u64) + 2 * pattern.as_str().len() as u64
     };
     let lanes = spec.lanes().map_or(0, |rule| LANE_BYTES * u64::from(rule.count()));
-    let labels = LABEL_BYTES * spec.labels.len() as u64 + spec.label_bytes() as u64;
-    QUEUE_BYTES + lanes + labels + spec.bindings.iter().map(binding).sum::<u64>()
+    let labels = LABEL_OVERHEAD * spec.labels.len() as u64 + spec.label_bytes() as u64;
+    QUEUE_OVERHEAD + lanes + labels + spec.bindings.iter().map(binding).sum::<u64>()
 }
 
 /// The message with its payload on `meter`, if that is worth it.

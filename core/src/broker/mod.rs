@@ -37,7 +37,7 @@ pub use sessions::{Now, SessionId};
 
 use crate::{
     Envelope, Error, QueueName, QueueSpec, Result,
-    exchange::{ConsumerKey, Exchange, Leased, deferred::Deferred, operating::Progress},
+    exchange::{ConsumerKey, Exchange, Leased, cleanup::Cleanup, operating::Progress},
     transport::{
         Answer, Batch, Command, ConsumerSpec, Declaration, Outcomes, Publication, Query, Routing,
         Settings, Timestamp, Window,
@@ -49,7 +49,7 @@ const OWN_SESSION: u64 = 0;
 
 /// A backend. Each method does what the one of the same name in
 /// [`transport`](crate::transport) promises, for a session that has not ended. After each call the
-/// owner drains [`next_woken`](Self::next_woken), and [takes what is deferred](Self::take_deferred).
+/// owner drains [`next_woken`](Self::next_woken), and [takes the cleanup](Self::take_cleanup).
 #[derive(Debug)]
 pub struct Broker {
     sessions: Sessions,
@@ -322,27 +322,24 @@ impl Broker {
 
     /// What the exchange of this session has left to be dropped outside the owner's lock.
     #[inline]
-    pub fn take_deferred(&mut self, session: SessionId) -> Option<Box<Deferred>> {
-        self.take_deferred_of(session.exchange)
+    pub fn take_cleanup(&mut self, session: SessionId) -> Option<Box<Cleanup>> {
+        self.take_cleanup_of(session.exchange)
     }
 
     #[inline]
-    pub(crate) fn take_deferred_of(&mut self, exchange: ExchangeId) -> Option<Box<Deferred>> {
-        self.exchanges.get(exchange).take_deferred()
+    pub(crate) fn take_cleanup_of(&mut self, exchange: ExchangeId) -> Option<Box<Cleanup>> {
+        self.exchanges.get(exchange).take_cleanup()
     }
 
     /// The consumers with news in any exchange, each with what it has now leased by its last window, and what
     /// is left to be dropped. `None` there means that it is gone.
-    pub fn take_pushes(
-        &mut self,
-        now: Timestamp,
-    ) -> (Vec<(ConsumerKey, Option<Leased>)>, Deferred) {
-        let (mut pushes, mut deferred) = (Vec::new(), Deferred::default());
+    pub fn take_pushes(&mut self, now: Timestamp) -> (Vec<(ConsumerKey, Option<Leased>)>, Cleanup) {
+        let (mut pushes, mut cleanup) = (Vec::new(), Cleanup::default());
         for id in self.exchange_ids() {
             pushes.extend(std::iter::from_fn(|| self.next_push(now, id)));
-            self.take_deferred_of(id).into_iter().for_each(|more| deferred.append(*more));
+            self.take_cleanup_of(id).into_iter().for_each(|more| cleanup.append(*more));
         }
-        (pushes, deferred)
+        (pushes, cleanup)
     }
 
     pub(crate) fn exchange_ids(&self) -> Vec<ExchangeId> {

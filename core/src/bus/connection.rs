@@ -1,11 +1,11 @@
 //! The [`Connection`] machine behind a lock, and calls to the transport through it.
 
-use std::sync::Arc;
+use std::{future::poll_fn, pin::Pin, sync::Arc, task::Poll};
 
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, Sleep, sleep_until, timeout},
 };
 
 use super::events::EventSender;
@@ -22,12 +22,24 @@ pub(super) fn now() -> std::time::Instant {
     Instant::now().into_std()
 }
 
-/// Sleeps until `deadline`, or without one for ever.
-pub(super) async fn sleep_until_some(deadline: Option<std::time::Instant>) {
-    match deadline {
-        // Boxed, because most waits have none and an idle subscription pays for their size.
-        Some(deadline) => Box::pin(sleep_until(deadline.into())).await,
-        None => std::future::pending().await,
+/// Kept while its deadline stays, since setting a near timer wakes another thread. Boxed, because most waits
+/// have none and an idle subscription pays for their size.
+#[derive(Default)]
+pub(super) struct Timer(Option<Pin<Box<Sleep>>>);
+
+impl Timer {
+    /// Sleeps until `deadline`, or without one for ever.
+    pub(super) fn until(
+        &mut self,
+        deadline: Option<std::time::Instant>,
+    ) -> impl Future<Output = ()> {
+        if self.0.as_ref().map(|it| it.deadline().into_std()) != deadline {
+            self.0 = deadline.map(|deadline| Box::pin(sleep_until(deadline.into())));
+        }
+        poll_fn(|cx| {
+            let Some(sleep) = &mut self.0 else { return Poll::Pending };
+            sleep.as_mut().poll(cx).map(|()| self.0 = None)
+        })
     }
 }
 

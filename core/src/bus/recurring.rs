@@ -89,7 +89,7 @@ impl Bus {
     async fn carry_out(&self, step: RecurrenceStep) -> Result<()> {
         match step {
             RecurrenceStep::Manage(command) => {
-                self.inner.connections.manage_all(&command).await.map(drop)
+                self.inner.connections.manage_where_up(&command).await.map(drop)
             }
             RecurrenceStep::Publish(publication) => {
                 let request = PublishRequest { publication, mandatory: false };

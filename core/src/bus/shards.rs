@@ -85,6 +85,20 @@ impl Connections {
         join_all(self.all.iter().map(|it| it.manage(command))).await.into_iter().sum()
     }
 
+    /// The same for those that are up, or else for shard 0.
+    #[cfg(any(feature = "cron", feature = "conformance"))]
+    pub(super) async fn manage_where_up(&self, command: &Command) -> Result<u64> {
+        let (mut up, down): (Vec<_>, Vec<_>) =
+            self.all.iter().partition(|it| it.status().connected().is_some());
+        if up.is_empty() {
+            up.push(self.first());
+        }
+        if up.len() < self.all.len() {
+            tracing::warn!(?command, shards = down.len(), "shards that are down miss a command");
+        }
+        join_all(up.iter().map(|it| it.manage(command))).await.into_iter().sum()
+    }
+
     /// Whether there was an instant during this call at which all these queues were empty.
     pub(super) async fn were_empty(&self, queues: &[QueueName]) -> Result<bool> {
         let needed = self.needed_by(queues);

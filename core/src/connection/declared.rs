@@ -115,7 +115,7 @@ impl Declared {
                 // Stating nothing creates nothing, and `exact` could remove what others have restored.
                 spec.observer = Some(false);
             }
-            Declaration::new(queue.clone(), spec)
+            Declaration { is_restoring: true, ..Declaration::new(queue.clone(), spec) }
         })
     }
 }

@@ -59,10 +59,6 @@ struct Suspects {
     cleared: Option<u32>,
 }
 
-fn is_suspect(delivery: u32) -> bool {
-    delivery >= limits::ALONE_FROM_DELIVERY
-}
-
 impl Suspects {
     /// How many more may join them on this delivery.
     fn room(&self, delivery: u32) -> u64 {
@@ -135,7 +131,7 @@ impl Consumer {
     pub(super) fn room_for(&self, deliveries: u32) -> u64 {
         let most = match self.suspects.count {
             _ if !self.has_room() => return 0,
-            0 if !is_suspect(deliveries + 1) => u64::MAX,
+            0 if !limits::is_suspect(deliveries + 1) => u64::MAX,
             0 if !self.is_idle() => 0,
             _ => self.suspects.room(deliveries + 1),
         };
@@ -148,7 +144,7 @@ impl Consumer {
     }
 
     pub(super) fn hold(&mut self, now: Timestamp, run: Run, load: Load, has_suspects: bool) {
-        if has_suspects && is_suspect(run.deliveries) {
+        if has_suspects && limits::is_suspect(run.deliveries) {
             self.suspects.count += run.len() as u32;
             self.suspects.delivery = run.deliveries;
         }

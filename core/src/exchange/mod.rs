@@ -4,9 +4,9 @@
 
 mod backlog;
 pub(crate) mod changes;
+pub(crate) mod cleanup;
 mod consumer;
 mod dead_letters;
-pub(crate) mod deferred;
 pub(crate) mod lifetimes;
 mod load;
 mod matcher;
@@ -27,8 +27,8 @@ mod words;
 use std::collections::{BTreeMap, BTreeSet};
 
 use changes::{ExchangeChanges, SavedQueue};
+use cleanup::{Cleanup, Garbage};
 pub use consumer::ConsumerKey;
-use deferred::{Deferred, Garbage};
 pub use matcher::Matcher;
 pub(crate) use operating::page;
 #[doc(hidden)]
@@ -63,7 +63,7 @@ pub struct Exchange {
     consumers: BTreeMap<ConsumerKey, QueueName>,
     /// Consumers that are yet to be closed, but no queue's any more.
     evicted: BTreeSet<ConsumerKey>,
-    private_queues: BTreeMap<u64, BTreeSet<QueueName>>,
+    owned_queues: BTreeMap<u64, BTreeSet<QueueName>>,
     records: Records,
 }
 
@@ -89,7 +89,7 @@ impl Exchange {
         let owner = (name.is_private() || spec.exclusive()).then_some(session);
         self.queues.configure(name, &spec, owner);
         if owner.is_some() {
-            self.private_queues.entry(session).or_default().insert(name.clone());
+            self.owned_queues.entry(session).or_default().insert(name.clone());
         }
         Ok(spec)
     }
@@ -177,12 +177,6 @@ impl Exchange {
             .map(|it| deliveries(it.runs))
     }
 
-    /// The consumer's terms now, unless it is gone.
-    pub fn terms(&mut self, consumer: ConsumerKey) -> Option<Terms> {
-        let of_queue = self.change_for(consumer, |queue| queue.current_terms(Some(consumer)));
-        of_queue.or_else(|| self.eviction(consumer)?.terms.map(|terms| *terms))
-    }
-
     #[cold]
     fn eviction(&self, consumer: ConsumerKey) -> Option<Leased> {
         let terms = Some(Box::new(Terms { evicted: true, ..Terms::default() }));
@@ -240,7 +234,7 @@ impl Exchange {
         for consumer in self.consumers_of(session) {
             self.close(now, consumer);
         }
-        for queue in self.private_queues.remove(&session).unwrap_or_default() {
+        for queue in self.owned_queues.remove(&session).unwrap_or_default() {
             self.discard(queue);
         }
     }
@@ -256,23 +250,23 @@ impl Exchange {
     /// until it has traded or taken. This is also when the exchange logs, and frees what was purged.
     #[inline]
     pub fn next_woken(&mut self) -> Option<ConsumerKey> {
-        drop(self.take_deferred());
+        drop(self.take_cleanup());
         self.queues.next_woken()
     }
 
-    /// The same for an owner that also [takes what is deferred](Self::take_deferred).
+    /// The same for an owner that also [takes the cleanup](Self::take_cleanup).
     #[inline]
     pub(crate) fn pop_woken(&mut self) -> Option<ConsumerKey> {
         self.queues.next_woken()
     }
 
     #[inline]
-    pub(crate) fn take_deferred(&mut self) -> Option<Box<Deferred>> {
-        self.queues.take_deferred()
+    pub(crate) fn take_cleanup(&mut self) -> Option<Box<Cleanup>> {
+        self.queues.take_cleanup()
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
-        self.queues.deferred().notices.push(notice);
+        self.queues.cleanup().notices.push(notice);
     }
 
     /// Rises with the work done on publishes. A step is at most about 100 ns.
@@ -358,12 +352,12 @@ impl Exchange {
         for consumer in queue.consumers() {
             self.consumers.remove(&consumer);
         }
-        if let Some(owned) = queue.owner.and_then(|owner| self.private_queues.get_mut(&owner)) {
+        if let Some(owned) = queue.owner.and_then(|owner| self.owned_queues.get_mut(&owner)) {
             owned.remove(name);
         }
-        let messages = queue.depth() + queue.scheduled();
+        let messages = queue.occupancy().messages;
         if queue.memory() > 0 {
-            self.queues.deferred().garbage.push(Garbage::Queue(Box::new(queue)));
+            self.queues.cleanup().garbage.push(Garbage::Queue(Box::new(queue)));
         }
         Some(messages)
     }
@@ -408,7 +402,7 @@ impl Exchange {
 
     /// The messages and dead letters that would go with it.
     pub(crate) fn volatile(&mut self) -> u64 {
-        self.queues.volatile().map(|it| it.depth() + it.scheduled() + it.dead.len()).sum()
+        self.queues.volatile().map(|it| it.occupancy().messages + it.dead.len()).sum()
     }
 
     /// The time of the last call that had one.
@@ -419,9 +413,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let lost @ 1.. =
-            self.queues.volatile().map(|it| it.depth() + it.scheduled()).sum::<u64>()
-        {
+        if let lost @ 1.. = self.queues.volatile().map(|it| it.occupancy().messages).sum::<u64>() {
             tracing::warn!(lost, "an exchange in memory has ended with messages in its queues");
         }
     }

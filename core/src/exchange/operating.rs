@@ -3,7 +3,7 @@
 use std::task::Poll;
 
 use super::{
-    Exchange, dead_letters, deferred::Garbage, queue::Queue, router::Target, schedule::Entry,
+    Exchange, cleanup::Garbage, dead_letters, queue::Queue, router::Target, schedule::Entry,
 };
 use crate::{
     Error, ErrorKind, MessageId, QueueName, Result, Stats, limits,
@@ -150,15 +150,14 @@ impl Exchange {
             }
             Command::Purge(queue) => {
                 let (count, ready, timed) = self.change(queue, Queue::purge)?;
-                self.queues.deferred().garbage.push(Garbage::Purged(ready, timed));
+                self.queues.cleanup().garbage.push(Garbage::Purged(ready, timed));
                 Ok(count)
             }
             Command::Delete(queue) => self.delete(queue).ok_or_else(|| queue_not_found(queue)),
             Command::DeleteIf { queue: name, condition } => {
                 let queue = &self.target(name)?.state;
                 let has_consumers = *condition != DeleteIf::Empty && queue.users().next().is_some();
-                let has_messages =
-                    *condition != DeleteIf::Unused && queue.depth() + queue.scheduled() > 0;
+                let has_messages = *condition != DeleteIf::Unused && queue.occupancy().messages > 0;
                 if has_consumers || has_messages {
                     return Err(queue_in_use(name, has_consumers));
                 }
@@ -177,7 +176,7 @@ impl Exchange {
             Command::PurgeDead { queue, ids: None } => {
                 let purged = self.change(queue, Queue::take_dead)?;
                 let count = purged.len();
-                self.queues.deferred().garbage.push(Garbage::DeadLetters(purged));
+                self.queues.cleanup().garbage.push(Garbage::DeadLetters(purged));
                 Ok(count)
             }
             Command::PurgeDead { queue, ids } => self.change(queue, |queue| {

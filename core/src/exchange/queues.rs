@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use super::{
     changes::{ExchangeChanges, ExchangeLog, SavedQueue},
+    cleanup::Cleanup,
     consumer::ConsumerKey,
-    deferred::Deferred,
     queue::{Leased, Offered, Queue, Room},
     router::{Router, Target},
     timers::Timers,
@@ -56,7 +56,7 @@ struct Open {
 struct Effects {
     memory: u64,
     woken: VecDeque<ConsumerKey>,
-    deferred: Option<Box<Deferred>>,
+    cleanup: Option<Box<Cleanup>>,
     /// Counts the changes to queues.
     changes: u64,
     /// The time of the last call that had one.
@@ -77,10 +77,7 @@ impl Effects {
         self.memory += queue.memory();
         self.changes += 1;
         if !queue.notices.is_empty() {
-            self.deferred
-                .get_or_insert_default()
-                .notices
-                .extend(std::mem::take(&mut queue.notices));
+            self.cleanup.get_or_insert_default().notices.extend(std::mem::take(&mut queue.notices));
         }
         if let Some(log) = &mut self.log
             && queue.list_as_changed()
@@ -373,13 +370,13 @@ impl Queues {
         self.effects.woken.pop_front()
     }
 
-    pub(super) fn deferred(&mut self) -> &mut Deferred {
-        self.effects.deferred.get_or_insert_default()
+    pub(super) fn cleanup(&mut self) -> &mut Cleanup {
+        self.effects.cleanup.get_or_insert_default()
     }
 
     #[inline]
-    pub(super) fn take_deferred(&mut self) -> Option<Box<Deferred>> {
-        self.effects.deferred.take()
+    pub(super) fn take_cleanup(&mut self) -> Option<Box<Cleanup>> {
+        self.effects.cleanup.take()
     }
 
     /// Rises by one with each change to a queue, and with each few steps of routing.

@@ -129,11 +129,15 @@ impl<C: Caller> Publisher<C> {
 
     /// Says whether there was nothing to send until now.
     fn note_work(&mut self, now: Instant) -> bool {
-        let was_idle = self.unsent.is_empty() && self.in_flight.is_empty();
+        let was_idle = self.has_nothing_to_send();
         if was_idle {
             self.progress = Some(now);
         }
         was_idle
+    }
+
+    fn has_nothing_to_send(&self) -> bool {
+        self.unsent.is_empty() && self.in_flight.is_empty()
     }
 
     fn batch_size(&self) -> BatchSize {
@@ -210,11 +214,11 @@ impl<C: Caller> Publisher<C> {
         if let Some(until) = self.refusal_awaited_until(now) {
             return Some(until);
         }
-        let is_sent = self.unsent.is_empty() && self.in_flight.is_empty();
+        let is_empty = self.has_nothing_to_send();
         let held = self.held.as_ref().map(|(why, _)| why).filter(|_| status.connected().is_some());
         let (timeout, answers) = (self.timeout, &mut self.answers);
         let mut expiry = Expiry { now, timeout, status, held, answers, next: None };
-        if !is_sent && self.progress.is_none_or(|last| expiry.is_over(last)) {
+        if !is_empty && self.progress.is_none_or(|last| expiry.is_over(last)) {
             let in_flight =
                 self.in_flight.iter_mut().flat_map(|flight| match &mut flight.contents {
                     Contents::New(publishes) => publishes.as_mut_slice(),
@@ -241,7 +245,7 @@ impl<C: Caller> Publisher<C> {
 
     /// Whether every publish has its answer.
     pub fn is_flushed(&self) -> bool {
-        self.unsent.is_empty() && self.in_flight.is_empty() && self.waiting.is_empty()
+        self.has_nothing_to_send() && self.waiting.is_empty()
     }
 
     /// Whether a publish may go straight to the transport, since there is none to overtake.

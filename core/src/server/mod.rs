@@ -16,7 +16,7 @@ use requirements::{check, fit_answer, fit_runs, fit_terms};
 use crate::{
     Envelope, Error, ErrorKind, Result,
     broker::{Broker, Chunk, ExchangeId, Now, ReceivedBatch, SessionId},
-    exchange::{ConsumerKey, Leased, deferred::Deferred, operating::Progress},
+    exchange::{ConsumerKey, Leased, cleanup::Cleanup, operating::Progress},
     transport::{Capabilities, Capability, Command, Query, Settings, Timestamp},
 };
 
@@ -35,7 +35,7 @@ pub struct Server {
     /// The connection of each session that has one.
     by_session: BTreeMap<u64, ConnectionId>,
     woken: Vec<ConnectionId>,
-    deferred: Deferred,
+    cleanup: Cleanup,
     /// No later than any exchange's next deadline.
     deadline: Option<Timestamp>,
 }
@@ -57,7 +57,7 @@ struct Peer {
 impl Server {
     /// `epoch` tells this broker's state from that of any before it.
     pub fn new(broker: Broker, epoch: String) -> Self {
-        let (connections, by_session, woken, deferred) = Default::default();
+        let (connections, by_session, woken, cleanup) = Default::default();
         Self {
             deadline: broker.next_deadline(),
             broker,
@@ -66,7 +66,7 @@ impl Server {
             connections,
             by_session,
             woken,
-            deferred,
+            cleanup,
         }
     }
 
@@ -302,16 +302,16 @@ impl Server {
         while let Some((consumer, leased)) = self.broker.next_push(now.wall, exchange) {
             self.deliver(now, consumer, leased);
         }
-        if let Some(deferred) = self.broker.take_deferred_of(exchange) {
-            self.deferred.append(*deferred);
+        if let Some(cleanup) = self.broker.take_cleanup_of(exchange) {
+            self.cleanup.append(*cleanup);
         }
         self.deadline =
             self.deadline.into_iter().chain(self.broker.next_deadline_of(exchange)).min();
     }
 
     /// What is to be dropped outside the owner's lock.
-    pub fn take_deferred(&mut self) -> Deferred {
-        std::mem::take(&mut self.deferred)
+    pub fn take_cleanup(&mut self) -> Cleanup {
+        std::mem::take(&mut self.cleanup)
     }
 
     /// A consumer without a connection has a closed window, so it has leased nothing.

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Instant};
 
 use super::protocol::{NO_CALL, Reply};
 use crate::{
-    QueueSpec, Scheduled,
+    QueueSpec, QueueStats, Scheduled,
     broker::{Chunk, ITEM_BYTES, weight},
     exchange::deliveries,
     transport::{Answer, Run},
@@ -128,7 +128,16 @@ fn run_weight(run: &Run) -> u64 {
 
 fn contents_weight(reply: &Reply) -> u64 {
     let text = |text: &str| ITEM_BYTES + text.len() as u64;
-    let spec = |spec: &QueueSpec| spec.bindings.iter().map(|b| text(b.as_str())).sum::<u64>();
+    let spec = |spec: &QueueSpec| {
+        spec.bindings.iter().map(|b| text(b.as_str())).sum::<u64>() + spec.label_bytes() as u64
+    };
+    let queue = |queue: &QueueStats| {
+        let consumers = queue.consumers.iter().map(|it| text(&it.name) + text(&it.id));
+        size_of_val(queue) as u64
+            + 4 * u64::from(queue.spec.partitions.unwrap_or(0))
+            + spec(&queue.spec)
+            + consumers.sum::<u64>()
+    };
     match reply {
         Reply::Runs { runs, .. } => runs.iter().map(run_weight).sum(),
         Reply::Answer(Answer::Peek(deliveries)) => {
@@ -143,14 +152,11 @@ fn contents_weight(reply: &Reply) -> u64 {
         }
         Reply::Answer(Answer::Stats(stats)) => {
             let topics = stats.topics.iter().map(|row| text(row.topic.as_str()));
-            let queues = stats.queues.iter().map(|queue| {
-                let consumers = queue.consumers.iter().map(|it| text(&it.name) + text(&it.id));
-                size_of_val(queue) as u64
-                    + 4 * u64::from(queue.spec.partitions.unwrap_or(0))
-                    + spec(&queue.spec)
-                    + consumers.sum::<u64>()
-            });
-            topics.chain(queues).sum()
+            topics.chain(stats.queues.iter().map(queue)).sum()
+        }
+        Reply::Answer(Answer::Queue(stats)) => queue(stats),
+        Reply::Answer(Answer::Records(all)) => {
+            all.iter().map(|(key, value)| text(key) + text(value)).sum()
         }
         Reply::Answer(Answer::Route(routes)) => {
             let bindings = routes.iter().flat_map(|route| &route.bindings).map(|b| b.as_str());
@@ -162,4 +168,10 @@ fn contents_weight(reply: &Reply) -> u64 {
         Reply::Failed { message, .. } => text(message),
         _ => 0,
     }
+}
+
+#[test]
+fn shared_records_count_towards_what_waits_to_be_read() {
+    let records = (0..100).map(|number| (format!("{number:255}"), "v".repeat(255))).collect();
+    assert!(contents_weight(&Reply::Answer(Answer::Records(records))) > 100 * 2 * 255);
 }

@@ -19,7 +19,7 @@ pub(super) fn check(request: &Request<'_>, capabilities: Capabilities) -> Result
             capabilities.allow(follows.map(|_| Capability::Pipelining))?;
             capabilities.allow(messages.iter().flat_map(Publication::needs))
         }
-        Request::Consume(spec) => capabilities.allow(Capability::Scheduling.when(spec.defers)),
+        Request::Consume(spec) => capabilities.allow(spec.needs()),
         Request::Trade { outcomes, .. } => {
             if outcomes.iter().map(|run| usize::from(run.count)).sum::<usize>()
                 > limits::BATCH_MESSAGES

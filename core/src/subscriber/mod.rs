@@ -202,7 +202,7 @@ impl Subscriber {
     }
 
     fn next_to_attach(&mut self, connected: &Connected) -> Result<Call> {
-        connected.capabilities.allow(Capability::Scheduling.when(self.consumer.defers))?;
+        connected.capabilities.allow(self.consumer.needs())?;
         connected.capabilities.allow(self.undeclared.iter().flat_map(Declaration::needs))?;
         if let Some(declaration) = self.undeclared.first() {
             return Ok(Call::Declare(Box::new(declaration.clone())));

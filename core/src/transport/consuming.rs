@@ -72,7 +72,7 @@ pub struct ConsumerSpec {
     /// That holds up to its last delivery, on which it is alone until it is settled.
     ///
     /// Successive suspects with the same count of deliveries may travel together: one more than the
-    /// consumer has cleared so far, within [`SUSPECTS_TOGETHER`](limits::SUSPECTS_TOGETHER).
+    /// consumer has cleared so far, up to 1,024, and on their next delivery 32.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub clears_suspects: bool,
     /// Whether it is there for one message only. It then neither keeps nor ends a queue that
@@ -85,6 +85,10 @@ pub struct ConsumerSpec {
 }
 
 impl ConsumerSpec {
+    pub(crate) fn needs(&self) -> Option<Capability> {
+        Capability::Scheduling.when(self.defers)
+    }
+
     /// A new consumer.
     pub fn new(queue: QueueName, id: u64, name: impl Into<String>) -> Self {
         let (resume, defers, clears_suspects, takes_one, lacks) = Default::default();

@@ -47,19 +47,19 @@ pub use async_trait::async_trait;
 pub use consuming::Outcomes;
 pub(crate) use consuming::TagRange;
 pub use consuming::{ConsumerSpec, Outcome, RawDelivery, Tag, Terms, Verdict, Window};
-#[doc(hidden)]
-pub use operating::held_for_restoring;
-pub use operating::{Answer, Command, DeleteIf, Query, too_many_records};
+pub use operating::{Answer, Command, DeleteIf, Query};
 pub use publishing::{Batch, FullQueue, Publication, Routing};
 #[doc(hidden)]
-pub use run::{Run, Runs};
+pub use run::Run;
 pub use settings::Settings;
 pub use timing::{Deferral, History, Timing};
 
 pub use crate::declaration::Declaration;
-pub use crate::queue_spec::{
+pub use crate::refusals::{
     consumer_not_found, queue_in_use, queue_is_private, queue_not_empty, queue_not_found,
 };
+#[doc(hidden)]
+pub use crate::refusals::{held_for_restoring, too_many_records};
 pub use crate::timestamp::Timestamp;
 use crate::{Error, QueueSpec, Result};
 

@@ -236,17 +236,3 @@ fn stated_ids<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<u6
     }
     Ids::deserialize(from).map(|Ids::ListOrNull(ids)| ids)
 }
-
-/// The refusal of a record past [`RECORDS`](crate::limits::RECORDS).
-pub fn too_many_records() -> crate::Error {
-    let most = crate::limits::RECORDS;
-    let cause = format!("the exchange has its limit of {most} shared records; remove some");
-    crate::Error::new(crate::ErrorKind::BackendFull, cause)
-}
-
-/// The refusal of a batch under [`Command::Restoring`].
-#[doc(hidden)]
-pub fn held_for_restoring() -> crate::Error {
-    let cause = "the backend has restarted or lost its state, and holds publishes while clients restore their queues";
-    crate::Error::new(crate::ErrorKind::Unavailable, cause)
-}

@@ -108,7 +108,7 @@ impl OpenRun {
 
 /// Neighbours in a queue, gathered into as few runs as hold them.
 #[derive(Debug, Default)]
-pub struct Runs {
+pub(crate) struct Runs {
     sealed: Vec<Run>,
     open: OpenRun,
 }
@@ -116,7 +116,7 @@ pub struct Runs {
 impl Runs {
     /// Adds the next message.
     #[inline]
-    pub fn push(&mut self, message: Envelope) {
+    pub(crate) fn push(&mut self, message: Envelope) {
         if self.open.is_full() {
             self.sealed.extend(self.open.seal(Tag(0, 0)));
         }
@@ -124,7 +124,7 @@ impl Runs {
     }
 
     /// The runs, with tags from `first` on. With a `history`, each message is one.
-    pub fn leased(
+    pub(crate) fn leased(
         mut self,
         mut first: Tag,
         deliveries: u32,

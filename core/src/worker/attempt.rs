@@ -14,7 +14,7 @@ pub struct Attempt {
     pub(super) followers: Option<Run>,
     /// How many messages it has gone past.
     pub(super) passed: usize,
-    pub(super) is_ordered: bool,
+    pub(super) is_partitioned: bool,
 }
 
 impl Attempt {
@@ -52,8 +52,8 @@ impl Attempt {
 
     /// Whether its queue has partitions.
     #[inline]
-    pub(crate) fn is_ordered(&self) -> bool {
-        self.is_ordered
+    pub(crate) fn is_partitioned(&self) -> bool {
+        self.is_partitioned
     }
 
     pub(crate) fn has_followers(&self) -> bool {

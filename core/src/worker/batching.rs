@@ -28,7 +28,7 @@ impl Worker {
             count += attempt.count();
             batch.push(attempt);
         }
-        let is_suspect = |it: &Attempt| it.deliveries() >= limits::ALONE_FROM_DELIVERY;
+        let is_suspect = |it: &Attempt| limits::is_suspect(it.deliveries());
         match count {
             0 => Gathered::Nothing,
             _ if count < size && !batch.iter().any(is_suspect) => Gathered::Part,
@@ -83,7 +83,7 @@ impl Worker {
     pub(crate) fn separate(&mut self, batch: Vec<Attempt>) -> Vec<Attempt> {
         let mut singles = Vec::new();
         for mut attempt in batch {
-            let (followers, is_ordered) = (attempt.followers.take(), attempt.is_ordered);
+            let (followers, is_partitioned) = (attempt.followers.take(), attempt.is_partitioned);
             let like = self.running.get(attempt.slot).map(|it| (it.state, it.is_suspect));
             self.running.narrow(attempt.slot, attempt.job.delivery.tag);
             let places = attempt.job.place + 1..;
@@ -105,7 +105,7 @@ impl Worker {
                     slot: self.running.insert(entry),
                     followers: None,
                     passed: 0,
-                    is_ordered,
+                    is_partitioned,
                 });
             }
         }

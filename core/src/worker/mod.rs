@@ -219,7 +219,7 @@ impl Worker {
         let tags =
             TagRange { first: job.delivery.tag, len: 1 + followers.as_ref().map_or(0, Run::len) };
         self.started += tags.len;
-        let is_suspect = job.delivery.deliveries >= limits::ALONE_FROM_DELIVERY;
+        let is_suspect = limits::is_suspect(job.delivery.deliveries);
         let slot = self.running.insert(running::Entry {
             tags,
             key: job.key,
@@ -228,7 +228,7 @@ impl Worker {
             state: State::Busy,
         });
         self.yielded = self.options.concurrency.is_none().then_some(slot as u32);
-        Some(Attempt { job, slot, followers, passed: 0, is_ordered: self.is_partitioned() })
+        Some(Attempt { job, slot, followers, passed: 0, is_partitioned: self.is_partitioned() })
     }
 
     #[inline]

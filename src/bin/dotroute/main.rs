@@ -1,4 +1,4 @@
-//! The `dotroute` command. It uses only the library's public API.
+//! The `dotroute` command. It uses only the library's public API, and the hidden `error_line`.
 
 mod commands;
 mod connection;

@@ -1,6 +1,6 @@
 // The consumers of the selected queue.
 
-import { classes, html } from "./dom.js";
+import { classes, figureTable, html } from "./dom.js";
 import { age, count, visible } from "./format.js";
 
 const ROWS = 25;
@@ -42,21 +42,6 @@ export function drawConsumers({ selected }) {
           `The ${ROWS} of ${count(consumers.length)} that have held longest`,
       ),
     ),
-    html(
-      "table",
-      {},
-      html(
-        "thead",
-        {},
-        html(
-          "tr",
-          {},
-          html("th", {}, "Name"),
-          figures.map(([title]) => html("th", { class: "number" }, title)),
-          html("th", {}, "Id"),
-        ),
-      ),
-      html("tbody", {}, consumers.slice(0, ROWS).map(row)),
-    ),
+    figureTable("Name", figures, "Id", consumers.slice(0, ROWS).map(row)),
   ];
 }

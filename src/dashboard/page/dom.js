@@ -65,3 +65,13 @@ function patch(old, node) {
   for (const { name, value } of node.attributes) old.setAttribute(name, value);
   patchChildren(old, node);
 }
+
+/** A table with a column of names, some of figures, and a last one of text. */
+export function figureTable(first, figures, last, rows) {
+  const headings = [
+    html("th", {}, first),
+    figures.map(([title]) => html("th", { class: "number" }, title)),
+    html("th", {}, last),
+  ];
+  return html("table", {}, html("thead", {}, html("tr", {}, headings)), html("tbody", {}, rows));
+}

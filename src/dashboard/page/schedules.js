@@ -1,6 +1,6 @@
 // What waits for its time or for a retry, and what has expired or was skipped.
 
-import { classes, html } from "./dom.js";
+import { classes, figureTable, html } from "./dom.js";
 import { age, count, queueName } from "./format.js";
 
 const ROWS = 25;
@@ -51,21 +51,6 @@ export function drawSchedules(snapshot, view) {
         ".",
       ),
     ),
-    html(
-      "table",
-      {},
-      html(
-        "thead",
-        {},
-        html(
-          "tr",
-          {},
-          html("th", {}, "Queue"),
-          FIGURES.map(([title]) => html("th", { class: "number" }, title)),
-          html("th", {}, "Last error"),
-        ),
-      ),
-      html("tbody", {}, shown.map(row)),
-    ),
+    figureTable("Queue", FIGURES, "Last error", shown.map(row)),
   ];
 }

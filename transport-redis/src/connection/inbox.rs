@@ -59,7 +59,7 @@ impl Inbox {
         std::iter::from_fn(|| news.handouts.pop_front_if(|it| it.number <= number)).collect()
     }
 
-    pub(crate) async fn has_news(&self) {
+    pub(crate) async fn wait_for_news(&self) {
         self.until(|news| news.is_woken || !news.handouts.is_empty()).await;
     }
 

@@ -6,7 +6,7 @@ mod call;
 pub(crate) mod cluster;
 pub(crate) mod endpoint;
 mod inbox;
-mod link;
+mod latest;
 mod liveness;
 pub(crate) mod node;
 mod refusal;
@@ -30,7 +30,7 @@ use std::{
 use call::{Call, ScriptLoads};
 use dotroute_core::{Error, ErrorKind, QueueName, Result, transport::background};
 pub(crate) use inbox::Inbox;
-pub(crate) use link::Link;
+pub(crate) use latest::LatestConnection;
 use redis::{Pipeline, RedisError, Value};
 use tokio::time::timeout;
 

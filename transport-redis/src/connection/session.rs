@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{lua, shards::layout::Layout};
 
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
+pub(crate) const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Session {

@@ -112,6 +112,8 @@ scripts! {
         timing[upgrading, timers], lanes[ready, serving, pacing];
     CHANGED_SPECS = "changed_specs.lua", READS, [catalog, copies, restoring];
     SHARD_STATE = "shard_state.lua", READS, [catalog, copies, restoring];
+    NOTE_SPREAD = "note_spread.lua", ALWAYS, [];
+    IS_SPREAD = "is_spread.lua", READS, [];
     COPY_BINDINGS = "copy_bindings.lua", ALWAYS, [catalog, copies];
     PUBLISH = "publish.lua", NEEDS_ROOM, [pack, queue, waking, dead_letters, catalog, rerouting, offering, consumer, handing, indexes, restoring],
         timing[upgrading, timers, schedule, expiry, advancing, accepting], lanes[ready, serving];

@@ -153,7 +153,7 @@ impl Consumer for RedisConsumer {
     async fn ready(&mut self) {
         if self.fetching.is_none() && self.fetched.is_empty() && self.unreadable.is_empty() {
             tokio::select! {
-                () = self.trader.inbox.has_news() => {}
+                () = self.trader.inbox.wait_for_news() => {}
                 _ = self.trader.connection.signals.lost() => {}
                 Some(()) = OptionFuture::from(self.trade_at.map(|at| Box::pin(sleep_until(at)))) => {}
             }

@@ -13,7 +13,7 @@ use crate::{
     connection::Connection,
     format::spec::{Stored, parse, read},
     lua,
-    shards::{Shards, changes_routing},
+    shards::{Need, Shards, changes_routing, has_routes},
 };
 
 /// Where a queue is.
@@ -34,23 +34,31 @@ impl Home<'_> {
         }
     }
 
-    fn reroutes(&self, before: Option<&QueueSpec>, after: Option<&QueueSpec>) -> bool {
-        self.shards.is_some() && changes_routing(before, after)
-    }
-
-    /// Makes a change here, and then on the other shards.
-    async fn change<T>(&self, reroutes: bool, here: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Makes a change of `queue` here, from one spec to another, and then on the other shards.
+    async fn change<T>(
+        &self,
+        queue: &QueueName,
+        [before, after]: [Option<&QueueSpec>; 2],
+        is_restoring: bool,
+        here: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let Some((shards, number)) = self.shards else { return here.await };
-        if reroutes {
+        let need = match changes_routing(before, after) {
+            _ if is_restoring => Need::AllThatReturn,
+            _ if queue.is_private() && !after.is_some_and(has_routes) => Need::Home,
+            true => Need::All,
+            false => Need::AllUnlessSpread,
+        };
+        if need == Need::All {
             shards.await_all().await?;
         }
         let result = here.await?;
-        shards.spread(number, reroutes).await.map(|()| result)
+        shards.spread(number, queue, need).await.map(|()| result)
     }
 }
 
 pub(crate) async fn declare(home: &Home<'_>, declaration: &Declaration) -> Result<QueueSpec> {
-    change(home, &declaration.queue, true, |current| declaration.apply(current)).await
+    change(home, &declaration.queue, Some(declaration), |current| declaration.apply(current)).await
 }
 
 /// Returns whether the queue had the binding.
@@ -61,7 +69,7 @@ pub(crate) async fn unbind(home: &Home<'_>, queue: &QueueName, pattern: &Pattern
         was_bound = spec.bindings.remove(pattern);
         Ok(spec)
     };
-    change(home, queue, false, remove).await.map(|_| was_bound)
+    change(home, queue, None, remove).await.map(|_| was_bound)
 }
 
 /// Returns whether that changed the queue.
@@ -72,7 +80,7 @@ pub(crate) async fn pause(home: &Home<'_>, queue: &QueueName, paused: bool) -> R
         (was_paused, spec.paused) = (spec.paused(), paused.then_some(true));
         Ok(spec)
     };
-    change(home, queue, false, set).await.map(|_| was_paused != paused)
+    change(home, queue, None, set).await.map(|_| was_paused != paused)
 }
 
 /// Counts the messages that went with it.
@@ -81,24 +89,30 @@ pub(crate) async fn delete(
     queue: &QueueName,
     condition: Option<DeleteIf>,
 ) -> Result<u64> {
-    let reroutes = home.reroutes(read(queue, &home.first_guess(queue).await?)?.as_ref(), None);
+    let before = read(queue, &home.first_guess(queue).await?)?;
     let conditions = condition.map(|it| (it != DeleteIf::Empty, it != DeleteIf::Unused));
-    home.change(reroutes, home.connection.call(&lua::DELETE).queue(queue).arg(conditions).run())
-        .await
+    home.change(
+        queue,
+        [before.as_ref(), None],
+        false,
+        home.connection.call(&lua::DELETE).queue(queue).arg(conditions).run(),
+    )
+    .await
 }
 
 /// Without shards the first guess is that the queue is new, which makes a subscription one round trip.
 async fn change(
     home: &Home<'_>,
     queue: &QueueName,
-    owner_only: bool,
+    declaration: Option<&Declaration>,
     mut apply: impl FnMut(Option<&QueueSpec>) -> Result<QueueSpec>,
 ) -> Result<QueueSpec> {
     let (connection, mut expected) = (&home.connection, home.first_guess(queue).await?);
     loop {
         let (current, unknown) = parse(queue, &expected)?.map(|it| (it.spec, it.unknown)).unzip();
         let result = apply(current.as_ref());
-        let mut call = connection.call(&lua::SET_SPEC).queue(queue).arg(owner_only).arg(&expected);
+        let mut call =
+            connection.call(&lua::SET_SPEC).queue(queue).arg(declaration.is_some()).arg(&expected);
         // Even one that changes nothing, since it mends a queue that has lost its hash.
         if let Ok(spec) = &result {
             let stored = Stored::new(spec, unknown.unwrap_or_default());
@@ -106,8 +120,9 @@ async fn change(
             call = if is_same { call.arg(&expected) } else { call.arg(json!(stored).to_string()) };
             call = call.args(|command| write(command, queue, &stored, current.as_ref()));
         }
-        let reroutes = result.as_ref().is_ok_and(|it| home.reroutes(current.as_ref(), Some(it)));
-        let found: String = home.change(reroutes, call.run()).await?;
+        let specs = [current.as_ref(), result.as_ref().ok().or(current.as_ref())];
+        let is_restoring = declaration.is_some_and(|it| it.is_restoring);
+        let found: String = home.change(queue, specs, is_restoring, call.run()).await?;
         if found == expected {
             return result;
         }
@@ -122,7 +137,7 @@ fn write(command: &mut Cmd, queue: &QueueName, stored: &Stored, before: Option<&
         || (spec.catch_unrouted() && !before.catch_unrouted());
     command
         .arg(queue.is_private() || spec.exclusive())
-        .arg(spec.bindings.is_empty() && !spec.catch_unrouted())
+        .arg(!has_routes(spec))
         .arg(gains_routes)
         .arg(spec.needs().next().is_some())
         .arg(("capacity", spec.capacity()))

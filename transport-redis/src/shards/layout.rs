@@ -53,14 +53,24 @@ impl Layout {
     }
 }
 
-/// The layout that the exchange has, or else a new one of the `stated` size. Also returns its slots.
+/// What [`find`] has found, or chosen.
+pub(crate) struct Found {
+    pub(crate) layout: Layout,
+    /// Those of its shards, if there are several.
+    pub(crate) slots: Vec<u16>,
+    pub(crate) is_new: bool,
+}
+
+/// The layout that the exchange has, or else a new one of the `stated` size.
 pub(crate) async fn find(
     cluster: &mut Cluster,
     exchange: &str,
     stated: Option<usize>,
-) -> Result<(Layout, Vec<u16>)> {
+) -> Result<Found> {
     let search = Search::begin(cluster, exchange).await?;
-    let layout = match search.existing().await? {
+    let existing = search.existing().await?;
+    let is_new = existing.is_none();
+    let layout = match existing {
         Some(layout) => layout,
         None if stated.unwrap_or(1) == 1 => Layout::single(),
         None => search.choose(stated.unwrap_or(1)).await?,
@@ -75,7 +85,7 @@ pub(crate) async fn find(
     }
     let slots =
         if layout.0.len() > 1 { search.slots(layout.0.iter().copied()).await? } else { Vec::new() };
-    Ok((layout, slots))
+    Ok(Found { layout, slots, is_new })
 }
 
 struct Search<'a> {

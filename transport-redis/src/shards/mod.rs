@@ -4,6 +4,7 @@
 //! from shard to shard, since no script can reach another slot.
 
 mod agreement;
+mod copying;
 pub(crate) mod layout;
 mod routing;
 
@@ -12,7 +13,8 @@ use std::{
     time::Instant,
 };
 
-pub(crate) use agreement::changes_routing;
+pub(crate) use agreement::Need;
+pub(crate) use copying::{changes_routing, has_routes};
 use dotroute_core::{
     Result, ShardStats, Topic,
     internal::{BindingChanges, ShardedExchange},
@@ -21,11 +23,11 @@ use dotroute_core::{
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::{connection::Link, operations::topic_report::TopicReporter};
+use crate::{connection::LatestConnection, operations::topic_report::TopicReporter};
 
-/// One client's links to all shards.
+/// One client's way to all shards.
 pub(crate) struct Shards {
-    links: Vec<Arc<Link>>,
+    connections: Vec<Arc<LatestConnection>>,
     slots: Vec<u16>,
     timeout: std::time::Duration,
     /// That of shard 0.
@@ -43,16 +45,16 @@ pub(crate) struct Shards {
 
 impl Shards {
     pub(crate) fn new(
-        links: Vec<Arc<Link>>,
+        connections: Vec<Arc<LatestConnection>>,
         slots: Vec<u16>,
         timeout: std::time::Duration,
         topics: Arc<TopicReporter>,
     ) -> Self {
-        let rounds = links.iter().map(|_| Default::default()).collect();
-        let reader = routing::Reader::new(fastrand::usize(..links.len())).into();
+        let rounds = connections.iter().map(|_| Default::default()).collect();
+        let reader = routing::Reader::new(fastrand::usize(..connections.len())).into();
         let (state_lost, is_incomplete, has_reconnected, closed) = Default::default();
         Self {
-            links,
+            connections,
             slots,
             timeout,
             topics,
@@ -91,7 +93,7 @@ impl ShardedExchange for Shards {
         let mut stats = ShardStats::default();
         stats.slot = self.slots[shard];
         stats.server =
-            self.links[shard].latest().map(|it| it.endpoint.to_string()).unwrap_or_default();
+            self.connections[shard].get().map(|it| it.endpoint.to_string()).unwrap_or_default();
         stats
     }
 }

@@ -51,8 +51,8 @@ impl Reader {
                 .map(|it| (shard, connection, it))
         };
         let mut candidates =
-            (self.shard..shards.links.len()).chain(0..self.shard).filter_map(|shard| {
-                let connection = shards.links[shard].live().ok()?;
+            (self.shard..shards.connections.len()).chain(0..self.shard).filter_map(|shard| {
+                let connection = shards.connections[shard].live().ok()?;
                 connection.has_all_bindings.load(Ordering::Relaxed).then(|| ask(shard, connection))
             });
         let (mut asked, mut failure) = (FuturesUnordered::new(), None);
@@ -69,7 +69,7 @@ impl Reader {
 }
 
 fn why_none(shards: &Shards) -> Error {
-    match shards.links.iter().find_map(|link| link.live().err()) {
+    match shards.connections.iter().find_map(|it| it.live().err()) {
         Some(cause) if cause.kind() == ErrorKind::Closed => cause,
         Some(cause) => Error::new(
             ErrorKind::Unavailable,

@@ -43,6 +43,17 @@ fn masters(cluster: &RedisCluster, stats: &Stats) -> Result<Vec<usize>> {
     stats.shards.iter().map(|shard| cluster.master_of(shard.slot)).collect()
 }
 
+fn behind_proxies(masters: usize) -> Result<(RedisCluster, Vec<Proxy>)> {
+    let (runtime, mut proxies) = (tokio::runtime::Handle::current(), Vec::new());
+    let front = &mut |server| {
+        proxies.push(runtime.block_on(Proxy::start(server))?);
+        Ok(proxies[proxies.len() - 1].address())
+    };
+    let cluster =
+        tokio::task::block_in_place(|| RedisCluster::without_replicas(masters, &[], front))?;
+    Ok((cluster, proxies))
+}
+
 #[test]
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 fn the_conformance_suite_passes() -> Result<()> {
@@ -156,7 +167,16 @@ async fn a_master_that_is_down_stops_only_what_needs_it() -> Result<()> {
     let (down, up): (Vec<_>, Vec<_>) = (0..SHARDS).partition(|&shard| masters[shard] == masters[0]);
     let observer = &queues[down[1]];
     bus.queue(observer).bind(&queues[up[0]]).observer(true).declare().await?;
+    let leaving = loop {
+        let private = bus.subscribe("private").stream::<u32>().await?;
+        if up.contains(&shard_of(private.subscription().queue(), SHARDS)) {
+            break private;
+        }
+        private.subscription().unsubscribe().await?;
+    };
     cluster.nodes[masters[0]].process().kill()?;
+    leaving.subscription().unsubscribe().await?;
+    in_time("the private queue to go", leaving.subscription().finished()).await??;
 
     // One that has to find the shards without shard 0.
     let restarted = connect(&cluster.url("timeout=3s")).await?;
@@ -200,13 +220,7 @@ async fn a_master_that_is_down_stops_only_what_needs_it() -> Result<()> {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 async fn the_next_client_finishes_what_one_left_half_done() -> Result<()> {
-    let (runtime, mut proxies) = (tokio::runtime::Handle::current(), Vec::new());
-    let cluster = tokio::task::block_in_place(|| {
-        RedisCluster::without_replicas(3, &[], &mut |server| {
-            proxies.push(runtime.block_on(Proxy::start(server))?);
-            Ok(proxies[proxies.len() - 1].address())
-        })
-    })?;
+    let (cluster, proxies) = behind_proxies(3)?;
     let url = cluster.url("shards=6&timeout=120s");
     let doomed = RedisTransport::connect(&url).await?;
     let (doomed, queues) = (Bus::new(doomed), queues()?);
@@ -230,7 +244,12 @@ async fn the_next_client_finishes_what_one_left_half_done() -> Result<()> {
     eventually("some shards to have it", async || Ok(copies()? == 4)).await?;
     declaring.abort();
     assert!(doomed.shutdown(Duration::ZERO).await?.cut_off);
-    proxy.cut();
+    proxy.refuse();
+    // Repeating it changes nothing on its own shard, and must still not pass for done.
+    let impatient = connect(&cluster.url("timeout=1s")).await?;
+    let refusal = impatient.queue(&queues[0]).bind("half").declare().await.unwrap_err();
+    assert!(refusal.to_string().contains("not yet on every shard"), "{refusal}");
+    impatient.shutdown(Duration::ZERO).await?;
     proxy.heal();
     assert_eq!(copies()?, 4);
 
@@ -281,13 +300,7 @@ async fn lost_shards_are_restored_with_their_list_and_their_bindings() -> Result
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs Redis: run `cargo xtask integration redis`"]
 async fn an_exchange_that_was_made_anew_with_other_shards_is_a_conflict() -> Result<()> {
-    let (runtime, mut proxies) = (tokio::runtime::Handle::current(), Vec::new());
-    let cluster = tokio::task::block_in_place(|| {
-        RedisCluster::without_replicas(1, &[], &mut |server| {
-            proxies.push(runtime.block_on(Proxy::start(server))?);
-            Ok(proxies[proxies.len() - 1].address())
-        })
-    })?;
+    let (cluster, proxies) = behind_proxies(1)?;
     let bus = connect(&cluster.url("shards=6&timeout=2s")).await?;
     proxies[0].refuse();
     cluster.nodes[0].call::<()>(&["FLUSHALL"])?;
@@ -374,6 +387,36 @@ async fn every_recorded_answer_holds_with_one_shard_and_with_six() -> Result<()>
             }
         }
         assert_eq!(answers, 36_152);
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn a_shard_is_restored_while_another_is_down() -> Result<()> {
+    let mut cluster = RedisCluster::without_replicas(3, &[], &mut Ok)?;
+    let bus = connect(&cluster.url("shards=6")).await?;
+    let (queues, masters) = (declare(&bus).await?, masters(&cluster, &bus.stats().await?)?);
+    let mut events = bus.events();
+    cluster.nodes[masters[1]].process().kill()?;
+    cluster.nodes[masters[0]].call::<()>(&["FLUSHALL"])?;
+    await_event(&mut events, "lost state", |it| matches!(it, Event::StateLost { shard: 0, .. }))
+        .await?;
+    assert_eq!(bus.publish(&queues[0], &1).await?.queues(), 1);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn of_two_clients_that_make_an_exchange_at_once_one_decides() -> Result<()> {
+    let cluster = RedisCluster::without_replicas(3, &[], &mut Ok)?;
+    for exchange in 0..10 {
+        let [three, six, any] = ["&shards=3", "&shards=6", ""]
+            .map(|it| cluster.url(&format!("exchange={exchange}{it}")));
+        let (three, six) = tokio::join!(connect(&three), connect(&six));
+        let (count, refusal) = if three.is_ok() { (3, six.err()) } else { (6, three.err()) };
+        assert!(refusal.context("both connected")?.to_string().contains("cannot change"));
+        assert_eq!(connect(&any).await?.stats().await?.complete()?.shards.len(), count);
     }
     Ok(())
 }

@@ -75,14 +75,14 @@ impl Shared {
         if state.server.broker().broadcast().take_news() {
             self.broadcast_news.send_replace(());
         }
-        let deferred = state.server.take_deferred();
+        let cleanup = state.server.take_cleanup();
         let committer = self.committer.get().filter(|_| state.server.broker().has_changes());
         drop(state);
         committer.into_iter().for_each(Thread::unpark);
-        if deferred.has_garbage()
+        if cleanup.has_garbage()
             && let Ok(runtime) = Handle::try_current()
         {
-            runtime.spawn_blocking(|| drop(deferred));
+            runtime.spawn_blocking(|| drop(cleanup));
         }
         result
     }

@@ -7,6 +7,7 @@
 mod callgrind;
 mod case;
 mod cases;
+mod chart;
 mod contenders;
 mod counter;
 mod durability;
@@ -48,6 +49,9 @@ struct Arguments {
     /// Print the table as Markdown.
     #[arg(long)]
     markdown: bool,
+    /// Also draw the ratios, as SVG.
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Compare with this commit, and with no peer.
     #[arg(long, value_name = "REV", requires = "against_program")]
     against: Option<String>,
@@ -121,6 +125,9 @@ async fn compare(arguments: &Arguments) -> Result<()> {
         println!("{}", serde_json::to_string_pretty(&report)?);
     } else {
         println!("{}", report.table(arguments.markdown));
+    }
+    if let Some(path) = &arguments.chart {
+        chart::draw(&report.speed_ratios(), path)?;
     }
     ensure!(!report.has_failures(), "some figures could not be measured; the report says why");
     Ok(())

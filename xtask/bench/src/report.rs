@@ -53,6 +53,17 @@ impl Report {
         self.rows.extend(case.rows.iter().map(|row| Line::new(&case.name, row, readings)));
     }
 
+    /// For each row that has a ratio: a label, and how many times better than the peer dotroute did.
+    pub(crate) fn speed_ratios(&self) -> Vec<(String, f64)> {
+        let row = |line: &Line| {
+            let (ratio, [label, ..]) = (line.ratio?, line.cells());
+            let speed =
+                if line.metric == Metric::DeliveriesPerSecond { ratio } else { ratio.recip() };
+            Some((format!("{label} · {}", line.peer_label()), speed))
+        };
+        self.rows.iter().filter_map(row).collect()
+    }
+
     pub(crate) fn has_failures(&self) -> bool {
         self.rows.iter().any(|line| line.failures().next().is_some())
     }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Error, FromPayload, HandlerError, HandlerResult, Message, Result,
-    bus::connection::{now, sleep_until_some},
+    bus::connection::{Timer, now},
     limits,
     spans::Spans,
     worker::{Attempt, Ending, Gathered},
@@ -107,6 +107,7 @@ impl<H> BatchRunner<H> {
     /// Returns nothing once there will be no more.
     async fn gather(&self) -> Option<Vec<Attempt>> {
         let (mut batch, mut deadline) = (Vec::new(), None);
+        let mut timer = Timer::default();
         loop {
             let gathered =
                 self.subscriber.update_for_driver(|machine| machine.gather(now(), &mut batch));
@@ -116,7 +117,7 @@ impl<H> BatchRunner<H> {
                 && tokio::select! {
                     biased;
                     has_more = self.subscriber.has_more() => has_more,
-                    () = sleep_until_some(deadline) => false,
+                    () = timer.until(deadline) => false,
                 };
             if !has_more {
                 return (gathered != Gathered::Nothing).then_some(batch);

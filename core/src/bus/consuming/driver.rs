@@ -2,17 +2,15 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    pin::Pin,
     sync::{Arc, atomic::Ordering},
 };
 
 use futures::future::OptionFuture;
-use tokio::time::{Sleep, sleep_until};
 
 use super::shared::SharedSubscriber;
 use crate::{
     Bus, Envelope, Error, HandlerError, Result,
-    bus::connection::now,
+    bus::connection::{Timer, now},
     connection::Connected,
     subscriber::{Call, Effect, Returned, Subscriber, SubscriberStep},
     transport::{Answer, Command, Consumer, Query, RawDelivery, Run},
@@ -33,8 +31,7 @@ pub(super) struct Driver {
 impl Driver {
     pub(super) async fn run(mut self: Box<Self>) {
         let mut statuses = self.subscriber.connection.watch();
-        // Kept while its deadline stays, since setting a near timer wakes another thread.
-        let mut timer: Option<Pin<Box<Sleep>>> = None;
+        let mut timer = Timer::default();
         loop {
             tokio::task::coop::consume_budget().await;
             let status = statuses.borrow_and_update().clone();
@@ -61,16 +58,13 @@ impl Driver {
             if self.subscriber.read(Subscriber::is_resting) {
                 self.subscriber.progress.notify_waiters();
             }
-            if timer.as_ref().map(|it| it.deadline().into_std()) != deadline {
-                timer = deadline.map(|deadline| Box::pin(sleep_until(deadline.into())));
-            }
             let ready = OptionFuture::from(self.consumer.as_mut().map(|consumer| consumer.ready()));
             tokio::select! {
                 biased;
                 Some(()) = ready => self.subscriber.update(Subscriber::ready),
                 () = self.subscriber.wake_driver.notified() => {}
                 Ok(()) = statuses.changed() => {}
-                Some(()) = OptionFuture::from(timer.as_mut()) => timer = None,
+                () = timer.until(deadline) => {}
             }
         }
     }

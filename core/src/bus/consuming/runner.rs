@@ -179,7 +179,7 @@ impl<H> Runner<H> {
     fn may_go_on(&self, attempt: &Attempt, began: Instant) -> bool {
         self.timeout.is_none()
             && self.subscriber.may_go_on()
-            && (!(attempt.is_ordered()
+            && (!(attempt.is_partitioned()
                 || attempt.passed() % UNTIMED_FOLLOWERS == UNTIMED_FOLLOWERS - 1)
                 || now() < began + TURN)
     }

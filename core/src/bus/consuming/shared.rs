@@ -180,14 +180,12 @@ impl SharedSubscriber {
     }
 
     pub(in crate::bus) fn stop(&self, how: Stop) {
-        self.update(|machine| machine.stop(how));
-        self.wake_driver.notify_one();
+        self.update_for_driver(|machine| machine.stop(how));
     }
 
     /// Stops, and drops the handlers that still run. Returns how many attempts were given up.
     pub(in crate::bus) fn abort(&self) -> u64 {
-        let aborted = self.update(Subscriber::abort);
-        self.wake_driver.notify_one();
+        let aborted = self.update_for_driver(Subscriber::abort);
         self.runner.get().inspect(|runner| runner.abort());
         aborted
     }

@@ -6,7 +6,7 @@ use futures::future::OptionFuture;
 
 use super::shared::SharedPublisher;
 use crate::{
-    bus::connection::{now, sleep_until_some},
+    bus::connection::{Timer, now},
     connection::Status,
     publisher::CheckStep,
     shards::ShardedExchange,
@@ -19,6 +19,7 @@ pub(in crate::bus) async fn check(
 ) {
     let checks = async {
         let mut call = None;
+        let mut timer = Timer::default();
         loop {
             tokio::task::coop::consume_budget().await;
             let step = publisher.update(|machine| machine.next_check(now()));
@@ -34,7 +35,7 @@ pub(in crate::bus) async fn check(
                     publisher.update(|machine| machine.checked(now(), answer));
                 }
                 () = publisher.wake_checks.notified() => {}
-                () = sleep_until_some(deadline) => {}
+                () = timer.until(deadline) => {}
             }
         }
     };

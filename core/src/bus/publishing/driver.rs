@@ -7,7 +7,7 @@ use futures::{FutureExt, future::BoxFuture};
 use super::shared::SharedPublisher;
 use crate::{
     Error, Result,
-    bus::connection::{now, sleep_until_some},
+    bus::connection::{Timer, now},
     publisher::PublisherStep,
     transport::Routing,
 };
@@ -35,6 +35,7 @@ impl Driver {
         let (publisher, shard) = (&*self.publisher, self.shard);
         let connection = &*publisher.connections.all()[shard];
         let mut statuses = connection.watch();
+        let mut timer = Timer::default();
         let mut calls: Vec<(u64, BoxFuture<'_, BatchAnswer>)> = Vec::new();
         loop {
             tokio::task::coop::consume_budget().await;
@@ -67,7 +68,7 @@ impl Driver {
                         }
                         () = publisher.wake_drivers[shard].notified() => {}
                         _ = statuses.changed() => {}
-                        () = sleep_until_some(deadline) => {}
+                        () = timer.until(deadline) => {}
                     }
                 }
                 _ => {

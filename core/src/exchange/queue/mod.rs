@@ -158,7 +158,7 @@ impl Queue {
 
     /// What counts towards its bounds.
     #[inline]
-    fn occupancy(&self) -> Load {
+    pub(super) fn occupancy(&self) -> Load {
         self.ready.load() + self.held_and_scheduled()
     }
 

@@ -4,6 +4,7 @@
 //! every declaration that had returned. It is then split into a part for each shard that it needs. Shards
 //! never wait for each other.
 
+mod observed;
 mod splitter;
 #[cfg(test)]
 mod tests;
@@ -114,10 +115,13 @@ impl<C: Caller> Publishers<C> {
     pub(crate) fn next(&mut self, shard: usize, now: Instant, status: &Status) -> PublisherStep {
         let step = self.outlets.shards[shard].next(now, status);
         self.take_answers_of(shard, now);
-        if let Some(splitter) = &mut self.splitter {
-            splitter.note_status(now, shard, status, &mut self.outlets);
+        let Some(splitter) = &mut self.splitter else { return step };
+        match (step, splitter.note_status(now, shard, status, &mut self.outlets)) {
+            (PublisherStep::Wait(own), other) => {
+                PublisherStep::Wait(own.into_iter().chain(other).min())
+            }
+            (step, _) => step,
         }
-        step
     }
 
     pub(crate) fn uploaded(&mut self, shard: usize, at: Instant) {

@@ -1,7 +1,6 @@
 //! Splits publishes into parts by the bindings of all shards, and joins the answers.
 
 use std::{
-    collections::VecDeque,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::{
     Outlets,
+    observed::Observed,
     whole::{Part, Recipient, SharedWhole, Whole},
 };
 use crate::{
@@ -53,9 +53,8 @@ pub(super) struct Splitter<C> {
     checking: Unsent<C>,
     gathering: Unsent<C>,
     checks: Checks,
-    /// For each shard, the publishes that it holds up only for observers. `None` while it is down, when
-    /// they do not wait for it.
-    observed: Vec<Option<VecDeque<SharedWhole<C>>>>,
+    /// For each shard.
+    observed: Vec<Observed<C>>,
     missed_observers: Throttle,
     closure: Option<Error>,
     remarks: Remarks,
@@ -82,7 +81,7 @@ impl<C: Caller> Splitter<C> {
             checking: Unsent::default(),
             gathering: Unsent::default(),
             checks: Checks::default(),
-            observed: (0..shards).map(|_| Some(VecDeque::new())).collect(),
+            observed: (0..shards).map(|_| Observed::default()).collect(),
             missed_observers: Throttle::default(),
             closure: None,
             remarks: Remarks::default(),
@@ -291,8 +290,8 @@ impl<C: Caller> Splitter<C> {
     ) {
         let Some((parts, offers, publication)) = shared.lock().as_mut().map(|whole| {
             let parts = whole.awaited.clone();
-            let is_up = |part: &Part| self.observed[usize::from(part.shard)].is_some();
-            whole.awaited.retain(|part| part.role != Role::Observer || is_up(part));
+            let is_awaited = |part: &Part| self.observed[usize::from(part.shard)].is_awaited();
+            whole.awaited.retain(|part| part.role != Role::Observer || is_awaited(part));
             (parts, whole.offers.clone(), whole.publish.request.publication.clone())
         }) else {
             return;
@@ -300,8 +299,8 @@ impl<C: Caller> Splitter<C> {
         for (&part, publication) in parts.iter().zip(std::iter::repeat_n(publication, parts.len()))
         {
             let shard = usize::from(part.shard);
-            if let (Role::Observer, Some(observed)) = (part.role, &mut self.observed[shard]) {
-                observed.push_back(Arc::clone(shared));
+            if part.role == Role::Observer {
+                to.output.woken |= u128::from(self.observed[shard].add(now, shared)) << shard;
             }
             let queue = part.offer.map(|place| offers[place as usize].clone());
             let request = PublishRequest {
@@ -322,6 +321,7 @@ impl<C: Caller> Splitter<C> {
         answer: Result<Receipt>,
         to: &mut Outlets<C>,
     ) {
+        self.observed[usize::from(part.shard)].is_late &= answer.is_err();
         let answer = match answer {
             Err(cause) if part.role == Role::Observer => {
                 let skipped = self.missed_observers.admit(now);
@@ -377,29 +377,18 @@ impl<C: Caller> Splitter<C> {
         queues
     }
 
-    /// Lets publishes go on without the observers of a shard that is down.
+    /// Lets publishes go on without the observers of a shard that is down or late. Returns when it would be.
     pub(super) fn note_status(
         &mut self,
         now: Instant,
         shard: usize,
         status: &Status,
         to: &mut Outlets<C>,
-    ) {
-        let is_its = |part: &Part| usize::from(part.shard) == shard && part.role == Role::Observer;
-        if status.connected().is_some() {
-            let is_over = |whole: &mut SharedWhole<C>| {
-                whole.lock().as_ref().is_none_or(|whole| !whole.awaited.iter().any(is_its))
-            };
-            let observed = self.observed[shard].get_or_insert_default();
-            while observed.pop_front_if(is_over).is_some() {}
-            return;
-        }
-        for shared in self.observed[shard].take().into_iter().flatten() {
-            if let Some(whole) = &mut *shared.lock() {
-                whole.awaited.retain(|part| !is_its(part));
-            }
+    ) -> Option<Instant> {
+        for shared in self.observed[shard].give_up(now, shard, status.connected().is_none()) {
             self.conclude_if_heard(now, &shared, to);
         }
+        self.observed[shard].deadline()
     }
 
     fn conclude_if_heard(&mut self, now: Instant, shared: &SharedWhole<C>, to: &mut Outlets<C>) {

@@ -256,3 +256,21 @@ fn each_queue_gets_what_its_receipts_say_once_and_in_order() {
     }
     assert!(confirmed > 5_000 && partly > 100 && caught > 1_000, "{confirmed} {partly} {caught}");
 }
+
+#[test]
+fn the_observers_of_a_shard_that_hangs_hold_up_one_publish_for_a_second() {
+    let (mut world, hanging) = (World::new(0), shard_of(&name("observer"), SHARDS));
+    world.client = Publishers::new(SHARDS, Duration::from_secs(30), 4, 0);
+    world.set(&name("catcher"), QueueSpec::default());
+    let waits = [(); 2].map(|()| {
+        let began = world.now;
+        world.publish();
+        while world.sent.last().is_some_and(|sent| sent.answer.is_none()) {
+            world.shards[hanging].in_flight.clear();
+            world.step(false);
+        }
+        assert!(world.sent.last().unwrap().answer.as_ref().unwrap().is_ok());
+        (world.now - began).as_secs()
+    });
+    assert_eq!(waits, [1, 0]);
+}

@@ -11,7 +11,8 @@ use bytesize::ByteSize;
 use dotroute::{Bus, OnExpiry, Overflow, PartitionBy, Pattern, QueueName, QueueSpec, Rate};
 use serde::{Deserialize, Deserializer};
 
-use super::{find_queue, stats::QueueJson};
+use super::find_queue;
+use crate::format::queue_json::QueueJson;
 use crate::{
     format::{text::sources, timing},
     output::Output,

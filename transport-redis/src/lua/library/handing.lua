@@ -9,9 +9,9 @@ local MOST_ENTRIES = 64
 
 -- The consumer that gets a queue's next messages, if it takes handouts and no rule comes in between.
 -- Also returns whether others wait behind it. Call it before those messages are stored.
-local function find_taker(queue)
+local function find_waiting_consumer(queue)
   if queue.fresh + queue.returned + queue.taken + queue.lanes + queue.interval + queue.paused > 0
-    or queue.sparse >= MOST_SPARSE or is_timed(queue) then
+    or splits_packs(queue) or is_timed(queue) then
     return
   end
   local line = call('ZRANGE', key('line', queue.name), 0, 1)
@@ -25,7 +25,7 @@ local function find_taker(queue)
 end
 
 -- Gives it what fits in its window of `packs`, which are all that is fresh.
-local function hand_over(queue, consumer, has_rivals, packs)
+local function hand_over(queue, consumer, others_wait, packs)
   local owner, number = client_of(consumer.id)
   local window, window_bytes, last_handout, inline_bytes = string.match(consumer.handout_limits, '(%d+) (%d+) (%d+) (%d+)')
   if consumer.handouts >= (tonumber(last_handout) or 0) then
@@ -63,7 +63,7 @@ local function hand_over(queue, consumer, has_rivals, packs)
   save_consumer(consumer, 'handouts', words[3])
   if room <= 0 or room_bytes <= 0 then
     call('ZREM', key('line', queue.name), consumer.id)
-  elseif has_rivals then
+  elseif others_wait then
     queue.tickets = queue.tickets + 1
     call('ZADD', key('line', queue.name), queue.tickets, consumer.id)
   end

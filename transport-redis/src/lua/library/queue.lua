@@ -164,13 +164,17 @@ end
 
 -- A message that stays keeps its whole entry in memory. With so many such entries, a queue gives each
 -- new message one of its own.
-local MOST_SPARSE = 256
+local function splits_packs(queue)
+  local MOST_SPARSE = 256
+  return queue.sparse >= MOST_SPARSE + 2 * queue.lanes
+end
+
 local entries_added = 0
 
 -- Stores a pack's messages from `first` to `last`, which may be known to be of one `lane`. Without lanes,
 -- returns the id of the last entry.
 local function append(queue, pack, first, last, lane)
-  local each = queue.sparse < MOST_SPARSE + 2 * queue.lanes and last - first + 1 or 1
+  local each = splits_packs(queue) and 1 or last - first + 1
   if queue.lanes > 0 then
     return with_lanes().append(queue, pack, first, last, each, lane)
   end

@@ -3,7 +3,7 @@
 -- ARGV[3]  that shard's number
 -- ARGV[4]  the stamp that the copy must have
 -- ARGV[5]  its next stamp
--- ARGV[6]  'mark' if it keeps queues that their shard lacks, 'clear' if it has none, or nothing
+-- ARGV[6]  'mark' if it is left with orphans, 'clear' if it has none, or nothing
 -- ARGV[7…] queues, each followed by its bindings as a spec, or by nothing to remove it
 -- Returns the stamp that was there.
 

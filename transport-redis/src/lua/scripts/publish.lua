@@ -167,14 +167,14 @@ local function store(target)
     full, too_large, duplicates = with_timing().offer_each(queue, target, plan.timings or {})
     looked_at = looked_at + 24 * target.count
   elseif target.fits and target.packs and not target.blocked then
-    local appended, is_split, taker, has_rivals = {}, queue.sparse >= MOST_SPARSE, find_taker(queue)
+    local appended, is_split, waiting, others_wait = {}, splits_packs(queue), find_waiting_consumer(queue)
     for i, number in ipairs(target.packs) do
       local pack = packs[number]
       appended[i], pack.id = pack, append(queue, pack, 1, pack.count, target.lanes and target.lanes[i])
     end
     queue.enqueued = queue.enqueued + target.count
-    if taker then
-      hand_over(queue, taker, has_rivals, appended)
+    if waiting then
+      hand_over(queue, waiting, others_wait, appended)
     end
     if queue.fresh > 0 and not (is_split or is_timed(queue)) then
       copy_indexes(queue, appended)

@@ -68,6 +68,9 @@ if not queue or ARGV[8] == '1' then
 end
 if ARGV[9] == '1' then
   call('HSET', meta_key, 'bound_at', digits(revision))
+  if shards then
+    call('HSET', key('queue', name), 'bound_stamp', (latest_stamp()))
+  end
 end
 if not queue and ARGV[7] == '1' then
   call('HSET', key('queue', name), 'owner', client)

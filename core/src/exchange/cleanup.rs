@@ -9,7 +9,7 @@ use crate::notice::Notice;
 
 /// Dropping it does the work: it logs, which runs foreign code, and frees, which can take long.
 #[derive(Debug, Default)]
-pub struct Deferred {
+pub struct Cleanup {
     pub(crate) notices: Vec<Notice>,
     pub(super) garbage: Vec<Garbage>,
 }
@@ -22,7 +22,7 @@ pub(super) enum Garbage {
     Queue(Box<Queue>),
 }
 
-impl Deferred {
+impl Cleanup {
     /// Whether there are messages to free.
     pub fn has_garbage(&self) -> bool {
         !self.garbage.is_empty()
@@ -34,7 +34,7 @@ impl Deferred {
     }
 }
 
-impl Drop for Deferred {
+impl Drop for Cleanup {
     fn drop(&mut self) {
         self.notices.iter().for_each(Notice::log);
     }

@@ -8,20 +8,20 @@ use parking_lot::Mutex;
 use super::Connection;
 
 /// Until there has been a connection, it has the reason.
-pub(crate) struct Link(Mutex<Result<Arc<Connection>>>);
+pub(crate) struct LatestConnection(Mutex<Result<Arc<Connection>>>);
 
-impl Link {
+impl LatestConnection {
     pub(crate) fn new(first: Result<Arc<Connection>>) -> Self {
         Self(Mutex::new(first))
     }
 
     /// It may be lost.
-    pub(crate) fn latest(&self) -> Result<Arc<Connection>> {
+    pub(crate) fn get(&self) -> Result<Arc<Connection>> {
         self.0.lock().clone()
     }
 
     pub(crate) fn live(&self) -> Result<Arc<Connection>> {
-        let connection = self.latest()?;
+        let connection = self.get()?;
         connection.signals.loss().map_or(Ok(connection), Err)
     }
 
@@ -31,6 +31,6 @@ impl Link {
 
     /// Gives up the connection, if there is one, and returns it.
     pub(crate) fn end(&self, cause: Error) -> Option<Arc<Connection>> {
-        self.latest().ok().inspect(|connection| connection.signals.mark_lost(cause))
+        self.get().ok().inspect(|connection| connection.signals.mark_lost(cause))
     }
 }
