@@ -75,6 +75,8 @@ mod manual {
     struct Redis;
     #[doc = include_str!("../docs/redis-production.md")]
     struct RedisInProduction;
+    #[doc = include_str!("../docs/shards.md")]
+    struct Shards;
     #[cfg(feature = "dashboard")]
     #[doc = include_str!("../docs/monitoring.md")]
     struct Monitoring;

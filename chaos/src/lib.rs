@@ -1,4 +1,4 @@
-//! The fault run, which `docs/faults.md` describes, and the checker that judges it.
+//! The fault run, which `docs/testing.md` describes, and the checker that judges it.
 //!
 //! [`supervise`] starts servers, and copies of the program as publishers, consumers and the hub.
 //! They carry the [`workload`] while it works through a seeded [`schedule`] of faults. Every process

@@ -1,5 +1,5 @@
 //! What the compatibility tests and the writer of their fixtures share. `cargo xtask compat` runs
-//! both, and `docs/compatibility.md` describes them.
+//! both, and `docs/testing.md` describes them.
 
 pub mod api_listing;
 mod peer;

@@ -1,7 +1,7 @@
 //! Messages that travel together, as the sequence `[heads, payload, payload, …]`.
 //!
 //! `heads` is binary and has all but the payloads, so that a decoder visits one value for each message.
-//! `docs/zeromq.md` gives its layout.
+//! `docs/reference/hub-protocol.md` gives its layout.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! What is stored in Redis, as `docs/redis.md` describes it. Nothing here talks to a server.
+//! What is stored in Redis, as `docs/reference/redis-format.md` describes it. Nothing here talks to a server.
 
 pub(crate) mod entry;
 pub(crate) mod handout;

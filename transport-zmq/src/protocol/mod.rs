@@ -1,4 +1,4 @@
-//! Core's protocol in MessagePack frames. `docs/zeromq.md` describes it for other languages.
+//! Core's protocol in MessagePack frames. `docs/reference/hub-protocol.md` describes it for other languages.
 
 mod codec;
 #[cfg(test)]

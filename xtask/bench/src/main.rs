@@ -1,4 +1,4 @@
-//! Measures dotroute beside its peers. `docs/performance.md` gives the method.
+//! Measures dotroute beside its peers. `docs/benchmark.md` gives the method.
 //!
 //! `cases` says which trials are compared, and the targets. `rounds` runs each trial in a copy of
 //! this program, against a server from `servers`. There one of the `measurements` drives one of the

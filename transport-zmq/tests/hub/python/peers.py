@@ -55,7 +55,7 @@ def subscriber(address: str) -> None:
 
 
 def dealer(address: str) -> None:
-    """A client written from the wire protocol in docs/zeromq.md."""
+    """A client written from the wire protocol in docs/reference/hub-protocol.md."""
     socket = beating(zmq.DEALER, address)
     pushed = []
 
