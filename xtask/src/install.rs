@@ -56,7 +56,8 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let _one_build = sh.push_env("CARGO_TARGET_DIR", checkout.join("target/install"));
 
     run_first_command(sh)?;
-    cmd!(sh, "cargo package --workspace --no-verify --allow-dirty").run()?;
+    let packages = PACKAGES.map(|package| format!("--package={package}"));
+    cmd!(sh, "cargo package {packages...} --no-verify --allow-dirty").run()?;
     let _in_scratch = sh.push_dir(outside);
     let mut patches = String::from("[patch.crates-io]\n");
     for package in PACKAGES {

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// What a shard keeps when it has no queue and no client.
-const LASTING_KEYS: [&str; 11] = [
+const LASTING_KEYS: [&str; 12] = [
     "meta",
     "records",
     "revisions",
@@ -36,6 +36,7 @@ const LASTING_KEYS: [&str; 11] = [
     "upgraded",
     "stamps",
     "all:meta",
+    "all:specs",
     "all:revisions",
     "all:deleted",
 ];

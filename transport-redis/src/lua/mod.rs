@@ -104,7 +104,7 @@ scripts! {
         [pack, queue, waking, dead_letters, consumer, settling, catalog, deleting, session],
         timing[timers, schedule, clearing], lanes[ready, serving];
     HEARTBEAT = "heartbeat.lua", ALWAYS,
-        [pack, queue, waking, dead_letters, consumer, settling, catalog, deleting, session, repairing],
+        [pack, queue, waking, dead_letters, consumer, settling, catalog, deleting, session, repairing, copies],
         timing[timers, schedule, expiry, advancing, clearing], lanes[ready, serving];
     RESTORING = "restoring.lua", ALWAYS, [restoring];
     SPECS = "specs.lua", READS, [catalog];

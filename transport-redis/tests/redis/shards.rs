@@ -420,3 +420,22 @@ async fn of_two_clients_that_make_an_exchange_at_once_one_decides() -> Result<()
     }
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Redis: run `cargo xtask integration redis`"]
+async fn copies_that_lose_a_key_are_made_again_before_they_route() -> Result<()> {
+    let cluster = RedisCluster::without_replicas(3, &[], &mut Ok)?;
+    let bus = connect(&cluster.url("shards=6")).await?;
+    declare(&bus).await?;
+    for lost in ["*:all:specs", "*:all:meta", "*:all:revisions", "*:all:*"] {
+        for node in &cluster.nodes {
+            let keys: Vec<String> = node.call(&["KEYS", lost])?;
+            assert!(keys.len() >= 2);
+            keys.iter().try_for_each(|key| node.call::<()>(&["DEL", key]))?;
+        }
+        for client in [&bus, &connect(&cluster.url("")).await?] {
+            assert_eq!(client.publish("all", &0).await?.queues(), SHARDS, "without {lost}");
+        }
+    }
+    Ok(())
+}

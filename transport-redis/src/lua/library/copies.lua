@@ -8,6 +8,11 @@ local function use_copies()
   revisions_key, deleted_key = prefix .. 'all:revisions', prefix .. 'all:deleted'
 end
 
+-- A field that is no queue tells empty copies from lost ones.
+local function has_copies()
+  return call('HGET', prefix .. 'all:specs', '~')
+end
+
 -- A field of the copies' `meta` for each shard, or 0.
 local function for_each_shard(name)
   local fields, number = {}, 0
@@ -15,8 +20,9 @@ local function for_each_shard(name)
     fields[number + 1], number = name .. ':' .. number, number + 1
   end
   local values = call('HMGET', copies_key, unpack(fields))
+  local are_there = has_copies()
   for i = 1, #fields do
-    values[i] = values[i] or 0
+    values[i] = are_there and values[i] or 0
   end
-  return values
+  return values, fields
 end

@@ -13,6 +13,11 @@ if ARGV[4] == 'routing' and find_restoring() then
 elseif ARGV[4] == 'routing' or ARGV[4] == 'copies' then
   use_copies()
   stamps = for_each_shard('stamp')
+  for _, stamp in ipairs(ARGV[4] == 'routing' and stamps or {}) do
+    if stamp == 0 then
+      refuse('UNINDEXED')
+    end
+  end
 elseif ARGV[4] then
   after, stamps = call('ZSCORE', stamps_key, ARGV[4]) or after, { (latest_stamp()) }
 end

@@ -9,6 +9,10 @@
 
 check_session()
 use_copies()
+if not has_copies() then
+  call_with_all('HDEL', copies_key, select(2, for_each_shard('stamp')))
+  call('HSET', specs_key, '~', '')
+end
 local current = call('HGET', copies_key, 'stamp:' .. ARGV[3]) or '0'
 if current ~= ARGV[4] then
   return reply(current)

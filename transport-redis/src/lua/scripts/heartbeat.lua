@@ -34,4 +34,9 @@ if format == LATEST_FORMAT and math.abs(now - (tonumber(call('HGET', meta_key, '
   call('HSET', meta_key, 'advanced', digits(now))
   pause = with_timing().advance_all() and math.min(pause, STEP_MILLIS) or pause
 end
-return reply({ pause, (latest_revisions()), call('SPOP', key('woken', client), 65536) })
+local revision = latest_revisions()
+if shards then
+  use_copies()
+  repair_revisions()
+end
+return reply({ pause, revision, call('SPOP', key('woken', client), 65536) })

@@ -9,4 +9,4 @@ for i, since in ipairs(orphaned) do
 end
 local is_held, is_overdue = find_restoring()
 local spread = call('HGET', meta_key, 'spread') or 0
-return read_reply({ (latest_stamp()), spread, for_each_shard('stamp'), orphaned, is_held and 1 or 0, is_overdue and 1 or 0 })
+return read_reply({ (latest_stamp()), spread, (for_each_shard('stamp')), orphaned, is_held and 1 or 0, is_overdue and 1 or 0 })
