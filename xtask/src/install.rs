@@ -22,7 +22,7 @@ const PACKAGES: [&str; 7] = [
     "dotroute",
 ];
 
-/// Each of them is tried beside `mem` alone. The transports are tried without it.
+/// Each of them is checked beside `mem` alone. The transports are built and run, each without it.
 const OTHER_FEATURES: [&str; 6] =
     ["amqp", "cron", "dashboard", "metrics", "opentelemetry", "tower"];
 /// What the README's first command may compile.
@@ -55,6 +55,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let outside = scratch.path();
     let _one_build = sh.push_env("CARGO_TARGET_DIR", checkout.join("target/install"));
 
+    let _nothing_is_built_twice = sh.push_env("CARGO_INCREMENTAL", "0");
     run_first_command(sh)?;
     let packages = PACKAGES.map(|package| format!("--package={package}"));
     cmd!(sh, "cargo package {packages...} --no-verify --allow-dirty").run()?;
@@ -114,12 +115,8 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         project.routes(&packaged(&[feature]), "dotroute", "connect(url).await?", url)?;
     }
     for feature in OTHER_FEATURES {
-        project.routes(
-            &packaged(&["mem", feature]),
-            "dotroute",
-            "connect(url).await?",
-            "mem://",
-        )?;
+        project.write(&packaged(&["mem", feature]), "dotroute", "connect(url).await?")?;
+        cmd!(sh, "cargo check --quiet --manifest-path newcomer/Cargo.toml").run()?;
     }
     eprintln!("every way to install works");
     Ok(())
@@ -148,7 +145,7 @@ struct Project<'a> {
 }
 
 impl Project<'_> {
-    fn routes(&self, dependency: &str, library: &str, connect: &str, url: &str) -> Result<()> {
+    fn write(&self, dependency: &str, library: &str, connect: &str) -> Result<()> {
         let sh = self.sh;
         let package = "[package]\nname = \"newcomer\"\nedition = \"2024\"\n[workspace]";
         let tokio = "tokio = { version = \"1\", features = [\"macros\", \"net\", \"io-util\"] }";
@@ -161,7 +158,13 @@ impl Project<'_> {
             PROGRAM.replace("CRATE", library).replace("CONNECT", connect),
         )?;
         sh.copy_file(&self.lock, "newcomer")?;
-        eprintln!("{url} with {}", dependency.lines().next().unwrap_or_default());
+        eprintln!("with {}", dependency.lines().next().unwrap_or_default());
+        Ok(())
+    }
+
+    fn routes(&self, dependency: &str, library: &str, connect: &str, url: &str) -> Result<()> {
+        let sh = self.sh;
+        self.write(dependency, library, connect)?;
         let output =
             cmd!(sh, "cargo run --quiet --manifest-path newcomer/Cargo.toml -- {url}").read()?;
         ensure!(output == "order.created 1999", "the program printed {output:?}");

@@ -12,7 +12,10 @@ use tokio_rustls::TlsAcceptor;
 
 pub(super) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-    let chain = chain.map_err(|cause| unusable("certificate", cause))?;
+    let chain: Vec<_> = chain.map_err(|cause| unusable("certificate", cause))?;
+    if chain.is_empty() {
+        return Err(unusable("certificate", "its file has none"));
+    }
     let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable("key", cause))?;
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
     let config = ServerConfig::builder_with_provider(ring::default_provider().into())

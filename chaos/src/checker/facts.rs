@@ -118,6 +118,11 @@ impl Facts {
         begun.iter().filter(move |(.., ended)| *ended >= from).map(|(fault, ..)| *fault)
     }
 
+    pub(super) fn had_partition(&self, window: &Window) -> bool {
+        self.faults_during(window.from, window.to)
+            .any(|it| it == Fault::Server(ServerFault::Partition))
+    }
+
     pub(super) fn has_clock_jump(&self, from: Time, to: Time) -> bool {
         // A server takes a moment to see it.
         self.faults_during(from.saturating_sub(SECOND / 5), to)

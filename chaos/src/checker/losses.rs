@@ -138,13 +138,19 @@ fn check_private(
             _ if missed.is_none() => facts.gone(owner),
             _ => Time::MAX,
         };
-        if went <= time + TIME_TO_REPORT {
+        // A wipe ends every session, so only a failover is left.
+        let failovers =
+            || facts.loss_windows(queue, publish).filter(|it| it.kind == StateLoss::Failover);
+        // Its owner may have been with a master that was cut off, of which a publisher on the other side knows nothing.
+        let is_told = |window: &Window| {
+            let told = facts.first_event(owner, &[BusEvent::StateLost], window.from);
+            told.unwrap_or(facts.gone(owner)) <= window.to + TIME_TO_REPORT
+                && facts.had_partition(window)
+        };
+        if went <= time + TIME_TO_REPORT || failovers().any(is_told) {
             summary.lost_with_session += 1;
         } else {
-            // A wipe ends every session, so only a failover is left.
-            let failovers =
-                facts.loss_windows(queue, publish).filter(|it| it.kind == StateLoss::Failover);
-            judge(facts, queue, key, publish, failovers, summary);
+            judge(facts, queue, key, publish, failovers(), summary);
         }
     }
 }

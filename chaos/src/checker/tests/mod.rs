@@ -10,7 +10,7 @@ use crate::{
         Answer, BusEvent, Entry, ProcessId, Record, SECOND, SUPERVISOR, StateLoss,
         SubscriptionState, Time, Usage,
     },
-    schedule::{Plan, Setup},
+    schedule::{Fault, Plan, ServerFault, Setup},
     summary::{Summary, Violation},
     workload::{Behavior, Key, NAMED, Queue},
 };
@@ -105,6 +105,14 @@ impl Run {
             !matches!(record, Record::Handled { queue, key, .. } if *queue == from && key.1 == number)
         });
         self
+    }
+
+    fn fault(&mut self, fault: Fault, began: Time) -> &mut Self {
+        self.add(began, SUPERVISOR, Record::Began(fault)).add(
+            began + SECOND,
+            SUPERVISOR,
+            Record::Ended(fault),
+        )
     }
 
     fn edit(&mut self, change: impl Fn(&mut Record)) -> &mut Self {
@@ -396,4 +404,20 @@ fn a_leak_of_any_kind_is_caught() {
     assert_eq!(ends_with(Usage { memory_kib: 20_000, ..USAGE }), [Violation::Leak]);
     let key = Record::LeftBehind("a key".to_owned());
     assert_eq!(Run::sound().add(END, SUPERVISOR, key).violations(), [Violation::Leak]);
+}
+
+#[test]
+fn a_private_queue_beside_a_master_that_was_cut_off_needs_its_owners_report() {
+    let missed = |fault, is_reported: bool| {
+        let mut run = Run::sound();
+        run.lose(PRIVATE, VICTIM).fault(Fault::Server(fault), sent(VICTIM));
+        run.lose_state(StateLoss::Failover, sent(VICTIM), &[]);
+        if is_reported {
+            run.add(sent(VICTIM + 5), CONSUMER, Record::Event(BusEvent::StateLost));
+        }
+        run.violations()
+    };
+    assert_eq!(missed(ServerFault::Partition, true), []);
+    assert_eq!(missed(ServerFault::Partition, false), [Violation::Silence]);
+    assert_eq!(missed(ServerFault::Freeze, true), [Violation::Silence]);
 }

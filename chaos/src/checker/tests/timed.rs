@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    schedule::{ClientFault, Fault, NetworkFault, ServerFault},
+    schedule::{ClientFault, NetworkFault},
     timed::{LADDER, Purpose, TimedEvent, delay},
 };
 
@@ -54,14 +54,6 @@ impl Run {
             Record::Timed(_, event) if *event == old => *event = new,
             _ => {}
         })
-    }
-
-    fn fault(&mut self, fault: Fault, began: Time) -> &mut Self {
-        self.add(began, SUPERVISOR, Record::Began(fault)).add(
-            began + SECOND,
-            SUPERVISOR,
-            Record::Ended(fault),
-        )
     }
 }
 

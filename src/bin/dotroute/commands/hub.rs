@@ -125,6 +125,9 @@ fn declare(mut hub: HubBuilder, path: &Path) -> Result<HubBuilder> {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         anyhow!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), error.message())
     })?;
+    if file.queues.is_empty() && file.exchanges.is_empty() {
+        terminal::note(format_args!("{} declares no queue", path.display()));
+    }
     let declaration =
         |(name, options): (_, QueueOptions)| Declaration::new(name, options.into_spec());
     hub = file.queues.into_iter().map(declaration).fold(hub, HubBuilder::declare);
