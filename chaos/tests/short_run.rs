@@ -4,8 +4,8 @@
 
 use std::process::Command;
 
-/// Its first rounds kill and freeze clients, lose every client's replies and wipe the server.
-const SEED: &str = "1085";
+/// Its first rounds kill and freeze clients, lose replies, make the clock jump and wipe the server.
+const SEED: &str = "176021";
 
 fn passes(setup: &str) {
     let status = Command::new(env!("CARGO_BIN_EXE_dotroute-chaos"))
