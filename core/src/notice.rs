@@ -12,7 +12,7 @@ const PUBLISHING: &str = "dotroute_core::bus::publishing";
 #[derive(Debug)]
 pub enum Notice {
     Event(Event),
-    CannotReconnect { cause: Error, skipped: u64 },
+    CannotReconnect { shard: usize, cause: Error, skipped: u64 },
     CannotRestore { queue: QueueName, cause: Error },
     Unrouted { topic: Topic, caught: bool, skipped: u64 },
     QueueFull { queue: QueueName, overflow: Overflow, topic: Topic, skipped: u64 },
@@ -59,8 +59,8 @@ impl Notice {
     pub fn log(&self) {
         match self {
             Self::Event(event) => log_event(event),
-            Self::CannotReconnect { cause, skipped } => {
-                tracing::warn!(%cause, skipped, "cannot reconnect yet");
+            Self::CannotReconnect { shard, cause, skipped } => {
+                tracing::warn!(%cause, shard = named(shard), skipped, "cannot reconnect yet");
             }
             Self::CannotRestore { queue, cause } => {
                 tracing::error!(?queue, %cause, "cannot restore a queue");
@@ -141,9 +141,12 @@ fn has_doubled(before: u64, after: u64) -> bool {
     after.checked_ilog2() > before.checked_ilog2()
 }
 
+/// The log leaves out shard 0, since most exchanges have no other.
+fn named(shard: &usize) -> Option<usize> {
+    Some(*shard).filter(|&shard| shard > 0)
+}
+
 fn log_event(event: &Event) {
-    // Most exchanges have no other.
-    let named = |shard: &usize| Some(*shard).filter(|&shard| shard > 0);
     match event {
         Event::Disconnected { cause, shard } => {
             tracing::warn!(%cause, shard = named(shard), "disconnected; reconnecting");

@@ -40,7 +40,10 @@ mod redis {
 
         shows("dotroute_shard_up{shard=\"0\"} 0").await;
         shows("dotroute_shard_up{shard=\"1\"} 1").await;
-        site.ok("stats").await.prints("Shard 0 is down").prints(kept);
+        site.ok("stats").await.prints("Shard 0 is down").prints("counted on shard 0").prints(kept);
+        site.ok("route order.paid").await.prints("0 (down)");
+        site.ok("route paymetns").await.prints("are left out");
+        assert_eq!(site.ok("route order.paid --json").await.object()["shards_down"], json!([0]));
         let stats = site.ok("stats --json").await.object();
         assert_eq!(stats["troubles"][0]["kind"], json!("shard_down"));
         assert!(stats["shards"][0]["down"].is_string() && stats["shards"][1]["down"].is_null());

@@ -75,7 +75,8 @@ impl Bus {
         if let Some(inbox) = requests.machine.lock().inbox().cloned() {
             return Ok(inbox);
         }
-        let (name, client) = (QueueName::new_private(), self.settings().client());
+        let name = self.inner.connections.reachable_private_name();
+        let client = self.settings().client();
         let client = &client[..client.floor_char_boundary(limits::NAME_BYTES / 2)];
         let queue =
             QueueBuilder::new(self.clone(), Ok(name.clone())).overflow(Overflow::DropOldest);

@@ -55,6 +55,17 @@ impl Connections {
         self.all.iter().find(|it| it.status().connected().is_some()).unwrap_or(self.first())
     }
 
+    /// A new name for a private queue, on a shard that is up if any is.
+    pub(super) fn reachable_private_name(&self) -> QueueName {
+        let is_up = Vec::from_iter(self.all.iter().map(|it| it.status().connected().is_some()));
+        loop {
+            let name = QueueName::new_private();
+            if is_up[shard_of(&name, is_up.len())] || !is_up.contains(&true) {
+                return name;
+            }
+        }
+    }
+
     /// Those that these queues need, or else any one.
     pub(super) fn needed_by<'a>(
         &self,

@@ -240,7 +240,8 @@ impl Connection {
             return;
         }
         if let Some(skipped) = self.log.admit(now) {
-            self.notices.push(Notice::CannotReconnect { cause: cause.clone(), skipped });
+            let (shard, cause) = (self.shard, cause.clone());
+            self.notices.push(Notice::CannotReconnect { shard, cause, skipped });
         }
         self.pause(now, cause);
     }

@@ -189,6 +189,16 @@ async fn a_master_that_is_down_stops_only_what_needs_it() -> Result<()> {
     assert!(restarted.health().is_ready());
     assert!(restarted.pause(queue).await? && restarted.resume(queue).await?);
 
+    let doubling =
+        restarted.queue(&queues[up[2]]).reply(async |it: Message<u32>| Ok(it.body() * 2));
+    let replier = doubling.await?;
+    // Each of these has a queue for replies of its own, and by chance a third would be on that master.
+    for asker in try_join_all((0..12).map(|_| connect(&url))).await? {
+        assert_eq!(*asker.request::<u32>(&queues[up[2]], &21).await?.body(), 42);
+        asker.shutdown(Duration::from_secs(5)).await?;
+    }
+    replier.unsubscribe().await?;
+
     let (wide, later) = tokio::join!(bus.publish("all", &2), async {
         bus.publish(&queues[up[1]], &3).await?;
         bus.queue_stats(&queues[up[1]]).await

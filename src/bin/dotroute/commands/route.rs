@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use dotroute::{
-    Bus, Role, Topic,
+    Bus, Role, Stats, Topic,
     diagnosis::{NearMiss, near_misses},
 };
 use serde_json::json;
@@ -32,7 +32,11 @@ impl Route {
         let topic = self.topic;
         let routes = bus.route(&topic).await?;
         let routed = routes.iter().any(|route| route.role == Role::Bound);
-        let nearest = if routed { Vec::new() } else { near_misses(&topic, &bus.stats().await?) };
+        let needs_stats = !routed || routes.iter().any(|route| route.shard.is_some());
+        let stats = if needs_stats { bus.stats().await? } else { Stats::default() };
+        let nearest = if routed { Vec::new() } else { near_misses(&topic, &stats) };
+        let shards = stats.shards.iter().enumerate();
+        let down = Vec::from_iter(shards.filter_map(|(n, shard)| shard.down.as_ref().map(|_| n)));
         if out.is_json() {
             let queues = routes.iter().map(|route| {
                 let dotroute::Route { queue, bindings, role, shard, .. } = route;
@@ -43,6 +47,7 @@ impl Route {
                 "routed": routed,
                 "queues": Vec::from_iter(queues),
                 "nearest": Vec::from_iter(nearest.iter().map(miss_as_json)),
+                "shards_down": down,
             }));
         }
 
@@ -56,7 +61,11 @@ impl Route {
                 Role::Observer => format!("{} (it only observes)", listed(&route.bindings)),
                 _ => listed(&route.bindings),
             };
-            reached.row(&[&route.queue, &or_blank(route.shard), &because]);
+            let shard = match route.shard {
+                Some(shard) if down.contains(&shard) => format!("{shard} (down)"),
+                shard => or_blank(shard),
+            };
+            reached.row(&[&route.queue, &shard, &because]);
         }
         out.section(&reached.render());
         let mut missed = Table::new(&["NEAREST PATTERN", "OF", "FAILS BECAUSE"]);
@@ -64,6 +73,9 @@ impl Route {
             missed.row(&[miss.pattern(), &listed(miss.queues()), miss]);
         }
         out.section(&missed.render());
+        if !routed && !down.is_empty() {
+            out.line("Patterns on a shard that is down are left out; see `dotroute stats`.");
+        }
         Ok(())
     }
 }

@@ -84,7 +84,11 @@ impl Stats {
         let shown = if self.all { usize::MAX } else { SHOWN };
         let queues = text::counted(stats.queues.len() as u64, "queue");
         let (published, unrouted) = (stats.published(), stats.unrouted());
-        out.line(format_args!("{published} published, {unrouted} unrouted, {queues}"));
+        if stats.shards.first().is_some_and(|keeper| keeper.down.is_some()) {
+            out.line(format_args!("{queues}; publishes are counted on shard 0, which is down"));
+        } else {
+            out.line(format_args!("{published} published, {unrouted} unrouted, {queues}"));
+        }
         url.iter().for_each(|url| out.line(format_args!("in {}", printable(url))));
         if let Some(StoreStats { bytes, room, is_synced, .. }) = stats.store {
             let (bytes, room, sync) =
