@@ -8,10 +8,10 @@ use crate::{Pattern, Topic};
 
 /// Past this many topics and values together, it remembers no more. That takes a few MiB at most.
 const MOST_ITEMS: usize = 32_768;
-/// A topic counts once more for each so many of its bytes.
-const ITEM_BYTES: usize = 48;
 /// It then starts again after so many misses, so that it follows the topics in use at little cost.
 const MOST_MISSES: usize = 8 * MOST_ITEMS;
+/// A topic counts once more for each so many of its bytes.
+const ITEM_BYTES: usize = 48;
 
 #[derive(Debug, Default)]
 pub(super) struct RememberingMatcher {
