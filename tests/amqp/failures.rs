@@ -202,7 +202,7 @@ fn a_start_that_cannot_work_names_its_cause() -> Result<()> {
         ("--listen 0.0.0.0:0", "could log in as guest"),
         ("--listen 127.0.0.1", "choose another ADDRESS:PORT"),
         ("--listen 127.0.0.1:0 --user hunter2", "NAME:PASSWORD"),
-        ("--listen 127.0.0.1:0 --tls-cert Cargo.toml --tls-key Cargo.toml", "TLS key"),
+        ("--listen 127.0.0.1:0 --tls-cert Cargo.toml --tls-key Cargo.toml", "TLS certificate"),
     ] {
         let output = command("mem://").args(arguments.split(' ')).output()?;
         let said = String::from_utf8(output.stderr)?;

@@ -79,7 +79,10 @@ async fn the_manual_lists_exactly_the_metrics_that_there_are() -> Result<()> {
         lines.filter_map(|line| Some(line.split_once(after)?.0.to_owned())).collect()
     };
     let manual = include_str!("../../docs/monitoring.md");
-    assert_eq!(names(&text, "# TYPE dotroute_", ' '), names(manual, "| `dotroute_", '`'));
+    let mut all = names(&text, "# TYPE dotroute_", ' ');
+    // Only a cluster has these, so the command's test of shards reads them.
+    all.extend(["shard_up", "queue_shard"].map(str::to_owned));
+    assert_eq!(all, names(manual, "| `dotroute_", '`'));
     Ok(())
 }
 
