@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 pub use crate::workload::ProcessId;
 use crate::{
     schedule::{Fault, Plan},
-    timed::TimedEvent,
     workload::{Key, Queue},
 };
 
@@ -151,6 +150,34 @@ pub enum Record {
     },
     /// Something that is still in the backend after its owner has gone.
     LeftBehind(String),
+}
+
+/// What happened to a timed message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimedEvent {
+    /// A publish of it is about to begin.
+    Sending,
+    /// One has succeeded.
+    Confirmed {
+        /// Whether the queue skipped it.
+        is_duplicate: bool,
+    },
+    /// A cancel is about to begin.
+    Cancelling,
+    /// It has returned, with its count.
+    Cancelled(u64),
+    /// A handler is about to return.
+    Handled {
+        /// From 1.
+        attempt: u32,
+        /// How often the message has been delivered, this time included.
+        deliveries: u32,
+        /// When the handler was called.
+        began: Time,
+    },
+    /// It is a dead letter, after so many attempts.
+    Dead(u32),
 }
 
 /// What a publisher was told about one message.

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{history::Time, workload::Key};
+use crate::workload::Key;
 
 /// The queue's name, and the topic that it is bound by.
 pub const QUEUE: &str = "timed";
@@ -43,32 +41,4 @@ impl Purpose {
 pub fn delay(key: Key) -> Duration {
     let is_delayed = matches!(Purpose::of(key), Purpose::Delayed | Purpose::Cancelled);
     Duration::from_millis(if is_delayed { 300 + 100 * u64::from(key.1 % 13) } else { 0 })
-}
-
-/// What happened to a timed message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TimedEvent {
-    /// A publish of it is about to begin.
-    Sending,
-    /// One has succeeded.
-    Confirmed {
-        /// Whether the queue skipped it.
-        is_duplicate: bool,
-    },
-    /// A cancel is about to begin.
-    Cancelling,
-    /// It has returned, with its count.
-    Cancelled(u64),
-    /// A handler is about to return.
-    Handled {
-        /// From 1.
-        attempt: u32,
-        /// How often the message has been delivered, this time included.
-        deliveries: u32,
-        /// When the handler was called.
-        began: Time,
-    },
-    /// It is a dead letter, after so many attempts.
-    Dead(u32),
 }

@@ -44,8 +44,6 @@ mod retry;
 mod scheduled;
 #[doc(hidden)]
 mod server;
-#[doc(hidden)]
-mod shards;
 mod spans;
 mod stats;
 #[doc(hidden)]
@@ -110,9 +108,9 @@ pub mod internal {
         recurrence::{Recurrence, RecurrenceStep, Ticks, sleep_towards},
         requester::{CORRELATION_ID, FAILED, PendingRequest, REPLY_STATUS, REPLY_TO, Requester},
         server::{ConnectionId, Server, protocol},
-        shards::{BindingChanges, ShardedExchange, Shards, shard_of},
         subscriber::{Call, Effect, Phase, Returned, Stop, Subscriber, SubscriberStep},
         throttle::Throttle,
+        transport::shards::{BindingChanges, ShardedExchange, Shards, shard_of},
         worker::{Attempt, Ending, Gathered, WorkerOptions},
     };
 }

@@ -21,17 +21,15 @@ use crate::{
         timeout::within,
         url,
     },
+    declaring::{self, Home},
+    format::layout::Layout,
     lua,
     operations::{
-        admin,
-        consumer::RedisConsumer,
-        declaring::{self, Home},
-        publishing::Publisher,
-        topic_report::TopicReporter,
+        admin, consumer::RedisConsumer, publishing::Publisher, topic_report::TopicReporter,
     },
     shards::{
         Shards,
-        layout::{self, Found, Layout},
+        layout::{self, Found},
     },
 };
 

@@ -23,6 +23,7 @@
 
 mod client;
 mod connection;
+mod declaring;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{ranges::Weights, timed::TimedFacts};
+use super::ranges::Weights;
 use crate::{
     history::{
         Answer, BusEvent, Entry, ProcessId, Record, SECOND, StateLoss, SubscriptionState, Time,
-        Usage,
+        TimedEvent, Usage,
     },
     schedule::{Fault, LONGEST_JUMP, ServerFault},
     summary::{Summary, Violation},
@@ -284,5 +284,40 @@ impl Publish {
 
     pub(super) fn confirmed(&self) -> Option<Time> {
         self.answer.filter(|(_, answer)| *answer == Answer::Confirmed).map(|(time, _)| time)
+    }
+}
+
+/// What became of one timed message.
+#[derive(Debug, Default)]
+pub(super) struct TimedFacts {
+    pub(super) sent: Vec<Time>,
+    /// For each confirmation, whether it was skipped as a duplicate.
+    pub(super) confirmed: Vec<bool>,
+    pub(super) is_cancelling: bool,
+    pub(super) cancelled: Option<u64>,
+    /// By attempt, earliest first.
+    pub(super) handlings: BTreeMap<u32, Vec<Handling>>,
+    pub(super) dead: Option<u32>,
+    pub(super) last: Time,
+}
+
+impl TimedFacts {
+    fn add(&mut self, time: Time, by: ProcessId, event: TimedEvent) {
+        self.last = time;
+        match event {
+            TimedEvent::Sending => self.sent.push(time),
+            TimedEvent::Confirmed { is_duplicate } => self.confirmed.push(is_duplicate),
+            TimedEvent::Cancelling => self.is_cancelling = true,
+            TimedEvent::Cancelled(count) => self.cancelled = Some(count),
+            TimedEvent::Handled { attempt, deliveries, began } => {
+                self.handlings.entry(attempt).or_default().push(Handling {
+                    by,
+                    began,
+                    ended: time,
+                    deliveries,
+                });
+            }
+            TimedEvent::Dead(attempts) => self.dead = Some(attempts),
+        }
     }
 }

@@ -1,56 +1,19 @@
 //! A timed message comes when it is due and unless it is cancelled, with each of its attempts once.
 
-use std::collections::BTreeMap;
-
 use super::{
-    facts::{Facts, Handling, TIME_TO_REPORT},
+    facts::{Facts, Handling, TIME_TO_REPORT, TimedFacts},
     repeats::lost_session,
 };
 use crate::{
-    history::{ProcessId, SECOND, StateLoss, Time},
+    history::{SECOND, StateLoss, Time},
     schedule::LONGEST_JUMP,
     summary::{Summary, Violation},
-    timed::{LADDER, Purpose, TimedEvent, delay},
+    timed::{LADDER, Purpose, delay},
     workload::Key,
 };
 
 /// By this much the backend's clock and the histories' can differ in the time that they see pass.
 const CLOCK_ERROR: Time = SECOND / 100;
-
-/// What became of one message.
-#[derive(Debug, Default)]
-pub(super) struct TimedFacts {
-    sent: Vec<Time>,
-    /// For each confirmation, whether it was skipped as a duplicate.
-    confirmed: Vec<bool>,
-    is_cancelling: bool,
-    cancelled: Option<u64>,
-    /// By attempt, earliest first.
-    handlings: BTreeMap<u32, Vec<Handling>>,
-    dead: Option<u32>,
-    last: Time,
-}
-
-impl TimedFacts {
-    pub(super) fn add(&mut self, time: Time, by: ProcessId, event: TimedEvent) {
-        self.last = time;
-        match event {
-            TimedEvent::Sending => self.sent.push(time),
-            TimedEvent::Confirmed { is_duplicate } => self.confirmed.push(is_duplicate),
-            TimedEvent::Cancelling => self.is_cancelling = true,
-            TimedEvent::Cancelled(count) => self.cancelled = Some(count),
-            TimedEvent::Handled { attempt, deliveries, began } => {
-                self.handlings.entry(attempt).or_default().push(Handling {
-                    by,
-                    began,
-                    ended: time,
-                    deliveries,
-                });
-            }
-            TimedEvent::Dead(attempts) => self.dead = Some(attempts),
-        }
-    }
-}
 
 pub(super) fn check(facts: &Facts, summary: &mut Summary) {
     for (&key, it) in &facts.timed {

@@ -6,7 +6,7 @@ use dotroute_core::{Bus, Message, Outgoing, Result, Subscription};
 use futures::{StreamExt, future::ready, stream};
 use tokio::time::sleep;
 
-use super::{Phases, publisher::answer};
+use super::{Phases, answer};
 use crate::{
     history::{Answer, Record},
     recorder::Recorder,

@@ -19,7 +19,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use dotroute_core::{Bus, Event};
+use dotroute_core::{Bus, Event, Receipt};
 use dotroute_redis::RedisTransport;
 use dotroute_zmq::{Hub, HubBuilder, ZmqTransport};
 use futures::StreamExt;
@@ -27,7 +27,7 @@ use tokio::{runtime, sync::watch, time::sleep};
 
 pub(crate) use self::consumer::recognize;
 use crate::{
-    history::{BusEvent, ProcessId, Record, Usage},
+    history::{Answer, BusEvent, ProcessId, Record, Usage},
     recorder::Recorder,
     schedule::TIMEOUT,
 };
@@ -231,4 +231,12 @@ fn usage() -> Result<Usage> {
         descriptors: fs::read_dir("/proc/self/fd")?.count(),
         memory_kib: memory.context("the kernel reports no RssAnon")?.trim().parse()?,
     })
+}
+
+fn answer(result: dotroute_core::Result<Receipt>, recorder: &Recorder) -> Answer {
+    let Err(error) = result else { return Answer::Confirmed };
+    if !error.is_transient() {
+        recorder.write(Record::Unexpected(format!("a publish failed with {error:?}")));
+    }
+    if error.may_be_stored() { Answer::Unsure } else { Answer::Refused }
 }

@@ -3,16 +3,16 @@
 use std::{ops::Range, time::Duration};
 
 use anyhow::Result;
-use dotroute_core::{Bus, Outgoing, Receipt};
+use dotroute_core::{Bus, Outgoing};
 use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
-    ChildArguments, Phase, Phases, connect, flood, measure_again, measure_first, retry, shut_down,
-    timed,
+    ChildArguments, Phase, Phases, answer, connect, flood, measure_again, measure_first, retry,
+    shut_down, timed,
 };
 use crate::{
-    history::{Answer, Record},
+    history::Record,
     recorder::Recorder,
     workload::{Key, named_queues},
 };
@@ -77,12 +77,4 @@ async fn publish(bus: &Bus, recorder: &Recorder, numbers: Range<u32>, replicated
     let results = bus.publish_all(messages).await;
     let answers = results.into_iter().map(|result| answer(result, recorder));
     recorder.write(Record::Answered { first, answers: answers.collect() });
-}
-
-pub(super) fn answer(result: dotroute_core::Result<Receipt>, recorder: &Recorder) -> Answer {
-    let Err(error) = result else { return Answer::Confirmed };
-    if !error.is_transient() {
-        recorder.write(Record::Unexpected(format!("a publish failed with {error:?}")));
-    }
-    if error.may_be_stored() { Answer::Unsure } else { Answer::Refused }
 }

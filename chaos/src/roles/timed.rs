@@ -8,9 +8,9 @@ use dotroute_core::{
 use tokio::time::sleep;
 
 use crate::{
-    history::Record,
+    history::{Record, TimedEvent},
     recorder::Recorder,
-    timed::{LADDER, Purpose, QUEUE, TimedEvent, delay},
+    timed::{LADDER, Purpose, QUEUE, delay},
     workload::Key,
 };
 

@@ -12,11 +12,11 @@ use tokio::{
 };
 
 use crate::{
-    history::{Record, SECOND},
+    history::{Record, SECOND, TimedEvent},
     recorder::Recorder,
     roles::{HUB_MEMORY, connect, recognize, retry, timed},
     schedule::TIMEOUT,
-    timed::{QUEUE as TIMED, TimedEvent},
+    timed::QUEUE as TIMED,
     workload::{PRIVATE_PATTERN, named_queues},
 };
 

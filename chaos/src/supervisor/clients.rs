@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{
+    CLIENTS,
     child::{Child, Spawner},
     servers::Servers,
 };
 use crate::{roles::Role, schedule::ClientFault};
 
-pub(super) const CLIENTS: usize = 5;
 /// Consumers come first, so that they measure themselves before any message arrives. The first of
 /// each role is never killed, so that its leaks add up for the whole run.
 const ROLES: [Role; CLIENTS] =

@@ -28,6 +28,7 @@ use crate::{
     schedule::{Fault, Injection, Plan, Round, ServerFault, Setup},
 };
 
+const CLIENTS: usize = 5;
 /// For publishers to show that they have recovered.
 const RECOVERY_TIME: Duration = Duration::from_secs(3);
 

@@ -15,8 +15,8 @@ use dotroute_testkit::{
 use tokio::runtime::Handle;
 
 use super::{
+    CLIENTS,
     child::{Child, Spawner},
-    clients::CLIENTS,
     clock,
     network::{Network, password},
 };

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use crate::{
     Bus, DeadLetter, DeleteIf, Error, ErrorKind, HandlerStats, Message, MessageId, Pattern,
     QueueName, QueueStats, Result, Route, Scheduled, Stats, Topic,
-    shards::shard_of,
     subscriber::Subscriber,
-    transport::{Answer, Capability, Command, Query, consumer_not_found, queue_not_found},
+    transport::{
+        Answer, Capability, Command, Query, consumer_not_found, queue_not_found, shards::shard_of,
+    },
 };
 
 /// Looking and repairing. These work on the whole exchange, from any client.

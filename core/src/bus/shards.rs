@@ -12,8 +12,10 @@ use super::{connection::SharedConnection, events::EventSender};
 use crate::{
     Error, ErrorKind, QueueName, Result, Stats,
     connection::Status,
-    shards::{ShardedExchange, shard_of},
-    transport::{Answer, Command, Query, Transport},
+    transport::{
+        Answer, Command, Query, Transport,
+        shards::{ShardedExchange, shard_of},
+    },
 };
 
 /// How long stats wait for a shard that is down. A slot's move takes less.

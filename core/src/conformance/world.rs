@@ -10,8 +10,7 @@ use super::Backend;
 use crate::{
     Bus, Error, ErrorKind, Event, Events, HandlerResult, Message, QueueBuilder, QueueName,
     QueueStats, Result, Retry, Subscription,
-    shards::shard_of,
-    transport::{Capability, Transport},
+    transport::{Capability, Transport, shards::shard_of},
 };
 
 /// How long a condition may take to come true. Only a failing scenario waits this long.

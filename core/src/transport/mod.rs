@@ -36,6 +36,8 @@ mod operating;
 mod publishing;
 pub(crate) mod run;
 mod settings;
+#[doc(hidden)]
+pub(crate) mod shards;
 mod timing;
 
 use std::time::Instant;
@@ -116,7 +118,7 @@ pub trait Transport: Send + Sync + 'static {
 
     /// The rest of the exchange, if this is only its shard 0. A bus calls this first, and once.
     #[doc(hidden)]
-    fn take_shards(&mut self) -> Option<crate::shards::Shards> {
+    fn take_shards(&mut self) -> Option<shards::Shards> {
         None
     }
 

@@ -14,7 +14,7 @@ use super::{
     Caller, Connection, Listening, endpoint::Endpoint, liveness::Liveness, node::Server, random_id,
     timeout::within,
 };
-use crate::{lua, shards::layout::Layout};
+use crate::{format::layout::Layout, lua};
 
 pub(crate) const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);

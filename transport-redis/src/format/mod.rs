@@ -3,6 +3,7 @@
 pub(crate) mod entry;
 pub(crate) mod handout;
 mod head;
+pub(crate) mod layout;
 pub(crate) mod pack;
 pub(crate) mod record;
 pub(crate) mod spec;

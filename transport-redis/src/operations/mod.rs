@@ -3,7 +3,6 @@
 pub(crate) mod admin;
 pub(crate) mod catalog;
 pub(crate) mod consumer;
-pub(crate) mod declaring;
 mod outcomes;
 mod plan;
 pub(crate) mod publishing;

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use dotroute_core::{Error, ErrorKind, Result, limits};
+use dotroute_core::{Error, ErrorKind, Result};
 use futures::{StreamExt, stream::FuturesUnordered};
 use itertools::Itertools;
 use redis::{Pipeline, Value};
@@ -18,7 +18,7 @@ use crate::{
         node::{ANSWER_TIME, Node, no_listener},
         timeout::within,
     },
-    format::unreadable,
+    format::layout::Layout,
 };
 
 /// How many tags are tried for the list, and considered for a new exchange.
@@ -27,31 +27,6 @@ const CONSIDERED: u32 = 4_096;
 /// How long shard 0 has to answer before the others are sought, and how long they then have.
 const HEAD_START: Duration = Duration::from_millis(250);
 const SEARCH_TIME: Duration = Duration::from_secs(2);
-
-/// The tag of each shard, in order.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Layout(pub(crate) Arc<[u32]>);
-
-impl Layout {
-    pub(crate) fn single() -> Self {
-        Self([0].into())
-    }
-
-    /// As it is stored: nothing for one shard.
-    pub(crate) fn text(&self) -> String {
-        if self.0.len() == 1 { String::new() } else { self.0.iter().join(" ") }
-    }
-
-    fn parse(text: &str) -> Result<Self> {
-        let tags = text.split(' ').map(str::parse).collect::<Result<Vec<u32>, _>>().ok();
-        let is_sound = |tags: &Vec<u32>| {
-            tags.len() <= limits::SHARDS && tags[0] == 0 && tags.iter().all_unique()
-        };
-        tags.filter(is_sound)
-            .map(|tags| Self(tags.into()))
-            .ok_or_else(|| unreadable("the list of shards"))
-    }
-}
 
 /// What [`find`] has found, or chosen.
 pub(crate) struct Found {

@@ -2,8 +2,9 @@
 
 use super::*;
 use crate::{
+    history::TimedEvent,
     schedule::{ClientFault, NetworkFault},
-    timed::{LADDER, Purpose, TimedEvent, delay},
+    timed::{LADDER, Purpose, delay},
 };
 
 const DELAYED: u32 = 0;

@@ -9,7 +9,7 @@ use crate::{
     bus::connection::{Timer, now},
     connection::Status,
     publisher::CheckStep,
-    shards::ShardedExchange,
+    transport::shards::ShardedExchange,
 };
 
 /// Runs until the bus is closed.

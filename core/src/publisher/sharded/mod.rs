@@ -22,8 +22,10 @@ use crate::{
     Error, QueueName, Receipt, Result, Route, Topic,
     connection::Status,
     notice::Notice,
-    shards::{BindingChanges, shard_of},
-    transport::Routing,
+    transport::{
+        Routing,
+        shards::{BindingChanges, shard_of},
+    },
 };
 
 /// All that the driver has to pass on after a change.

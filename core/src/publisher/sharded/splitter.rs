@@ -23,9 +23,11 @@ use crate::{
         remarks::Remarks,
         unsent::{BatchSize, Unsent},
     },
-    shards::{BindingChanges, shard_of},
     throttle::Throttle,
-    transport::Publication,
+    transport::{
+        Publication,
+        shards::{BindingChanges, shard_of},
+    },
 };
 
 /// After a check that failed.

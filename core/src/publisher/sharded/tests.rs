@@ -14,8 +14,10 @@ use crate::{
     connection::{Connected, Status},
     exchange::Router,
     publisher::{Caller, PublisherStep},
-    shards::{BindingChanges, shard_of},
-    transport::{Batch, Capabilities, Routing},
+    transport::{
+        Batch, Capabilities, Routing,
+        shards::{BindingChanges, shard_of},
+    },
 };
 
 const SHARDS: usize = 3;

@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use async_trait::async_trait;
 
-use crate::{QueueName, QueueSpec, Result, ShardStats, Topic, transport::Transport};
+use super::Transport;
+use crate::{QueueName, QueueSpec, Result, ShardStats, Topic};
 
 /// The shard, of so many, that a queue lives on. This never changes.
 pub fn shard_of(queue: &QueueName, shards: usize) -> usize {
